@@ -1,0 +1,104 @@
+// Package glob matches the two kinds of pattern in rules: names of tables,
+// where only * is special, and cache keys, where the syntax is Redis's.
+package glob
+
+import "strings"
+
+// MatchName reports whether name fits pattern, in which * is any run of bytes.
+func MatchName(pattern, name string) bool {
+	if !strings.Contains(pattern, "*") {
+		return pattern == name
+	}
+	_, ok := Captures(pattern, name)
+	return ok
+}
+
+// Captures returns what each * of pattern matched in name. An earlier * takes
+// as little as it can.
+func Captures(pattern, name string) ([]string, bool) {
+	literals := strings.Split(pattern, "*")
+	rest, ok := strings.CutPrefix(name, literals[0])
+	if !ok || len(literals) == 1 {
+		return nil, ok && rest == ""
+	}
+	if rest, ok = strings.CutSuffix(rest, literals[len(literals)-1]); !ok {
+		return nil, false
+	}
+	captures := make([]string, 0, len(literals)-1)
+	for _, literal := range literals[1 : len(literals)-1] {
+		var capture string
+		if capture, rest, ok = strings.Cut(rest, literal); !ok {
+			return nil, false
+		}
+		captures = append(captures, capture)
+	}
+	return append(captures, rest), true
+}
+
+var escaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+
+// Escape returns the key pattern that only text fits.
+func Escape(text string) string { return escaper.Replace(text) }
+
+// Prefix returns the text with which every key that fits pattern starts.
+func Prefix(pattern string) string {
+	var prefix []byte
+	for i := 0; i < len(pattern) && !strings.ContainsRune("*?[", rune(pattern[i])); i++ {
+		if pattern[i] == '\\' && i+1 < len(pattern) {
+			i++
+		}
+		prefix = append(prefix, pattern[i])
+	}
+	return string(prefix)
+}
+
+// Match reports whether key fits pattern, byte by byte: * is any run, ? any
+// byte, [a-z] and [^a-z] a class, and \ makes the next byte literal.
+func Match(pattern, key string) bool {
+	var afterStar, starKey string // where to try again after a mismatch
+	starred := false
+	for key != "" {
+		if rest, ok := strings.CutPrefix(pattern, "*"); ok {
+			pattern, afterStar, starKey, starred = rest, rest, key, true
+		} else if rest, ok := matchByte(pattern, key[0]); ok {
+			pattern, key = rest, key[1:]
+		} else if starred {
+			starKey = starKey[1:]
+			pattern, key = afterStar, starKey
+		} else {
+			return false
+		}
+	}
+	return strings.Trim(pattern, "*") == ""
+}
+
+// matchByte matches c against the first element of pattern.
+func matchByte(pattern string, c byte) (rest string, ok bool) {
+	switch {
+	case pattern == "":
+		return "", false
+	case pattern[0] == '?':
+		return pattern[1:], true
+	case pattern[0] != '[':
+		want, rest := literal(pattern)
+		return rest, want == c
+	}
+	rest, negated := strings.CutPrefix(pattern[1:], "^")
+	for rest != "" && rest[0] != ']' {
+		var low byte
+		low, rest = literal(rest)
+		high := low
+		if len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
+			high, rest = literal(rest[1:])
+		}
+		ok = ok || low <= c && c <= high
+	}
+	return strings.TrimPrefix(rest, "]"), ok != negated
+}
+
+func literal(pattern string) (c byte, rest string) {
+	if pattern[0] == '\\' && len(pattern) > 1 {
+		return pattern[1], pattern[2:]
+	}
+	return pattern[0], pattern[1:]
+}

@@ -1,0 +1,147 @@
+// Package sqltext splits MySQL statements into tokens: enough to find the
+// names in DDL and in lookups, with no grammar that a new version could outgrow.
+package sqltext
+
+import (
+	"errors"
+	"strings"
+)
+
+// A Kind is the class of a token.
+type Kind uint8
+
+// The kinds of token.
+const (
+	Word   Kind = iota + 1 // a keyword, a bare name or a number
+	Quoted                 // a name in backticks or ANSI quotes
+	String                 // a string literal
+	Symbol                 // any other single byte
+)
+
+// A Token is one word of a statement.
+type Token struct {
+	Kind Kind
+	// Text has its quotes and escapes removed.
+	Text string
+	// Offset is where the token starts in the statement.
+	Offset int
+	// Depth counts the parentheses around the token.
+	Depth int
+}
+
+// Is reports whether t is one of the keywords or symbols.
+func (t Token) Is(words ...string) bool {
+	if t.Kind != Word && t.Kind != Symbol {
+		return false
+	}
+	for _, w := range words {
+		if strings.EqualFold(t.Text, w) {
+			return true
+		}
+	}
+	return false
+}
+
+// IsName reports whether t could name a table or a column.
+func (t Token) IsName() bool { return t.Kind == Word || t.Kind == Quoted }
+
+// A Mode holds the parts of sql_mode that change how text is read.
+type Mode struct {
+	ANSIQuotes         bool
+	NoBackslashEscapes bool
+}
+
+// Split returns the tokens of sql. Comments are dropped, except that the text
+// of an executable comment counts. On error it returns the tokens so far.
+func Split(sql string, mode Mode) ([]Token, error) {
+	var tokens []Token
+	depth, executable := 0, false
+	for rest := sql; rest != ""; {
+		token := Token{Offset: len(sql) - len(rest), Depth: depth}
+		closed := true
+		switch c := rest[0]; {
+		case c <= ' ':
+			rest = rest[1:]
+		case c == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' '):
+			_, rest, _ = strings.Cut(rest, "\n")
+		case strings.HasPrefix(rest, "/*!"), strings.HasPrefix(rest, "/*M!"):
+			_, rest, _ = strings.Cut(rest, "!")
+			rest, executable = strings.TrimLeft(rest, "0123456789"), true
+		case executable && strings.HasPrefix(rest, "*/"):
+			rest, executable = rest[2:], false
+		case strings.HasPrefix(rest, "/*"):
+			_, rest, closed = strings.Cut(rest[2:], "*/")
+		case c == '`', c == '"' && mode.ANSIQuotes:
+			token.Kind = Quoted
+			token.Text, rest, closed = unquote(rest, false)
+		case c == '\'', c == '"':
+			token.Kind = String
+			token.Text, rest, closed = unquote(rest, !mode.NoBackslashEscapes)
+		case isWordByte(c):
+			n := 1
+			for n < len(rest) && isWordByte(rest[n]) {
+				n++
+			}
+			token.Kind, token.Text, rest = Word, rest[:n], rest[n:]
+		default:
+			token.Kind, token.Text, rest = Symbol, rest[:1], rest[1:]
+			switch c {
+			case '(':
+				depth++
+			case ')':
+				depth--
+				token.Depth = depth
+			}
+		}
+		if !closed {
+			return tokens, errors.New("a quote or a comment is not closed")
+		}
+		if token.Kind != 0 {
+			tokens = append(tokens, token)
+		}
+	}
+	return tokens, nil
+}
+
+// Clauses cuts tokens at the commas outside parentheses.
+func Clauses(tokens []Token) [][]Token {
+	var clauses [][]Token
+	start := 0
+	for i, t := range tokens {
+		if t.Depth == 0 && t.Is(",") {
+			clauses, start = append(clauses, tokens[start:i]), i+1
+		}
+	}
+	return append(clauses, tokens[start:])
+}
+
+// Quote returns name as an identifier that cannot be read as anything else.
+func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func isWordByte(c byte) bool {
+	return c == '_' || c == '$' || c >= 0x80 || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+}
+
+var escapes = map[byte]byte{'0': 0, 'b': '\b', 'n': '\n', 'r': '\r', 't': '\t', 'Z': 0x1a}
+
+func unquote(s string, backslash bool) (text, rest string, closed bool) {
+	quote := s[0]
+	var out []byte
+	for i := 1; i < len(s); i++ {
+		c, more := s[i], i+1 < len(s)
+		switch {
+		case c == '\\' && backslash && more:
+			i++
+			c = s[i]
+			if escaped, ok := escapes[c]; ok {
+				c = escaped
+			}
+		case c == quote && more && s[i+1] == quote:
+			i++
+		case c == quote:
+			return string(out), s[i+1:], true
+		}
+		out = append(out, c)
+	}
+	return "", "", false
+}

@@ -1,0 +1,129 @@
+package binlog
+
+import (
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+
+	"github.com/invalidator/invalidator/internal/sqltext"
+)
+
+// charsets holds the server's character sets.
+type charsets struct {
+	names       map[string]*charset
+	collations map[uint64]*charset
+}
+
+// A charset turns stored text into UTF-8. MySQL's tables differ from everybody
+// else's in dozens of places, and a key must be spelt as the application reads
+// it, so the server is asked about each character the first time it is met.
+//
+// A nil *charset passes text through.
+type charset struct {
+	db   *sql.DB
+	name string
+	// width returns the length of the first character. It is nil for a set of
+	// several bytes that is not known here.
+	width func([]byte) int
+	known map[string]string
+}
+
+func (s *Source) loadCharsets(ctx context.Context, v server) (*charsets, error) {
+	table := "COLLATIONS"
+	if v.mariaDB() {
+		table = "COLLATION_CHARACTER_SET_APPLICABILITY" // since 10.10, the only full list
+	}
+	query := "SELECT c.ID, s.CHARACTER_SET_NAME, s.MAXLEN FROM information_schema.%s c JOIN information_schema.CHARACTER_SETS s USING (CHARACTER_SET_NAME)"
+	rows, err := textRows(ctx, s.db, fmt.Sprintf(query, table))
+	if isServerError(err, errNoSuchColumn) {
+		rows, err = textRows(ctx, s.db, fmt.Sprintf(query, "COLLATIONS"))
+	}
+	all := &charsets{names: map[string]*charset{}, collations: map[uint64]*charset{}}
+	for _, row := range rows {
+		name := row[1]
+		if all.names[name] == nil {
+			c := &charset{db: s.db, name: name, width: widths[name], known: map[string]string{}}
+			if row[2] == "1" {
+				c.width = func([]byte) int { return 1 }
+			}
+			all.names[name] = c
+		}
+		id, _ := strconv.ParseUint(row[0], 10, 64)
+		all.collations[id] = all.names[name]
+	}
+	return all, err
+}
+
+func (cs *charsets) byCollation(id uint64) *charset { return cs.collations[id] }
+
+func (c *charset) binary() bool { return c != nil && c.name == "binary" }
+
+// verbatim reports whether text in c needs no conversion.
+func (c *charset) verbatim() bool {
+	return c == nil || c.name == "utf8mb4" || c.name == "utf8mb3" || c.name == "utf8" || c.name == "binary"
+}
+
+// readable reports whether decode gives the right text.
+func (c *charset) readable() bool { return c != nil && (c.verbatim() || c.width != nil) }
+
+// decode appends text to dst as UTF-8.
+func (c *charset) decode(ctx context.Context, dst, text []byte) ([]byte, error) {
+	if c.verbatim() || c.width == nil {
+		return append(dst, text...), nil
+	}
+	for len(text) > 0 {
+		char := text[:min(c.width(text), len(text))]
+		utf8, ok := c.known[string(char)]
+		if !ok {
+			row, err := textRow(ctx, c.db, fmt.Sprintf("SELECT CONVERT(CONVERT(X'%s' USING %s) USING utf8mb4)",
+				hex.EncodeToString(char), sqltext.Quote(c.name)))
+			if err != nil {
+				return dst, fmt.Errorf("convert text from %s: %w", c.name, err)
+			}
+			utf8, c.known[string(char)] = row[0], row[0]
+		}
+		dst, text = append(dst, utf8...), text[len(char):]
+	}
+	return dst, nil
+}
+
+var widths = map[string]func([]byte) int{
+	"big5": doubleByte, "gbk": doubleByte, "gb2312": doubleByte, "euckr": doubleByte,
+	"sjis": shiftJIS, "cp932": shiftJIS,
+	"ujis": eucJP, "eucjpms": eucJP,
+	"gb18030": func(b []byte) int {
+		if len(b) > 1 && b[0] >= 0x80 && '0' <= b[1] && b[1] <= '9' {
+			return 4
+		}
+		return doubleByte(b)
+	},
+	"ucs2":    func([]byte) int { return 2 },
+	"utf32":   func([]byte) int { return 4 },
+	"utf16":   func(b []byte) int { return utf16Width(b[0]) },
+	"utf16le": func(b []byte) int { return utf16Width(b[min(1, len(b)-1)]) },
+}
+
+func doubleByte(b []byte) int { return 1 + int(b[0]>>7) }
+
+func shiftJIS(b []byte) int {
+	if 0xa0 <= b[0] && b[0] <= 0xdf { // half-width katakana
+		return 1
+	}
+	return doubleByte(b)
+}
+
+func eucJP(b []byte) int {
+	if b[0] == 0x8f {
+		return 3
+	}
+	return doubleByte(b)
+}
+
+func utf16Width(high byte) int {
+	if high&0xfc == 0xd8 {
+		return 4
+	}
+	return 2
+}

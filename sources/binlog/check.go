@@ -1,0 +1,135 @@
+package binlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+const adviceMetadata = "set binlog_row_metadata to FULL"
+
+// problems reports the settings that are wrong, or could be better.
+func (v server) problems() []sources.Problem {
+	var found []sources.Problem
+	want := func(name, value string, warning bool, why string) {
+		if have, exists := v[name]; exists && have != value {
+			remedy := fmt.Sprintf("run SET PERSIST %s = '%s'", name, value)
+			if v.mariaDB() {
+				remedy = fmt.Sprintf("run SET GLOBAL %s = '%s', and put it in my.cnf", name, value)
+			}
+			found = append(found, sources.Problem{Warning: warning, What: fmt.Sprintf("%s is %s, so %s", name, have, why), Remedy: remedy})
+		}
+	}
+	if v["log_bin"] != "ON" {
+		found = append(found, sources.Problem{What: "the binary log is off", Remedy: "start the server with --log-bin"})
+	}
+	want("binlog_format", "ROW", false, "changed rows are not logged")
+	want("binlog_row_image", "FULL", true, "a key that uses more than the primary key is a gap")
+	want("binlog_row_metadata", "FULL", true, "column names come from the catalogue, and DDL during an outage is a gap")
+	want("binlog_row_value_options", "", true, "a key from a JSON column can be a gap")
+	if !v.mariaDB() && !v.hasGTIDs() {
+		found = append(found, sources.Problem{
+			Warning: true,
+			What:    "gtid_mode is " + v["gtid_mode"] + ", so the first delete can come before the change is readable, and a failover is a gap",
+			Remedy:  "start the server with --gtid-mode=ON --enforce-gtid-consistency=ON",
+		})
+	}
+	return found
+}
+
+// admit refuses a server that cannot be followed, and says once what would be better.
+func (s *Source) admit(v server) error {
+	problems := v.problems()
+	for _, p := range problems {
+		if !p.Warning {
+			return fmt.Errorf("%s; %s", p.What, p.Remedy)
+		}
+	}
+	s.advise.Do(func() {
+		for _, p := range problems {
+			s.opts.Logger.Warn(p.What, "remedy", p.Remedy)
+		}
+	})
+	return nil
+}
+
+// Check implements sources.Reader.
+func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
+	v, err := s.server(ctx)
+	if err != nil {
+		return nil, s.named(err)
+	}
+	found := v.problems()
+	if v["log_bin"] == "ON" {
+		found = append(found, s.checkLog(ctx, v)...)
+	}
+	for i, db := range s.replicas {
+		if _, err := textRow(ctx, db, "SELECT 1"); err != nil {
+			found = append(found, sources.Problem{
+				What:   fmt.Sprintf("replica %s: %v", s.opts.Replicas[i], err),
+				Remedy: "check its address, and that it has the same login",
+			})
+		}
+	}
+	ofTables, err := s.checkTables(ctx)
+	return append(found, ofTables...), s.named(err)
+}
+
+func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
+	grant := fmt.Sprintf("run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '%s'", s.opts.User)
+	status, err := logStatus(ctx, s.db)
+	if err != nil {
+		return []sources.Problem{{What: "the position of the log cannot be read: " + err.Error(), Remedy: grant}}
+	}
+	var found []sources.Problem
+	if status[2] != "" || status[3] != "" {
+		found = append(found, sources.Problem{
+			Warning: true,
+			What:    "the server filters its log by database, which can hide a TRUNCATE or other DDL on any table",
+			Remedy:  "start it without --binlog-do-db and --binlog-ignore-db",
+		})
+	}
+	l := link{event: func(*replication.BinlogEvent) error { return errEndOfRange }}
+	if err := l.follow(ctx, s.opts, v, point{File: status[0], Offset: firstOffset}); !errors.Is(err, errEndOfRange) {
+		found = append(found, sources.Problem{What: "the log cannot be streamed: " + err.Error(), Remedy: grant})
+	}
+	return found
+}
+
+func (s *Source) checkTables(ctx context.Context) ([]sources.Problem, error) {
+	tables, err := s.listTables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := s.loadCascades(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var found []sources.Problem
+	for _, t := range tables {
+		if t.view {
+			found = append(found, sources.Problem{What: t.table.String() + " is a view, and has no rows in the log", Remedy: "write rules for the tables under it"})
+		} else if _, err := textRows(ctx, s.db, selectFrom(t.table, nil)+" LIMIT 0"); isServerError(err, errTableDenied) {
+			found = append(found, sources.Problem{
+				Warning: true,
+				What:    t.table.String() + " cannot be read, which lookups, audits and a log without column names need",
+				Remedy:  fmt.Sprintf("run GRANT SELECT ON %s TO '%s'", quoteTable(t.table), s.opts.User),
+			})
+		}
+		for parent := range keys {
+			if slices.Contains(keys.downstream(parent), t.table) {
+				found = append(found, sources.Problem{
+					Warning: true,
+					What:    fmt.Sprintf("writes to %s cascade into %s unlogged; each is a gap", parent, t.table),
+					Remedy:  "change the child rows in the application first and make the key RESTRICT, or set on_gap: purge",
+				})
+			}
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,154 @@
+package binlog
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/google/uuid"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+const positionVersion = 1
+
+// A point is a place between two transactions, by every name that is known.
+type point struct {
+	// Server owns File and Offset, which mean nothing on another.
+	Server string `json:"server,omitempty"`
+	File   string `json:"file,omitempty"`
+	// Offset is 0 while it is not known.
+	Offset uint32 `json:"offset,omitempty"`
+	// GTIDs is all that the server executed up to here, if that is known.
+	GTIDs *gtidSet `json:"gtids,omitempty"`
+}
+
+// reached reports whether p is known to be at or after q.
+func (p point) reached(q point) bool {
+	if p.GTIDs != nil && q.GTIDs != nil {
+		return p.GTIDs.Contain(&q.GTIDs.MysqlGTIDSet)
+	}
+	if p.Server != q.Server || p.Offset == 0 || q.Offset == 0 {
+		return false
+	}
+	return cmp.Or(compareFiles(p.File, q.File), cmp.Compare(p.Offset, q.Offset)) >= 0
+}
+
+// compareFiles orders log names, whose numbers can outgrow their padding.
+func compareFiles(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+// A position is the stored form of a sources.Position.
+type position struct {
+	Version int `json:"v"`
+	point
+	// FileCreated tells File from its namesake after the log was reset.
+	FileCreated uint32 `json:"file_created,omitempty"`
+	// Time, if set, puts the position at the first commit after it.
+	Time time.Time `json:"time,omitzero"`
+	// Unsure lists the tables whose rows were read with column names that the
+	// catalogue gave at a later point. DDL before that point makes them wrong.
+	Unsure map[string]point `json:"unsure,omitempty"`
+	// Prepared lists the watched tables that each open XA transaction wrote.
+	Prepared map[string][]tableName `json:"prepared,omitempty"`
+}
+
+// A tableName is the stored form of a sources.Table.
+type tableName struct {
+	DB   string `json:"db"`
+	Name string `json:"name"`
+}
+
+func (p position) isZero() bool { return p.Version == 0 }
+
+func (p position) clone() position {
+	p.GTIDs = p.GTIDs.clone()
+	p.Unsure = maps.Clone(p.Unsure)
+	p.Prepared = maps.Clone(p.Prepared)
+	return p
+}
+
+func (p position) String() string {
+	switch {
+	case !p.Time.IsZero():
+		return p.Time.UTC().Format(time.RFC3339Nano)
+	case p.GTIDs != nil && !p.GTIDs.IsEmpty():
+		return p.GTIDs.String()
+	default:
+		return fmt.Sprintf("%s:%d", p.File, max(p.Offset, firstOffset))
+	}
+}
+
+func (p position) encode() (sources.Position, error) {
+	state, err := json.Marshal(p)
+	return sources.Position{Text: p.String(), State: state}, err
+}
+
+func decodePosition(from sources.Position) (position, error) {
+	var p position
+	if from.IsZero() {
+		return p, nil
+	}
+	if err := json.Unmarshal(from.State, &p); err != nil {
+		return p, fmt.Errorf("read binlog position: %w", err)
+	}
+	if p.Version != positionVersion || p.File == "" && p.GTIDs == nil {
+		return p, fmt.Errorf("%q is not a binlog position of version %d; set one with `invalidator checkpoint set`", from.Text, positionVersion)
+	}
+	return p, nil
+}
+
+// Reached implements sources.Source.
+func (s *Source) Reached(a, b sources.Position) bool {
+	p, errA := decodePosition(a)
+	q, errB := decodePosition(b)
+	if errA != nil || errB != nil {
+		return false
+	}
+	// A position by time lies somewhere after its point.
+	return q.Time.IsZero() && p.reached(q.point)
+}
+
+// A gtid names one transaction. Its number is 0 if GTIDs are off.
+type gtid struct {
+	server uuid.UUID
+	tag    mysql.Tag
+	number int64
+}
+
+type gtidSet struct{ mysql.MysqlGTIDSet }
+
+func newGTIDSet() *gtidSet { return &gtidSet{mysql.NewMysqlGTIDSet()} }
+
+func parseGTIDs(text string) (*gtidSet, error) {
+	s := newGTIDSet()
+	return s, s.Update(text)
+}
+
+func (s *gtidSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+func (s *gtidSet) UnmarshalText(text []byte) error {
+	s.MysqlGTIDSet = mysql.NewMysqlGTIDSet()
+	return s.Update(string(text))
+}
+
+func (s *gtidSet) clone() *gtidSet {
+	if s == nil {
+		return nil
+	}
+	return &gtidSet{*s.Clone().(*mysql.MysqlGTIDSet)}
+}
+
+func (s *gtidSet) add(id gtid) {
+	if id.number == 0 {
+		return
+	}
+	// Nearly every transaction extends the last run; the library would sort.
+	if runs := s.MysqlGTIDSet[id.server][id.tag]; len(runs) > 0 && runs[len(runs)-1].Stop == id.number {
+		runs[len(runs)-1].Stop++
+		return
+	}
+	s.AddGTIDWithTag(id.server, id.tag, id.number)
+}

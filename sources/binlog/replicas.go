@@ -1,0 +1,41 @@
+package binlog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/invalidator/invalidator/internal/replicas"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// AwaitReplicas implements sources.Source.
+func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
+	at, err := decodePosition(p)
+	if err != nil {
+		return nil, err
+	}
+	return s.waiter.Await(ctx, func() []replicas.State {
+		states := make([]replicas.State, len(s.replicas))
+		for i, db := range s.replicas {
+			states[i].Name = s.opts.Replicas[i]
+			states[i].Applied, states[i].Err = applied(ctx, db, at.point)
+		}
+		return states
+	})
+}
+
+// applied waits up to a second for a replica to reach p.
+func applied(ctx context.Context, db *sql.DB, p point) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if p.GTIDs != nil {
+		row, err := textRow(ctx, db, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 1)", p.GTIDs.String())
+		return err == nil && row[0] == "0", err
+	}
+	row, err := textRow(ctx, db, "SELECT MASTER_POS_WAIT(?, ?, 1)", p.File, p.Offset)
+	if err == nil && row[0] == "" {
+		err = errors.New("it is not replicating")
+	}
+	return err == nil && row[0] != "-1", err
+}

@@ -1,0 +1,163 @@
+// Package binlog tails the binary log of MySQL or MariaDB. It knows nothing of
+// keys or caches.
+//
+// One change goes from link.go (bytes) through session.go (transactions) and
+// rows.go (values) to flush.go, which hands it on once it is readable.
+package binlog
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	driver "github.com/go-sql-driver/mysql"
+
+	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/replicas"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	dialTimeout  = 5 * time.Second
+	queryTimeout = 30 * time.Second
+)
+
+// Options configure a Source.
+type Options struct {
+	Address  string
+	User     string
+	Password string
+	TLS      *tls.Config
+	// Location is the zone in which TIMESTAMP is printed. The default is UTC.
+	Location *time.Location
+	Watches  sources.Watches
+
+	// Replicas are the addresses that AwaitReplicas asks, with the same login.
+	Replicas []string
+	// ReplicaTimeout is how long one of them may be unreachable.
+	ReplicaTimeout time.Duration
+
+	Logger *slog.Logger
+	// OnError receives each failure after which Stream reconnects.
+	OnError func(error)
+}
+
+// A Source is a sources.Source and a sources.Reader for one server.
+type Source struct {
+	opts     Options
+	db       *sql.DB
+	replicas []*sql.DB
+	waiter   replicas.Waiter
+	advise   sync.Once
+}
+
+// New returns a Source. It does not connect yet.
+func New(opts Options) (*Source, error) {
+	opts.Location = cmp.Or(opts.Location, time.UTC)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	if opts.OnError == nil {
+		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
+	}
+	s := &Source{opts: opts}
+	s.waiter.Timeout = opts.ReplicaTimeout
+	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
+
+	var err error
+	if s.db, err = s.pool(opts.Address); err != nil {
+		return nil, err
+	}
+	for _, address := range opts.Replicas {
+		db, err := s.pool(address)
+		if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+		s.replicas = append(s.replicas, db)
+	}
+	return s, nil
+}
+
+func (s *Source) pool(address string) (*sql.DB, error) {
+	cfg := driver.NewConfig()
+	cfg.Net, cfg.Addr, cfg.User, cfg.Passwd = "tcp", address, s.opts.User, s.opts.Password
+	cfg.TLS = s.opts.TLS
+	cfg.Timeout = dialTimeout
+	cfg.Logger = &driver.NopLogger{}
+	cfg.Params = map[string]string{"time_zone": "'+00:00'"}
+	connector, err := driver.NewConnector(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("mysql at %s: %w", address, err)
+	}
+	db := sql.OpenDB(connector)
+	db.SetMaxIdleConns(4)
+	// After a failover the address may lead elsewhere while the old server lives on.
+	db.SetConnMaxLifetime(time.Minute)
+	return db, nil
+}
+
+// Close releases the connections. Streams must have ended.
+func (s *Source) Close() error {
+	err := s.db.Close()
+	for _, db := range s.replicas {
+		err = errors.Join(err, db.Close())
+	}
+	return err
+}
+
+// A stream is what outlives a connection during one call of Stream.
+type stream struct {
+	*Source
+	emit  func(sources.Batch) error
+	until *position
+
+	// sent is the last position emitted; each session starts there.
+	sent position
+	// sentOf says how much of the transaction after sent has been emitted.
+	// Without it, a transaction that outlasts its link would never finish.
+	sentOf progress
+	// prepared holds the rows of XA transactions that await their commit.
+	prepared map[string]*chunk
+	// unreadable counts the sessions in a row that met a log they could not read.
+	unreadable int
+}
+
+var errEndOfRange = errors.New("end of range")
+
+// Stream implements sources.Source.
+func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	st := &stream{Source: s, prepared: map[string]*chunk{}}
+	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
+
+	var err error
+	if st.sent, err = decodePosition(r.From); err != nil {
+		return err
+	}
+	if !r.Until.IsZero() {
+		until, err := decodePosition(r.Until)
+		if err != nil {
+			return err
+		}
+		st.until = &until
+	}
+	report := func(err error) { s.opts.OnError(s.named(err)) }
+	err = pause.Persist(ctx, report, func() error {
+		if err := st.connect(ctx); !errors.Is(err, errEndOfRange) {
+			return err
+		}
+		return nil
+	})
+	return err
+}
+
+// named says which server err came from.
+func (s *Source) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("mysql at %s: %w", s.opts.Address, err)
+}

@@ -1,0 +1,130 @@
+package binlog
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// value converts a cell into the text that a SELECT would give. JSON comes back
+// as a List with its text, for follow to read. It fails only if the server has
+// to be asked about a character and cannot be.
+func (s *session) value(c *column, data []byte) (sources.Value, error) {
+	text, kind := s.scratch[:0], sources.Integer
+	switch c.typ {
+	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG:
+		if n, spare := mysql.FixedLengthInt(data), 64-8*len(data); c.unsigned {
+			text = strconv.AppendUint(text, n, 10)
+		} else {
+			text = strconv.AppendInt(text, int64(n<<spare)>>spare, 10)
+		}
+	case mysql.MYSQL_TYPE_BIT:
+		text = strconv.AppendUint(text, mysql.BFixedLengthInt(data), 10)
+	case mysql.MYSQL_TYPE_YEAR:
+		year := int64(data[0])
+		text = strconv.AppendInt(text, year+1900*min(year, 1), 10)
+	case mysql.MYSQL_TYPE_FLOAT:
+		text, kind = strconv.AppendFloat(text, float64(math.Float32frombits(binary.LittleEndian.Uint32(data))), 'g', -1, 32), sources.Float
+	case mysql.MYSQL_TYPE_DOUBLE:
+		text, kind = strconv.AppendFloat(text, math.Float64frombits(binary.LittleEndian.Uint64(data)), 'g', -1, 64), sources.Float
+	case mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_VARCHAR, mysql.MYSQL_TYPE_BLOB:
+		if !c.charset.readable() {
+			return unknown("its character set is not known"), nil
+		}
+		var err error
+		if text, err = c.charset.decode(s.ctx, text, data); err != nil {
+			return sources.Value{}, err
+		}
+		if kind = sources.Text; c.charset.binary() {
+			// The log drops the zero bytes at the end of a BINARY(n).
+			text, kind = append(text, make([]byte, max(c.size-len(text), 0))...), sources.Binary
+		}
+	case mysql.MYSQL_TYPE_ENUM, mysql.MYSQL_TYPE_SET:
+		return c.label(mysql.FixedLengthInt(data)), nil
+	case mysql.MYSQL_TYPE_TIMESTAMP:
+		return instant(time.Unix(int64(mysql.FixedLengthInt(data)), 0), 0, s.opts.Location), nil
+	case mysql.MYSQL_TYPE_TIMESTAMP2:
+		micros := mysql.BFixedLengthInt(data[4:]) * uint64(math.Pow10(6-2*len(data[4:])))
+		return instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(micros)*1000), int(c.meta), s.opts.Location), nil
+	case mysql.MYSQL_TYPE_NEWDECIMAL:
+		return c.byLibrary(sources.Decimal, data), nil
+	case mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_DATETIME2:
+		return c.byLibrary(sources.Date, data), nil
+	case mysql.MYSQL_TYPE_TIME, mysql.MYSQL_TYPE_TIME2:
+		v := c.byLibrary(sources.Duration, data)
+		if v.Kind == sources.Duration && !strings.Contains(v.Text, ".") {
+			v.Text += zeroFraction(int(c.meta))
+		}
+		return v, nil
+	case mysql.MYSQL_TYPE_JSON:
+		if len(data) == 0 {
+			return sources.Value{Kind: sources.Null}, nil
+		}
+		return c.byLibrary(sources.List, data), nil
+	default:
+		return sources.Value{Kind: sources.Document}, nil
+	}
+	s.scratch = text
+	return sources.Value{Kind: kind, Text: s.strings.From(text)}, nil
+}
+
+// byLibrary has the library decode data as a row of this one column.
+func (c *column) byLibrary(kind sources.Kind, data []byte) sources.Value {
+	event := replication.RowsEvent{
+		Table:         &replication.TableMapEvent{ColumnCount: 1, ColumnType: []byte{c.typ}, ColumnMeta: []uint16{c.meta}},
+		ColumnCount:   1,
+		ColumnBitmap1: []byte{1},
+	}
+	image := binary.LittleEndian.AppendUint64([]byte{0}, uint64(len(data)))[:1+c.prefix]
+	if err := event.DecodeData(0, append(image, data...)); err != nil {
+		return unknown("its value cannot be decoded") // err quotes the row
+	}
+	return sources.Value{Kind: kind, Text: fmt.Sprint(event.Rows[0][0])}
+}
+
+// label converts the index of an ENUM or the bits of a SET.
+func (c *column) label(n uint64) sources.Value {
+	var text string
+	switch {
+	case n == 0:
+	case c.typ == mysql.MYSQL_TYPE_ENUM && n <= uint64(len(c.labels)):
+		text = c.labels[n-1]
+	case c.typ == mysql.MYSQL_TYPE_SET && n>>len(c.labels) == 0:
+		var members []string
+		for i, label := range c.labels {
+			if n&(1<<i) != 0 {
+				members = append(members, label)
+			}
+		}
+		text = strings.Join(members, ",")
+	default:
+		return unknown("its label is not known; " + adviceMetadata)
+	}
+	if c.doubtfulLabels && strings.Contains(text, "?") {
+		return unknown("the catalogue may have lost a character of its label; " + adviceMetadata)
+	}
+	return sources.Value{Kind: sources.Text, Text: text}
+}
+
+// instant prints a TIMESTAMP with its digits of fraction.
+func instant(t time.Time, digits int, zone *time.Location) sources.Value {
+	if t.UnixMicro() == 0 {
+		return sources.Value{Kind: sources.Date, Text: "0000-00-00 00:00:00" + zeroFraction(digits)}
+	}
+	return sources.Value{Kind: sources.Instant, Text: t.In(zone).Format(time.DateTime + zeroFraction(digits)), UnixMicro: t.UnixMicro()}
+}
+
+func zeroFraction(digits int) string {
+	if digits == 0 {
+		return ""
+	}
+	return "." + strings.Repeat("0", digits)
+}

@@ -1,0 +1,94 @@
+package binlog
+
+import (
+	"slices"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Rows are logged at PREPARE, when readers still see the old value, so they are
+// held until XA COMMIT. Past these limits, or after a restart, the commit is a gap.
+const (
+	maxPreparedBytes = 32 << 20
+	maxPreparedXIDs  = 1000
+)
+
+// capXA trades the rows of the current XA transaction for gaps once all that
+// are held pass the limit.
+func (s *session) capXA() {
+	total := s.tx.xa.bytes
+	for _, c := range s.prepared {
+		total += c.bytes
+	}
+	if total <= maxPreparedBytes {
+		return
+	}
+	for _, t := range s.tx.xa.tables() {
+		s.gap(sources.GapIncomplete, sources.Table(t), "an XA transaction was too large to hold until its commit")
+	}
+	*s.tx.xa = chunk{gaps: s.tx.xa.gaps}
+}
+
+func (s *session) prepareXA(onePhase bool) {
+	held, xid := s.tx.xa, s.tx.xid
+	s.tx.xa = nil
+	switch {
+	case held == nil:
+	case onePhase:
+		s.release(held)
+	case len(s.at.Prepared) < maxPreparedXIDs:
+		if s.at.Prepared == nil {
+			s.at.Prepared = map[string][]tableName{}
+		}
+		s.prepared[xid], s.at.Prepared[xid] = held, held.tables()
+	}
+	s.end()
+}
+
+func (s *session) finishXA(xid string, commit bool) {
+	held, haveRows := s.prepared[xid]
+	tables, haveTables := s.at.Prepared[xid]
+	delete(s.prepared, xid)
+	delete(s.at.Prepared, xid)
+	switch {
+	case !commit:
+	case haveRows:
+		s.release(held)
+	case haveTables:
+		for _, t := range tables {
+			s.gap(sources.GapIncomplete, sources.Table(t), "an XA transaction was prepared before a restart and committed after it")
+		}
+	default:
+		s.gap(sources.GapIncomplete, sources.Table{}, "an XA transaction was committed whose rows were never seen")
+	}
+	s.end()
+}
+
+func (s *session) release(held *chunk) {
+	if s.tx.early {
+		return
+	}
+	out := s.target()
+	out.changes = append(out.changes, held.changes...)
+	out.bytes += held.bytes
+	for _, g := range held.gaps {
+		out.addGap(g)
+	}
+}
+
+// tables lists the tables that c concerns.
+func (c *chunk) tables() []tableName {
+	tables := []tableName{}
+	add := func(t sources.Table) {
+		if !slices.Contains(tables, tableName(t)) {
+			tables = append(tables, tableName(t))
+		}
+	}
+	for _, change := range c.changes {
+		add(change.Table)
+	}
+	for _, g := range c.gaps {
+		add(g.Table)
+	}
+	return tables
+}

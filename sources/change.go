@@ -1,0 +1,49 @@
+package sources
+
+// A Table names a table or a collection.
+type Table struct {
+	DB   string
+	Name string
+}
+
+func (t Table) String() string { return t.DB + "." + t.Name }
+
+// A Change is one row inserted, updated or deleted.
+type Change struct {
+	Table Table
+	// Before and After hold the fields that Watches.For lists for the table,
+	// in that order. Before is nil for an insert and After for a delete.
+	Before, After []Value
+	// Changed lists the columns or paths that an update altered. It is nil if
+	// nobody asked or the source cannot tell.
+	Changed []string
+}
+
+// A GapKind says why the keys of a change cannot all be named.
+type GapKind string
+
+// The kinds of gap.
+const (
+	GapHistory    GapKind = "history"    // part of a log is gone
+	GapTruncate   GapKind = "truncate"   // rows vanished wholesale
+	GapRename     GapKind = "rename"     // other rows took the name
+	GapAlter      GapKind = "alter"      // DDL may have changed values
+	GapCascade    GapKind = "cascade"    // a foreign key changed rows unlogged
+	GapStatement  GapKind = "statement"  // a write was logged as its SQL
+	GapIncomplete GapKind = "incomplete" // a value is missing, or a limit passed
+)
+
+// GapKinds lists every kind of gap.
+func GapKinds() []GapKind {
+	return []GapKind{GapHistory, GapTruncate, GapRename, GapAlter, GapCascade, GapStatement, GapIncomplete}
+}
+
+// A Gap is a change whose rows are not known.
+type Gap struct {
+	Kind GapKind
+	// Table is where it happened. An empty Name means the whole database, and
+	// an empty DB the whole server.
+	Table Table
+	// Reason is for an operator. It never holds row values.
+	Reason string
+}

@@ -1,0 +1,55 @@
+package sources
+
+import (
+	"math"
+	"strconv"
+)
+
+// A Kind is the type of a Value, as far as keys and lookups care.
+type Kind uint8
+
+// The kinds of value. Their numbers are stored; add new ones at the end.
+const (
+	Unknown  Kind = iota // not in the log; Text says why
+	Null                 // SQL NULL, BSON null or an absent field
+	Integer              // plain digits, of any width
+	Decimal              // as the database prints it
+	Float                // compares as a number, but has no agreed spelling
+	Bool                 // "true" or "false"
+	Text                 // UTF-8
+	Binary               // raw bytes
+	ObjectID             // lower-case hex
+	UUID                 // dashed
+	Date                 // DATE or DATETIME: a wall clock with no zone
+	Duration             // TIME
+	Instant              // TIMESTAMP or a BSON date, in the source's zone
+	List                 // an array; see Items
+	Document             // a whole document, or anything else unprintable
+)
+
+// A Value is one field of a row.
+type Value struct {
+	Kind Kind
+	// Subtype is the BSON subtype of a Binary.
+	Subtype byte
+	// Text is the value as it stands in a key.
+	Text string
+	// UnixMicro is the exact time of an Instant, whose Text may be ambiguous
+	// when clocks go back.
+	UnixMicro int64
+	// Items are the elements of a List. None of them is a List.
+	Items []Value
+}
+
+// Double returns f as an Integer if it is whole, so that numbers which a
+// document store holds equal give the same key, and otherwise as a Float.
+func Double(f float64) Value {
+	switch {
+	case f == 0: // also negative zero
+		return Value{Kind: Integer, Text: "0"}
+	case f == math.Trunc(f) && !math.IsInf(f, 0):
+		return Value{Kind: Integer, Text: strconv.FormatFloat(f, 'f', 0, 64)}
+	default:
+		return Value{Kind: Float, Text: strconv.FormatFloat(f, 'g', -1, 64)}
+	}
+}

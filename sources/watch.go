@@ -1,0 +1,52 @@
+package sources
+
+import (
+	"slices"
+
+	"github.com/invalidator/invalidator/internal/glob"
+)
+
+// A Watch asks a source for the changes to some tables.
+type Watch struct {
+	// Table may hold * in either part, for any run of characters.
+	Table Table
+	// Fields are the columns or dotted paths to read from each row.
+	Fields []string
+	// Changed asks for Change.Changed.
+	Changed bool
+}
+
+// Matches reports whether w covers t. As in a Gap, an empty part of t stands
+// for every name.
+func (w Watch) Matches(t Table) bool {
+	return (t.DB == "" || glob.MatchName(w.Table.DB, t.DB)) &&
+		(t.Name == "" || glob.MatchName(w.Table.Name, t.Name))
+}
+
+// Watches is all that is asked of one source.
+type Watches []Watch
+
+// For merges the watches that cover t, and reports whether there are any. The
+// order of the fields depends only on ws and t, which is how a source and its
+// reader agree on the layout of a row.
+func (ws Watches) For(t Table) (Watch, bool) {
+	merged, found := Watch{Table: t}, false
+	for _, w := range ws {
+		if !w.Matches(t) {
+			continue
+		}
+		found = true
+		merged.Changed = merged.Changed || w.Changed
+		for _, f := range w.Fields {
+			if !slices.Contains(merged.Fields, f) {
+				merged.Fields = append(merged.Fields, f)
+			}
+		}
+	}
+	return merged, found
+}
+
+// Cover reports whether any watch covers t.
+func (ws Watches) Cover(t Table) bool {
+	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Matches(t) })
+}
