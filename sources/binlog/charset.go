@@ -12,7 +12,7 @@ import (
 
 // charsets holds the server's character sets.
 type charsets struct {
-	names       map[string]*charset
+	names      map[string]*charset
 	collations map[uint64]*charset
 }
 

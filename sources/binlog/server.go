@@ -16,7 +16,7 @@ const firstOffset = 4
 // A server is the settings of whoever answers at the address just now.
 type server map[string]string
 
-func (v server) mariaDB() bool { return strings.Contains(v["version"], "MariaDB") }
+func (v server) mariaDB() bool  { return strings.Contains(v["version"], "MariaDB") }
 func (v server) hasGTIDs() bool { return v["gtid_mode"] == "ON" }
 
 // foldsNames reports whether table names are compared in lower case.
@@ -98,11 +98,11 @@ func (s *Source) logFiles(ctx context.Context) ([]logFile, error) {
 // Error numbers of the server.
 const (
 	errNoSuchColumn = 1054
-	errSyntax      = 1064
-	errTableDenied = 1142
-	errNoSuchTable = 1146
-	errNoSuchDB    = 1049
-	errReadingLog  = 1236
+	errSyntax       = 1064
+	errTableDenied  = 1142
+	errNoSuchTable  = 1146
+	errNoSuchDB     = 1049
+	errReadingLog   = 1236
 )
 
 func isServerError(err error, numbers ...uint16) bool {

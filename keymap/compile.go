@@ -1,0 +1,261 @@
+package keymap
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Map is the compiled rules of one source. It never changes, and may be shared.
+type Map struct {
+	rules   []*rule
+	watches sources.Watches
+	opts    Options
+}
+
+type rule struct {
+	Rule
+	opts Options
+	// fields are all that the rule reads from a row. The first used of them
+	// feed keys, when or the lookup; the rest are read to show that they exist.
+	fields []string
+	used   int
+	keys   []*key
+	when   *condition
+	lookup *lookup
+}
+
+// A key is a compiled Key. It renders once for each combination of its axes.
+type key struct {
+	Key
+	axes        []axis
+	text, field []part
+	// joined says that it uses a column of the lookup.
+	joined bool
+}
+
+func (k *key) String() string { return cmp.Or(k.Key.Key, k.Pattern) }
+
+// An axis is one source of values. A name that a key uses twice is one axis, and
+// so has the same value in both places.
+type axis struct {
+	name  string
+	from  origin
+	index int             // into rule.fields, lookup.columns or the captures of the glob
+	items []sources.Value // of a list
+}
+
+type origin uint8
+
+const (
+	fromRow origin = iota
+	fromLookup
+	fromList
+	fromDB
+	fromTable
+	fromCapture
+)
+
+// A part is literal text, or a placeholder: an axis or a var's template, filtered.
+type part struct {
+	text    string
+	name    string
+	axis    int
+	nested  []part
+	filters []filter
+}
+
+// Compile compiles the rules of one source. Its error joins a *RuleError for
+// each fault.
+func Compile(rules []Rule, opts Options) (*Map, error) {
+	opts.Location = cmp.Or(opts.Location, time.UTC)
+	m := &Map{opts: opts}
+	var faults []error
+	for i, spec := range rules {
+		r := &rule{Rule: spec, opts: opts}
+		r.compile(func(setting string, err error) {
+			if err != nil {
+				faults = append(faults, &RuleError{Rule: i, Setting: setting, Err: err})
+			}
+		})
+		m.rules = append(m.rules, r)
+		for _, t := range r.Tables {
+			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows()})
+		}
+	}
+	return m, errors.Join(faults...)
+}
+
+// Watches returns what the source must be asked for.
+func (m *Map) Watches() sources.Watches { return m.watches }
+
+func (r *rule) compile(fault func(setting string, err error)) {
+	for _, name := range slices.Sorted(maps.Keys(r.Vars)) {
+		if n := len(r.Vars[name].Items); n > maxVarItems {
+			fault("vars."+name, fmt.Errorf("it has %d items; the limit is %d", n, maxVarItems))
+		}
+	}
+	if r.Lookup != nil {
+		r.compileLookup(fault)
+	}
+	for i, spec := range r.Keys {
+		k, err := r.compileKey(spec)
+		fault(fmt.Sprintf("keys[%d]", i), err)
+		r.keys = append(r.keys, k)
+	}
+	if r.When != "" {
+		var err error
+		r.when, err = r.compileCondition()
+		fault("when", err)
+	}
+	r.used = len(r.fields)
+	if r.opts.Columns {
+		for _, name := range r.OnlyChanged {
+			r.fieldIndex(name)
+		}
+	}
+}
+
+func (r *rule) compileKey(spec Key) (*key, error) {
+	k := &key{Key: spec}
+	switch {
+	case (spec.Key == "") == (spec.Pattern == ""):
+		return k, errors.New("give either a key or a pattern")
+	case spec.Pattern != "" && spec.Field != "":
+		return k, errors.New("a field belongs to a key, not to a pattern")
+	}
+	b := binder{rule: r, key: k}
+	var err error
+	if k.text, err = b.template(k.String()); err != nil {
+		return k, err
+	}
+	if k.field, err = b.template(spec.Field); err != nil {
+		return k, err
+	}
+	combinations := 1
+	for _, a := range k.axes {
+		if combinations *= max(len(a.items), 1); combinations > maxKeysPerChange {
+			return k, fmt.Errorf("its vars give more than %d keys for one row", maxKeysPerChange)
+		}
+	}
+	if len(spec.Audit) > 0 && (k.joined || spec.Key == "" || spec.Field != "") {
+		return k, errors.New("audit needs a plain key that the row's own columns name")
+	}
+	return k, nil
+}
+
+// fieldIndex returns the place of a field in r.fields, adding it if need be.
+func (r *rule) fieldIndex(name string) int {
+	i := slices.Index(r.fields, name)
+	if i < 0 {
+		i, r.fields = len(r.fields), append(r.fields, name)
+	}
+	return i
+}
+
+func (r *rule) sameName(a, b string) bool { return a == b || r.opts.Columns && strings.EqualFold(a, b) }
+
+// A binder resolves the names in the templates of one key.
+type binder struct {
+	rule *rule
+	key  *key
+	// rowOnly hides the columns of the lookup, for its own parameters.
+	rowOnly bool
+	// within lists the vars being expanded, and parts counts what they expand to.
+	within []string
+	parts  int
+}
+
+func (b *binder) template(source string) ([]part, error) {
+	segments, err := parse(source)
+	if err != nil {
+		return nil, err
+	}
+	parts := make([]part, len(segments))
+	for i, s := range segments {
+		if parts[i], err = b.part(s); err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
+}
+
+func (b *binder) part(s segment) (p part, err error) {
+	if b.parts++; b.parts > maxTemplateParts {
+		return p, fmt.Errorf("with its vars expanded it has more than %d parts", maxTemplateParts)
+	}
+	p = part{text: s.text, name: s.name, axis: -1}
+	if s.name == "" {
+		return p, nil
+	}
+	for _, c := range s.calls {
+		f, err := newFilter(c, b.rule.opts.Location)
+		if err != nil {
+			return p, err
+		}
+		p.filters = append(p.filters, f)
+	}
+	if v, ok := b.rule.Vars[s.name]; ok && v.Items == nil {
+		if slices.Contains(b.within, s.name) {
+			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.name)
+		}
+		b.within = append(b.within, s.name)
+		if p.nested, err = b.template(v.Template); err != nil && len(b.within) == 1 {
+			err = fmt.Errorf("var %s: %w", s.name, err)
+		}
+		b.within = b.within[:len(b.within)-1]
+		return p, err
+	}
+	if p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name }); p.axis < 0 {
+		a, err := b.axis(s.name)
+		if err != nil {
+			return p, err
+		}
+		p.axis, b.key.axes = len(b.key.axes), append(b.key.axes, a)
+	}
+	return p, nil
+}
+
+func (b *binder) axis(name string) (axis, error) {
+	r, a := b.rule, axis{name: name}
+	if v, ok := r.Vars[name]; ok {
+		a.from = fromList
+		for _, item := range v.Items {
+			a.items = append(a.items, text(item))
+		}
+		return a, nil
+	}
+	if r.lookup != nil && !b.rowOnly {
+		if a.index = slices.IndexFunc(r.lookup.columns, func(c string) bool { return r.sameName(c, name) }); a.index >= 0 {
+			a.from, b.key.joined = fromLookup, true
+			return a, nil
+		}
+	}
+	switch {
+	case name == "$db":
+		a.from = fromDB
+	case name == "$table":
+		a.from = fromTable
+	case name[0] == '$':
+		n, err := strconv.Atoi(name[1:])
+		if err != nil || n < 1 {
+			return a, fmt.Errorf("there is no {%s}; there are {$db}, {$table} and {$1}", name)
+		}
+		for _, t := range r.Tables {
+			if strings.Count(t.String(), "*") < n {
+				return a, fmt.Errorf("{%s} needs %d * in the name %s", name, n, t)
+			}
+		}
+		a.from, a.index = fromCapture, n-1
+	default:
+		a.index = r.fieldIndex(name)
+	}
+	return a, nil
+}

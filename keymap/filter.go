@@ -1,0 +1,232 @@
+package keymap
+
+import (
+	"crypto/md5"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"maps"
+	"math/big"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/lestrrat-go/strftime"
+
+	"github.com/invalidator/invalidator/internal/nearest"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A filter changes a value on its way into a key.
+type filter struct {
+	// apply never sees NULL. Its errors never quote the value.
+	apply func(sources.Value) (sources.Value, error)
+	// form says what apply makes of all the values of a form. If it is nil,
+	// the result is free text.
+	form func(form) form
+	// fallback, if set, replaces NULL, and apply is not.
+	fallback *sources.Value
+}
+
+type filterSpec struct {
+	args  int
+	build func(args []string, zone *time.Location) (filter, error)
+}
+
+var filters = map[string]filterSpec{
+	"lower":        plain(onText(strings.ToLower), form.eitherCase),
+	"upper":        plain(onText(strings.ToUpper), form.eitherCase),
+	"trim":         plain(onText(strings.TrimSpace), func(f form) form { return f }),
+	"urlencode":    plain(onText(percentEncode), form.ifUnreserved),
+	"hex":          plain(onBytes(hex.EncodeToString), form.inHex),
+	"base64":       plain(onBytes(base64.StdEncoding.EncodeToString), nil),
+	"uuid":         plain(toUUID(false), always(uuidForm)),
+	"uuid_swapped": plain(toUUID(true), always(uuidForm)),
+	"md5":          digest(md5.New),
+	"sha1":         digest(sha1.New),
+	"sha256":       digest(sha256.New),
+	"replace":      {2, newReplace},
+	"first":        counted(maxKeyBytes, newFirst),
+	"pad":          counted(1000, newPad),
+	"div":          counted(1<<62, func(n int) filter { return arithmetic(n, (*big.Int).Quo) }),
+	"mod":          counted(1<<62, func(n int) filter { return arithmetic(n, (*big.Int).Rem) }),
+	"date":         {1, newDate},
+	"unix":         {0, newUnix},
+	"default":      {1, newDefault},
+}
+
+func newFilter(c call, zone *time.Location) (filter, error) {
+	spec, ok := filters[c.name]
+	if !ok {
+		return filter{}, fmt.Errorf("there is no filter %q%s", c.name, nearest.Hint(c.name, slices.Collect(maps.Keys(filters))))
+	}
+	if len(c.args) != spec.args {
+		return filter{}, fmt.Errorf("filter %s takes %d arguments, not %d", c.name, spec.args, len(c.args))
+	}
+	f, err := spec.build(c.args, zone)
+	if err != nil {
+		err = fmt.Errorf("filter %s: %w", c.name, err)
+	}
+	return f, err
+}
+
+type applyFunc = func(sources.Value) (sources.Value, error)
+
+func plain(apply applyFunc, shape func(form) form) filterSpec {
+	return filterSpec{build: func([]string, *time.Location) (filter, error) { return filter{apply: apply, form: shape}, nil }}
+}
+
+func counted(limit int, build func(n int) filter) filterSpec {
+	return filterSpec{1, func(args []string, _ *time.Location) (filter, error) {
+		n, err := strconv.Atoi(args[0])
+		if err != nil || n < 1 || n > limit {
+			return filter{}, fmt.Errorf("%q is not a whole number from 1 to %d", args[0], limit)
+		}
+		return build(n), nil
+	}}
+}
+
+func text(s string) sources.Value { return sources.Value{Kind: sources.Text, Text: s} }
+
+func onText(f func(string) string) applyFunc {
+	return func(v sources.Value) (sources.Value, error) { return text(f(v.Text)), nil }
+}
+
+func onBytes(f func([]byte) string) applyFunc {
+	return func(v sources.Value) (sources.Value, error) { return text(f(bytesOf(v))), nil }
+}
+
+// bytesOf returns the bytes that an id stands for, and those of any other text.
+func bytesOf(v sources.Value) []byte {
+	if v.Kind == sources.ObjectID || v.Kind == sources.UUID {
+		if b, err := hex.DecodeString(strings.ReplaceAll(v.Text, "-", "")); err == nil {
+			return b
+		}
+	}
+	return []byte(v.Text)
+}
+
+func percentEncode(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
+
+func digest(newHash func() hash.Hash) filterSpec {
+	return plain(onText(func(s string) string {
+		h := newHash()
+		h.Write([]byte(s))
+		return hex.EncodeToString(h.Sum(nil))
+	}), always(hexForm(2*newHash().Size())))
+}
+
+// toUUID with swapped undoes MySQL's UUID_TO_BIN(id, 1).
+func toUUID(swapped bool) applyFunc {
+	return func(v sources.Value) (sources.Value, error) {
+		b := bytesOf(v)
+		if len(b) == 16 && swapped {
+			b = slices.Concat(b[4:8], b[2:4], b[:2], b[8:])
+		}
+		id, err := uuid.FromBytes(b)
+		if err != nil {
+			if id, err = uuid.ParseBytes(b); err != nil {
+				return v, errors.New("it is neither 16 bytes nor a UUID")
+			}
+		}
+		return sources.Value{Kind: sources.UUID, Text: id.String()}, nil
+	}
+}
+
+func newReplace(args []string, _ *time.Location) (filter, error) {
+	from, to := args[0], args[1]
+	if from == "" {
+		return filter{}, errors.New("the text to replace is empty")
+	}
+	return filter{
+		apply: onText(func(s string) string { return strings.ReplaceAll(s, from, to) }),
+		form:  func(f form) form { return f.replaced(from, to) },
+	}, nil
+}
+
+func newFirst(n int) filter {
+	return filter{
+		apply: func(v sources.Value) (sources.Value, error) {
+			if v.Kind == sources.Binary {
+				return sources.Value{Kind: sources.Binary, Text: v.Text[:min(n, len(v.Text))]}, nil
+			}
+			runes := []rune(v.Text)
+			return text(string(runes[:min(n, len(runes))])), nil
+		},
+		form: func(f form) form { return f.cut(n) },
+	}
+}
+
+func newPad(n int) filter {
+	return filter{
+		apply: func(v sources.Value) (sources.Value, error) {
+			zeros := strings.Repeat("0", max(n-len([]rune(v.Text)), 0))
+			if digits, negative := strings.CutPrefix(v.Text, "-"); negative {
+				return text("-" + zeros + digits), nil
+			}
+			return text(zeros + v.Text), nil
+		},
+		form: func(f form) form { return f.padded(n) },
+	}
+}
+
+func arithmetic(n int, op func(z, x, y *big.Int) *big.Int) filter {
+	operand := big.NewInt(int64(n))
+	return filter{
+		apply: func(v sources.Value) (sources.Value, error) {
+			x, ok := new(big.Int).SetString(v.Text, 10)
+			if !ok {
+				return v, errors.New("it is not a whole number")
+			}
+			return sources.Value{Kind: sources.Integer, Text: op(x, x, operand).String()}, nil
+		},
+		form: always(integerForm),
+	}
+}
+
+func newDate(args []string, zone *time.Location) (filter, error) {
+	layout, err := strftime.New(args[0])
+	return filter{
+		apply: func(v sources.Value) (sources.Value, error) {
+			t, err := timeOf(v, zone)
+			return text(layout.FormatString(t)), err
+		},
+		form: always(dateForm(args[0])),
+	}, err
+}
+
+func newUnix(_ []string, zone *time.Location) (filter, error) {
+	return filter{
+		apply: func(v sources.Value) (sources.Value, error) {
+			t, err := timeOf(v, zone)
+			return sources.Value{Kind: sources.Integer, Text: strconv.FormatInt(t.Unix(), 10)}, err
+		},
+		form: always(integerForm),
+	}, nil
+}
+
+func timeOf(v sources.Value, zone *time.Location) (time.Time, error) {
+	if v.Kind == sources.Instant {
+		return time.UnixMicro(v.UnixMicro).In(zone), nil
+	}
+	if seconds, err := strconv.ParseInt(v.Text, 10, 64); err == nil {
+		return time.Unix(seconds, 0).In(zone), nil
+	}
+	for _, layout := range []string{time.DateTime, time.DateOnly, time.RFC3339} {
+		if t, err := time.ParseInLocation(layout, v.Text, zone); err == nil {
+			return t.In(zone), nil
+		}
+	}
+	return time.Time{}, errors.New("it is not a date")
+}
+
+func newDefault(args []string, _ *time.Location) (filter, error) {
+	return filter{fallback: new(text(args[0]))}, nil
+}

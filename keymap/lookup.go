@@ -1,0 +1,211 @@
+package keymap
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A lookup is a compiled Lookup.
+type lookup struct {
+	query sources.Query
+	// columns name the fields of the result for use in keys.
+	columns []string
+	// params holds the axes of args.
+	params key
+	args   []argument
+	// tables are those that it reads.
+	tables []sources.Table
+}
+
+// An argument is a placeholder or, if that has no name, a constant.
+type argument struct {
+	part
+	constant sources.Value
+}
+
+// A Join is a lookup to run, on behalf of every row that asked for the same.
+type Join struct {
+	Rule    string
+	Query   sources.Query
+	Timeout time.Duration
+	askers  []asker
+}
+
+type asker struct {
+	*bound
+	row []sources.Value
+}
+
+func (r *rule) compileLookup(fault func(setting string, err error)) {
+	l := &lookup{query: sources.Query{Limit: r.Lookup.MaxRows + 1}}
+	r.lookup = l
+	b := binder{rule: r, key: &l.params, rowOnly: true}
+	if r.Lookup.SQL != "" {
+		fault("lookup.sql", l.compileSQL(&b, r.Lookup))
+		return
+	}
+	l.query.Table, l.tables = r.Lookup.Collection, []sources.Table{r.Lookup.Collection}
+	l.columns = slices.Sorted(maps.Keys(r.Lookup.Fields))
+	for _, name := range l.columns {
+		l.query.Fields = append(l.query.Fields, r.Lookup.Fields[name])
+	}
+	l.query.Match = slices.Sorted(maps.Keys(r.Lookup.Match))
+	for _, field := range l.query.Match {
+		operand := r.Lookup.Match[field]
+		arg := argument{constant: operand.Constant}
+		parts, err := b.template(operand.Template)
+		switch {
+		case strings.HasPrefix(field, "$"):
+			err = errors.New("match takes fields and the values that they equal, not operators")
+		case len(parts) == 1 && parts[0].name != "":
+			arg.part = parts[0]
+		case len(parts) > 0:
+			arg.part = part{name: operand.Template, axis: -1, nested: parts}
+		}
+		fault("lookup.match."+field, err)
+		l.args = append(l.args, arg)
+	}
+}
+
+func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
+	parts, err := b.template(strings.TrimRight(spec.SQL, "; \t\r\n"))
+	if err != nil {
+		return err
+	}
+	var sql strings.Builder
+	for _, p := range parts {
+		if sql.WriteString(p.text); p.name != "" {
+			sql.WriteByte('?')
+			l.args = append(l.args, argument{part: p})
+		}
+	}
+	l.query.SQL, l.query.Table.DB = sql.String(), spec.DB
+	tokens, err := sqltext.Split(l.query.SQL, sqltext.Mode{})
+	if err != nil {
+		return err
+	}
+	marks := 0
+	for i, t := range tokens {
+		switch {
+		case t.Is("?"):
+			marks++
+		case t.Is(";"):
+			return errors.New("a lookup is one SELECT")
+		case t.Is("FROM", "JOIN") && i+3 < len(tokens) && tokens[i+2].Is("."):
+			l.tables = append(l.tables, sources.Table{DB: tokens[i+1].Text, Name: tokens[i+3].Text})
+		case t.Is("FROM", "JOIN") && i+1 < len(tokens) && tokens[i+1].IsName():
+			l.tables = append(l.tables, sources.Table{DB: spec.DB, Name: tokens[i+1].Text})
+		}
+	}
+	if marks != len(l.args) {
+		return errors.New("placeholders become bound parameters: write {id} without quotes around it, and no ? of your own")
+	}
+	l.columns, err = selectList(tokens)
+	l.query.Fields = l.columns
+	return err
+}
+
+// selectList returns the names of the columns that a SELECT gives.
+func selectList(tokens []sqltext.Token) ([]string, error) {
+	find := func(word string) int {
+		return slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Depth == 0 && t.Is(word) })
+	}
+	start := find("SELECT")
+	if start < 0 || !tokens[0].Is("SELECT", "WITH") {
+		return nil, errors.New("a lookup is one SELECT")
+	}
+	if tokens = tokens[start+1:]; find("FROM") >= 0 {
+		tokens = tokens[:find("FROM")]
+	}
+	var names []string
+	for _, item := range sqltext.Clauses(tokens) {
+		n := len(item)
+		if n == 0 || !item[n-1].IsName() || n > 1 && item[n-2].Kind == sqltext.Symbol && !item[n-2].Is(".", ")") {
+			return nil, errors.New("name each column that it selects, as in SELECT id AS goods_id")
+		}
+		names = append(names, item[n-1].Text)
+	}
+	return names, nil
+}
+
+func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
+	l := b.lookup
+	err := mp.each(b, &l.params, row, nil, func() error {
+		q := l.query
+		id := fmt.Appendf(nil, "%q %q %q %q %d", q.SQL, q.Table, q.Match, q.Fields, q.Limit)
+		for i := range l.args {
+			v, arg := l.args[i].constant, &l.args[i]
+			if arg.name != "" {
+				var err error
+				if v, err = mp.value(&arg.part); err != nil {
+					return err
+				}
+				if v.Kind != sources.Float {
+					if err := printable(&arg.part, v); err != nil {
+						return err
+					}
+				}
+			}
+			q.Args, id = append(q.Args, v), fmt.Appendf(id, " %d %d %q", v.Kind, v.UnixMicro, v.Text)
+		}
+		j := mp.joinIDs[string(id)]
+		if j == nil {
+			j = &Join{Rule: b.Name, Query: q, Timeout: b.Lookup.Timeout}
+			mp.joinIDs[string(id)], mp.joins = j, append(mp.joins, j)
+		}
+		if !slices.ContainsFunc(j.askers, func(a asker) bool { return a.bound == b && b.same(a.row, row) }) {
+			j.askers = append(j.askers, asker{b, row})
+			mp.size += 2 * len(id)
+		}
+		return nil
+	})
+	if mp.null != "" {
+		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
+	}
+	if err != nil {
+		mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s: %v", b.table, err)})
+	}
+}
+
+// Joins returns the lookups that the changes so far call for, and forgets them.
+// Each must be run and passed to Resolve.
+func (mp *Mapper) Joins() []*Join {
+	joins := mp.joins
+	mp.joins = nil
+	clear(mp.joinIDs)
+	return joins
+}
+
+// Resolve adds the keys of a lookup's rows, or a gap if it failed. It calls
+// between after each row that asked, when the caller may want to Take.
+func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, between func()) {
+	for _, a := range j.askers {
+		err := failure
+		if limit := a.Lookup.MaxRows; len(rows) > limit {
+			err = fmt.Errorf("it gave more than max_rows (%d)", limit)
+		}
+		if err != nil {
+			mp.gap(Gap{Rule: a.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s failed: %v", a.table, err)})
+		} else if len(rows) == 0 {
+			mp.explain(a.bound, "its lookup found no rows")
+		}
+		// max_rows bounds the number of rows, and the budget in bytes all of them.
+		mp.spent = budget{}
+		for _, joined := range rows {
+			mp.spent.keys = 0
+			for _, k := range a.keys {
+				if k.joined {
+					mp.addKey(a.bound, k, a.row, joined)
+				}
+			}
+		}
+		between()
+	}
+}

@@ -1,0 +1,219 @@
+package keymap
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Mapper gathers what a series of changes yields. It is for one goroutine.
+type Mapper struct {
+	// Explain, if set, is told why a rule gave no key for a row.
+	Explain func(rule, why string)
+
+	m      *Map
+	tables map[sources.Table][]*bound
+	// last spares the map while changes come from one table.
+	lastTable sources.Table
+	lastRules []*bound
+
+	renderer
+	outputs map[string]*output
+	gaps    []Gap
+	joins   []*Join
+	joinIDs map[string]*Join
+	size    int
+}
+
+// A Gap is a change whose keys one rule cannot all name.
+type Gap struct {
+	Rule   string
+	Kind   sources.GapKind
+	Reason string
+}
+
+// A bound rule is a rule as it applies to one table.
+type bound struct {
+	*rule
+	table    sources.Table
+	captures []string
+	// slots gives the place in a row of each of the rule's fields.
+	slots   []int
+	outputs []*output
+}
+
+// An output is the deletes for one cache.
+type output struct {
+	deletes []sinks.Delete
+	seen    map[string]int // index of the latest delete of each key
+}
+
+// NewMapper returns an empty Mapper.
+func (m *Map) NewMapper() *Mapper {
+	return &Mapper{m: m, tables: map[sources.Table][]*bound{}, outputs: map[string]*output{}, joinIDs: map[string]*Join{}}
+}
+
+func (mp *Mapper) rulesOf(t sources.Table) []*bound {
+	if t == mp.lastTable {
+		return mp.lastRules
+	}
+	rules, ok := mp.tables[t]
+	if !ok {
+		watch, _ := mp.m.watches.For(t)
+		for _, r := range mp.m.rules {
+			if b, ok := r.bind(t, watch.Fields); ok {
+				for _, c := range r.Caches {
+					if mp.outputs[c.Name] == nil {
+						mp.outputs[c.Name] = &output{seen: map[string]int{}}
+					}
+					b.outputs = append(b.outputs, mp.outputs[c.Name])
+				}
+				rules = append(rules, b)
+			}
+		}
+		mp.tables[t] = rules
+	}
+	mp.lastTable, mp.lastRules = t, rules
+	return rules
+}
+
+// bind applies r to t, whose rows hold fields, if r covers t.
+func (r *rule) bind(t sources.Table, fields []string) (*bound, bool) {
+	for _, pattern := range r.Tables {
+		inDB, okDB := glob.Captures(pattern.DB, t.DB)
+		inName, okName := glob.Captures(pattern.Name, t.Name)
+		if okDB && okName {
+			b := &bound{rule: r, table: t, captures: append(inDB, inName...)}
+			for _, f := range r.fields {
+				b.slots = append(b.slots, slices.Index(fields, f))
+			}
+			return b, true
+		}
+	}
+	return nil, false
+}
+
+func (r *rule) covers(t sources.Table) bool {
+	return slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t) })
+}
+
+// Add maps a change from a source that was given the Map's Watches. The rows of
+// c must stay as they are until its Joins are resolved.
+func (mp *Mapper) Add(c *sources.Change) {
+	for _, b := range mp.rulesOf(c.Table) {
+		update := c.Before != nil && c.After != nil
+		if update && !b.counts(c) {
+			mp.explain(b, "only columns that it ignores changed")
+			continue
+		}
+		mp.spent = budget{}
+		if c.Before != nil {
+			mp.addRow(b, c.Before, "old")
+		}
+		if c.After != nil && (!update || !b.same(c.Before, c.After)) {
+			mp.addRow(b, c.After, "new")
+		}
+	}
+}
+
+// same reports whether two rows are sure to give the same keys.
+func (b *bound) same(before, after []sources.Value) bool {
+	for _, slot := range b.slots[:b.used] {
+		if x, y := &before[slot], &after[slot]; x.Kind != y.Kind || x.Text != y.Text || x.UnixMicro != y.UnixMicro || x.Kind == sources.List {
+			return false
+		}
+	}
+	return true
+}
+
+func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
+	if b.when != nil && !b.when.holds(b, row) {
+		mp.explain(b, "`when` is false for the "+which+" row")
+		return
+	}
+	for _, k := range b.keys {
+		if !k.joined {
+			mp.addKey(b, k, row, nil)
+		}
+	}
+	if b.lookup != nil {
+		mp.addJoins(b, row)
+	}
+}
+
+func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
+	err := mp.each(b, k, row, joined, func() error {
+		d, err := mp.delete(k)
+		if err != nil {
+			return err
+		}
+		d.Rule = b.Name
+		for i, out := range b.outputs {
+			d.Key = mp.stored(k, b.Caches[i].Prefix)
+			if at, ok := out.seen[d.Key]; !ok || out.deletes[at].Op != d.Op || out.deletes[at].Field != d.Field {
+				out.seen[d.Key], out.deletes = len(out.deletes), append(out.deletes, d)
+				mp.size += 72 + len(d.Key) + len(d.Field)
+			}
+		}
+		return nil
+	})
+	if mp.null != "" && mp.Explain != nil {
+		mp.explain(b, fmt.Sprintf("%s: {%s} is NULL or absent", k, mp.null))
+	}
+	if err != nil {
+		mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("%s in %s: %v", k, b.table, err)})
+	}
+}
+
+// AddGap passes a source's gap on to the rules that it concerns.
+func (mp *Mapper) AddGap(g sources.Gap) {
+	reason := g.Reason
+	if g.Table.DB != "" {
+		reason = g.Table.String() + ": " + reason
+	}
+	for _, r := range mp.m.rules {
+		if r.covers(g.Table) {
+			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason})
+		}
+	}
+}
+
+func (mp *Mapper) gap(g Gap) {
+	if !slices.Contains(mp.gaps, g) {
+		mp.gaps = append(mp.gaps, g)
+	}
+}
+
+func (mp *Mapper) explain(b *bound, why string) {
+	if mp.Explain != nil {
+		mp.Explain(b.Name, why)
+	}
+}
+
+// Size is about how many bytes of deletes and joins have been gathered.
+func (mp *Mapper) Size() int { return mp.size }
+
+// Take returns the deletes, by cache and without duplicates, and the gaps that
+// have been gathered, and forgets them.
+func (mp *Mapper) Take() (deletes map[string][]sinks.Delete, gaps []Gap) {
+	for name, out := range mp.outputs {
+		if len(out.deletes) == 0 {
+			continue
+		}
+		if deletes == nil {
+			deletes = map[string][]sinks.Delete{}
+		}
+		deletes[name] = slices.Clone(out.deletes)
+		// Clearing a map costs as much as the most that it ever held.
+		if len(out.deletes) < cap(out.deletes)/64 {
+			*out = output{seen: map[string]int{}}
+		}
+		clear(out.seen)
+		out.deletes = out.deletes[:0]
+	}
+	gaps, mp.gaps, mp.size = mp.gaps, nil, 0
+	return deletes, gaps
+}

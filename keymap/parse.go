@@ -1,0 +1,113 @@
+package keymap
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// A segment is literal text or, if name is set, a placeholder.
+type segment struct {
+	text  string
+	name  string
+	calls []call
+}
+
+// A call is a filter as it was written.
+type call struct {
+	name string
+	args []string
+}
+
+var placeholderName = regexp.MustCompile(`^\$?[^\s{}|'".$][^{}|'".]*(\.[^{}|'".$][^{}|'".]*)*$`)
+
+// parse cuts a template into segments.
+func parse(template string) ([]segment, error) {
+	var segments []segment
+	var text strings.Builder
+	endText := func() {
+		if text.Len() > 0 {
+			segments = append(segments, segment{text: text.String()})
+			text.Reset()
+		}
+	}
+	for rest := template; rest != ""; {
+		switch {
+		case strings.HasPrefix(rest, "{{"), strings.HasPrefix(rest, "}}"):
+			text.WriteByte(rest[0])
+			rest = rest[2:]
+		case rest[0] == '}':
+			return nil, errors.New("a } closes nothing; write }} for a literal brace")
+		case rest[0] == '{':
+			endText()
+			s, after, err := parsePlaceholder(rest[1:])
+			if err != nil {
+				return nil, err
+			}
+			segments, rest = append(segments, s), after
+		default:
+			text.WriteByte(rest[0])
+			rest = rest[1:]
+		}
+	}
+	endText()
+	return segments, nil
+}
+
+var errUnclosed = errors.New("a { is not closed; write {{ for a literal brace")
+
+// parsePlaceholder reads up to and including the closing brace.
+func parsePlaceholder(rest string) (s segment, after string, err error) {
+	if s.name, rest, err = cutAtAny(rest, "|}"); err != nil {
+		return s, "", err
+	}
+	if !placeholderName.MatchString(s.name) {
+		return s, "", fmt.Errorf("{%s} names no column or path; write {{ and }} for literal braces", s.name)
+	}
+	for rest[0] == '|' {
+		var c call
+		if c.name, rest, err = cutAtAny(rest[1:], ":|}"); err != nil {
+			return s, "", err
+		}
+		// Only a filter of two arguments gives the comma a meaning.
+		ends := "|}"
+		if filters[c.name].args > 1 {
+			ends += ","
+		}
+		for rest[0] == ':' && c.args == nil || rest[0] == ',' {
+			var arg string
+			if arg, rest, err = parseArgument(rest[1:], ends); err != nil {
+				return s, "", err
+			}
+			c.args = append(c.args, arg)
+		}
+		s.calls = append(s.calls, c)
+	}
+	return s, rest[1:], nil
+}
+
+func parseArgument(rest, ends string) (arg, after string, err error) {
+	rest = strings.TrimLeft(rest, " ")
+	if rest == "" || rest[0] != '\'' && rest[0] != '"' {
+		return cutAtAny(rest, ends)
+	}
+	arg, rest, closed := strings.Cut(rest[1:], rest[:1])
+	if !closed {
+		return "", "", errors.New("a quote is not closed")
+	}
+	extra, after, err := cutAtAny(rest, ends)
+	if extra != "" {
+		err = fmt.Errorf("%q follows a quoted argument", extra)
+	}
+	return arg, after, err
+}
+
+// cutAtAny returns the trimmed text before the first of ends, and the rest from there.
+func cutAtAny(s, ends string) (before, from string, err error) {
+	i := strings.IndexAny(s, ends)
+	if i < 0 {
+		return "", "", errUnclosed
+	}
+	return strings.TrimSpace(s[:i]), s[i:], nil
+}

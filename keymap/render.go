@@ -1,0 +1,195 @@
+package keymap
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/invalidator/invalidator/internal/arena"
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A renderer turns templates into text. Its buffers are reused, so that a key
+// without filters costs no allocation of its own.
+type renderer struct {
+	choices [][]sources.Value // for each axis
+	picks   []int             // the choice in use
+	places  []sources.Value   // $db, $table and captures
+	key     []byte
+	buf     []byte
+	strings arena.Strings
+
+	spent budget
+	// null names the last placeholder for want of which a key was left out.
+	null string
+}
+
+// A budget is what one rule has made of one change.
+type budget struct{ keys, bytes int }
+
+var (
+	errNull    = errors.New("a value is NULL")
+	errTooMany = fmt.Errorf("one change gives more than %d keys or %d MiB of them", maxKeysPerChange, maxBytesPerChange>>20)
+	nullValue  = []sources.Value{{Kind: sources.Null}}
+)
+
+// each calls visit for every combination of k's axes. It goes on past those that
+// fail, so that every key that can be named is, and returns the first error.
+func (r *renderer) each(b *bound, k *key, row, joined []sources.Value, visit func() error) (first error) {
+	r.choices, r.picks, r.places, r.null = r.choices[:0], r.picks[:0], r.places[:0], ""
+	for _, a := range k.axes {
+		r.choices, r.picks = append(r.choices, r.choicesOf(a, b, row, joined)), append(r.picks, 0)
+	}
+	for {
+		if r.spent.keys++; r.spent.keys > maxKeysPerChange || r.spent.bytes > maxBytesPerChange {
+			return errTooMany
+		}
+		if err := visit(); first == nil && !errors.Is(err, errNull) {
+			first = err
+		}
+		i := len(r.picks) - 1
+		for ; i >= 0 && r.picks[i] == len(r.choices[i])-1; i-- {
+			r.picks[i] = 0
+		}
+		if i < 0 {
+			return first
+		}
+		r.picks[i]++
+	}
+}
+
+func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []sources.Value {
+	choices := a.items
+	switch a.from {
+	case fromList:
+	case fromRow:
+		choices = row[b.slots[a.index]:][:1]
+	case fromLookup:
+		choices = joined[a.index:][:1]
+	default:
+		r.places = append(r.places, text(b.place(a)))
+		choices = r.places[len(r.places)-1:]
+	}
+	if len(choices) == 1 && choices[0].Kind == sources.List {
+		choices = choices[0].Items
+	}
+	if len(choices) == 0 {
+		return nullValue
+	}
+	return choices
+}
+
+// place returns the value of an axis that comes from the table's name.
+func (b *bound) place(a axis) string {
+	switch a.from {
+	case fromDB:
+		return b.table.DB
+	case fromTable:
+		return b.table.Name
+	default:
+		return b.captures[a.index]
+	}
+}
+
+// delete renders the current combination: its key into r.key, for stored to finish.
+func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
+	if r.key, err = r.appendParts(r.key[:0], k.text, k.Pattern != ""); err != nil {
+		return d, err
+	}
+	switch {
+	case k.Pattern != "":
+		d.Op = sinks.OpPattern
+	case k.Field != "":
+		if r.buf, err = r.appendParts(r.buf[:0], k.field, false); err != nil {
+			return d, err
+		}
+		d.Op, d.Field = sinks.OpField, r.strings.From(r.buf)
+	}
+	r.spent.bytes += len(r.key) + len(d.Field)
+	return d, nil
+}
+
+// stored returns the key that delete rendered, behind a cache's prefix.
+func (r *renderer) stored(k *key, prefix string) string {
+	if k.Pattern != "" {
+		prefix = glob.Escape(prefix)
+	}
+	r.buf = append(append(r.buf[:0], prefix...), r.key...)
+	return r.strings.From(r.buf)
+}
+
+func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, error) {
+	for i := range parts {
+		p := &parts[i]
+		s := p.text
+		if p.name != "" {
+			v, err := r.value(p)
+			if err == nil {
+				err = printable(p, v)
+			}
+			if err != nil {
+				return dst, err
+			}
+			if s = v.Text; escape {
+				s = glob.Escape(s)
+			}
+		}
+		if len(dst)+len(s) > maxKeyBytes {
+			return dst, fmt.Errorf("the key is longer than %d KiB; hash the value, as in {name|sha1}", maxKeyBytes>>10)
+		}
+		dst = append(dst, s...)
+	}
+	return dst, nil
+}
+
+// value evaluates a placeholder. It gives errNull for no value.
+func (r *renderer) value(p *part) (v sources.Value, err error) {
+	if p.axis >= 0 {
+		v = r.choices[p.axis][r.picks[p.axis]]
+	} else {
+		inner, err := r.appendParts(nil, p.nested, false)
+		switch {
+		case errors.Is(err, errNull):
+			v.Kind = sources.Null
+		case err != nil:
+			return v, err
+		default:
+			v = text(string(inner))
+		}
+	}
+	if v, err = p.filter(v); err == nil && v.Kind == sources.Null {
+		r.null, err = p.name, errNull
+	}
+	return v, err
+}
+
+func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
+	for _, f := range p.filters {
+		switch {
+		case f.fallback != nil && v.Kind == sources.Null:
+			v = *f.fallback
+		case f.fallback == nil && v.Kind != sources.Null:
+			if err := printable(p, v); err != nil {
+				return v, err
+			}
+			if v, err = f.apply(v); err != nil {
+				return v, fmt.Errorf("{%s}: %w", p.name, err)
+			}
+		}
+	}
+	return v, nil
+}
+
+func printable(p *part, v sources.Value) error {
+	switch v.Kind {
+	case sources.Unknown:
+		return fmt.Errorf("{%s}: %s", p.name, v.Text)
+	case sources.Float:
+		return fmt.Errorf("{%s} is a floating-point number, which languages print differently", p.name)
+	case sources.Document:
+		return fmt.Errorf("{%s} is a document or another value with no text; name a field of it", p.name)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,106 @@
+// Package keymap compiles rules and applies them: a change goes in, and deletes,
+// lookups to run and gaps come out. It does no I/O.
+package keymap
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Limits. A rule that passes one is refused; a change that does is a gap.
+const (
+	maxKeysPerChange  = 100_000
+	maxBytesPerChange = 16 << 20
+	maxKeyBytes       = 16 << 10
+	maxVarItems       = 10_000
+	maxTemplateParts  = 1000
+)
+
+// A Rule says which keys depend on the rows of some tables.
+type Rule struct {
+	Name string
+	// Tables may hold * for any run of characters.
+	Tables []sources.Table
+	Caches []Cache
+	Keys   []Key
+	Vars   map[string]Var
+
+	// When is an expr-lang condition. A row for which it is false yields no keys.
+	When string
+	// OnlyChanged and IgnoreChanged narrow which updates count.
+	OnlyChanged, IgnoreChanged []string
+
+	Lookup *Lookup
+}
+
+// A Cache is where the keys of a rule lie.
+type Cache struct {
+	Name string
+	// Prefix goes before every key, pattern and glob.
+	Prefix string
+}
+
+// A Key is one template of a rule. Either Key or Pattern is set.
+type Key struct {
+	Key string
+	// Field, with Key, names one field of a hash.
+	Field string
+	// Pattern is a glob, in which the values of placeholders stay text.
+	Pattern string
+	// PurgeMatch is a glob for all that the template can render.
+	PurgeMatch string
+	// Audit maps paths in the cached value to the columns that they should equal.
+	Audit map[string]string
+}
+
+// A Var is a name for use in keys: a list of texts, or else a template.
+type Var struct {
+	Items    []string
+	Template string
+}
+
+// A Lookup finds the other rows whose keys depend on a changed one.
+type Lookup struct {
+	// SQL is a SELECT whose placeholders become bound parameters.
+	SQL string
+	// DB is the database in which SQL runs.
+	DB string
+
+	// Collection, Match and Fields are for MongoDB. Match maps fields to what
+	// they must equal, and Fields maps names for use in keys to paths.
+	Collection sources.Table
+	Match      map[string]Operand
+	Fields     map[string]string
+
+	MaxRows int
+	Timeout time.Duration
+}
+
+// An Operand is one placeholder, or else a constant.
+type Operand struct {
+	Template string
+	Constant sources.Value
+}
+
+// Options hold what the rules of one source have in common.
+type Options struct {
+	// Columns says that rows are those of SQL tables: names ignore case, and
+	// each field is a column that must exist.
+	Columns bool
+	// Location is the zone of times that carry none. The default is UTC.
+	Location *time.Location
+}
+
+// A RuleError says what is wrong with one setting of one rule.
+type RuleError struct {
+	// Rule is the index of the rule.
+	Rule int
+	// Setting is a path such as "keys[1]" or "lookup.sql".
+	Setting string
+	Err     error
+}
+
+func (e *RuleError) Error() string { return fmt.Sprintf("%s: %v", e.Setting, e.Err) }
+func (e *RuleError) Unwrap() error { return e.Err }

@@ -1,0 +1,145 @@
+package keymap
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/glob"
+)
+
+// A Shape fits every key that one template can render in one cache.
+type Shape struct {
+	// Prefix starts each of them.
+	Prefix string
+	Fits   func(key string) bool
+}
+
+// Shapes returns what a purge of a rule removes from a cache. A template whose
+// keys cannot be told from their neighbours has no shape, and the error names it.
+func (m *Map) Shapes(ruleName, cache string, known *Columns) ([]Shape, error) {
+	r, prefix, err := m.find(ruleName, cache)
+	if err != nil {
+		return nil, err
+	}
+	var shapes []Shape
+	for _, k := range r.keys {
+		shape, failure := (shaper{r, k, known.rules[r.Name]}).shape(prefix)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
+			continue
+		}
+		shapes = append(shapes, shape)
+	}
+	return shapes, err
+}
+
+// Outlines returns a loose shape for each template of a rule, in which any
+// placeholder is any text. They serve to explain keys, never to delete them.
+func (m *Map) Outlines(ruleName, cache string) []Shape {
+	r, prefix, err := m.find(ruleName, cache)
+	if err != nil {
+		return nil
+	}
+	shapes := make([]Shape, len(r.keys))
+	for i, k := range r.keys {
+		pattern := glob.Escape(prefix)
+		for _, p := range k.text {
+			switch {
+			case p.name != "":
+				pattern += "*"
+			case k.Pattern != "":
+				pattern += p.text
+			default:
+				pattern += glob.Escape(p.text)
+			}
+		}
+		shapes[i] = globShape(pattern)
+	}
+	return shapes
+}
+
+func (m *Map) find(ruleName, cache string) (r *rule, prefix string, err error) {
+	if i := slices.IndexFunc(m.rules, func(r *rule) bool { return r.Name == ruleName }); i >= 0 {
+		for _, c := range m.rules[i].Caches {
+			if c.Name == cache {
+				return m.rules[i], c.Prefix, nil
+			}
+		}
+	}
+	return nil, "", fmt.Errorf("there is no rule %q for cache %q", ruleName, cache)
+}
+
+func globShape(pattern string) Shape {
+	return Shape{Prefix: glob.Prefix(pattern), Fits: func(key string) bool { return glob.Match(pattern, key) }}
+}
+
+type shaper struct {
+	rule    *rule
+	key     *key
+	columns map[string]column
+}
+
+func (s shaper) shape(prefix string) (Shape, error) {
+	switch k := s.key; {
+	case k.PurgeMatch != "":
+		return globShape(glob.Escape(prefix) + k.PurgeMatch), nil
+	case k.Field != "":
+		return Shape{}, errors.New("a purge removes whole hashes, not fields")
+	}
+	isGlob := s.key.Pattern != ""
+	pattern, err := s.pattern(s.key.text, isGlob)
+	if err != nil {
+		return Shape{}, err
+	}
+	re, err := regexp.Compile("(?s)^" + regexp.QuoteMeta(prefix) + pattern + "$")
+	if err != nil {
+		return Shape{}, errors.New("its shape is too large")
+	}
+	if first := s.key.text[0].text; isGlob {
+		prefix += glob.Prefix(first)
+	} else {
+		prefix += first
+	}
+	return Shape{Prefix: prefix, Fits: re.MatchString}, nil
+}
+
+func (s shaper) pattern(parts []part, isGlob bool) (string, error) {
+	var pattern strings.Builder
+	for _, p := range parts {
+		switch {
+		case p.name != "":
+			f := s.form(p)
+			if f.free {
+				return "", fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
+			}
+			pattern.WriteString(f.regexp())
+		case !isGlob:
+			pattern.WriteString(regexp.QuoteMeta(p.text))
+		case strings.ContainsAny(p.text, `?[\`):
+			return "", errors.New("its pattern uses more than *")
+		default:
+			pattern.WriteString(strings.ReplaceAll(regexp.QuoteMeta(p.text), `\*`, ".*"))
+		}
+	}
+	return pattern.String(), nil
+}
+
+func (s shaper) form(p part) form {
+	f := freeForm
+	if p.axis < 0 {
+		if pattern, err := s.pattern(p.nested, false); err == nil {
+			f = form{pattern: "(?:" + pattern + ")"}
+		}
+	} else if a := s.key.axes[p.axis]; a.from == fromList {
+		f = form{items: a.items}
+	} else if c, ok := s.columns[a.name]; ok && a.from != fromLookup {
+		f = columnForm(c)
+	}
+	for _, step := range p.filters {
+		f = f.through(step)
+	}
+	return f
+}

@@ -1,0 +1,167 @@
+package memcache
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// window is how many deletes are sent before their replies are read. The
+// replies must fit the socket's buffer, or both sides would wait to write.
+const window = 2048
+
+// A node is one server. gomemcache takes a round trip for each key, so deletes
+// go over a pipelined connection of their own.
+type node struct {
+	name string // as it is dialled, and as placement hashes it
+	tls  *tls.Config
+
+	mu   sync.Mutex
+	idle []*conn
+	down error
+	// addresses are what name last resolved to; Probe's alone.
+	addresses []string
+}
+
+type conn struct {
+	net.Conn
+	in  *bufio.Reader
+	out []byte
+}
+
+func (n *node) failure() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.down
+}
+
+func (n *node) setFailure(err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.down = err
+}
+
+func (n *node) hangUp() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.idle {
+		_ = c.Close() // nothing is in flight
+	}
+	n.idle = nil
+}
+
+// dial resolves the name anew each time, so that a pod that moved is found.
+func (n *node) dial(ctx context.Context) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: timeout}
+	if n.tls == nil {
+		return dialer.DialContext(ctx, "tcp", n.name)
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: n.tls}).DialContext(ctx, "tcp", n.name)
+}
+
+func (n *node) connect(ctx context.Context) (*conn, error) {
+	c, err := n.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &conn{Conn: c, in: bufio.NewReaderSize(c, 32<<10)}, nil
+}
+
+// exchange lends talk a connection. One that lay idle may have been closed by a
+// restart, so talk then gets a second chance on a new one.
+func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
+	var c *conn
+	n.mu.Lock()
+	if last := len(n.idle) - 1; last >= 0 {
+		c, n.idle = n.idle[last], n.idle[:last]
+	}
+	n.mu.Unlock()
+
+	var err error
+	if c != nil {
+		if err = talk(c); err != nil {
+			_ = c.Close() // it is out of step
+		}
+	}
+	if c == nil || err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		if c, err = n.connect(ctx); err != nil {
+			return err
+		}
+		if err = talk(c); err != nil {
+			_ = c.Close()
+		}
+	}
+	if err == nil {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.idle = append(n.idle, c)
+	}
+	return err
+}
+
+func (c *conn) send(request []byte) error {
+	if err := c.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return err
+	}
+	_, err := c.Write(request)
+	return err
+}
+
+// delete removes the keys of batch at the indexes in share.
+func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, insist bool) sinks.Result {
+	result := sinks.Result{Hits: map[string]int{}}
+	err := n.failure()
+	if insist {
+		err = nil
+	}
+	for part := range slices.Chunk(share, window) {
+		if err == nil {
+			err = n.exchange(ctx, func(c *conn) error { return n.pipeline(c, batch, part, &result) })
+			n.setFailure(err)
+		}
+		if err != nil {
+			for _, i := range part {
+				result.Failures = append(result.Failures, sinks.Failure{Index: i, Node: n.name, Err: err})
+			}
+		}
+	}
+	return result
+}
+
+// pipeline uses the classic command, which twemproxy passes on and md not.
+func (n *node) pipeline(c *conn, batch []sinks.Delete, part []int, result *sinks.Result) error {
+	c.out = c.out[:0]
+	for _, i := range part {
+		c.out = append(append(append(c.out, "delete "...), batch[i].Key...), "\r\n"...)
+	}
+	if err := c.send(c.out); err != nil {
+		return err
+	}
+	var refused []sinks.Failure
+	for _, i := range part {
+		line, err := c.in.ReadSlice('\n')
+		switch {
+		case err != nil:
+			return err
+		case string(line) == "NOT_FOUND\r\n":
+		case string(line) == "DELETED\r\n":
+			result.Hits[batch[i].Rule]++
+		case strings.HasPrefix(string(line), "SERVER_ERROR"): // such as a node behind a proxy
+			refused = append(refused, sinks.Failure{Index: i, Node: n.name, Err: errors.New(strings.TrimSpace(string(line)))})
+		default:
+			return fmt.Errorf("unexpected reply %.80q", line)
+		}
+	}
+	result.Failures = append(result.Failures, refused...)
+	return nil
+}

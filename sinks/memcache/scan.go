@@ -1,0 +1,149 @@
+package memcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	gomemcache "github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+var errBusy = errors.New("the crawler is busy")
+
+// list sends a command whose reply is lines up to END.
+func (c *conn) list(command string, visit func(line string) error) error {
+	if err := c.send([]byte(command + "\r\n")); err != nil {
+		return err
+	}
+	for {
+		line, err := c.in.ReadString('\n')
+		switch line = strings.TrimSpace(line); {
+		case err != nil:
+			return err
+		case line == "END":
+			return nil
+		case strings.HasPrefix(line, "BUSY"), strings.HasPrefix(line, "ERROR locked"):
+			return errBusy
+		case strings.Contains(strings.SplitN(line, " ", 2)[0], "ERROR") && !strings.HasPrefix(line, "key="), strings.HasPrefix(line, "BADCLASS"):
+			return fmt.Errorf("%s: %s", command, line)
+		}
+		if err := visit(line); err != nil {
+			return err
+		}
+	}
+}
+
+// Scan implements sinks.Sink. It calls page for every thousand keys that it
+// passes, whether or not they fit, so that the caller can pace it.
+func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sinks.Entry) error) error {
+	f, err := s.fleet(ctx)
+	if err != nil {
+		return err
+	}
+	for _, n := range f.nodes {
+		// A node serves one crawl at a time.
+		failure := pause.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+			if err := n.scan(ctx, prefix, page); !errors.Is(err, errBusy) {
+				return true, err
+			}
+			return false, nil
+		})
+		if errors.Is(failure, io.EOF) {
+			failure = errors.New("it hung up; a proxy cannot list keys, so name the nodes behind it")
+		}
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("scan memcached at %s: %w", n.name, failure))
+		}
+	}
+	return err
+}
+
+func (n *node) scan(ctx context.Context, prefix string, page func([]sinks.Entry) error) error {
+	c, err := n.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	var entries []sinks.Entry
+	passed := 0
+	// "metadump all" walks the LRU lists, and misses keys that are read meanwhile.
+	err = c.list("lru_crawler metadump hash", func(line string) error {
+		entry, err := n.entry(line)
+		if err != nil {
+			return err
+		}
+		if strings.HasPrefix(entry.Key, prefix) {
+			entries = append(entries, entry)
+		}
+		if passed++; passed%1000 == 0 {
+			err, entries = page(entries), nil
+		}
+		return errors.Join(err, ctx.Err(), c.SetDeadline(time.Now().Add(10*timeout)))
+	})
+	if err != nil {
+		return err
+	}
+	return page(entries)
+}
+
+func (n *node) entry(line string) (e sinks.Entry, err error) {
+	e = sinks.Entry{Node: n.name, TTL: -1}
+	for word := range strings.FieldsSeq(line) {
+		name, value, _ := strings.Cut(word, "=")
+		number, _ := strconv.ParseInt(value, 10, 64) // some values are words
+		switch {
+		case name == "key":
+			if e.Key, err = url.PathUnescape(value); err != nil {
+				return e, errors.New("a listed key is not percent-encoded")
+			}
+		case name == "size":
+			e.Bytes = number
+		case name == "la":
+			e.Idle = max(time.Since(time.Unix(number, 0)), 0)
+		case name == "exp" && number > 0:
+			e.TTL = max(time.Until(time.Unix(number, 0)), 0)
+		}
+	}
+	return e, nil
+}
+
+// Read implements sinks.Sink. It asks every node, whatever the placement.
+func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
+	f, err := s.fleet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !fit(key) })
+	var items []sinks.Item
+	for i, n := range f.nodes {
+		client := gomemcache.NewFromSelector(only(n.name))
+		client.Timeout = 5 * timeout
+		client.DialContext = func(context.Context, string, string) (net.Conn, error) { return n.dial(ctx) }
+		found, err := client.GetMulti(keys)
+		if err := errors.Join(err, client.Close()); err != nil {
+			return nil, fmt.Errorf("read memcached at %s: %w", n.name, err)
+		}
+		for key, item := range found {
+			items = append(items, sinks.Item{Key: key, Node: n.name, Value: item.Value, Misplaced: f.home != nil && f.home(key) != i})
+		}
+	}
+	return items, nil
+}
+
+// only is a gomemcache selector, and the address that it selects.
+type only string
+
+func (o only) PickServer(string) (net.Addr, error) { return o, nil }
+func (o only) Each(f func(net.Addr) error) error   { return f(o) }
+func (o only) Network() string                     { return "tcp" }
+func (o only) String() string                      { return string(o) }

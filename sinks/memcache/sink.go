@@ -1,0 +1,142 @@
+// Package memcache deletes keys from Memcached, directly or through twemproxy.
+// It knows nothing of rows, queues or retries.
+package memcache
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// timeout bounds each exchange with a node, and so how long the first batch
+// after a node freezes can hold up the others.
+const timeout = time.Second
+
+// Options configure a Sink.
+type Options struct {
+	// Addresses are host:port, or dns+host:port for every address of a name.
+	Addresses []string
+	// Placement is one of Placements. The default is "all".
+	Placement string
+	TLS       *tls.Config
+	// LookupHost resolves names. The default is the system's resolver.
+	LookupHost func(ctx context.Context, host string) ([]string, error)
+}
+
+// A Sink is a sinks.Sink.
+type Sink struct {
+	opts Options
+
+	mu      sync.Mutex
+	current *fleet // nil until the names have been resolved
+
+	// lastSeen is when each node was last a member; Probe's alone.
+	lastSeen map[string]time.Time
+	probed   time.Time
+}
+
+// A fleet is the nodes at one time. It is replaced, never changed.
+type fleet struct {
+	nodes []*node
+	// home returns the index of a key's node. It is nil if keys may be anywhere.
+	home func(key string) int
+}
+
+// New returns a Sink. It does not connect yet.
+func New(opts Options) (*Sink, error) {
+	if len(opts.Addresses) == 0 {
+		return nil, errors.New("memcached: no address")
+	}
+	if opts.Placement != "" && !slices.Contains(Placements(), opts.Placement) {
+		return nil, fmt.Errorf("memcached: unknown placement %q", opts.Placement)
+	}
+	if opts.LookupHost == nil {
+		opts.LookupHost = net.DefaultResolver.LookupHost
+	}
+	return &Sink{opts: opts}, nil
+}
+
+// Close implements sinks.Sink.
+func (s *Sink) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current != nil {
+		for _, n := range s.current.nodes {
+			n.hangUp()
+		}
+	}
+	return nil
+}
+
+var errUnfitKey = errors.New("memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte")
+
+// fit reports whether key can be sent. One that cannot would be read as another
+// command: "a 0" deletes a.
+func fit(key string) bool {
+	return key != "" && len(key) <= 250 && !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == 0x7f })
+}
+
+// Delete implements sinks.Sink. A delete meant for a node that has left counts
+// as done: should the node return, Probe reports the lapse.
+func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	result := sinks.Result{Hits: map[string]int{}}
+	f, err := s.fleet(ctx)
+	if err != nil {
+		return result, err
+	}
+	shares := make([][]int, len(f.nodes))
+	for i, d := range batch {
+		switch {
+		case d.Op != sinks.OpKey || !fit(d.Key):
+			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errUnfitKey, Permanent: true})
+		case d.Node == "" && f.home != nil:
+			home := f.home(d.Key)
+			shares[home] = append(shares[home], i)
+		default:
+			for j, n := range f.nodes {
+				if d.Node == "" || d.Node == n.name {
+					shares[j] = append(shares[j], i)
+				}
+			}
+		}
+	}
+
+	// With every node marked down, only trying tells whether one is back.
+	insist := f.away() != nil
+	parts := make([]sinks.Result, len(f.nodes))
+	var wg sync.WaitGroup
+	for j, n := range f.nodes {
+		if len(shares[j]) > 0 {
+			wg.Go(func() { parts[j] = n.delete(ctx, batch, shares[j], insist) })
+		}
+	}
+	wg.Wait()
+	for _, part := range parts {
+		result.Failures = append(result.Failures, part.Failures...)
+		for rule, hits := range part.Hits {
+			result.Hits[rule] += hits
+		}
+	}
+	return result, errors.Join(ctx.Err(), f.away())
+}
+
+// away returns an error if no node answers.
+func (f *fleet) away() error {
+	var all error
+	for _, n := range f.nodes {
+		err := n.failure()
+		if err == nil {
+			return nil
+		}
+		all = errors.Join(all, fmt.Errorf("memcached at %s: %w", n.name, err))
+	}
+	return all
+}

@@ -1,0 +1,191 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// maxKeysPerCommand keeps one UNLINK from holding up the server's other clients.
+const maxKeysPerCommand = 512
+
+// A command covers batch[from:to], all of one rule.
+type command struct {
+	from, to int
+	reply    *goredis.IntCmd
+}
+
+// Delete implements sinks.Sink.
+func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	// A cluster refuses keys of several slots in one command.
+	result, err := s.delete(ctx, batch, s.cluster == nil)
+	if errors.Is(err, errSplit) {
+		result, err = s.delete(ctx, batch, false)
+	}
+	if err == nil && s.opts.Notify != "" {
+		err = s.notify(ctx, batch, &result)
+	}
+	return result, s.named(err)
+}
+
+var errSplit = errors.New("one of several keys was refused")
+
+func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (sinks.Result, error) {
+	result := sinks.Result{Hits: map[string]int{}}
+	s.mu.Lock()
+	down := maps.Clone(s.down)
+	s.mu.Unlock()
+
+	pipe := s.client.Pipeline()
+	var commands []command
+	for from, to := 0, 0; from < len(batch); from = to {
+		d := batch[from]
+		to = from + 1
+		if len(down) > 0 {
+			if node := s.nodeOf(ctx, s.encode(d.Key)); down[node] != nil {
+				result.Failures = append(result.Failures, sinks.Failure{Index: from, Node: node, Err: down[node]})
+				continue
+			}
+		}
+		if d.Op == sinks.OpField {
+			commands = append(commands, command{from, to, pipe.HDel(ctx, s.encode(d.Key), d.Field)})
+			continue
+		}
+		for merge && to < min(len(batch), from+maxKeysPerCommand) && batch[to].Op == sinks.OpKey && batch[to].Rule == d.Rule {
+			to++
+		}
+		args := append(make([]any, 0, 1+to-from), "unlink")
+		for i := from; i < to; i++ {
+			if s.opts.JavaKeys {
+				args = append(args, s.encode(batch[i].Key))
+			} else {
+				args = append(args, &batch[i].Key) // a pointer needs no allocation
+			}
+		}
+		reply := goredis.NewIntCmd(ctx, args...)
+		if s.cluster != nil {
+			reply = goredis.NewIntCmd(ctx, "unlink", s.encode(d.Key)) // it finds the slot only in a string
+		}
+		_ = pipe.Process(ctx, reply) // only queues it
+		commands = append(commands, command{from, to, reply})
+	}
+	// A failure to connect or to log in is not set on the commands.
+	if _, err := pipe.Exec(ctx); err != nil && !failedAny(commands) {
+		return result, err
+	}
+
+	for _, c := range commands {
+		err := c.reply.Err()
+		switch {
+		case err == nil:
+			result.Hits[batch[c.from].Rule] += int(c.reply.Val())
+			continue
+		case refusesKey(err) && c.to-c.from > 1:
+			return result, errSplit
+		case !refusesKey(err) && (s.cluster == nil || refusesLogin(err)):
+			return result, err
+		}
+		node := s.nodeOf(ctx, s.encode(batch[c.from].Key))
+		if !answered(err) && !s.markDown(ctx, node, err) {
+			return result, err
+		}
+		if refusesKey(err) {
+			code, _, _ := strings.Cut(err.Error(), " ") // the rest may quote the key
+			err = fmt.Errorf("%s: the server refuses this key", code)
+		}
+		result.Failures = append(result.Failures, sinks.Failure{Index: c.from, Node: node, Err: err, Permanent: refusesKey(c.reply.Err())})
+	}
+	if len(down) > 0 && s.allDown(ctx) {
+		return result, errors.New("no node answers")
+	}
+	return result, ctx.Err()
+}
+
+func failedAny(commands []command) bool {
+	for _, c := range commands {
+		if c.reply.Err() != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// notify publishes the keys that are gone. It follows the deletes, so that a
+// subscriber cannot refill its own cache from the old value.
+func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.Result) error {
+	failed := map[int]bool{}
+	for _, f := range result.Failures {
+		failed[f.Index] = true
+	}
+	nodes, err := s.nodes(ctx)
+	for _, n := range nodes { // any node of a cluster reaches every subscriber
+		if s.isDown(n.name) {
+			continue
+		}
+		pipe := n.client.Pipeline()
+		for i, d := range batch {
+			if !failed[i] {
+				pipe.Publish(ctx, s.opts.Notify, d.Key)
+			}
+		}
+		if _, err = pipe.Exec(ctx); err == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// markDown has Delete skip a node of a cluster, and reports whether any is left.
+func (s *Sink) markDown(ctx context.Context, node string, err error) bool {
+	if s.isDown(node) {
+		return true
+	}
+	s.mu.Lock()
+	s.down[node] = err
+	s.mu.Unlock()
+	return !s.allDown(ctx)
+}
+
+func (s *Sink) isDown(node string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.down[node] != nil
+}
+
+func (s *Sink) allDown(ctx context.Context) bool {
+	nodes, _ := s.nodes(ctx) // without a map of the cluster, none answers
+	for _, n := range nodes {
+		if !s.isDown(n.name) {
+			return false
+		}
+	}
+	return true
+}
+
+// answered reports whether err is a server's reply, not a broken link.
+func answered(err error) bool {
+	_, ok := errors.AsType[goredis.Error](err)
+	return ok
+}
+
+func refusesKey(err error) bool {
+	return goredis.HasErrorPrefix(err, "WRONGTYPE") ||
+		goredis.HasErrorPrefix(err, "NOPERM") && !strings.Contains(err.Error(), "to run the")
+}
+
+// refusesLogin reports whether err would meet every key: the login, the right to
+// the command, or the cluster as a whole.
+func refusesLogin(err error) bool {
+	for _, code := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "CLUSTERDOWN"} {
+		if goredis.HasErrorPrefix(err, code) {
+			return true
+		}
+	}
+	return false
+}

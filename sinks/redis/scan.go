@@ -1,0 +1,103 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// Scan implements sinks.Sink. It calls page for every step of the cursor, with
+// or without keys, so that the caller can pace it.
+func (s *Sink) Scan(ctx context.Context, prefix string, details bool, page func([]sinks.Entry) error) error {
+	match := glob.Escape(prefix) + "*"
+	if s.opts.JavaKeys {
+		match = javaHeader + "??" + glob.Escape(javaText(prefix)) + "*"
+	}
+	nodes, err := s.nodes(ctx)
+	for _, n := range nodes {
+		if failure := s.scan(ctx, n, match, details, page); failure != nil {
+			err = errors.Join(err, fmt.Errorf("scan redis at %s: %w", n.name, failure))
+		}
+	}
+	return err
+}
+
+func (s *Sink) scan(ctx context.Context, n node, match string, details bool, page func([]sinks.Entry) error) error {
+	for cursor := uint64(0); ; {
+		keys, next, err := n.client.Scan(ctx, cursor, match, 1000).Result()
+		if err != nil {
+			return err
+		}
+		var entries []sinks.Entry
+		for _, stored := range keys {
+			if key, ok := s.decode(stored); ok {
+				entries = append(entries, sinks.Entry{Key: key, Node: n.name})
+			}
+		}
+		if details {
+			if err := s.describe(ctx, n, entries); err != nil {
+				return err
+			}
+		}
+		if err := page(entries); err != nil || next == 0 {
+			return err
+		}
+		cursor = next
+	}
+}
+
+// describe uses only commands that do not count as a use of the key.
+func (s *Sink) describe(ctx context.Context, n node, entries []sinks.Entry) error {
+	replies, err := n.client.Pipelined(ctx, func(pipe goredis.Pipeliner) error {
+		for _, e := range entries {
+			stored := s.encode(e.Key)
+			pipe.MemoryUsage(ctx, stored)
+			pipe.PTTL(ctx, stored)
+			pipe.ObjectIdleTime(ctx, stored)
+		}
+		return nil
+	})
+	if err != nil && !answered(err) {
+		return err
+	}
+	for i := range entries {
+		e := &entries[i]
+		e.Bytes, e.TTL = replies[3*i].(*goredis.IntCmd).Val(), replies[3*i+1].(*goredis.DurationCmd).Val()
+		if e.Idle, err = replies[3*i+2].(*goredis.DurationCmd).Result(); err != nil {
+			e.Idle = -1 // under an LFU policy
+		}
+	}
+	return nil
+}
+
+// Read implements sinks.Sink.
+func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
+	pipe := s.client.Pipeline()
+	replies := make([]*goredis.StringCmd, len(keys))
+	for i, key := range keys {
+		replies[i] = pipe.Get(ctx, s.encode(key))
+	}
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, goredis.Nil) && !refusesKey(err) {
+		return nil, s.named(err)
+	}
+	var items []sinks.Item
+	for i, key := range keys {
+		item := sinks.Item{Key: key, Node: s.nodeOf(ctx, s.encode(key))}
+		var err error
+		if item.Value, err = replies[i].Bytes(); goredis.HasErrorPrefix(err, "WRONGTYPE") {
+			item.Fields, err = s.client.HGetAll(ctx, s.encode(key)).Result()
+		}
+		switch {
+		case err == nil, goredis.HasErrorPrefix(err, "WRONGTYPE"): // a list or a set exists too
+			items = append(items, item)
+		case !errors.Is(err, goredis.Nil):
+			return nil, s.named(err)
+		}
+	}
+	return items, nil
+}

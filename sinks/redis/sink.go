@@ -1,0 +1,124 @@
+// Package redis deletes keys from Redis or Valkey: standalone, Cluster or
+// Sentinel. It knows nothing of rows, queues or retries.
+package redis
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// timeout bounds each exchange with a node, and so how long the first batch
+// after a node freezes can hold up the others.
+const timeout = 2 * time.Second
+
+// Options configure a Sink.
+type Options struct {
+	// Addresses are the server, some nodes of the cluster, or the sentinels.
+	Addresses []string
+	Cluster   bool
+	// MasterName selects Sentinel.
+	MasterName       string
+	SentinelPassword string
+
+	DB       int
+	User     string
+	Password string
+	TLS      *tls.Config
+
+	// JavaKeys stores each key as a serialised java.lang.String.
+	JavaKeys bool
+	// Notify is a channel on which each deleted key is published.
+	Notify string
+}
+
+// A Sink is a sinks.Sink.
+type Sink struct {
+	opts    Options
+	client  goredis.UniversalClient
+	cluster *goredis.ClusterClient // nil unless it is one
+	name    string
+
+	mu   sync.Mutex
+	down map[string]error // cluster nodes to skip
+
+	primaries map[string]*primary // by run id; Probe's alone
+}
+
+// New returns a Sink. It does not connect yet.
+func New(opts Options) (*Sink, error) {
+	if len(opts.Addresses) == 0 {
+		return nil, errors.New("redis: no address")
+	}
+	common := &goredis.UniversalOptions{
+		Addrs: opts.Addresses, DB: opts.DB, Username: opts.User, Password: opts.Password, TLSConfig: opts.TLS,
+		MasterName: opts.MasterName, SentinelPassword: opts.SentinelPassword,
+		Protocol: 2, DisableIdentity: true,
+		// Retries are counted by the caller; the library's would multiply them.
+		MaxRetries: -1, DialerRetries: 1,
+		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
+		// A name may come to lead elsewhere while the old server lives on.
+		ConnMaxLifetime:          30 * time.Second,
+		PoolSize:                 8,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
+	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}}
+	switch {
+	case opts.Cluster:
+		s.cluster = goredis.NewClusterClient(common.Cluster())
+		s.client = s.cluster
+	case opts.MasterName != "":
+		s.client, s.name = goredis.NewFailoverClient(common.Failover()), opts.MasterName
+	default:
+		s.client = goredis.NewClient(common.Simple())
+	}
+	return s, nil
+}
+
+// Close implements sinks.Sink.
+func (s *Sink) Close() error { return s.client.Close() }
+
+// A node is a primary and the client that speaks to it alone.
+type node struct {
+	name   string
+	client goredis.Cmdable
+}
+
+func (s *Sink) nodes(ctx context.Context) ([]node, error) {
+	if s.cluster == nil {
+		return []node{{s.name, s.client}}, nil
+	}
+	var mu sync.Mutex
+	var all []node
+	err := s.cluster.ForEachMaster(ctx, func(_ context.Context, c *goredis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		all = append(all, node{c.Options().Addr, c})
+		return nil
+	})
+	return all, s.named(err)
+}
+
+// nodeOf names the node that holds a stored key.
+func (s *Sink) nodeOf(ctx context.Context, stored string) string {
+	if s.cluster != nil {
+		if c, err := s.cluster.MasterForKey(ctx, stored); err == nil {
+			return c.Options().Addr
+		}
+	}
+	return s.name
+}
+
+func (s *Sink) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("redis at %s: %w", s.name, err)
+}

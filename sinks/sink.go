@@ -1,0 +1,121 @@
+// Package sinks defines what every cache takes: a batch of deletes in, a result
+// for each key and node out. It knows nothing of rows, queues or retries.
+package sinks
+
+import (
+	"context"
+	"time"
+)
+
+// An Op says what a Delete removes.
+type Op uint8
+
+// The operations.
+const (
+	OpKey     Op = iota // the key
+	OpField             // one field of the hash at the key
+	OpPattern           // every key that fits a glob; done by scanning, not by a Sink
+)
+
+// A Delete removes one thing from a cache. It is always safe to repeat.
+type Delete struct {
+	Op    Op
+	Key   string
+	Field string
+	// Rule names where it came from.
+	Rule string
+	// Node, if set, is the only node that still needs it.
+	Node string
+}
+
+// A Deleter deletes batches.
+type Deleter interface {
+	// Delete tries each of the batch once, within a few seconds. An error means
+	// that the cache as a whole is away or refuses the login: nothing counts as
+	// tried, and the caller should wait. Calls may overlap.
+	Delete(ctx context.Context, batch []Delete) (Result, error)
+}
+
+// A Result is how a batch went. What is not among Failures is gone.
+type Result struct {
+	// Hits counts, by rule, what was in the cache.
+	Hits     map[string]int
+	Failures []Failure
+}
+
+// A Failure is one delete that one node did not do.
+type Failure struct {
+	// Index is the place of the delete in its batch.
+	Index int
+	Node  string
+	Err   error
+	// Permanent says that trying again cannot help.
+	Permanent bool
+}
+
+// A Sink is one cache. Its methods may be called concurrently.
+type Sink interface {
+	Deleter
+
+	// Scan calls page with the keys that start with prefix, from every node.
+	// With details it fills in all of each Entry. It goes on past a node that
+	// fails and then returns the error, so nil means that the scan was whole.
+	Scan(ctx context.Context, prefix string, details bool, page func([]Entry) error) error
+
+	// Read returns the copies of the keys that exist, wherever they lie.
+	Read(ctx context.Context, keys []string) ([]Item, error)
+
+	// Probe asks each node how it is. A node that failed is skipped by Delete
+	// until Probe finds it well, so call it about once a second, one at a time.
+	// The first call takes the Memo of an earlier process, if there is one.
+	Probe(ctx context.Context, memo []byte) Health
+
+	Close() error
+}
+
+// An Entry is a key found by a scan.
+type Entry struct {
+	Key   string
+	Node  string
+	Bytes int64
+	// TTL is negative if the key does not expire.
+	TTL time.Duration
+	// Idle is the time since the last use, or negative if the server does not tell.
+	Idle time.Duration
+}
+
+// An Item is one copy of a cached value.
+type Item struct {
+	Key  string
+	Node string
+	// Value is set for a string, and Fields for a hash.
+	Value  []byte
+	Fields map[string]string
+	// Misplaced says that Delete would not look for the key on this node.
+	Misplaced bool
+}
+
+// Health is what a probe found.
+type Health struct {
+	Nodes []Node
+	// Lapses are reported once.
+	Lapses []Lapse
+	// Memo identifies the nodes, so that a later process can notice lapses too.
+	Memo []byte
+}
+
+// A Node is one server of a cache.
+type Node struct {
+	Name string
+	// Err is nil if it answers.
+	Err error
+}
+
+// A Lapse says that a node may lack deletes which were reported as done.
+type Lapse struct {
+	Node string
+	// Since is the time from which deletes must be repeated, or zero if that is
+	// not known.
+	Since  time.Time
+	Reason string
+}

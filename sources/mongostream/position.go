@@ -1,0 +1,115 @@
+package mongostream
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/tidwall/gjson"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+const positionVersion = 1
+
+// A position is the stored form of a sources.Position.
+type position struct {
+	Version int `json:"v"`
+	// Token is the _data of a resume token. Without one, the stream starts at
+	// the cluster time.
+	Token     string `json:"token,omitempty"`
+	Seconds   uint32 `json:"seconds"`
+	Increment uint32 `json:"increment"`
+	// Scope names the filter under which Token was issued. Under another, the
+	// server may not find the token's event.
+	Scope string `json:"scope,omitempty"`
+	// Collections holds the UUID of each watched collection. It stands in for
+	// the identity of the cluster: a rebuilt one accepts an old token in silence.
+	Collections map[string]string `json:"collections,omitempty"`
+}
+
+func (p position) isZero() bool { return p.Version == 0 }
+
+func (p position) time() bson.Timestamp { return bson.Timestamp{T: p.Seconds, I: p.Increment} }
+
+func atTime(t bson.Timestamp) position {
+	return position{Version: positionVersion, Seconds: t.T, Increment: t.I}
+}
+
+// setToken moves p to a token, whose first bytes are a tag and its cluster time.
+func (p *position) setToken(token string) error {
+	const timestampTag, headSize = 0x82, 9
+	head, err := hex.DecodeString(token[:min(len(token), 2*headSize)])
+	if err != nil || len(head) < headSize || head[0] != timestampTag {
+		return fmt.Errorf("%q is not a resume token, time or duration", token)
+	}
+	p.Version, p.Token = positionVersion, token
+	p.Seconds, p.Increment = binary.BigEndian.Uint32(head[1:]), binary.BigEndian.Uint32(head[5:])
+	return nil
+}
+
+func (p position) encode() (sources.Position, error) {
+	text := p.Token
+	if text == "" {
+		text = time.Unix(int64(p.Seconds), 0).UTC().Format(time.RFC3339)
+	}
+	state, err := json.Marshal(p)
+	return sources.Position{Text: text, State: state}, err
+}
+
+func decodePosition(from sources.Position) (position, error) {
+	var p position
+	if from.IsZero() {
+		return p, nil
+	}
+	if err := json.Unmarshal(from.State, &p); err != nil {
+		return p, fmt.Errorf("read change stream position: %w", err)
+	}
+	if p.Version != positionVersion || p.Seconds == 0 {
+		return p, fmt.Errorf("%q is not a change stream position of version %d; set one with `invalidator checkpoint set`", from.Text, positionVersion)
+	}
+	return p, nil
+}
+
+// Locate implements sources.Source. The text is a resume token, bare or as the
+// document {"_data": "..."}.
+func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
+	now, err := s.now(ctx)
+	if err != nil {
+		return sources.Position{}, s.named(err)
+	}
+	p := atTime(now)
+	switch {
+	case t.Text != "":
+		if data := gjson.Get(t.Text, "_data"); data.Exists() {
+			t.Text = data.Str
+		}
+		if err := p.setToken(t.Text); err != nil {
+			return sources.Position{}, err
+		}
+	case !t.Time.IsZero() && t.Time.Unix() <= int64(now.T):
+		p = atTime(bson.Timestamp{T: uint32(max(t.Time.Unix(), 1))})
+	}
+	return p.encode()
+}
+
+// end returns the last cluster time that a range ending at p includes. A time
+// given in whole seconds includes all of its second.
+func (p position) end() bson.Timestamp {
+	if p.Increment == 0 {
+		return bson.Timestamp{T: p.Seconds, I: math.MaxUint32}
+	}
+	return p.time()
+}
+
+// Reached implements sources.Source.
+func (s *Source) Reached(a, b sources.Position) bool {
+	p, errA := decodePosition(a)
+	q, errB := decodePosition(b)
+	return errA == nil && errB == nil && !p.isZero() && !p.time().Before(q.time())
+}

@@ -1,0 +1,111 @@
+package mongostream
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A scope is what the server is asked to send.
+type scope struct {
+	// database is the one that is watched, or empty for the whole cluster,
+	// which takes wider rights.
+	database string
+	filter   bson.D
+	// fingerprint changes with database and filter.
+	fingerprint string
+	// paths are what to keep of each image, or none if _id is enough.
+	paths   []string
+	changed bool
+}
+
+func newScope(watches sources.Watches) scope {
+	var s scope
+	var tables []sources.Table
+	for i, w := range watches {
+		if i == 0 {
+			s.database = w.Table.DB
+		}
+		if w.Table.DB != s.database || strings.Contains(w.Table.DB, "*") {
+			s.database = ""
+		}
+		tables = append(tables, w.Table)
+		s.changed = s.changed || w.Changed
+		for _, f := range w.Fields {
+			if !inID(f) {
+				s.paths = append(s.paths, projectable(f))
+			}
+		}
+	}
+	s.paths = shortest(s.paths)
+	slices.SortFunc(tables, func(a, b sources.Table) int { return strings.Compare(a.String(), b.String()) })
+	tables = slices.Compact(tables)
+
+	// A rename onto a watched name, which is also what $out does, names it only in "to".
+	events := bson.A{bson.M{"operationType": "invalidate"}}
+	for _, t := range tables {
+		db, name := nameFilter(t.DB), nameFilter(t.Name)
+		events = append(events,
+			bson.D{{Key: "ns.db", Value: db}, {Key: "ns.coll", Value: name}},
+			bson.D{{Key: "to.db", Value: db}, {Key: "to.coll", Value: name}})
+	}
+	s.filter = bson.D{{Key: "$or", Value: events}}
+	s.fingerprint = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, tables)))
+	return s
+}
+
+func inID(field string) bool { return field == "_id" || strings.HasPrefix(field, "_id.") }
+
+func nameFilter(pattern string) any {
+	if !strings.Contains(pattern, "*") {
+		return pattern
+	}
+	return bson.Regex{Pattern: "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"}
+}
+
+// projectable cuts a path before its first number, which $project would not
+// take for an index.
+func projectable(field string) string {
+	path := strings.Split(field, ".")
+	for i := 1; i < len(path); i++ {
+		if _, err := strconv.Atoi(path[i]); err == nil {
+			return strings.Join(path[:i], ".")
+		}
+	}
+	return field
+}
+
+// shortest drops each path that lies under another; $project refuses both.
+func shortest(paths []string) []string {
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool {
+		return slices.ContainsFunc(paths, func(q string) bool { return strings.HasPrefix(p, q+".") })
+	})
+}
+
+// pipeline always projects: with two whole images, an event can outgrow what
+// the server is able to send.
+func (s scope) pipeline(images bool) mongo.Pipeline {
+	keep := bson.M{"operationType": 1, "ns": 1, "to": 1, "documentKey._id": 1, "clusterTime": 1, "wallTime": 1}
+	if images {
+		for _, path := range s.paths {
+			keep["fullDocument."+path], keep["fullDocumentBeforeChange."+path] = 1, 1
+		}
+	}
+	if s.changed {
+		keep["changed"] = bson.M{"$concatArrays": bson.A{
+			bson.M{"$map": bson.M{"input": bson.M{"$objectToArray": "$updateDescription.updatedFields"}, "in": "$$this.k"}},
+			"$updateDescription.removedFields",
+			bson.M{"$ifNull": bson.A{"$updateDescription.truncatedArrays.field", bson.A{}}},
+		}}
+	}
+	return mongo.Pipeline{{{Key: "$match", Value: s.filter}}, {{Key: "$project", Value: keep}}}
+}

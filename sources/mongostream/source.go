@@ -1,0 +1,128 @@
+// Package mongostream tails the change stream of a MongoDB replica set or
+// sharded cluster. It knows nothing of keys or caches.
+package mongostream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+
+	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/replicas"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	// maxAwait is how long the server holds an idle request.
+	maxAwait = time.Second
+	// callTimeout ends a call to a frozen server, which nothing else would.
+	callTimeout = 10 * time.Second
+)
+
+// Options configure a Source.
+type Options struct {
+	URI string
+	TLS *tls.Config
+	// Location is the zone in which dates are printed. The default is UTC.
+	Location *time.Location
+	Watches  sources.Watches
+
+	// ReplicaTimeout is how long AwaitReplicas lets a secondary be unreachable.
+	ReplicaTimeout time.Duration
+
+	Logger *slog.Logger
+	// OnError receives each failure after which Stream reconnects.
+	OnError func(error)
+}
+
+// A Source is a sources.Source and a sources.Reader for one deployment.
+type Source struct {
+	opts   Options
+	client *mongo.Client
+	hosts  string
+	waiter replicas.Waiter
+}
+
+// New returns a Source. It does not wait for a connection.
+func New(opts Options) (*Source, error) {
+	opts.Location = cmp.Or(opts.Location, time.UTC)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	if opts.OnError == nil {
+		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
+	}
+	config := options.Client().SetAppName("invalidator").SetServerSelectionTimeout(3 * time.Second).
+		ApplyURI(opts.URI).SetReadPreference(readpref.Primary())
+	if opts.TLS != nil {
+		config.SetTLSConfig(opts.TLS)
+	}
+	client, err := mongo.Connect(config)
+	if err != nil {
+		return nil, fmt.Errorf("mongodb: %w", err)
+	}
+	s := &Source{opts: opts, client: client, hosts: strings.Join(config.Hosts, ",")}
+	s.waiter.Timeout = opts.ReplicaTimeout
+	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("secondary is away", "node", name, "error", err) }
+	return s, nil
+}
+
+// Close releases the connections. Streams must have ended.
+func (s *Source) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	return s.client.Disconnect(ctx)
+}
+
+// Stream implements sources.Source.
+func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	st := &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}}
+	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
+	var err error
+	if st.sent, err = decodePosition(r.From); err != nil {
+		return err
+	}
+	if st.until, err = decodePosition(r.Until); err != nil {
+		return err
+	}
+	return pause.Persist(ctx, func(err error) { s.opts.OnError(s.named(err)) }, func() error {
+		for {
+			switch err := st.connect(ctx); {
+			case errors.Is(err, errEndOfRange):
+				return nil
+			case err != nil && !st.recoverFrom(err):
+				return err
+			}
+		}
+	})
+}
+
+// now returns the time of the newest write.
+func (s *Source) now(ctx context.Context) (bson.Timestamp, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var reply struct {
+		OperationTime bson.Timestamp `bson:"operationTime"`
+	}
+	err := s.client.Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Decode(&reply)
+	if err == nil && reply.OperationTime.IsZero() {
+		err = errors.New("a standalone server has no change stream; start it with --replSet and run rs.initiate()")
+	}
+	return reply.OperationTime, err
+}
+
+// named says which servers err came from, without the login in the URI.
+func (s *Source) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("mongodb at %s: %w", s.hosts, err)
+}

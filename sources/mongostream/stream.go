@@ -1,0 +1,239 @@
+package mongostream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/invalidator/invalidator/internal/arena"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const maxBatchEvents = 2048
+
+var errEndOfRange = errors.New("end of range")
+
+// A stream is what outlives a cursor during one call of Stream.
+type stream struct {
+	*Source
+	scope scope
+	emit  func(sources.Batch) error
+	until position
+
+	// sent is the last position emitted; each cursor starts there.
+	sent position
+	// lost says why the next cursor must start at the present instead.
+	lost string
+	// oversize says that the next event can only be had without its images.
+	oversize bool
+
+	tables  map[sources.Table]*collection
+	strings arena.Strings
+}
+
+// A session reads one cursor.
+type session struct {
+	*stream
+	at     position
+	opened bson.Timestamp
+	// replaced lists the collections whose UUID is not the stored one. A drop or
+	// a rename before opened explains that; otherwise this is another cluster.
+	replaced []sources.Table
+	batch    sources.Batch
+	values   []sources.Value
+}
+
+// recoverFrom prepares the next cursor if err lies in the history rather than
+// in the connection, and reports whether it does.
+func (st *stream) recoverFrom(err error) bool {
+	const (
+		badValue, failedToParse, overtaken   = 2, 9, 136
+		tokenNotFound, historyLost, tooLarge = 280, 286, 10334
+		badKeyString, badTypeBits            = 50811, 50872
+	)
+	e, ok := errors.AsType[mongo.CommandError](err)
+	switch {
+	case !ok || st.lost != "":
+		return false
+	case e.Code == tooLarge && !st.oversize:
+		st.oversize = true
+	case slices.Contains([]int32{overtaken, tokenNotFound, historyLost, tooLarge}, e.Code),
+		st.sent.Token != "" && slices.Contains([]int32{badValue, failedToParse, badKeyString, badTypeBits}, e.Code):
+		st.lost = fmt.Sprintf("the oplog cannot be read from the saved position (%s)", e.Name)
+	default:
+		return false
+	}
+	return true
+}
+
+// connect reads one cursor. It returns nil if the next should be opened at once.
+func (st *stream) connect(ctx context.Context) error {
+	s := &session{stream: st, at: st.sent}
+	var err error
+	if s.opened, err = st.now(ctx); err != nil {
+		return err
+	}
+	if st.lost == "" && s.at.time().After(s.opened) {
+		st.lost = "the saved position lies ahead of the cluster's time"
+	}
+	if st.lost != "" {
+		s.at = position{}
+		s.gap(sources.GapHistory, sources.Table{}, st.lost)
+	}
+	if err := s.compareCollections(ctx); err != nil {
+		return err
+	}
+	cursor, err := s.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = cursor.Close(ctx) // the server reaps what is left
+	}()
+
+	for bare := st.oversize; ; {
+		events, err := s.read(ctx, cursor)
+		if err != nil {
+			return err
+		}
+		// A closed cursor looks like an idle one, but for its id.
+		if cursor.ID() == 0 && cursor.RemainingBatchLength() == 0 {
+			return nil
+		}
+		if bare && events > 0 {
+			st.oversize = false
+			return nil
+		}
+	}
+}
+
+func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
+	opts := options.ChangeStream().SetMaxAwaitTime(maxAwait).SetBatchSize(maxBatchEvents)
+	images := len(s.scope.paths) > 0 && !s.oversize
+	if images {
+		// "required" would let one event without an image stop every rule.
+		opts.SetFullDocument(options.WhenAvailable).SetFullDocumentBeforeChange(options.WhenAvailable)
+	}
+	if s.oversize {
+		opts.SetBatchSize(1)
+	}
+	switch at := s.at.time(); {
+	case s.at.isZero():
+	case s.at.Token != "" && (s.at.Scope == "" || s.at.Scope == s.scope.fingerprint):
+		opts.SetStartAfter(bson.M{"_data": s.at.Token})
+	default:
+		opts.SetStartAtOperationTime(&at)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if s.scope.database == "" {
+		return s.client.Watch(ctx, s.scope.pipeline(images), opts)
+	}
+	return s.client.Database(s.scope.database).Watch(ctx, s.scope.pipeline(images), opts)
+}
+
+// read emits what the server has at hand.
+func (s *session) read(ctx context.Context, cursor *mongo.ChangeStream) (events int, err error) {
+	asked := time.Now()
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	past := false
+	for !past && (events == 0 || cursor.RemainingBatchLength() > 0) && cursor.TryNext(call) {
+		events++
+		if past, err = s.event(call, cursor.Current); err != nil {
+			return events, err
+		}
+	}
+	if err := cursor.Err(); err != nil {
+		return events, err
+	}
+	if token, ok := cursor.ResumeToken().Lookup("_data").StringValueOK(); ok {
+		if err := s.at.setToken(token); err != nil {
+			return events, err
+		}
+		s.at.Scope = s.scope.fingerprint
+	}
+
+	if events == 0 {
+		// The server may be working through writes to other collections.
+		now, err := s.now(ctx)
+		if err != nil {
+			return events, err
+		}
+		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
+		if s.batch.CaughtUp = !s.at.time().Before(now); s.batch.CaughtUp {
+			s.batch.AsOf = asked
+		}
+	}
+	if s.passed(s.opened, events) {
+		for _, t := range s.replaced {
+			s.gap(sources.GapHistory, t, "the collection is not the one that was read before: the cluster was rebuilt or restored")
+			delete(s.at.Collections, t.String())
+		}
+		s.replaced = nil
+	}
+	past = past || !s.until.isZero() && (s.passed(s.until.end(), events) || s.batch.CaughtUp && !s.opened.Before(s.until.time()))
+	if err := s.flush(); err != nil || !past {
+		return events, err
+	}
+	return events, errEndOfRange
+}
+
+// passed reports whether every event up to t has been read. The events of a
+// transaction share one time, so only an empty batch shows that t itself is done.
+func (s *session) passed(t bson.Timestamp, events int) bool {
+	return s.at.time().After(t) || events == 0 && s.at.time().Equal(t)
+}
+
+func (s *session) flush() (err error) {
+	if s.at.isZero() {
+		return errors.New("the server gave no resume token")
+	}
+	if s.batch.Position, err = s.at.encode(); err != nil {
+		return err
+	}
+	if err := s.emit(s.batch); err != nil {
+		return err
+	}
+	s.sent, s.lost = s.at, ""
+	s.sent.Collections = maps.Clone(s.at.Collections)
+	s.batch, s.values = sources.Batch{Changes: s.batch.Changes[:0]}, s.values[:0]
+	return nil
+}
+
+func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
+	if s.opts.Watches.Cover(t) {
+		s.batch.Gaps = append(s.batch.Gaps, sources.Gap{Kind: kind, Table: t, Reason: reason})
+	}
+}
+
+// compareCollections notes which collections are no longer the stored ones, and
+// stores those that are new.
+func (s *session) compareCollections(ctx context.Context) error {
+	existing, err := s.collections(ctx)
+	if err != nil {
+		return err
+	}
+	ids := map[string]string{}
+	for _, c := range existing {
+		if c.id != "" {
+			ids[c.table.String()] = c.id
+		}
+	}
+	for name, id := range s.at.Collections {
+		if t := parseNamespace(name); s.opts.Watches.Cover(t) && ids[name] != id {
+			ids[name], s.replaced = id, append(s.replaced, t)
+		}
+	}
+	s.at.Collections = ids
+	return nil
+}
