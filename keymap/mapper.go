@@ -13,6 +13,8 @@ import (
 type Mapper struct {
 	// Explain, if set, is told why a rule gave no key for a row.
 	Explain func(rule, why string)
+	// Only, if set before the first change, is the one rule to apply.
+	Only string
 
 	m      *Map
 	tables map[sources.Table][]*bound
@@ -56,6 +58,8 @@ func (m *Map) NewMapper() *Mapper {
 	return &Mapper{m: m, tables: map[sources.Table][]*bound{}, outputs: map[string]*output{}, joinIDs: map[string]*Join{}}
 }
 
+func (mp *Mapper) applies(r *rule) bool { return mp.Only == "" || mp.Only == r.Name }
+
 func (mp *Mapper) rulesOf(t sources.Table) []*bound {
 	if t == mp.lastTable {
 		return mp.lastRules
@@ -64,7 +68,7 @@ func (mp *Mapper) rulesOf(t sources.Table) []*bound {
 	if !ok {
 		watch, _ := mp.m.watches.For(t)
 		for _, r := range mp.m.rules {
-			if b, ok := r.bind(t, watch.Fields); ok {
+			if b, ok := r.bind(t, watch.Fields); ok && mp.applies(r) {
 				for _, c := range r.Caches {
 					if mp.outputs[c.Name] == nil {
 						mp.outputs[c.Name] = &output{seen: map[string]int{}}
@@ -175,7 +179,7 @@ func (mp *Mapper) AddGap(g sources.Gap) {
 		reason = g.Table.String() + ": " + reason
 	}
 	for _, r := range mp.m.rules {
-		if r.covers(g.Table) {
+		if r.covers(g.Table) && mp.applies(r) {
 			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason})
 		}
 	}

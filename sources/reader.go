@@ -41,6 +41,8 @@ type TableInfo struct {
 	Keys [][]string
 	// Rows is the server's estimate.
 	Rows int64
+	// KeyOnly says that the log has only the primary key of an old row.
+	KeyOnly bool
 }
 
 // A Column says what values a column can hold.

@@ -143,7 +143,7 @@ func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
 	}
 	started := time.Now().Add(-time.Duration(reply.number("uptime_in_seconds")+1) * time.Second)
 	for _, old := range s.primaries {
-		if old.replicationID != reply["master_replid2"] || !started.Before(old.samples[len(old.samples)-1].at) {
+		if len(old.samples) == 0 || old.replicationID != reply["master_replid2"] || !started.Before(old.samples[len(old.samples)-1].at) {
 			continue
 		}
 		// A promoted replica tells where it left its primary's stream. What was

@@ -29,6 +29,8 @@ type session struct {
 	// streaming is set once the server has accepted the position.
 	streaming bool
 	tx        transaction
+	// readUpTo is when the session was last at the end of the log.
+	readUpTo time.Time
 
 	out     outbox
 	layouts map[uint64]*layout // by table id
@@ -212,7 +214,7 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 		return err
 	}
 	if s.at.reached(end) {
-		s.out.asOf, s.out.caughtUp = asked, true
+		s.out.asOf, s.out.caughtUp, s.readUpTo = asked, true, asked
 		s.unreadable = 0
 		if !s.at.Time.IsZero() && asked.After(s.at.Time) {
 			s.at.Time, s.out.moved = time.Time{}, true
@@ -287,5 +289,11 @@ func (s *session) advance() {
 
 // finished reports whether a bounded range has been read.
 func (s *session) finished() bool {
-	return s.until != nil && s.streaming && !s.tx.open && s.at.reached(s.until.point)
+	switch {
+	case s.until == nil || !s.streaming || s.tx.open:
+		return false
+	case s.until.Time.IsZero():
+		return s.at.reached(s.until.point)
+	}
+	return s.readUpTo.After(s.until.Time)
 }

@@ -75,7 +75,7 @@ func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
 		if c.kind != "collection" {
 			continue
 		}
-		info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}}
+		info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
 		collection := s.client.Database(c.table.DB).Collection(c.table.Name)
 		indexes, err := collection.Indexes().ListSpecifications(ctx)
 		if err == nil {

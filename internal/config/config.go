@@ -1,0 +1,209 @@
+// Package config reads the configuration, strictly, and compiles its rules. It
+// touches no server.
+//
+// The tags of the types below are the one description of each setting: the
+// decoder, the JSON Schema and the reference in the manual all come from them.
+package config
+
+import (
+	"crypto/tls"
+	"time"
+
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// The values of type and on_gap.
+const (
+	MySQL     = "mysql"
+	MongoDB   = "mongodb"
+	Redis     = "redis"
+	Memcached = "memcached"
+	Purge     = "purge"
+)
+
+// A Config is a whole configuration. After Load, what a cache or a rule
+// inherits has been filled in.
+type Config struct {
+	Version         int           `yaml:"version,required" enum:"1" doc:"The version of this format."`
+	Name            string        `yaml:"name" default:"invalidator" doc:"The prefix of Kafka topics and groups."`
+	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps checkpoints and dead letters."`
+	HTTP            HTTP          `yaml:"http" doc:"Health, metrics and the status page."`
+	Log             Log           `yaml:"log" doc:"The log, on standard error."`
+	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for deletes that are due."`
+
+	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"500ms" doc:"How long after the first delete each repeat comes; [] for none."`
+	Retry            Retry             `yaml:"retry" doc:"What happens when one node or one key fails."`
+	OnGap            string            `yaml:"on_gap" default:"park" enum:"park purge" doc:"Whether a gap waits for an operator or is purged at once."`
+	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Kinds of gap that are only logged and counted."`
+
+	Sources   map[string]*Source `yaml:"sources,required" doc:"The databases, by name."`
+	Caches    map[string]*Cache  `yaml:"caches,required" doc:"The caches, by name."`
+	Kafka     *Kafka             `yaml:"kafka" doc:"Leave it out for the embedded queue."`
+	RuleFiles []string           `yaml:"rule_files" doc:"Globs of files that each hold a list named rules."`
+	Rules     []*Rule            `yaml:"rules,verbatim" doc:"Which keys depend on which rows."`
+
+	// Warnings are about what is valid, but probably not meant.
+	Warnings []string
+	secrets  []string
+}
+
+// HTTP is the section http.
+type HTTP struct {
+	Listen string `yaml:"listen" default:"127.0.0.1:9480" doc:"The address to listen on."`
+}
+
+// Log is the section log.
+type Log struct {
+	Level  string `yaml:"level" default:"info" enum:"debug info warn error" doc:"At debug, keys are logged too."`
+	Format string `yaml:"format" default:"text" enum:"text json" doc:"The form of each line."`
+}
+
+// Retry is the section retry.
+type Retry struct {
+	MaxRetries int           `yaml:"max_retries" default:"3" doc:"Further attempts before a dead letter."`
+	Backoff    time.Duration `yaml:"backoff" default:"100ms" doc:"The wait before the first; it doubles."`
+	MaxBackoff time.Duration `yaml:"max_backoff" default:"5s" doc:"The longest wait."`
+}
+
+// A Source is one database.
+type Source struct {
+	Type               string        `yaml:"type,required" enum:"mysql mongodb" doc:"mysql also serves MariaDB."`
+	Address            string        `yaml:"address,required" for:"mysql" doc:"host:port of the primary."`
+	User               string        `yaml:"user,required" for:"mysql" doc:"The login."`
+	Password           string        `yaml:"password,secret" for:"mysql" doc:"Its password."`
+	URI                string        `yaml:"uri,required,secret" for:"mongodb" doc:"The connection string."`
+	Database           string        `yaml:"database" doc:"For tables and lookups that name none."`
+	Timezone           string        `yaml:"timezone" default:"UTC" doc:"The zone in which instants are printed in keys."`
+	TLS                *TLS          `yaml:"tls" doc:"Turns on verified TLS."`
+	WaitForReplicas    []string      `yaml:"wait_for_replicas" for:"mysql" doc:"Delete once more when these have applied the change."`
+	WaitForSecondaries bool          `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
+	ReplicaTimeout     time.Duration `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
+
+	Location *time.Location
+	// Map is its compiled rules, or nil if it has none.
+	Map *keymap.Map
+}
+
+// A Cache is one Redis or Memcached deployment.
+type Cache struct {
+	Type             string          `yaml:"type,required" enum:"redis memcached" doc:"redis also serves Valkey."`
+	Addresses        []string        `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name)."`
+	Mode             string          `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
+	MasterName       string          `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
+	SentinelPassword string          `yaml:"sentinel_password,secret" for:"redis" doc:"The sentinels' own password."`
+	DB               int             `yaml:"db" for:"redis" doc:"The number of the database."`
+	User             string          `yaml:"user" for:"redis" doc:"The ACL user."`
+	Password         string          `yaml:"password,secret" for:"redis" doc:"Its password."`
+	Encoding         string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
+	Notify           string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published."`
+	Placement        string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
+	Prefix           string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
+	TLS              *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
+	DeleteAgainAfter []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
+	ScanRate         int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that patterns and purges may pass."`
+}
+
+// LongestDelay is how long after the first delete the last one comes.
+func (c *Cache) LongestDelay() time.Duration {
+	if len(c.DeleteAgainAfter) == 0 {
+		return 0
+	}
+	return c.DeleteAgainAfter[len(c.DeleteAgainAfter)-1]
+}
+
+// Kafka is the section kafka.
+type Kafka struct {
+	Brokers    []string `yaml:"brokers,required" doc:"host:port of some brokers."`
+	Partitions int      `yaml:"partitions" default:"6" doc:"For the topic of invalidations, if the worker creates it."`
+	SASL       *SASL    `yaml:"sasl" doc:"The login."`
+	TLS        *TLS     `yaml:"tls" doc:"Turns on verified TLS."`
+}
+
+// SASL is a login to Kafka.
+type SASL struct {
+	Mechanism string `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512" doc:"How to log in."`
+	User      string `yaml:"user,required" doc:"The login."`
+	Password  string `yaml:"password,required,secret" doc:"Its password."`
+}
+
+// TLS is the same block everywhere.
+type TLS struct {
+	CAFile     string `yaml:"ca_file" doc:"The authorities to trust, instead of the system's."`
+	CertFile   string `yaml:"cert_file" doc:"The client's certificate; read again for each connection."`
+	KeyFile    string `yaml:"key_file" doc:"Its key."`
+	ServerName string `yaml:"server_name" doc:"The name to verify, if not that of the address."`
+
+	config *tls.Config
+}
+
+// A Rule is a keymap.Rule as it is written.
+type Rule struct {
+	Name          string            `yaml:"name,required" doc:"Names the rule in metrics, dead letters and commands."`
+	Source        string            `yaml:"source" doc:"May be left out if there is one source."`
+	Table         []string          `yaml:"table" doc:"database.table; * covers shards."`
+	Collection    []string          `yaml:"collection" doc:"The same, for MongoDB."`
+	Cache         []string          `yaml:"cache" doc:"May be left out if there is one cache."`
+	Keys          []Key             `yaml:"keys,required" doc:"The templates."`
+	Vars          map[string]Var    `yaml:"vars" doc:"Names for use in keys: a list, a range {from, to} or a template."`
+	When          string            `yaml:"when" doc:"A condition on the old and on the new row."`
+	OnlyChanged   []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
+	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
+	Lookup        *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
+	OnGap         string            `yaml:"on_gap" enum:"park purge" doc:"Replaces the top-level setting."`
+	IgnoreGaps    []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
+	Tests         []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
+
+	Tables []sources.Table
+}
+
+// A Key is one template. Text alone stands for the setting key.
+type Key struct {
+	Key        string `yaml:"key,short" doc:"The template of a key."`
+	Field      string `yaml:"field" doc:"The template of one field of the hash at key."`
+	Pattern    string `yaml:"pattern" doc:"Instead of key: a glob, found by scanning."`
+	PurgeMatch string `yaml:"purge_match" doc:"A glob for all that the template can render."`
+	Audit      *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
+}
+
+// Audit is the setting audit of a key.
+type Audit struct {
+	Compare map[string]string `yaml:"compare,required" doc:"Paths in the cached JSON or hash, and the columns that they equal."`
+}
+
+// A Lookup is a keymap.Lookup as it is written.
+type Lookup struct {
+	SQL        string            `yaml:"sql" doc:"A SELECT; placeholders become bound parameters."`
+	Collection string            `yaml:"collection" doc:"On MongoDB: where to look."`
+	Match      map[string]*Node  `yaml:"match" doc:"On MongoDB: fields, and the placeholders or constants that they equal."`
+	Fields     map[string]string `yaml:"fields" doc:"On MongoDB: names for use in keys, and their paths."`
+	MaxRows    int               `yaml:"max_rows" default:"100000" doc:"More rows are a gap."`
+	Timeout    time.Duration     `yaml:"timeout" default:"10s" doc:"A slower lookup is a gap."`
+}
+
+// A Test is one change and the keys that it must give.
+type Test struct {
+	Name   string   `yaml:"name" doc:"For the report."`
+	Table  string   `yaml:"table" doc:"Where the row lives; needed if the rule has only globs."`
+	Before *Node    `yaml:"before" doc:"The old row; none for an insert."`
+	After  *Node    `yaml:"after" doc:"The new row; none for a delete."`
+	Lookup []*Node  `yaml:"lookup" doc:"The rows that the lookup finds."`
+	Keys   []string `yaml:"keys,required" doc:"Exactly the stored keys, with prefixes; a hash field follows its key after a space."`
+
+	// Place is file:line:column, and At the table with its database.
+	Place string
+	At    sources.Table
+}
+
+// Secrets returns the texts that must never be shown.
+func (c *Config) Secrets() []string { return c.secrets }
+
+// Rule returns the rule of that name, or nil.
+func (c *Config) Rule(name string) *Rule {
+	for _, r := range c.Rules {
+		if r.Name == name {
+			return r
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/glob"
+)
+
+// Load reads the configuration at path. Offline, it needs neither environment
+// variables nor certificates, and the result is good only for its rules. Every
+// error is an *Error.
+func Load(path string, offline bool) (*Config, error) {
+	d := &decoder{offline: offline, places: map[string]place{}, doubtful: map[string]bool{}}
+	root := d.readFile(path)
+	if root == nil {
+		return nil, d.err()
+	}
+	c, dir := &Config{}, filepath.Dir(path)
+	d.decode(root, reflect.ValueOf(c).Elem(), "", setting{})
+	d.readRuleFiles(c, path)
+	c.StateDir = beside(dir, c.StateDir)
+	d.checkServers(c, dir)
+	d.compileRules(c)
+	c.secrets = d.secrets
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// beside resolves a path of the configuration in dir.
+func beside(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
+func (d *decoder) readRuleFiles(c *Config, configPath string) {
+	read := []string{filepath.Clean(configPath)}
+	for i, pattern := range c.RuleFiles {
+		files, _ := filepath.Glob(beside(glob.Escape(filepath.Dir(configPath)), pattern)) // a bad pattern matches nothing
+		// Editors leave hidden copies, and Kubernetes its ..data link.
+		files = slices.DeleteFunc(files, func(f string) bool { return strings.HasPrefix(filepath.Base(f), ".") })
+		switch path := fmt.Sprintf("rule_files[%d]", i); {
+		case len(files) > 0:
+		case strings.Contains(pattern, "*"):
+			c.Warnings = append(c.Warnings, fmt.Sprintf("%s: no file matches %q", d.places[path], pattern))
+		default:
+			d.report(path, "there is no file %q", pattern)
+		}
+		for _, file := range files {
+			if !slices.Contains(read, file) {
+				read = append(read, file)
+				d.readRuleFile(c, file)
+			}
+		}
+	}
+}
+
+func (d *decoder) readRuleFile(c *Config, file string) {
+	root := d.readFile(file)
+	if root == nil {
+		return
+	}
+	var outline struct {
+		Rules []*Node `yaml:"rules"`
+	}
+	d.decode(root, reflect.ValueOf(&outline).Elem(), file, setting{})
+	for _, n := range outline.Rules {
+		r := &Rule{}
+		d.decode(n, reflect.ValueOf(r).Elem(), fmt.Sprintf("rules[%d]", len(c.Rules)), setting{verbatim: true})
+		c.Rules = append(c.Rules, r)
+	}
+}

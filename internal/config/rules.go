@@ -1,0 +1,177 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/invalidator/invalidator/internal/nearest"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
+)
+
+func (d *decoder) compileRules(c *Config) {
+	if len(c.Rules) == 0 && len(d.faults) == 0 {
+		d.report("rules", "there are none; `invalidator init` writes some to start from")
+	}
+	specs, paths, seen := map[string][]keymap.Rule{}, map[string][]string{}, map[string]place{}
+	for i, r := range c.Rules {
+		path := fmt.Sprintf("rules[%d]", i)
+		if first, ok := seen[r.Name]; ok || r.Name == "" {
+			d.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, d.places[path]))
+		}
+		seen[r.Name] = d.places[path]
+		if r.OnGap = cmp.Or(r.OnGap, c.OnGap); r.IgnoreGaps == nil {
+			r.IgnoreGaps = c.IgnoreGaps
+		}
+		if r.Source = choose(d, path+".source", r.Source, c.Sources); r.Source != "" {
+			specs[r.Source], paths[r.Source] = append(specs[r.Source], d.spec(path, r, c)), append(paths[r.Source], path)
+		}
+	}
+	for name, rules := range specs {
+		s := c.Sources[name]
+		var err error
+		s.Map, err = keymap.Compile(rules, keymap.Options{Columns: s.Type == MySQL, Location: s.Location})
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			for _, err := range joined.Unwrap() {
+				if e, ok := errors.AsType[*keymap.RuleError](err); ok {
+					d.report(paths[name][e.Rule]+"."+e.Setting, "%v", e.Err)
+				}
+			}
+		}
+	}
+}
+
+// choose returns name, or the only one there is, or "" after a report.
+func choose[T any](d *decoder, path, name string, among map[string]*T) string {
+	names := slices.Sorted(maps.Keys(among))
+	switch {
+	case among[name] != nil:
+		return name
+	case name == "" && len(names) == 1:
+		return names[0]
+	case len(names) == 0 && len(d.faults) > 0:
+	case name == "":
+		d.report(path, "it is missing; name one of [%s]", strings.Join(names, ", "))
+	default:
+		d.report(path, "%q is not defined%s", name, nearest.Hint(name, names))
+	}
+	return ""
+}
+
+func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
+	source := c.Sources[r.Source]
+	d.resolveTables(path, r, source)
+	spec := keymap.Rule{
+		Name: r.Name, Tables: r.Tables, When: r.When, OnlyChanged: r.OnlyChanged, IgnoreChanged: r.IgnoreChanged,
+		Vars: map[string]keymap.Var{}, Lookup: d.lookup(path+".lookup", r.Lookup, source),
+	}
+	for name, v := range r.Vars {
+		spec.Vars[name] = keymap.Var(v)
+	}
+	if len(r.Cache) == 0 {
+		r.Cache = []string{""}
+	}
+	memcached := false
+	for i := range r.Cache {
+		if r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches); r.Cache[i] != "" {
+			cache := c.Caches[r.Cache[i]]
+			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix})
+			memcached = memcached || cache.Type == Memcached
+		}
+	}
+	if len(r.Keys) == 0 {
+		d.report(path+".keys", "a rule needs at least one key")
+	}
+	for i, k := range r.Keys {
+		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, PurgeMatch: k.PurgeMatch}
+		if k.Audit != nil {
+			key.Audit = k.Audit.Compare
+		}
+		if k.Field != "" && memcached {
+			d.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
+		}
+		spec.Keys = append(spec.Keys, key)
+	}
+	for i, t := range r.Tests {
+		d.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
+	}
+	return spec
+}
+
+func (d *decoder) resolveTables(path string, r *Rule, source *Source) {
+	if (len(r.Table) == 0) == (len(r.Collection) == 0) {
+		d.report(path, "give either table or collection")
+	}
+	for i, name := range r.Table {
+		r.Tables = append(r.Tables, d.table(fmt.Sprintf("%s.table[%d]", path, i), name, source))
+	}
+	for i, name := range r.Collection {
+		r.Tables = append(r.Tables, d.table(fmt.Sprintf("%s.collection[%d]", path, i), name, source))
+	}
+}
+
+func (d *decoder) table(path, name string, source *Source) sources.Table {
+	db, table, qualified := strings.Cut(name, ".")
+	if !qualified {
+		db, table = source.Database, name
+	}
+	if (db == "" || table == "") && source.Type != "" {
+		d.report(path, "write %q as database.name, or give the source a database", name)
+	}
+	return sources.Table{DB: db, Name: table}
+}
+
+func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup {
+	if l == nil {
+		return nil
+	}
+	spec := &keymap.Lookup{SQL: l.SQL, DB: source.Database, Fields: l.Fields, MaxRows: l.MaxRows, Timeout: l.Timeout, Match: map[string]keymap.Operand{}}
+	switch {
+	case l.MaxRows == 0 || l.Timeout == 0:
+		d.report(path, "max_rows and timeout must be above 0")
+	case source.Type == MySQL && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
+		d.report(path, "on MySQL a lookup has sql, and no collection, match or fields")
+	case source.Type == MongoDB && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
+		d.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
+	case source.Type == MongoDB:
+		spec.Collection = d.table(path+".collection", l.Collection, source)
+	}
+	for field, n := range l.Match {
+		operand := keymap.Operand{Constant: n.Value()}
+		if d.expect(n, yaml.ScalarNode, path+".match."+field) && operand.Constant.Kind == sources.Text {
+			operand.Template = n.text
+		}
+		spec.Match[field] = operand
+	}
+	return spec
+}
+
+func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
+	t.Place = d.places[path].String()
+	if t.Before == nil && t.After == nil {
+		d.report(path, "give before, after or both")
+	}
+	for _, row := range append([]*Node{t.Before, t.After}, t.Lookup...) {
+		if row != nil && row.kind != yaml.MappingNode {
+			d.fail(row.place, "%s: a row is written as {column: value}", path)
+		}
+	}
+	plain := slices.IndexFunc(r.Tables, func(t sources.Table) bool { return !strings.Contains(t.String(), "*") })
+	switch {
+	case t.Table != "":
+		t.At = d.table(path+".table", t.Table, source)
+		if !slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t.At) }) {
+			d.report(path+".table", "the rule does not cover %s", t.At)
+		}
+	case plain >= 0:
+		t.At = r.Tables[plain]
+	case len(r.Tables) > 0:
+		d.report(path, "the rule's table is a glob, so the test must name its table")
+	}
+}

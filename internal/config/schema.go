@@ -1,0 +1,77 @@
+package config
+
+import (
+	"encoding/json"
+	"reflect"
+)
+
+type object = map[string]any
+
+// Schema returns a JSON Schema of the configuration, for editors.
+func Schema() ([]byte, error) {
+	schema := schemaOf(reflect.TypeFor[Config](), setting{})
+	schema["$schema"], schema["title"] = "http://json-schema.org/draft-07/schema#", "invalidator configuration"
+	text, err := json.MarshalIndent(schema, "", "  ")
+	return append(text, '\n'), err
+}
+
+func anyOf(choices ...object) object { return object{"anyOf": choices} }
+
+func schemaOf(t reflect.Type, s setting) object {
+	scalar := object{"type": []string{"string", "number", "boolean"}}
+	fromEnvironment := object{"type": "string", "pattern": `\$\{`}
+	switch {
+	case t == nodeType:
+		return object{}
+	case t == varType:
+		bounds := object{"from": scalar, "to": scalar}
+		return anyOf(scalar, object{"type": "array", "items": scalar},
+			object{"type": "object", "properties": bounds, "required": []string{"from", "to"}, "additionalProperties": false})
+	case t == durationType:
+		return anyOf(object{"type": "string", "pattern": `^([0-9.]+(ns|us|ms|s|m|h))+$`}, object{"const": 0}, fromEnvironment)
+	}
+	switch t.Kind() {
+	case reflect.Pointer:
+		return schemaOf(t.Elem(), s)
+	case reflect.Struct:
+		return structSchema(t)
+	case reflect.Slice:
+		item := schemaOf(t.Elem(), s)
+		if t.Elem().Kind() == reflect.Pointer || t.Elem().Kind() == reflect.Struct {
+			return object{"type": "array", "items": item}
+		}
+		return anyOf(object{"type": "array", "items": item}, item)
+	case reflect.Map:
+		return object{"type": "object", "additionalProperties": schemaOf(t.Elem(), s)}
+	case reflect.Int:
+		return anyOf(object{"type": "integer", "minimum": 0}, fromEnvironment)
+	case reflect.Bool:
+		return anyOf(object{"type": "boolean"}, fromEnvironment)
+	}
+	if len(s.enum) > 0 {
+		return anyOf(object{"enum": s.enum}, fromEnvironment)
+	}
+	return scalar
+}
+
+func structSchema(t reflect.Type) object {
+	properties, required := object{}, []string{}
+	settings := settingsOf(t)
+	for _, s := range settings {
+		property := schemaOf(s.Type, s)
+		if property["description"] = s.doc; s.fallback != "" {
+			property["default"] = s.fallback
+		}
+		if properties[s.name] = property; s.required && s.only == "" {
+			required = append(required, s.name)
+		}
+	}
+	schema := object{
+		"type": "object", "properties": properties, "required": required,
+		"patternProperties": object{"^x-": object{}}, "additionalProperties": false,
+	}
+	if settings[0].short {
+		return anyOf(object{"type": "string"}, schema)
+	}
+	return schema
+}

@@ -1,0 +1,146 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Names become parts of Kafka's names, and of files'.
+var plainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
+
+func (d *decoder) checkName(path, name string) {
+	if !plainName.MatchString(name) {
+		d.report(path, "%q is not a name of up to 64 letters, digits, dots, dashes and underscores", name)
+	}
+}
+
+func (d *decoder) checkAddress(path, address string) {
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || strings.ContainsAny(address, "/@, ") {
+		d.report(path, "expected one host:port, with no scheme or login")
+	}
+}
+
+func (d *decoder) checkAddresses(path string, addresses []string) {
+	if len(addresses) == 0 {
+		d.report(path, "it names no server")
+	}
+	for i, address := range addresses {
+		d.checkAddress(fmt.Sprintf("%s[%d]", path, i), address)
+	}
+}
+
+func (d *decoder) checkServers(c *Config, dir string) {
+	d.checkName("name", c.Name)
+	d.checkAddress("http.listen", c.HTTP.Listen)
+	for name, s := range c.Sources {
+		d.checkName("sources."+name, name)
+		d.checkSource("sources."+name, s)
+		d.loadTLS("sources."+name, s.TLS, dir)
+	}
+	for name, cache := range c.Caches {
+		d.checkName("caches."+name, name)
+		d.checkCache("caches."+name, cache)
+		d.loadTLS("caches."+name, cache.TLS, dir)
+		if cache.DeleteAgainAfter == nil {
+			cache.DeleteAgainAfter = c.DeleteAgainAfter
+		}
+		cache.DeleteAgainAfter = slices.Sorted(slices.Values(cache.DeleteAgainAfter))
+	}
+	if k := c.Kafka; k != nil {
+		d.checkAddresses("kafka.brokers", k.Brokers)
+		d.loadTLS("kafka", k.TLS, dir)
+		if k.Partitions == 0 {
+			d.report("kafka.partitions", "it must be at least 1")
+		}
+	}
+}
+
+var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
+
+func (d *decoder) checkSource(path string, s *Source) {
+	var err error
+	if s.Location, err = time.LoadLocation(s.Timezone); err != nil {
+		if t, err := time.Parse("-07:00", s.Timezone); err == nil {
+			_, offset := t.Zone()
+			s.Location = time.FixedZone(s.Timezone, offset)
+		} else {
+			d.report(path+".timezone", "%q is not a zone such as UTC, Europe/Paris or +08:00", s.Timezone)
+		}
+	}
+	switch parts := uriParts.FindStringSubmatch(s.URI); {
+	case s.Type == MySQL:
+		d.checkAddress(path+".address", s.Address)
+		if len(s.WaitForReplicas) > 0 {
+			d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
+		}
+	case parts != nil:
+		plain, _ := url.PathUnescape(parts[1]) // the driver refuses what cannot be
+		d.secrets = append(d.secrets, parts[1], plain)
+	case s.Type == MongoDB:
+		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
+	}
+}
+
+func (d *decoder) checkCache(path string, c *Cache) {
+	d.checkAddresses(path+".addresses", c.Addresses)
+	switch {
+	case c.ScanRate == 0:
+		d.report(path+".scan_rate", "it must be at least 1")
+	case c.Type != Redis:
+	case (c.Mode == "sentinel") != (c.MasterName != ""):
+		d.report(path+".mode", "mode: sentinel and master_name go together")
+	case c.Mode == "cluster" && c.DB != 0:
+		d.report(path+".db", "a cluster has only database 0")
+	case c.Mode == "standalone" && len(c.Addresses) > 1:
+		d.report(path+".addresses", "a standalone server has one address; set mode, or make each server a cache of its own")
+	}
+}
+
+func (d *decoder) loadTLS(parent string, t *TLS, dir string) {
+	if t == nil {
+		return
+	}
+	if (t.CertFile == "") != (t.KeyFile == "") {
+		d.report(parent+".tls", "cert_file and key_file go together")
+		return
+	}
+	if d.offline {
+		return
+	}
+	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
+	if t.CAFile != "" {
+		t.config.RootCAs = x509.NewCertPool()
+		if pem, err := os.ReadFile(beside(dir, t.CAFile)); err != nil {
+			d.report(parent+".tls.ca_file", "%v", err)
+		} else if !t.config.RootCAs.AppendCertsFromPEM(pem) {
+			d.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
+		}
+	}
+	if t.CertFile != "" {
+		t.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(beside(dir, t.CertFile), beside(dir, t.KeyFile))
+			return &pair, err
+		}
+		if _, err := t.config.GetClientCertificate(nil); err != nil {
+			d.report(parent+".tls.cert_file", "%v", err)
+		}
+	}
+}
+
+// Config returns nil if t is, which means no TLS.
+func (t *TLS) Config() *tls.Config {
+	if t == nil {
+		return nil
+	}
+	return t.config.Clone()
+}

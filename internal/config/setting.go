@@ -1,0 +1,56 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/sinks/memcache"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A setting is what the tags of one field say.
+type setting struct {
+	reflect.StructField
+	name string
+	// only is the type of source or cache to which it applies, if not all.
+	only     string
+	fallback string
+	enum     []string
+	doc      string
+	required bool
+	secret   bool
+	// short takes the text that is given instead of the whole mapping.
+	short bool
+	// verbatim turns off ${NAME}, which would clash with templates.
+	verbatim bool
+}
+
+func settingsOf(t reflect.Type) []setting {
+	var all []setting
+	for f := range t.Fields() {
+		name, rest, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		if name == "" {
+			continue
+		}
+		has := func(flag string) bool { return slices.Contains(strings.Split(rest, ","), flag) }
+		all = append(all, setting{
+			StructField: f, name: name, only: f.Tag.Get("for"), fallback: f.Tag.Get("default"), enum: enum(f.Tag.Get("enum")), doc: f.Tag.Get("doc"),
+			required: has("required"), secret: has("secret"), short: has("short"), verbatim: has("verbatim"),
+		})
+	}
+	return all
+}
+
+func enum(tag string) (values []string) {
+	switch tag {
+	case "$placements":
+		return memcache.Placements()
+	case "$gaps":
+		for _, kind := range sources.GapKinds() {
+			values = append(values, string(kind))
+		}
+		return values
+	}
+	return strings.Fields(tag)
+}
