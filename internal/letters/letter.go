@@ -1,0 +1,116 @@
+// Package letters keeps the dead letters: deletes that were given up, gaps, and
+// records that could not be read.
+//
+// A letter is stored as revisions that are never changed. Whoever resolves it
+// removes only the revisions that they read beforehand, so workers and commands
+// need no lock, and nothing recorded meanwhile is lost.
+package letters
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/wire"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const version = 1
+
+// A Type says what a letter holds, and so how it is resolved.
+type Type string
+
+// The types of letter.
+const (
+	Gap     Type = "gap"     // by a purge
+	Failed  Type = "failed"  // by deleting again, as soon as its node answers
+	Refused Type = "refused" // by deleting again, when an operator says so
+	Record  Type = "record"  // by reading it again, as after an upgrade
+	Damaged Type = "damaged" // the letter itself cannot be read
+)
+
+// A Subject is what repeats are merged by.
+type Subject struct {
+	Type  Type            `json:"type"`
+	Kind  sources.GapKind `json:"kind,omitempty"`
+	Cache string          `json:"cache"`
+	Rule  string          `json:"rule,omitempty"`
+	Node  string          `json:"node,omitempty"`
+}
+
+// A Summary is all of a letter that holds no row values.
+type Summary struct {
+	// ID depends only on the Subject.
+	ID string `json:"id"`
+	Subject
+	// Reason is that of the latest occurrence.
+	Reason string `json:"reason"`
+	// Count is the number of deletes, or of occurrences of a gap or a record.
+	Count int       `json:"count"`
+	First time.Time `json:"first"`
+	Last  time.Time `json:"last"`
+}
+
+// A Letter is all that is open about one Subject.
+type Letter struct {
+	Summary
+	Deletes []sinks.Delete
+	Records [][]byte
+	// Revisions are its keys in the store.
+	Revisions []string
+}
+
+// New returns a letter with no contents yet.
+func New(s Subject, reason string) Letter {
+	return Letter{Summary: Summary{Subject: s, Reason: reason}}
+}
+
+// A revision is the stored form.
+type revision struct {
+	Version int `json:"v"`
+	Summary
+	Deletes []wire.Group `json:"deletes,omitempty"`
+	Record  []byte       `json:"record,omitempty"`
+}
+
+func (s Subject) id() string {
+	return fmt.Sprintf("%.5x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{string(s.Type), string(s.Kind), s.Cache, s.Rule, s.Node})))
+}
+
+func (l *Letter) merge(other Letter) {
+	if l.ID == "" {
+		l.Summary, l.Count = other.Summary, 0
+	}
+	if other.First.Before(l.First) {
+		l.First = other.First
+	}
+	if !other.Last.Before(l.Last) {
+		l.Last, l.Reason = other.Last, other.Reason
+	}
+	l.Count += other.Count
+	l.Deletes, l.Records, l.Revisions = append(l.Deletes, other.Deletes...), append(l.Records, other.Records...), append(l.Revisions, other.Revisions...)
+}
+
+func read(key string, value []byte) Letter {
+	var r revision
+	err := json.Unmarshal(value, &r)
+	l := Letter{Summary: r.Summary, Revisions: []string{key}}
+	if err == nil {
+		l.Deletes, err = wire.Unpack(r.Deletes)
+	}
+	if err != nil || r.Version != version || !strings.HasPrefix(key, r.ID+".") {
+		return Letter{Revisions: l.Revisions, Summary: Summary{
+			ID: key, Subject: Subject{Type: Damaged}, Count: 1, Reason: "the dead letter is damaged, or from a later version",
+		}}
+	}
+	for i := range l.Deletes {
+		l.Deletes[i].Node = l.Node
+	}
+	if l.Type == Record {
+		l.Records = [][]byte{r.Record}
+	}
+	return l
+}

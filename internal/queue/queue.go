@@ -1,0 +1,79 @@
+// Package queue defines what lies between capture and apply, and holds the
+// embedded form of it. It knows no database and no cache protocol.
+package queue
+
+import (
+	"context"
+	"time"
+
+	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Queue carries deletes and keeps the worker's state. Its methods may be
+// called concurrently. Those that take part in running wait out any outage, and
+// return only when ctx ends.
+type Queue interface {
+	// Open prepares for running. It reports whether the checkpoints of an
+	// earlier run have been lost.
+	Open(ctx context.Context) (lost bool, err error)
+
+	// Run does the queue's own work.
+	Run(ctx context.Context) error
+
+	// Publish takes a batch, and blocks while the queue is full.
+	Publish(ctx context.Context, b Batch) error
+
+	// Consume hands c this replica's share of a cache's deletes. When ctx ends,
+	// it first lets c finish what it has.
+	Consume(ctx context.Context, cache string, c Consumer) error
+
+	// Lead calls lead while this replica is the one chosen for a duty, and
+	// standby each time that another is. Two may overlap for a while.
+	Lead(ctx context.Context, duty string, lead func(context.Context) error, standby func()) error
+
+	// Exclude fails if a worker is performing the duty.
+	Exclude(ctx context.Context, duty string) error
+
+	// Backlog returns how many records a cache has yet to finish.
+	Backlog(ctx context.Context, cache string) (int64, error)
+
+	// Settle waits until a cache has finished all that checkpoints have passed.
+	Settle(ctx context.Context, cache string) error
+
+	// Check reports what stands in the way of running, and changes nothing.
+	Check(ctx context.Context) ([]sources.Problem, error)
+
+	Checkpoints() Store
+	Letters() Store
+	Close() error
+}
+
+// A Batch is deletes by cache.
+type Batch struct {
+	Deletes   map[string][]sinks.Delete
+	Committed time.Time
+	// Done is called once a crash can no longer lose any of them.
+	Done func()
+}
+
+// A Consumer works for one cache. Its methods may be called concurrently.
+type Consumer interface {
+	// Assigned says that consuming starts, perhaps where another replica left off.
+	Assigned()
+	// Submit blocks while the consumer is full.
+	Submit(ctx context.Context, job retry.Job) error
+	// Lost says that records are gone. Stored is called once the gap is durable.
+	Lost(reason string, stored func())
+	// Unreadable takes a record that cannot be read, in the same way.
+	Unreadable(record []byte, why error, stored func())
+}
+
+// A Store is a durable map that every replica and command can use at once.
+type Store interface {
+	// Load returns all of it. The values must not be changed.
+	Load(ctx context.Context) (map[string][]byte, error)
+	// Write sets each key, or removes it if its value is nil.
+	Write(ctx context.Context, values map[string][]byte) error
+}

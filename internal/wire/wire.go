@@ -1,0 +1,127 @@
+// Package wire is the stored form of deletes, in Kafka records and in dead
+// letters: JSON that an operator can read, and that keeps binary keys whole.
+package wire
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+const recordVersion = 1
+
+// maxBytes keeps a record well under Kafka's default limit of 1 MiB.
+const maxBytes = 256 << 10
+
+// A Group is deletes that differ only in their keys.
+type Group struct {
+	Rule string `json:"rule"`
+	Op   string `json:"op"`
+	// Base64 applies to keys and fields.
+	Base64 bool     `json:"base64,omitempty"`
+	Keys   []string `json:"keys"`
+	Fields []string `json:"fields,omitempty"`
+}
+
+var opNames = []string{sinks.OpKey: "key", sinks.OpField: "field", sinks.OpPattern: "pattern"}
+
+// Pack groups deletes, leaving out their nodes. Their order is not kept.
+func Pack(deletes []sinks.Delete) []Group {
+	var groups []Group
+	type kind struct {
+		rule   string
+		op     sinks.Op
+		binary bool
+	}
+	indexes := map[kind]int{}
+	var last kind
+	var g *Group
+	for _, d := range deletes {
+		if k := (kind{d.Rule, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
+			if _, ok := indexes[k]; !ok {
+				indexes[k], groups = len(groups), append(groups, Group{Rule: k.rule, Op: opNames[k.op], Base64: k.binary})
+			}
+			g, last = &groups[indexes[k]], k
+		}
+		if g.Base64 {
+			d.Key, d.Field = base64.StdEncoding.EncodeToString([]byte(d.Key)), base64.StdEncoding.EncodeToString([]byte(d.Field))
+		}
+		if g.Keys = append(g.Keys, d.Key); d.Op == sinks.OpField {
+			g.Fields = append(g.Fields, d.Field)
+		}
+	}
+	return groups
+}
+
+// Unpack reverses Pack.
+func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
+	for _, g := range groups {
+		op := slices.Index(opNames, g.Op)
+		if op < 0 || op == int(sinks.OpField) && len(g.Fields) != len(g.Keys) {
+			return nil, fmt.Errorf("a group with op %.20q is not valid", g.Op)
+		}
+		text := func(s string) string {
+			if !g.Base64 {
+				return s
+			}
+			b, failure := base64.StdEncoding.DecodeString(s)
+			if failure != nil {
+				err = failure
+			}
+			return string(b)
+		}
+		deletes = slices.Grow(deletes, len(g.Keys))
+		for i, key := range g.Keys {
+			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule}
+			if d.Op == sinks.OpField {
+				d.Field = text(g.Fields[i])
+			}
+			deletes = append(deletes, d)
+		}
+	}
+	return deletes, err
+}
+
+// Split returns deletes in as many JSON values as it takes to keep each small.
+// Wrap makes the value for some of them.
+func Split(deletes []sinks.Delete, wrap func([]Group) any) (values [][]byte) {
+	for part := range slices.Chunk(deletes, 4096) {
+		value, _ := json.Marshal(wrap(Pack(part))) // text and times cannot fail
+		if half := len(part) / 2; len(value) > maxBytes && half > 0 {
+			values = slices.Concat(values, Split(part[:half], wrap), Split(part[half:], wrap))
+		} else {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+type record struct {
+	Version   int       `json:"v"`
+	Committed time.Time `json:"committed,omitzero"`
+	Groups    []Group   `json:"deletes"`
+}
+
+// Records returns the values of the Kafka records that hold deletes.
+func Records(deletes []sinks.Delete, committed time.Time) [][]byte {
+	return Split(deletes, func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} })
+}
+
+// ReadRecord reverses Records. Its errors never quote the value.
+func ReadRecord(value []byte) (deletes []sinks.Delete, committed time.Time, err error) {
+	var r record
+	switch err := json.Unmarshal(value, &r); {
+	case r.Version > recordVersion:
+		return nil, committed, fmt.Errorf("it has version %d; upgrade this worker, then retry it", r.Version)
+	case err != nil || r.Version != recordVersion:
+		return nil, committed, errors.New("it is not a record of deletes")
+	}
+	deletes, err = Unpack(r.Groups)
+	return deletes, r.Committed, err
+}
