@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/invalidator/invalidator/internal/audit"
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+func (a *app) audit() *cobra.Command {
+	cmd := a.reports(&cobra.Command{
+		Use:     "audit",
+		Short:   "Compare every row with its cached value; exit 1 if any is stale",
+		Example: "  invalidator audit\n  invalidator audit --rule goods --repair",
+	})
+	rule := a.name(cmd, "rule", "only this rule")
+	mend := cmd.Flags().Bool("repair", false, "delete the stale keys")
+	rate := cmd.Flags().Uint("rate", 5000, "at most so many rows a second")
+	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+		rules := slices.DeleteFunc(slices.Clone(sys.Config.Rules), func(r *config.Rule) bool { return !rule.takes(r.Name) || !audit.Audits(r) })
+		switch err := known(sys, rule); {
+		case err != nil:
+			return err
+		case len(rules) == 0 || *rate == 0:
+			return usage{errors.New("there is nothing to audit: give a key audit: {compare: {path: column}}, and a --rate above 0")}
+		}
+		bar := newBar("auditing", -1)
+		sweep := audit.Sweep{System: sys, RowsPerSecond: int(*rate), Progress: func(expected, done int64) {
+			if done == 0 {
+				_ = bar.Finish()
+				bar = newBar("auditing", max(expected, 1))
+			}
+			_ = bar.Add64(done) // the size is an estimate
+		}}
+		var err error
+		for _, r := range rules {
+			err = errors.Join(err, sweep.Rule(ctx, r))
+		}
+		_ = bar.Finish()
+		return errors.Join(err, a.reportAudit(ctx, sys, sweep.Report, *mend))
+	})
+}
+
+func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.Report, mend bool) error {
+	err := a.print(report, func(w io.Writer) {
+		for _, f := range report.Stale {
+			fmt.Fprintln(w, "stale:", f.Rule, f.Cache, shown(f.Key))
+		}
+		for _, rule := range slices.Sorted(maps.Keys(report.Compared)) {
+			fmt.Fprintf(w, "rule %s: %d of %s stale\n", rule, report.StaleOf(rule), count(report.Compared[rule], "cached value"))
+		}
+	})
+	if len(report.Stale) == 0 {
+		return err
+	}
+	found := "found " + count(len(report.Stale), "stale key")
+	if !mend {
+		return errors.New(found + "; --repair deletes them")
+	}
+	byCache := map[string][]sinks.Delete{}
+	for _, f := range report.Stale {
+		byCache[f.Cache] = append(byCache[f.Cache], sinks.Delete{Key: f.Key, Node: f.Node})
+	}
+	for cache, deletes := range byCache {
+		if err := sys.Cache(cache).DeleteOnce(ctx, deletes); err != nil {
+			return fmt.Errorf("%s, and could not delete them all: %w", found, err)
+		}
+	}
+	return errors.New(found + ", and deleted them")
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/invalidator/invalidator/internal/check"
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/system"
+)
+
+func (a *app) check() *cobra.Command {
+	cmd := a.reports(&cobra.Command{
+		Use:     "check",
+		Short:   "Check the configuration, the servers, and the rules against real rows and keys",
+		Example: "  invalidator check\n  invalidator check --offline   # in CI: no servers, no secrets",
+	})
+	offline := cmd.Flags().Bool("offline", false, "check only the configuration")
+	live := a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+		report := check.Run(ctx, sys)
+		err := a.printCheck(report, len(sys.Config.Rules))
+		if n := report.Errors(); n > 0 {
+			err = errors.New("the check found " + count(n, "error"))
+		}
+		return err
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		report := check.Report{Problems: []check.Problem{}, Samples: []check.Sample{}}
+		cfg, err := config.Load(a.configPath, *offline)
+		if e, ok := errors.AsType[*config.Error](err); ok {
+			for _, fault := range e.Faults {
+				report.Problems = append(report.Problems, check.Problem{Where: "configuration", What: fault})
+			}
+			return errors.Join(err, a.print(report, func(io.Writer) {}))
+		}
+		if *offline {
+			for _, warning := range cfg.Warnings {
+				report.Problems = append(report.Problems, check.Problem{Where: "configuration", Warning: true, What: warning, Remedy: "mend or remove it"})
+			}
+			return a.printCheck(report, len(cfg.Rules))
+		}
+		return live(cmd, args)
+	}
+	return cmd
+}
+
+func (a *app) printCheck(report check.Report, rules int) error {
+	return a.print(report, func(w io.Writer) {
+		for _, p := range report.Problems {
+			level := "error"
+			if p.Warning {
+				level = "warning"
+			}
+			fmt.Fprintf(w, "%s: %s: %s\n    %s\n", level, p.Where, p.What, p.Remedy)
+		}
+		if len(report.Samples) > 0 {
+			fmt.Fprintln(w, "RULE\tTABLE\tTEMPLATE\tCACHE\tCACHED NOW")
+		}
+		for _, s := range report.Samples {
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d of %d", s.Rule, s.Table, s.Template, s.Cache, s.Cached, s.Keys)
+			if len(s.Nearest) > 0 {
+				fmt.Fprintf(w, "; nearest to %s: %s", shown(s.Example), shownAll(s.Nearest))
+			}
+			fmt.Fprintln(w)
+		}
+		failed := report.Errors()
+		fmt.Fprintf(w, "%s, %s, %s\n", count(rules, "rule"), count(failed, "error"), count(len(report.Problems)-failed, "warning"))
+	})
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/invalidator/invalidator/internal/replay"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/worker"
+)
+
+func (a *app) checkpoint() *cobra.Command {
+	cmd := a.reports(&cobra.Command{
+		Use:     "set",
+		Short:   "Move a stopped source; moving it forward is a gap",
+		Example: "  invalidator checkpoint set --source shop --to 2h\n  invalidator checkpoint set --source shop --to now",
+	})
+	source, to := a.name(cmd, "source", "the source to move"), cmd.Flags().String("to", "", "now, or "+positionHelp)
+	required(cmd, "to")
+	return group("checkpoint", "Change where a source resumes", a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+		s, err := oneSource(sys, source)
+		if err != nil {
+			return err
+		}
+		moved, err := worker.Move(ctx, sys, s, replay.ParseTarget(*to, time.Now()))
+		if err != nil {
+			return err
+		}
+		return a.print(moved, func(w io.Writer) {
+			fmt.Fprintf(w, "source %s resumes at %s\n", s.Name, moved.Position)
+			if moved.Gap {
+				fmt.Fprintln(w, "that may skip changes, which is a gap; see `invalidator dead-letters list`")
+			}
+		})
+	}))
+}

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/invalidator/invalidator/internal/letters"
+	"github.com/invalidator/invalidator/internal/mapping"
+	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/system"
+)
+
+func (a *app) deadLetters() *cobra.Command {
+	command := func(use, short, example string, f func(context.Context, *system.System, []*letters.Letter, bool) error) *cobra.Command {
+		cmd := a.reports(&cobra.Command{Use: use, Short: short, Example: example, Args: cobra.ArbitraryArgs})
+		return a.with(cmd, always, func(ctx context.Context, sys *system.System, ids []string) error {
+			chosen, err := chooseLetters(ctx, sys, ids)
+			if err != nil {
+				return err
+			}
+			return f(ctx, sys, chosen, len(ids) > 0)
+		})
+	}
+	drop := command("drop ID...", "Forget dead letters; their keys stay as they are", "  invalidator dead-letters drop 3f9c2a71d0", a.dropLetters)
+	all := drop.Flags().Bool("all", false, "drop every dead letter")
+	drop.Args = func(_ *cobra.Command, ids []string) error {
+		if *all == (len(ids) > 0) {
+			return errors.New("give the IDs to drop, or --all")
+		}
+		return nil
+	}
+	return group("dead-letters", "See and resolve gaps and failed deletes",
+		command("list [ID...]", "List dead letters; with IDs, their keys too", "  invalidator dead-letters list", a.listLetters),
+		command("retry [ID...]", "Delete again, or purge, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
+		drop)
+}
+
+func chooseLetters(ctx context.Context, sys *system.System, ids []string) ([]*letters.Letter, error) {
+	open, err := sys.Letters.List(ctx)
+	if err != nil || len(ids) == 0 {
+		return open, err
+	}
+	for _, id := range ids {
+		if !slices.ContainsFunc(open, func(l *letters.Letter) bool { return l.ID == id }) {
+			return nil, fmt.Errorf("there is no dead letter %q; it may have been resolved", id)
+		}
+	}
+	return slices.DeleteFunc(open, func(l *letters.Letter) bool { return !slices.Contains(ids, l.ID) }), nil
+}
+
+func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, withKeys bool) error {
+	type listed struct {
+		status.Letter
+		Keys []mapping.Key `json:"keys,omitempty"`
+	}
+	described, all := repair.Describe(ctx, sys, chosen), make([]listed, len(chosen))
+	for i, l := range chosen {
+		if all[i].Letter = described[i]; withKeys {
+			for _, d := range l.Deletes {
+				all[i].Keys = append(all[i].Keys, mapping.KeyOf(l.Cache, d))
+			}
+		}
+	}
+	return a.print(all, func(w io.Writer) {
+		printLetters(w, described)
+		for _, l := range all {
+			for _, k := range l.Keys {
+				fmt.Fprintln(w, l.ID, shownKey(k))
+			}
+		}
+	})
+}
+
+func printLetters(w io.Writer, all []status.Letter) {
+	if len(all) == 0 {
+		fmt.Fprintln(w, "no dead letters")
+		return
+	}
+	fmt.Fprintln(w, "ID\tWHAT\tRULE\tCACHE\tNODE\tCOUNT\tSINCE\tWHY")
+	for _, l := range all {
+		what := string(l.Type)
+		if l.Kind != "" {
+			what = string(l.Kind) + " " + what
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, what, cmp.Or(l.Rule, "-"), l.Cache, cmp.Or(l.Node, "-"), l.Count, l.First.Format(time.RFC3339), l.Reason)
+		for line := range strings.Lines(l.Obstacle) {
+			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", strings.TrimSpace(line))
+		}
+	}
+}
+
+// An outcome is what became of one dead letter.
+type outcome struct {
+	ID    string `json:"id"`
+	Error string `json:"error,omitempty"`
+}
+
+func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, _ bool) error {
+	byCache, failures := map[string][]*letters.Letter{}, map[*letters.Letter]error{}
+	for _, l := range chosen {
+		byCache[l.Cache] = append(byCache[l.Cache], l)
+	}
+	for cache, open := range byCache {
+		maps.Copy(failures, repair.Resolve(ctx, sys, cache, open))
+	}
+	return a.printOutcomes(sys, "resolved", chosen, failures)
+}
+
+func (a *app) dropLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, _ bool) error {
+	if err := sys.Letters.Remove(ctx, chosen...); err != nil {
+		return err
+	}
+	return a.printOutcomes(sys, "dropped", chosen, nil)
+}
+
+func (a *app) printOutcomes(sys *system.System, verb string, chosen []*letters.Letter, failures map[*letters.Letter]error) error {
+	outcomes := make([]outcome, len(chosen))
+	for i, l := range chosen {
+		if outcomes[i].ID = l.ID; failures[l] != nil {
+			outcomes[i].Error = sys.Redact(failures[l].Error())
+		}
+	}
+	err := a.print(outcomes, func(w io.Writer) {
+		for _, o := range outcomes {
+			fmt.Fprintln(w, o.ID, cmp.Or(o.Error, verb))
+		}
+		fmt.Fprintf(w, "%d of %s %s\n", len(chosen)-len(failures), count(len(chosen), "dead letter"), verb)
+	})
+	if len(failures) > 0 {
+		return errors.New(count(len(failures), "dead letter") + " left")
+	}
+	return err
+}

@@ -1,0 +1,134 @@
+package audit
+
+import (
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A verdict on several fields is the greatest of theirs.
+type verdict uint8
+
+const (
+	unknown verdict = iota // such as a cached "not found", or a lease
+	equal
+	different
+)
+
+// compare judges a copy by the fields that it has. With no row, it should have none.
+func compare(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) (v verdict) {
+	if item.Fields == nil && !gjson.ValidBytes(item.Value) {
+		return unknown
+	}
+	for path, field := range t.Audit {
+		cached := gjson.GetBytes(item.Value, path)
+		if text, ok := item.Fields[path]; ok {
+			cached = gjson.Result{Type: gjson.String, Str: text, Raw: strconv.Quote(text)}
+		}
+		switch {
+		case !cached.Exists():
+		case row == nil:
+			return different
+		default:
+			v = max(v, compareValue(cached, row[field], zone))
+		}
+	}
+	return v
+}
+
+func verdictOf(same bool) verdict {
+	if same {
+		return equal
+	}
+	return different
+}
+
+// compareValue lets the application spell a value its own way: 10.5 or "10.50",
+// true or 1, and a time in any of the usual forms.
+func compareValue(cached gjson.Result, v sources.Value, zone *time.Location) verdict {
+	switch {
+	case v.Kind == sources.Unknown, v.Kind == sources.Document, v.Kind == sources.Binary:
+		return unknown
+	case v.Kind == sources.List:
+		return compareList(cached, v, zone)
+	case cached.Type == gjson.JSON:
+		return unknown
+	case v.Kind == sources.Null: // many languages have only a zero value for it
+		return verdictOf(slices.Contains([]string{"", "0", "false"}, cached.String()))
+	case cached.Type == gjson.Null:
+		return different
+	case cached.String() == v.Text:
+		return equal
+	case v.Kind == sources.Date, v.Kind == sources.Instant:
+		return compareTime(cached.String(), v, zone)
+	case v.Kind == sources.Text:
+		return different
+	}
+	return compareNumber(cached, v)
+}
+
+func compareList(cached gjson.Result, v sources.Value, zone *time.Location) (all verdict) {
+	elements := cached.Array()
+	switch {
+	case !cached.IsArray() || slices.ContainsFunc(elements, gjson.Result.IsArray):
+		return unknown
+	case len(elements) != len(v.Items) || len(elements) == 0:
+		return verdictOf(len(elements) == len(v.Items))
+	}
+	for i, e := range elements {
+		all = max(all, compareValue(e, v.Items[i], zone))
+	}
+	return all
+}
+
+func compareNumber(cached gjson.Result, v sources.Value) verdict {
+	number := func(text string) (*big.Float, bool) {
+		switch text {
+		case "true":
+			text = "1"
+		case "false":
+			text = "0"
+		}
+		precision := uint(256)
+		if v.Kind == sources.Float { // a FLOAT is printed with six digits
+			precision = 16
+		}
+		return new(big.Float).SetPrec(precision).SetString(text)
+	}
+	text := cached.String()
+	if cached.Type == gjson.Number {
+		text = cached.Raw
+	}
+	x, okX := number(text)
+	y, okY := number(v.Text)
+	if !okX || !okY {
+		return verdictOf(strings.EqualFold(text, v.Text))
+	}
+	return verdictOf(x.Cmp(y) == 0)
+}
+
+func compareTime(cached string, v sources.Value, zone *time.Location) verdict {
+	parse := func(text string) (time.Time, bool) {
+		for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", time.DateOnly} {
+			if t, err := time.ParseInLocation(layout, text, zone); err == nil {
+				return t, true
+			}
+		}
+		return time.Time{}, false
+	}
+	x, okX := parse(cached)
+	y, okY := parse(v.Text)
+	if !okX || !okY {
+		return unknown
+	}
+	// A DATETIME has no zone, so the application may have given it any.
+	return verdictOf(x.Unix() == y.Unix() || v.Kind == sources.Date && x.Format(time.DateTime) == y.Format(time.DateTime))
+}

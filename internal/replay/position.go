@@ -1,0 +1,49 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// ParseTarget reads a position as an operator types it: now, a time, a span of
+// time ago, or else something for the source to read.
+func ParseTarget(text string, now time.Time) sources.Target {
+	text = strings.TrimSpace(text)
+	if ago, err := time.ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
+		return sources.Target{Time: now.Add(-ago.Abs())}
+	}
+	if t, err := time.Parse(time.RFC3339, strings.Replace(text, " ", "T", 1)); err == nil {
+		return sources.Target{Time: t}
+	}
+	if text == "now" {
+		return sources.Target{}
+	}
+	return sources.Target{Text: text}
+}
+
+// ErrRange marks a range that can hold nothing.
+var ErrRange = errors.New("--from must name a place before --to, and not in the future")
+
+// Locate returns the range between two typed positions. It ends now at the latest.
+func Locate(ctx context.Context, db sources.Source, from, to string) (r sources.Range, err error) {
+	now := time.Now()
+	start, end := ParseTarget(from, now), ParseTarget(to, now)
+	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
+		return r, ErrRange
+	}
+	if r.From, err = db.Locate(ctx, start); err != nil {
+		return r, err
+	}
+	if r.Until, err = db.Locate(ctx, sources.Target{}); err != nil || end == (sources.Target{}) || end.Time.After(now) {
+		return r, err
+	}
+	until, err := db.Locate(ctx, end)
+	if !end.Time.IsZero() || db.Reached(r.Until, until) {
+		r.Until = until
+	}
+	return r, err
+}

@@ -1,0 +1,200 @@
+package status
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	keptSamples = 300
+	// idleReport is how often an idle source says that it has caught up, with room to spare.
+	idleReport = 3 * time.Second
+)
+
+// A Board is a Status that many goroutines keep up to date.
+type Board struct {
+	redact  func(string) string
+	latency *prometheus.HistogramVec
+
+	mu     sync.Mutex
+	status Status
+	rules  map[string]int // index in status.Rules
+}
+
+// NewBoard returns a Board that starts as s, whose sources and caches are all
+// that it will have.
+func NewBoard(s Status, redact func(string) string) *Board {
+	b := &Board{redact: redact, status: s, rules: map[string]int{}, latency: newLatency()}
+	for i, r := range s.Rules {
+		b.rules[r.Name] = i
+	}
+	for _, c := range s.Caches {
+		b.latency.WithLabelValues(c.Name)
+	}
+	return b
+}
+
+// NewRule returns a Rule whose counts all exist, so that their first rise shows
+// in a rate.
+func NewRule(name string, caches []string) Rule {
+	r := Rule{Name: name, Deletes: map[string]Passes{}, Gaps: map[sources.GapKind]int64{}}
+	for _, c := range caches {
+		r.Deletes[c] = Passes{}
+	}
+	return r
+}
+
+// Snapshot returns a copy of the status.
+func (b *Board) Snapshot() Status {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := b.status
+	s.Now = time.Now()
+	s.Sources, s.Caches, s.Rules = append([]Source{}, s.Sources...), append([]Cache{}, s.Caches...), slices.Clone(s.Rules)
+	s.Latency, s.DeadLetters = append([]Sample{}, s.Latency...), append([]Letter{}, s.DeadLetters...)
+	for i := range s.Sources {
+		// Lag is counted from the clock, so that it grows when nothing is reported.
+		source := &s.Sources[i]
+		if lag := s.Now.Sub(source.asOf); source.captures() && (!source.caughtUp || lag > idleReport) {
+			source.LagSeconds = max(lag.Seconds(), 0)
+		}
+	}
+	for i, c := range s.Caches {
+		if !c.awaySince.IsZero() {
+			s.Caches[i].WaitingSeconds = s.Now.Sub(c.awaySince).Seconds()
+		}
+	}
+	for i, r := range s.Rules {
+		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)
+	}
+	return s
+}
+
+func (s *Source) captures() bool { return s.State == Streaming || s.State == Connecting }
+
+// Source changes what is known of a source.
+func (b *Board) Source(name string, change func(*Source)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := &b.status.Sources[slices.IndexFunc(b.status.Sources, func(s Source) bool { return s.Name == name })]
+	if change(s); s.Error != "" {
+		s.Error = b.redact(s.Error)
+	}
+}
+
+// ReadUpTo notes how far the log has been read.
+func (s *Source) ReadUpTo(asOf time.Time, caughtUp bool) {
+	if !asOf.IsZero() {
+		s.asOf, s.caughtUp = asOf, caughtUp
+	}
+}
+
+// Cache changes what is known of a cache.
+func (b *Board) Cache(name string, change func(*Cache)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change(b.cache(name))
+}
+
+func (b *Board) cache(name string) *Cache {
+	return &b.status.Caches[slices.IndexFunc(b.status.Caches, func(c Cache) bool { return c.Name == name })]
+}
+
+// Rule changes what is known of a rule.
+func (b *Board) Rule(name string, change func(*Rule)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change(b.rule(name))
+}
+
+// rule counts those of other configurations, as during a rollout, as one.
+func (b *Board) rule(name string) *Rule {
+	const other = "(other)"
+	if _, known := b.rules[name]; !known {
+		name = other
+	}
+	if _, known := b.rules[name]; !known {
+		b.rules[other], b.status.Rules = len(b.status.Rules), append(b.status.Rules, NewRule(other, nil))
+	}
+	return &b.status.Rules[b.rules[name]]
+}
+
+// Letters replaces the dead letters or, if they could not be read, says why.
+func (b *Board) Letters(open []Letter, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		b.status.QueueError = b.redact(err.Error())
+	} else {
+		b.status.DeadLetters, b.status.QueueError = open, ""
+	}
+}
+
+// Deleted counts one call to a cache.
+func (b *Board) Deleted(cache string, r retry.Report) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c, now := b.cache(cache), time.Now()
+	if r.Err != nil {
+		if c.awaySince.IsZero() {
+			c.awaySince = now
+		}
+		return
+	}
+	if c.awaySince = (time.Time{}); r.Retry {
+		c.Retries += int64(len(r.Batch))
+	}
+	for name, done := range doneByRule(r) {
+		rule := b.rule(name)
+		passes := rule.Deletes[cache]
+		tally := &passes.Again
+		if r.Pass == 0 {
+			tally = &passes.First
+		}
+		hits := int64(r.Result.Hits[name])
+		tally.Hits, tally.Misses = tally.Hits+hits, tally.Misses+max(done-hits, 0)
+		rule.Deletes[cache] = passes
+	}
+	if r.Pass == 0 && !r.Retry {
+		histogram := b.latency.WithLabelValues(cache)
+		for _, committed := range r.Committed {
+			if !committed.IsZero() {
+				seconds := max(now.Sub(committed).Seconds(), 0) // the clocks may differ
+				histogram.Observe(seconds)
+				b.sample(now.Unix(), seconds)
+			}
+		}
+	}
+}
+
+func doneByRule(r retry.Report) map[string]int64 {
+	done := map[string]int64{}
+	for from, to := 0, 0; from < len(r.Batch); from = to {
+		for to < len(r.Batch) && r.Batch[to].Rule == r.Batch[from].Rule {
+			to++
+		}
+		done[r.Batch[from].Rule] += int64(to - from)
+	}
+	for _, f := range r.Result.Failures {
+		done[r.Batch[f.Index].Rule]--
+	}
+	return done
+}
+
+func (b *Board) sample(second int64, seconds float64) {
+	samples := b.status.Latency
+	if len(samples) == 0 || samples[len(samples)-1].Second != second {
+		samples = append(samples[max(len(samples)-keptSamples, 0):], Sample{Second: second})
+	}
+	s := &samples[len(samples)-1]
+	s.count++
+	s.MeanSeconds += (seconds - s.MeanSeconds) / s.count
+	s.MaxSeconds, b.status.Latency = max(s.MaxSeconds, seconds), samples
+}

@@ -1,0 +1,126 @@
+package status
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/invalidator/invalidator/internal/letters"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Labels come from the configuration or from a fixed list, never from rows.
+var (
+	buildInfo = describe("build_info", "Always 1.", "version")
+
+	capturing = describe("source_capturing", "1 if this replica is the one that captures the source.", "source")
+	streaming = describe("source_streaming", "1 if it is also connected.", "source")
+	sourceLag = describe("source_lag_seconds", "Age of the newest part of the log that was read; 0 when caught up or on standby.", "source")
+	changes   = describe("changes_total", "Changes read from watched tables.", "source")
+
+	queueLag = describe("queue_lag_records", "Records whose last delete is not done.", "cache")
+	waiting  = describe("cache_waiting_seconds", "How long deletes have been waiting for the whole cache; 0 if they are not.", "cache")
+	nodes    = describe("cache_nodes", "Nodes of the cache, up or down.", "cache", "state")
+	deletes  = describe("deletes_total", "Deletes done; pass is first or again, and result hit or miss.", "rule", "cache", "pass", "result")
+	retries  = describe("retries_total", "Deletes that were tried again after a failure.", "cache")
+	buried   = describe("dead_lettered_total", "Deletes that were given up.", "cache")
+
+	deadLetters = describe("dead_letters", "Open dead letters; type is gap, failed, refused, record or damaged.", "type")
+	gaps        = describe("gaps_total", "Gaps raised, ignored ones too.", "kind")
+	audited     = describe("audited_total", "Cached values compared with their rows; result is fresh or stale.", "rule", "result")
+	staleRatio  = describe("audit_stale_ratio", "Share of the audited values that were stale, since the process started.", "rule")
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("invalidator_"+name, help, labels, nil)
+}
+
+func newLatency() *prometheus.HistogramVec {
+	return prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "invalidator_commit_to_delete_seconds",
+		Help:    "Time from the oldest commit of a batch to its first delete.",
+		Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
+	}, []string{"cache"})
+}
+
+// Describe implements prometheus.Collector. It describes nothing, which makes the
+// Board unchecked: some series appear only later.
+func (*Board) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (b *Board) Collect(out chan<- prometheus.Metric) {
+	b.latency.Collect(out)
+	s, c := b.Snapshot(), collector(out)
+	c.gauge(buildInfo, 1, s.Version)
+	for _, source := range s.Sources {
+		c.flag(capturing, source.captures(), source.Name)
+		c.flag(streaming, source.State == Streaming, source.Name)
+		c.gauge(sourceLag, source.LagSeconds, source.Name)
+		c.counter(changes, source.Changes, source.Name)
+	}
+	for _, cache := range s.Caches {
+		c.cache(cache)
+	}
+	byKind := map[sources.GapKind]int64{}
+	for _, r := range s.Rules {
+		c.rule(r)
+		for kind, n := range r.Gaps {
+			byKind[kind] += n
+		}
+	}
+	for _, kind := range sources.GapKinds() {
+		c.counter(gaps, byKind[kind], string(kind))
+	}
+	open := map[letters.Type]float64{letters.Gap: 0, letters.Failed: 0, letters.Refused: 0, letters.Record: 0, letters.Damaged: 0}
+	for _, l := range s.DeadLetters {
+		open[l.Type]++
+	}
+	for t, n := range open {
+		c.gauge(deadLetters, n, string(t))
+	}
+}
+
+type collector chan<- prometheus.Metric
+
+func (c collector) cache(cache Cache) {
+	down := 0
+	for _, n := range cache.Nodes {
+		if n.Error != "" {
+			down++
+		}
+	}
+	c.gauge(nodes, float64(len(cache.Nodes)-down), cache.Name, "up")
+	c.gauge(nodes, float64(down), cache.Name, "down")
+	c.gauge(queueLag, float64(cache.Backlog), cache.Name)
+	c.gauge(waiting, cache.WaitingSeconds, cache.Name)
+	c.counter(retries, cache.Retries, cache.Name)
+	c.counter(buried, cache.Buried, cache.Name)
+}
+
+func (c collector) rule(r Rule) {
+	for cache, p := range r.Deletes {
+		for pass, tally := range map[string]Tally{"first": p.First, "again": p.Again} {
+			c.counter(deletes, tally.Hits, r.Name, cache, pass, "hit")
+			c.counter(deletes, tally.Misses, r.Name, cache, pass, "miss")
+		}
+	}
+	if all := r.Fresh + r.Stale; all > 0 {
+		c.counter(audited, r.Fresh, r.Name, "fresh")
+		c.counter(audited, r.Stale, r.Name, "stale")
+		c.gauge(staleRatio, float64(r.Stale)/float64(all), r.Name)
+	}
+}
+
+func (c collector) gauge(d *prometheus.Desc, value float64, labels ...string) {
+	c <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+}
+
+func (c collector) flag(d *prometheus.Desc, on bool, labels ...string) {
+	if on {
+		c.gauge(d, 1, labels...)
+	} else {
+		c.gauge(d, 0, labels...)
+	}
+}
+
+func (c collector) counter(d *prometheus.Desc, value int64, labels ...string) {
+	c <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), labels...)
+}

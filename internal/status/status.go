@@ -1,0 +1,131 @@
+// Package status keeps what a worker knows about itself. The status page, the
+// metrics and readiness are three views of it. It holds no row values.
+package status
+
+import (
+	"time"
+
+	"github.com/invalidator/invalidator/internal/letters"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Status is the body of /status. Counts start at 0 with the process.
+type Status struct {
+	Name    string    `json:"name"`
+	Version string    `json:"version"`
+	Queue   string    `json:"queue"`
+	Role    string    `json:"role"`
+	Now     time.Time `json:"now"`
+
+	Sources     []Source `json:"sources"`
+	Caches      []Cache  `json:"caches"`
+	Rules       []Rule   `json:"rules"`
+	DeadLetters []Letter `json:"dead_letters"`
+	// QueueError is why the dead letters could not be read just now.
+	QueueError string `json:"queue_error,omitempty"`
+	// Latency has a sample for each recent second in which something was deleted.
+	Latency []Sample `json:"latency"`
+}
+
+// A State is what a replica does about a source.
+type State string
+
+// The states of a source.
+const (
+	Starting   State = "starting"
+	Standby    State = "standby"    // another replica captures
+	Connecting State = "connecting" // this one should, but the database does not answer
+	Streaming  State = "streaming"
+)
+
+// A Source is one database.
+type Source struct {
+	Name  string `json:"name"`
+	Type  string `json:"type"`
+	State State  `json:"state"`
+	// Position is the saved one, as `replay --from` takes it.
+	Position   string  `json:"position"`
+	LagSeconds float64 `json:"lag_seconds"`
+	Changes    int64   `json:"changes"`
+	Error      string  `json:"error,omitempty"`
+
+	asOf     time.Time
+	caughtUp bool
+}
+
+// A Cache is one cache.
+type Cache struct {
+	Name      string `json:"name"`
+	Type      string `json:"type"`
+	Consuming bool   `json:"consuming"`
+	Backlog   int64  `json:"backlog"`
+	// WaitingSeconds is how long deletes have been held up by an outage.
+	WaitingSeconds float64 `json:"waiting_seconds"`
+	Retries        int64   `json:"retries"`
+	Buried         int64   `json:"buried"`
+	Nodes          []Node  `json:"nodes"`
+
+	awaySince time.Time
+}
+
+// A Node is one server of a cache.
+type Node struct {
+	Name  string `json:"name"`
+	Error string `json:"error,omitempty"`
+}
+
+// A Rule is one rule.
+type Rule struct {
+	Name string `json:"name"`
+	// Deletes are by cache.
+	Deletes map[string]Passes         `json:"deletes"`
+	Gaps    map[sources.GapKind]int64 `json:"gaps"`
+	Fresh   int64                     `json:"audited_fresh"`
+	Stale   int64                     `json:"audited_stale"`
+}
+
+// Passes count first deletes and their repeats.
+type Passes struct {
+	First Tally `json:"first"`
+	Again Tally `json:"again"`
+}
+
+// A Tally counts deletes by whether the key was there.
+type Tally struct {
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
+}
+
+// A Letter is a dead letter, and what to do about it.
+type Letter struct {
+	letters.Summary
+	// Obstacle says why a retry would not resolve it, if that is known.
+	Obstacle string `json:"obstacle,omitempty"`
+	Command  string `json:"command"`
+}
+
+// A Sample is the time from commit to first delete within one second.
+type Sample struct {
+	Second      int64   `json:"second"`
+	MeanSeconds float64 `json:"mean_seconds"`
+	MaxSeconds  float64 `json:"max_seconds"`
+
+	count float64
+}
+
+// NotReady says why the worker is not ready, or nothing if it is.
+func (s Status) NotReady() (reasons []string) {
+	for _, source := range s.Sources {
+		if source.State != Streaming && source.State != Standby {
+			reasons = append(reasons, "source "+source.Name+" is "+string(source.State))
+		} else if source.Position == "" {
+			reasons = append(reasons, "source "+source.Name+" has no saved position yet")
+		}
+	}
+	for _, c := range s.Caches {
+		if !c.Consuming {
+			reasons = append(reasons, "the consumer of cache "+c.Name+" has not started")
+		}
+	}
+	return reasons
+}
