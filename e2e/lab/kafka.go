@@ -1,0 +1,74 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// A Broker is Apache Kafka on one node, in KRaft mode.
+type Broker struct {
+	*Process
+	Client *kafka.Client
+}
+
+// A Listener is a second way into a broker, named OUTSIDE.
+type Listener struct {
+	Protocol, Addr, Advertised string
+	// Properties are further lines of server.properties.
+	Properties string
+}
+
+// StartKafka starts a broker.
+func StartKafka(t T, outside *Listener) *Broker {
+	t.Helper()
+	b := &Broker{Process: NewProcess(t)}
+	controller := Loopback(Port(t))
+	listeners, advertised := "PLAINTEXT://"+b.Addr+",CONTROLLER://"+controller, "PLAINTEXT://"+b.Addr
+	protocols, more := "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT", ""
+	if outside != nil {
+		listeners, advertised = listeners+",OUTSIDE://"+outside.Addr, advertised+",OUTSIDE://"+outside.Advertised
+		protocols, more = protocols+",OUTSIDE:"+outside.Protocol, outside.Properties
+	}
+	config := b.Write("server.properties", fmt.Sprintf(`process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@%s
+controller.listener.names=CONTROLLER
+listeners=%s
+advertised.listeners=%s
+listener.security.protocol.map=%s
+log.dirs=%s
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+group.initial.rebalance.delay.ms=0
+broker.session.timeout.ms=4000
+broker.heartbeat.interval.ms=500
+log.cleaner.backoff.ms=1000
+log.retention.check.interval.ms=1000
+log.initial.task.delay.ms=0
+log.cleaner.dedupe.buffer.size=8388608
+%s
+`, controller, listeners, advertised, protocols, b.Path("data"), more))
+	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
+	b.Cmd = Kafka.Java(t, quiet, "-Xmx768m", "-XX:+UseSerialGC", "kafka.Kafka", config)
+
+	transport := &kafka.Transport{MetadataTTL: time.Second}
+	t.Cleanup(transport.CloseIdleConnections)
+	b.Client = &kafka.Client{Addr: kafka.TCP(b.Addr), Transport: transport, Timeout: 10 * time.Second}
+	b.Ready = func() error {
+		// The first search for a coordinator makes the topic of offsets.
+		reply, err := b.Client.FindCoordinator(context.Background(), &kafka.FindCoordinatorRequest{Key: "lab"})
+		if err != nil {
+			return err
+		}
+		return reply.Error
+	}
+	b.Start()
+	return b
+}
+
+// Settings returns the configuration's section for b.
+func (b *Broker) Settings() Map { return Map{"brokers": []string{b.Addr}, "partitions": 3} }

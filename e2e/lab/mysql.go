@@ -1,0 +1,150 @@
+package lab
+
+import (
+	"bytes"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// The login that servers are given for the worker.
+const (
+	User     = "invalidator"
+	Password = "tail-the-log"
+)
+
+// Recommended returns the flags that the manual asks of MySQL or MariaDB, and more.
+func (p Program) Recommended(more ...string) []string {
+	if p.name != MariaDB.name {
+		more = append(more, "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
+	}
+	return append(more, "--binlog-row-metadata=FULL")
+}
+
+// A MySQL is a MySQL or MariaDB server with an empty database t, and a User
+// with the least grants.
+type MySQL struct {
+	*Process
+	// DB is root's connection to t.
+	DB *sql.DB
+}
+
+// StartMySQL starts a server as installed, but for flags and its use of memory.
+func StartMySQL(t T, program Program, flags ...string) *MySQL {
+	t.Helper()
+	m := &MySQL{Process: NewProcess(t)}
+	me, err := user.Current()
+	Must(t, err)
+	maria := program.name == MariaDB.name
+	server := func(data string, more ...string) *exec.Cmd {
+		common := []string{"--no-defaults", "--user=" + me.Username, "--datadir=" + data, "--tmpdir=" + m.Dir, "--performance-schema=OFF", "--innodb-doublewrite=OFF"}
+		if maria {
+			common = append(common, "--innodb-log-file-size=16M", "--lc-messages-dir="+mariaShare(t), "--log-bin=binlog", "--binlog-format=ROW", "--server-id=1")
+		} else {
+			common = append(common, "--innodb-redo-log-capacity=32M", "--mysqlx=OFF")
+		}
+		return program.Command(t, program.command, append(common, more...)...)
+	}
+	template, err := once(program.name+"-data", func(dir string) error {
+		if maria {
+			return bootstrapMariaDB(t, dir, server(dir, "--bootstrap"))
+		}
+		Output(t, server(dir, "--initialize-insecure"))
+		return os.Remove(filepath.Join(dir, "auto.cnf")) // each copy gets a UUID of its own
+	})
+	Must(t, err)
+	Must(t, os.CopyFS(m.Path("data"), os.DirFS(template)))
+	m.Cmd = server(m.Path("data"), slices.Concat([]string{
+		"--bind-address=127.0.0.1", "--port=" + m.Port, "--socket=" + m.Path("socket"), "--character-set-server=utf8mb4",
+		"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--secure-file-priv=" + m.Dir,
+	}, flags)...)
+
+	admin := m.open("")
+	m.Ready = admin.Ping
+	m.Start()
+	_, err = admin.Exec(fmt.Sprintf(`SET sql_log_bin = 0; CREATE DATABASE t; CREATE USER %[1]s IDENTIFIED BY '%[2]s';
+		GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %[1]s; GRANT SELECT ON t.* TO %[1]s`, User, Password))
+	Must(t, err)
+	m.DB = m.open("t")
+	return m
+}
+
+func mariaShare(t T) string {
+	if dir := filepath.Join(MariaDB.Dir(t), "usr/share/mysql"); filepath.Dir(MariaDB.Dir(t)) == cacheDir() {
+		return dir
+	}
+	return "/usr/share/mysql"
+}
+
+// bootstrapMariaDB does the work of mariadb-install-db, which expects its files
+// where a package manager puts them.
+func bootstrapMariaDB(t T, dir string, cmd *exec.Cmd) error {
+	script := []byte("CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n")
+	for _, name := range []string{"mysql_system_tables.sql", "mysql_system_tables_data.sql"} {
+		part, err := os.ReadFile(filepath.Join(mariaShare(t), name))
+		if err != nil {
+			return err
+		}
+		script = append(script, part...)
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	cmd.Stdin = bytes.NewReader(script)
+	Output(t, cmd)
+	return nil
+}
+
+func (m *MySQL) open(database string) *sql.DB {
+	cfg := mysql.NewConfig()
+	cfg.User, cfg.Net, cfg.Addr, cfg.DBName = "root", "unix", m.Path("socket"), database
+	cfg.MultiStatements, cfg.InterpolateParams, cfg.Logger = true, true, &mysql.NopLogger{}
+	connector, err := mysql.NewConnector(cfg)
+	Must(m.t, err)
+	db := sql.OpenDB(connector)
+	db.SetMaxIdleConns(16)
+	m.t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+// Exec runs statements, separated by semicolons, on one connection.
+func (m *MySQL) Exec(query string, args ...any) {
+	m.t.Helper()
+	if _, err := m.DB.Exec(query, args...); err != nil {
+		m.t.Fatalf("%.200s: %v", query, err)
+	}
+}
+
+// Text returns the one value that a query gives.
+func (m *MySQL) Text(query string, args ...any) (text string) {
+	m.t.Helper()
+	Must(m.t, m.DB.QueryRow(query, args...).Scan(&text))
+	return text
+}
+
+// PurgeOldLogs removes every binary log but the newest.
+func (m *MySQL) PurgeOldLogs() {
+	m.t.Helper()
+	Await(m.t, "old logs to go", func() error {
+		index, err := os.ReadFile(m.Path("data/binlog.index"))
+		files := strings.Fields(string(index))
+		if err != nil || len(files) == 1 {
+			return err
+		}
+		m.Exec("PURGE BINARY LOGS TO ?", filepath.Base(files[len(files)-1]))
+		return errors.New("one is still in use")
+	})
+}
+
+// Source returns m as a source of the configuration.
+func (m *MySQL) Source() Map {
+	return Map{"type": "mysql", "address": m.Addr, "user": User, "password": Password, "database": "t"}
+}

@@ -1,0 +1,151 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// A Program is something that the lab can get.
+type Program struct {
+	name string
+	// command is used from PATH if its --version matches fits.
+	command, fits string
+	install       func(dir string) error
+}
+
+// The programs.
+var (
+	MySQL84    = Program{"mysql-8.4", "mysqld", `Ver 8\.4\.`, conda("mysql-server=8.4")}
+	MySQL80    = Program{"mysql-8.0", "mysqld", `Ver 8\.0\.`, conda("mysql-server=8.0")}
+	MariaDB    = Program{"mariadb", "mariadbd", `Ver 10\.11\.`, debian("mariadb-server-core", "mariadb-client-core")}
+	MongoDB    = Program{"mongodb-8.0", "mongod", `v8\.0\.`, conda("mongodb=8.0")}
+	Redis      = Program{"redis", "redis-server", `Redis server v=[78]\.`, conda("redis-server=8")}
+	Valkey     = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
+	Memcached  = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}
+	Twemproxy  = Program{"twemproxy", "nutcracker", `0\.5\.`, debian("nutcracker")}
+	Promtool   = Program{"promtool", "promtool", `version [23]\.`, debian("prometheus")}
+	Chromium   = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
+	Linter     = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
+	Kubernetes = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
+	Django     = Program{name: "django-5.2", install: pip("django==5.2.*", "pymemcache==4.*")}
+	Kafka      = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
+	Debezium   = Program{name: "debezium-3.6.1", install: maven(
+		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
+		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
+)
+
+// cacheDir lies outside the checkout, so that every clone shares it.
+func cacheDir(parts ...string) string {
+	root := os.Getenv("INVALIDATOR_LAB")
+	if root == "" {
+		home, _ := os.UserCacheDir() // without one, the temporary directory serves
+		if home == "" {
+			home = os.TempDir()
+		}
+		root = filepath.Join(home, "invalidator-lab")
+	}
+	return filepath.Join(append([]string{root}, parts...)...)
+}
+
+// Get installs what is missing, and names in one message all that cannot be had.
+func Get(t T, programs ...Program) {
+	t.Helper()
+	var failures error
+	for _, p := range programs {
+		if _, err := p.get(); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("cannot get %s: %w", p.name, err))
+		}
+	}
+	Must(t, failures)
+}
+
+// get returns the directory under which p lies.
+func (p Program) get() (string, error) {
+	if path, err := exec.LookPath(p.command); err == nil {
+		version, _ := exec.Command(path, "--version").CombinedOutput() // one that fails does not fit
+		if regexp.MustCompile(p.fits).Match(version) {
+			return filepath.Dir(path), nil
+		}
+	}
+	return once(p.name, func(dir string) error {
+		fmt.Fprintf(os.Stderr, "getting %s into %s\n", p.name, dir)
+		return p.install(dir)
+	})
+}
+
+// once fills a directory of the cache, unless some process has done so.
+func once(name string, fill func(dir string) error) (string, error) {
+	dir := cacheDir(name)
+	if err := os.MkdirAll(cacheDir(), 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(dir + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	done := filepath.Join(dir, ".complete")
+	if _, err := os.Stat(done); err == nil {
+		return dir, nil
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := fill(dir); err != nil {
+		return "", err
+	}
+	return dir, os.WriteFile(done, nil, 0o644)
+}
+
+// Dir returns the directory of p, which it gets if need be.
+func (p Program) Dir(t T) string {
+	t.Helper()
+	dir, err := p.get()
+	if err != nil {
+		t.Fatalf("cannot get %s: %v", p.name, err)
+	}
+	return dir
+}
+
+// Command returns one of p's commands.
+func (p Program) Command(t T, name string, args ...string) *exec.Cmd {
+	t.Helper()
+	dir := p.Dir(t)
+	for _, sub := range []string{"bin", "usr/lib/" + name, "usr/bin", "usr/sbin", "."} {
+		if path, err := exec.LookPath(filepath.Join(dir, sub, name)); err == nil {
+			cmd := exec.Command(path, args...)
+			libraries, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-gnu"))
+			private, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-gnu/pulseaudio"))
+			merged, _ := filepath.Glob(filepath.Join(dir, "lib/*-linux-gnu"))
+			cmd.Env = append(os.Environ(), "TZ=UTC", "LD_LIBRARY_PATH="+strings.Join(append(append(libraries, private...), merged...), ":"))
+			return cmd
+		}
+	}
+	t.Fatalf("%s has no command %s", dir, name)
+	return nil
+}
+
+// Java returns a command that runs a class from p's libraries.
+func (p Program) Java(t T, args ...string) *exec.Cmd {
+	t.Helper()
+	return exec.Command("java", append([]string{"-cp", filepath.Join(p.Dir(t), "lib", "*")}, args...)...)
+}
+
+// Output runs cmd and returns what it printed.
+func Output(t T, cmd *exec.Cmd) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s%s", cmd, err, out, &stderr)
+	}
+	return string(out)
+}

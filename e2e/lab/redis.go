@@ -1,0 +1,157 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Cache is what tests need of Redis and of Memcached alike.
+type Cache interface {
+	// Fill stores the keys.
+	Fill(keys ...string)
+	// Present returns those of the keys that are stored.
+	Present(keys ...string) []string
+	// Settings returns the cache as the configuration has it.
+	Settings() Map
+}
+
+// A RedisCache is one server, a cluster, or a primary and a replica under a sentinel.
+type RedisCache struct {
+	Nodes  []*RedisNode
+	Client redis.UniversalClient
+
+	t        T
+	settings Map
+}
+
+// A RedisNode is one server.
+type RedisNode struct {
+	*Process
+	Client *redis.Client
+}
+
+func startRedisNode(t T, program Program, flags ...string) *RedisNode {
+	t.Helper()
+	n := &RedisNode{Process: NewProcess(t)}
+	n.Cmd = program.Command(t, program.command, append([]string{"--bind", "127.0.0.1", "--port", n.Port, "--save", "", "--repl-diskless-sync-delay", "0"}, flags...)...)
+	n.Client = redis.NewClient(&redis.Options{Addr: n.Addr, MaxRetries: -1, DialerRetries: 1})
+	t.Cleanup(func() { _ = n.Client.Close() })
+	listens := n.Ready
+	n.Ready = func() error {
+		if err := listens(); err != nil {
+			return err
+		}
+		return n.Client.Ping(context.Background()).Err()
+	}
+	n.Start()
+	return n
+}
+
+// Do runs a command, and returns its reply as text.
+func (n *RedisNode) Do(args ...any) string {
+	n.t.Helper()
+	reply, err := n.Client.Do(context.Background(), args...).Result()
+	Must(n.t, err)
+	return fmt.Sprint(reply)
+}
+
+// AwaitReply repeats a command until its reply holds want.
+func (n *RedisNode) AwaitReply(want string, args ...any) {
+	n.t.Helper()
+	Await(n.t, want, func() error {
+		if reply := n.Do(args...); !strings.Contains(reply, want) {
+			return fmt.Errorf("%v gives %s", args, reply)
+		}
+		return nil
+	})
+}
+
+// StartRedis starts one server of Redis or Valkey.
+func StartRedis(t T, program Program, flags ...string) *RedisCache {
+	t.Helper()
+	n := startRedisNode(t, program, flags...)
+	return &RedisCache{t: t, Nodes: []*RedisNode{n}, Client: n.Client, settings: Map{"addresses": []string{n.Addr}}}
+}
+
+// StartRedisCluster starts three primaries. Each goes on while another is away.
+func StartRedisCluster(t T) *RedisCache {
+	t.Helper()
+	c := &RedisCache{t: t}
+	for i := range 3 {
+		bus := Port(t)
+		n := startRedisNode(t, Redis, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
+		n.Do("cluster", "addslotsrange", i*16384/3, (i+1)*16384/3-1)
+		n.Do("cluster", "set-config-epoch", i+1)
+		for _, other := range c.Nodes {
+			other.Do("cluster", "meet", "127.0.0.1", n.Port, bus)
+		}
+		c.Nodes = append(c.Nodes, n)
+	}
+	for _, n := range c.Nodes {
+		n.AwaitReply("cluster_slots_ok:16384", "cluster", "info")
+		n.AwaitReply("cluster_state:ok", "cluster", "info")
+	}
+	addresses := []string{c.Nodes[0].Addr, c.Nodes[1].Addr}
+	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses}), Map{"mode": "cluster", "addresses": addresses}
+	t.Cleanup(func() { _ = c.Client.Close() })
+	return c
+}
+
+// StartRedisSentinel starts a primary, its replica, and a sentinel.
+func StartRedisSentinel(t T) *RedisCache {
+	t.Helper()
+	primary := startRedisNode(t, Redis)
+	replica := startRedisNode(t, Redis, "--replicaof", "127.0.0.1", primary.Port)
+	replica.AwaitReply("master_link_status:up", "info", "replication")
+	sentinel := &RedisNode{Process: NewProcess(t)}
+	sentinel.Cmd = Redis.Command(t, "redis-server", sentinel.Write("sentinel.conf", fmt.Sprintf(
+		"bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 3000\n",
+		sentinel.Port, primary.Port)), "--sentinel")
+	sentinel.Start()
+	sentinel.Client = redis.NewClient(&redis.Options{Addr: sentinel.Addr})
+	sentinel.AwaitReply("master-link-status:ok", "sentinel", "replicas", "main")
+	c := &RedisCache{
+		t: t, Nodes: []*RedisNode{primary, replica, sentinel},
+		Client:   redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}}),
+		settings: Map{"mode": "sentinel", "master_name": "main", "addresses": []string{sentinel.Addr}},
+	}
+	t.Cleanup(func() { _, _ = c.Client.Close(), sentinel.Client.Close() })
+	return c
+}
+
+// Fill implements Cache.
+func (c *RedisCache) Fill(keys ...string) {
+	c.t.Helper()
+	for part := range slices.Chunk(keys, 5000) {
+		pipe := c.Client.Pipeline()
+		for _, key := range part {
+			pipe.Set(context.Background(), key, "cached", 0)
+		}
+		_, err := pipe.Exec(context.Background())
+		Must(c.t, err)
+	}
+}
+
+// Present implements Cache.
+func (c *RedisCache) Present(keys ...string) (present []string) {
+	c.t.Helper()
+	pipe := c.Client.Pipeline()
+	for _, key := range keys {
+		pipe.Exists(context.Background(), key)
+	}
+	replies, err := pipe.Exec(context.Background())
+	Must(c.t, err)
+	for i, reply := range replies {
+		if reply.(*redis.IntCmd).Val() > 0 {
+			present = append(present, keys[i])
+		}
+	}
+	return present
+}
+
+// Settings implements Cache.
+func (c *RedisCache) Settings() Map { return c.settings.With(Map{"type": "redis"}) }

@@ -1,0 +1,241 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+var (
+	session *lab.Session
+
+	// binary has the race detector if the tests do. Memory is measured without it.
+	binary = sync.OnceValue(func() string {
+		info, _ := debug.ReadBuildInfo()
+		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			return lab.Build(session, "-race")
+		}
+		return plainBinary()
+	})
+	plainBinary = sync.OnceValue(func() string { return lab.Build(session) })
+	broker      = sync.OnceValue(func() *lab.Broker { return lab.StartKafka(session, nil) })
+	names       atomic.Int32
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	session = lab.NewSession()
+	session.Exit(m.Run())
+}
+
+// onKafka returns the settings for topics of a test's own on the shared broker.
+func onKafka() lab.Map {
+	return lab.Map{"name": fmt.Sprint("test", names.Add(1)), "kafka": broker().Settings()}
+}
+
+func eachQueue(t *testing.T, test func(t *testing.T, queue lab.Map)) {
+	t.Parallel()
+	t.Run("embedded", func(t *testing.T) { t.Parallel(); test(t, lab.Map{}) })
+	t.Run("kafka", func(t *testing.T) { t.Parallel(); test(t, onKafka()) })
+}
+
+func parse(text string) (v any) {
+	if err := yaml.Unmarshal([]byte(text), &v); err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// settings returns a configuration with one source, db, and one cache, cache.
+func settings(source, cache lab.Map, rules string) lab.Map {
+	return lab.Map{"sources": lab.Map{"db": source}, "caches": lab.Map{"cache": cache}, "rules": parse(rules)}
+}
+
+const ruleP = `[{name: r, table: t.p, keys: ["p:{id}"]}]`
+const ruleU = `[{name: r, collection: t.u, keys: ["p:{_id}"]}]`
+
+// mysqlWithP starts MySQL with the recommended settings and the table of ruleP.
+func mysqlWithP(t *testing.T, flags ...string) *lab.MySQL {
+	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended(flags...)...)
+	db.Exec("CREATE TABLE p (id INT PRIMARY KEY, n INT DEFAULT 0)")
+	return db
+}
+
+// insert writes the rows from one id to another, in one statement.
+func insert(db *lab.MySQL, from, to int) {
+	db.Exec("INSERT INTO p (id) SELECT ? + n - 1 FROM JSON_TABLE(CONCAT('[', REPEAT('0,', ?), '0]'), '$[*]' COLUMNS (n FOR ORDINALITY)) j", from, to-from)
+}
+
+// keysP returns the keys of those rows.
+func keysP(from, to int) (keys []string) {
+	for id := from; id <= to; id++ {
+		keys = append(keys, fmt.Sprint("p:", id))
+	}
+	return keys
+}
+
+type worker struct {
+	*lab.Worker
+	t *testing.T
+}
+
+func newWorker(t *testing.T, config lab.Map, args ...string) worker {
+	return newWorkerOf(t, binary(), config, args...)
+}
+
+func newWorkerOf(t *testing.T, binary string, config lab.Map, args ...string) worker {
+	w := worker{lab.NewWorker(t, binary, config, args...), t}
+	t.Cleanup(func() {
+		log := w.Log()
+		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+			t.Error("the worker crashed")
+		}
+		if t.Failed() {
+			t.Logf("the log of worker %s:\n%s", w.Port, log[max(len(log)-6000, 0):])
+		}
+	})
+	return w
+}
+
+func startWorker(t *testing.T, config lab.Map, args ...string) worker {
+	t.Helper()
+	w := newWorker(t, config, args...)
+	w.Start()
+	return w
+}
+
+// run runs a command that must exit with status, and returns all that it printed.
+func (w worker) run(status int, args ...string) string {
+	w.t.Helper()
+	cmd := w.Command(args...)
+	out, err := cmd.CombinedOutput()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		require.NoError(w.t, err)
+	}
+	require.Equal(w.t, status, cmd.ProcessState.ExitCode(), "%v:\n%s", args, out)
+	return string(out)
+}
+
+type letter struct {
+	ID, Type, Kind, Rule, Node, Reason, Obstacle string
+	Count                                        int
+}
+
+type stored struct {
+	Sources []struct {
+		Name, Position, Error string
+		Lag                   float64 `json:"lag_seconds"`
+	}
+	Caches      []struct{ Backlog int }
+	DeadLetters []letter `json:"dead_letters"`
+}
+
+func (w worker) stored() (s stored, err error) {
+	out, err := w.Command("status", "--json").Output()
+	if err == nil {
+		err = json.Unmarshal(out, &s)
+	}
+	return s, err
+}
+
+// settle waits until the last delete of all that has been written is done.
+func (w worker) settle() (s stored) {
+	w.t.Helper()
+	lab.Await(w.t, "the worker to settle", func() (err error) {
+		if s, err = w.stored(); err != nil {
+			return err
+		}
+		for _, source := range s.Sources {
+			if source.Lag > 0 || source.Error != "" || source.Position == "" {
+				err = fmt.Errorf("%+v", source)
+			}
+		}
+		for _, c := range s.Caches {
+			if c.Backlog > 0 {
+				err = fmt.Errorf("%d records are queued", c.Backlog)
+			}
+		}
+		if err != nil {
+			time.Sleep(200 * time.Millisecond) // each look starts a process
+		}
+		return err
+	})
+	return s
+}
+
+// parked waits until the dead letters are of just these kinds of gap, or types.
+func (w worker) parked(want ...string) (open []letter) {
+	w.t.Helper()
+	lab.Await(w.t, fmt.Sprint("the dead letters to be ", want), func() error {
+		s, err := w.stored()
+		var have []string
+		for _, l := range s.DeadLetters {
+			have = append(have, cmp.Or(l.Kind, l.Type))
+		}
+		if slices.Sort(have); err == nil && !slices.Equal(slices.Compact(have), want) {
+			time.Sleep(200 * time.Millisecond)
+			err = fmt.Errorf("they are %+v", s.DeadLetters)
+		}
+		open = s.DeadLetters
+		return err
+	})
+	return open
+}
+
+func (w worker) logs(text string) {
+	w.t.Helper()
+	lab.Await(w.t, "the log to say "+text, func() error { return unless(strings.Contains(w.Log(), text), "it does not") })
+}
+
+func (w worker) reaches(least float64, metric string, labels ...string) {
+	w.t.Helper()
+	lab.Await(w.t, fmt.Sprint(metric, labels, " to reach ", least), func() error {
+		value := w.Metric(metric, labels...)
+		return unless(value >= least, "it is %v", value)
+	})
+}
+
+func unless(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func gone(t *testing.T, cache lab.Cache, keys ...string) {
+	t.Helper()
+	lab.Await(t, "keys to go", func() error {
+		keys = cache.Present(keys...)
+		return unless(len(keys) == 0, "%d are left, such as %q", len(keys), keys[:min(len(keys), 5)])
+	})
+}
+
+func kept(t *testing.T, cache lab.Cache, keys ...string) {
+	t.Helper()
+	require.ElementsMatch(t, keys, cache.Present(keys...), "keys that must stay")
+}
+
+// clears shows that a row written now loses its key.
+func clears(t *testing.T, db *lab.MySQL, cache lab.Cache, from, to int) {
+	t.Helper()
+	cache.Fill(keysP(from, to)...)
+	insert(db, from, to)
+	gone(t, cache, keysP(from, to)...)
+}
