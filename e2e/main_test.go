@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime/debug"
 	"slices"
@@ -41,6 +42,10 @@ var (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	if len(os.Args) == 5 && os.Args[1] == "crowd" {
+		crowd(os.Args[2], os.Args[3], os.Args[4])
+		return
+	}
 	session = lab.NewSession()
 	session.Exit(m.Run())
 }

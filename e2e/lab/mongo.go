@@ -56,16 +56,20 @@ func (m *Mongo) Rebuild() {
 	for _, p := range m.Nodes {
 		p.AwaitReady()
 	}
-	first := connectMongo(m.t, "mongodb://"+m.Nodes[0].Addr+"/?directConnection=true")
 	config := bson.M{"_id": m.name(), "members": members, "settings": bson.M{"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500}}
 	if strings.Contains(m.Nodes[0].Cmd.String(), "--configsvr") {
 		config["configsvr"] = true
 	}
-	Must(m.t, first.Database("admin").RunCommand(context.Background(), bson.M{"replSetInitiate": config}).Err())
+	Must(m.t, m.Direct(m.Nodes[0]).Database("admin").RunCommand(context.Background(), bson.M{"replSetInitiate": config}).Err())
 	Await(m.t, "a primary", func() error {
 		_, err := m.Primary()
 		return err
 	})
+}
+
+// Direct returns a client of one node.
+func (m *Mongo) Direct(node *Process) *mongo.Client {
+	return connectMongo(m.t, "mongodb://"+node.Addr+"/?directConnection=true")
 }
 
 // Primary returns the node that takes writes.

@@ -164,14 +164,14 @@
   steps: ["UPDATE a SET id=2"]
   parked: [cascade]
 
-- name: a-parent-update-that-keeps-its-key-is-no-gap
+- name: a-parent-write-that-cannot-cascade-is-no-gap
   source: mysql
   setup:
     - CREATE TABLE a (id INT PRIMARY KEY, n INT)
-    - CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a(id) ON UPDATE CASCADE ON DELETE CASCADE)
-    - INSERT INTO a VALUES (1,0)
+    - CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a(id) ON UPDATE CASCADE ON DELETE NO ACTION)
+    - INSERT INTO a VALUES (1,0),(2,0)
   rules: [{name: r, table: t.b, keys: ["b:{id}"]}]
-  steps: ["UPDATE a SET n=2", "INSERT INTO b VALUES (3,1)"]
+  steps: ["UPDATE a SET n=2", "DELETE FROM a WHERE id=2", "INSERT INTO b VALUES (3,1)"]
   gone: ["b:3"]
 
 - name: a-reset-log-is-a-gap
@@ -203,7 +203,9 @@
     - "SET GLOBAL gtid_mode=ON_PERMISSIVE; SET GLOBAL gtid_mode=OFF_PERMISSIVE; INSERT INTO p VALUES (2)"
     - "SET GLOBAL gtid_mode=ON_PERMISSIVE; SET GLOBAL gtid_mode=ON; INSERT INTO p VALUES (3)"
     - start
-  gone: ["p:1", "p:2", "p:3"]
+    - INSERT INTO p VALUES (4)
+  gone: ["p:1", "p:4"]
+  parked: [history]
 
 - name: a-column-that-the-table-lacks-or-a-float
   source: mysql

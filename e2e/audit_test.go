@@ -1,0 +1,91 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+const auditedP = `[{name: r, table: p, ignore_changed: [seen], keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]}]`
+
+func cacheRow(t *testing.T, cache *lab.RedisCache, id, n int) {
+	assert.NoError(t, cache.Client.Set(context.Background(), fmt.Sprint("p:", id), fmt.Sprintf(`{"row": {"n": %d}}`, n), 0).Err())
+}
+
+func TestTheAuditFindsAWriteThatWasNeverLogged(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db.Exec("ALTER TABLE p ADD seen INT")
+		insert(db, 1, 1200)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), auditedP).With(queue))
+		for id := 1; id <= 1200; id++ {
+			cacheRow(t, cache, id, 0)
+		}
+		require.Contains(t, w.run(0, "audit"), "0 of 1200 cached values stale")
+
+		db.Exec("SET sql_log_bin = 0; UPDATE p SET n = 1 WHERE id IN (7, 1100); SET sql_log_bin = 1")
+		require.Contains(t, w.run(1, "audit", "--rule", "r"), "stale: r cache p:1100")
+		kept(t, cache, "p:7", "p:1100")
+
+		// The worker samples a row when it changes, even if the rule ignores that change.
+		db.Exec("UPDATE p SET seen = 1 WHERE id IN (7, 8)")
+		gone(t, cache, "p:7")
+		require.InDelta(t, 0.5, w.Metric("invalidator_audit_stale_ratio", `rule="r"`), 0)
+
+		require.Contains(t, w.run(1, "audit", "--repair"), "found 1 stale key, and deleted them")
+		require.Len(t, cache.Present(keysP(1, 1200)...), 1198)
+	})
+}
+
+func TestTheAuditReadsHashesAndDocumentsWithNoWorker(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db.Exec(`{"insert": "u", "documents": [{"_id": 1, "a": {"b": 1.5}}, {"_id": 2, "a": {"b": 2}}, {"_id": 3}]}`)
+	cache.Nodes[0].Do("hset", "u:1", "b", "1.50")
+	cache.Nodes[0].Do("hset", "u:2", "b", "3")
+	cache.Nodes[0].Do("set", "u:3", "not found")
+	w := newWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, collection: t.u, keys: [{key: "u:{_id}", audit: {compare: {b: a.b}}}]}]`))
+	require.Contains(t, w.run(1, "audit"), "stale: r cache u:2\nrule r: 1 of 2 cached values stale")
+}
+
+func TestTheAuditReportsNothingFalseUnderHeavyHonestWrites(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db.Exec("ALTER TABLE p ADD seen INT")
+		const writers, rowsEach = 2, 100
+		insert(db, 0, writers*rowsEach-1)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), auditedP).With(queue))
+		ctx, stop := context.WithCancel(t.Context())
+		var writing sync.WaitGroup
+		defer writing.Wait()
+		defer stop()
+		for writer := range writers {
+			// Each row flips between two values, and is cached just before: at any
+			// moment many keys differ from their rows, with a delete on its way.
+			writing.Go(func() {
+				for i := 0; ctx.Err() == nil; i++ {
+					id, n := writer*rowsEach+i%rowsEach, i/rowsEach%2
+					cacheRow(t, cache, id, n)
+					_, err := db.DB.Exec("UPDATE p SET n = ? WHERE id = ?", 1-n, id)
+					assert.NoError(t, err)
+					cacheRow(t, cache, id, []int{n, 1 - n}[id%2]) // a late fill, or a timely one
+					time.Sleep(time.Millisecond)
+				}
+			})
+		}
+		for range 2 {
+			require.Contains(t, w.run(0, "audit"), "rule r: 0 of")
+		}
+		w.reaches(20, "invalidator_audited_total")
+		require.Zero(t, w.Metric("invalidator_audited_total", `result="stale"`))
+	})
+}

@@ -1,0 +1,145 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/memcache"
+)
+
+func TestMemcachedThroughTwemproxyNeverGetsAnUnfitKey(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartMemcached(t, 3).BehindTwemproxy()
+	db.Exec("CREATE TABLE names (name VARCHAR(300))")
+	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}"]}, {name: n, table: names, keys: ["{name}"]}]`))
+	clears(t, db, cache, 1, 3000)
+	cache.Fill("a", "fine")
+	db.Exec("INSERT INTO names VALUES ('a 0'), (?), (REPEAT('x', 251)), (''), ('fine')", "x\r\nflush_all")
+	gone(t, cache, "fine")
+	w.settle()
+	require.Equal(t, 4, w.parked("refused")[0].Count)
+	kept(t, cache, "a")
+	require.Equal(t, 1.0, w.Metric("invalidator_cache_nodes", `state="up"`))
+	require.Contains(t, w.run(1, "purge", "--rule", "r"), "a proxy cannot list keys")
+}
+
+func TestDeadLettersAreCappedAndHealWhenTheirNodeReturns(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, all := mysqlWithP(t), lab.StartMemcached(t, 3)
+		well, sick, link := all.Only(0, 1), all.Only(2), lab.NewLink(t, all.Nodes[2].Addr)
+		cache := lab.Map{"type": "memcached", "addresses": []string{all.Nodes[0].Addr, all.Nodes[1].Addr, link.Addr}}
+		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache, ruleP).With(queue))
+		w.Start()
+
+		link.Stall()
+		sick.Fill(keysP(1, 100)...)
+		clears(t, db, well, 1, 100)
+		require.Equal(t, link.Addr, w.parked("failed")[0].Node)
+		w.settle()
+		w.Kill()
+		w.Start()
+		link.Mend()
+		gone(t, sick, keysP(1, 100)...)
+		w.parked()
+
+		link.Cut()
+		const rows = 300_000
+		sick.Fill(keysP(rows-100, rows)...)
+		insert(db, 101, rows)
+		clears(t, db, well, rows+1, rows+100)
+		w.settle()
+		for _, l := range w.parked("failed", "incomplete") {
+			require.Equal(t, link.Addr, l.Node)
+			require.True(t, l.Type == "gap" || l.Count <= 100_000, "%+v", l)
+		}
+		t.Logf("peak memory: %d MiB", w.PeakMemory()>>20)
+		link.Mend()
+		w.parked("incomplete")
+		w.run(0, "dead-letters", "retry")
+		require.Empty(t, sick.Present(keysP(rows-100, rows)...))
+	})
+}
+
+func TestAPurgeOfMemcachedMissesNothing(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartMemcached(t, 1)
+	w := newWorker(t, settings(db.Source(), cache.Settings(), ruleP))
+	keys := keysP(1, 60_000)
+	cache.Fill(append(keys, "p:x")...)
+	require.Contains(t, w.run(0, "purge", "--rule", "r", "--dry-run"), "would delete 60000 keys")
+	kept(t, cache, "p:1")
+	w.run(0, "purge", "--rule", "r")
+	require.Equal(t, []string{"p:x"}, cache.Present(append(keys, "p:x")...))
+}
+
+func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
+	t.Parallel()
+	cache := lab.StartMemcached(t, 1)
+	node := cache.Nodes[0]
+	// A second pod: another address, the same port.
+	other := lab.NewProcess(t)
+	other.Addr, other.Cmd = "127.0.0.2:"+node.Port, lab.Memcached.Command(t, "memcached", slices.Concat([]string{"-l", "127.0.0.2"}, node.Cmd.Args[3:])...)
+	other.Start()
+	var members atomic.Pointer[[]string]
+	members.Store(&[]string{"127.0.0.1", "127.0.0.2"})
+	sink, err := memcache.New(memcache.Options{
+		Addresses:  []string{"dns+pods:" + node.Port},
+		LookupHost: func(context.Context, string) ([]string, error) { return *members.Load(), nil },
+	})
+	require.NoError(t, err)
+	defer sink.Close()
+	require.Len(t, sink.Probe(t.Context(), nil).Nodes, 2)
+
+	cache.Fill("k")
+	left := time.Now()
+	members.Store(&[]string{"127.0.0.2"})
+	require.Equal(t, []sinks.Node{{Name: other.Addr}}, sink.Probe(t.Context(), nil).Nodes)
+	_, err = sink.Delete(t.Context(), []sinks.Delete{{Key: "k"}})
+	require.NoError(t, err)
+	kept(t, cache, "k")
+
+	members.Store(&[]string{"127.0.0.1", "127.0.0.2"})
+	lapses := sink.Probe(t.Context(), nil).Lapses
+	require.Len(t, lapses, 1)
+	require.Equal(t, node.Addr, lapses[0].Node)
+	require.True(t, lapses[0].Since.Before(left))
+	require.Empty(t, sink.Probe(t.Context(), nil).Lapses)
+}
+
+func TestKeysThatDjangoFillsAreCleared(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartMemcached(t, 3)
+	django := func(verb string) string {
+		cmd := exec.Command("python3", "testdata/django_cache.py", verb, cache.Nodes[0].Addr, cache.Nodes[1].Addr, cache.Nodes[2].Addr)
+		cmd.Env = append(os.Environ(), "PYTHONPATH="+lab.Django.Dir(t))
+		return strings.TrimSpace(lab.Output(t, cmd))
+	}
+	config := func(placement string) lab.Map {
+		return settings(db.Source(), cache.Settings().With(lab.Map{"placement": placement, "prefix": "shop:1:"}),
+			`[{name: r, table: p, vars: {vary: "{id}:"}, keys: ["product:{id}", "template.cache.card.{vary|md5}"]}]`)
+	}
+	insert(db, 1, 100)
+	django("fill")
+	require.Equal(t, "200", django("count"))
+
+	w := newWorker(t, config("gomemcache"))
+	require.Contains(t, w.run(1, "check"), "lie on another node than placement gomemcache predicts")
+	w.Configure(config("pymemcache"))
+	require.Contains(t, w.run(0, "check"), "100 of 100")
+	w.Start()
+	db.Exec("UPDATE p SET n = 1 WHERE id <= 90")
+	w.settle()
+	require.Equal(t, "20", django("count"))
+}

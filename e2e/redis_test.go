@@ -1,0 +1,156 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+func TestAClusterIsServedWhileASlotMovesAndANodeIsAway(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedisCluster(t)
+	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", "{{b}}:{id}"]}]`))
+	clears(t, db, cache, 1, 300)
+	w.settle()
+
+	// Half of the slot of {b} has moved, so its node answers ASK for those keys.
+	from, to := cache.Nodes[0], cache.Nodes[1]
+	slot := from.Do("cluster", "keyslot", "b")
+	cache.Fill("{b}:301", "{b}:302", "{b}:303")
+	to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
+	from.Do("cluster", "setslot", slot, "migrating", to.Do("cluster", "myid"))
+	from.Do("migrate", "127.0.0.1", to.Port, "", 0, 5000, "keys", "{b}:301", "{b}:303")
+	insert(db, 301, 302)
+	gone(t, cache, "{b}:301", "{b}:302")
+	for _, n := range []*lab.RedisNode{to, from, cache.Nodes[2]} {
+		n.Do("cluster", "setslot", slot, "node", to.Do("cluster", "myid"))
+	}
+	insert(db, 303, 303)
+	gone(t, cache, "{b}:303")
+	require.Empty(t, w.settle().DeadLetters)
+
+	sick, all := cache.Nodes[2], keysP(400, 500)
+	cache.Fill(all...)
+	theirs := sick.Client.Keys(t.Context(), "*").Val()
+	sick.Signal(syscall.SIGSTOP)
+	insert(db, 400, 500)
+	gone(t, cache, slices.DeleteFunc(slices.Clone(all), func(key string) bool { return slices.Contains(theirs, key) })...)
+	require.Equal(t, sick.Addr, w.parked("failed")[0].Node)
+	sick.Signal(syscall.SIGCONT)
+	gone(t, cache, all...)
+	w.parked()
+
+	cache.Fill(append(keysP(1, 300), "session:1")...)
+	require.Contains(t, w.run(0, "purge", "--rule", "r"), "deleted 300 keys")
+	require.Equal(t, []string{"session:1"}, cache.Present(append(keysP(1, 300), "session:1")...))
+}
+
+func TestDeletesThatAFailoverUndoesAreRepeated(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedisSentinel(t)
+	primary, replica := cache.Nodes[0], cache.Nodes[1]
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
+	clears(t, db, cache, 1, 1)
+	w.settle()
+	cache.Fill("p:2")
+	replica.AwaitReply("cached", "mget", "p:2")
+	primary.Do("acl", "setuser", "default", "-psync", "-sync")
+	primary.Do("client", "kill", "type", "replica")
+	insert(db, 2, 2)
+	gone(t, cache, "p:2")
+	w.settle()
+	require.Equal(t, "cached", replica.Do("get", "p:2"))
+
+	primary.Kill()
+	replica.AwaitReply("role:master", "info", "replication")
+	replica.AwaitReply("0", "exists", "p:2")
+	require.Empty(t, w.settle().DeadLetters)
+	clears(t, db, cache, 3, 3)
+}
+
+func TestARestartFromASnapshotIsAGapAndAnEmptyOneIsNot(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		server := cache.Nodes[0]
+		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+		clears(t, db, cache, 1, 1)
+		server.Kill()
+		server.Start()
+		clears(t, db, cache, 2, 2)
+		w.settle()
+		w.parked()
+
+		cache.Fill("p:3", "session:1")
+		server.Do("save")
+		clears(t, db, cache, 3, 3)
+		w.settle()
+		require.Zero(t, w.Stop())
+		server.Kill()
+		server.Start()
+		w.Start()
+		w.parked("history")
+		w.run(0, "dead-letters", "retry")
+		require.Equal(t, []string{"session:1"}, cache.Present("p:3", "session:1"))
+	})
+}
+
+func TestValkeyWithAnACLUserADatabaseJavaKeysFieldsAndNotify(t *testing.T) {
+	t.Parallel()
+	db, server := mysqlWithP(t), lab.StartRedis(t, lab.Valkey).Nodes[0]
+	server.Do("acl", "setuser", "worker", "on", ">other", "~*app:*", "&gone", "+unlink", "+hdel", "+select", "+scan", "+info", "+publish")
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, DB: 3})
+	defer client.Close()
+	cache := lab.Map{
+		"type": "redis", "addresses": server.Addr, "db": 3, "user": "worker", "password": "secret", "prefix": "app:", "encoding": "java", "notify": "gone",
+	}
+	w := startWorker(t, settings(db.Source(), cache, `[{name: r, table: p, keys: ["é😀:{id}"]}, {name: h, table: p, keys: [{key: "hash", field: "{id}"}]}]`))
+	// As ObjectOutputStream writes them.
+	key := func(id int) string {
+		return fmt.Sprint("\xac\xed\x00\x05t\x00\x0eapp:\xc3\xa9\xed\xa0\xbd\xed\xb8\x80:", id)
+	}
+	const hash = "\xac\xed\x00\x05t\x00\x08app:hash"
+	require.NoError(t, client.MSet(t.Context(), key(1), "x", key(2), "x", "app:é😀:2", "x").Err())
+	require.NoError(t, client.HSet(t.Context(), hash, "1", "x", "2", "x").Err())
+	subscription := client.Subscribe(t.Context(), "gone")
+	defer subscription.Close()
+	_, err := subscription.Receive(t.Context())
+	require.NoError(t, err)
+
+	// A refused login is an outage, not a failure of the keys.
+	insert(db, 1, 1)
+	w.logs("waiting for the cache")
+	server.Do("acl", "setuser", "worker", ">secret")
+	require.Equal(t, "app:é😀:1", (<-subscription.Channel()).Payload)
+	require.Empty(t, w.settle().DeadLetters)
+	require.Equal(t, []string{"2"}, client.HKeys(t.Context(), hash).Val())
+	require.ElementsMatch(t, []string{key(2), "app:é😀:2", hash}, client.Keys(t.Context(), "*").Val())
+	w.run(0, "purge", "--rule", "r")
+	require.ElementsMatch(t, []string{"app:é😀:2", hash}, client.Keys(t.Context(), "*").Val())
+}
+
+func TestAKeyThatRedisRefusesWaitsForAnOperator(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		cache.Nodes[0].Do("acl", "setuser", "worker", "on", ">secret", "~p:1*", "+@all")
+		w := startWorker(t, settings(db.Source(), cache.Settings().With(lab.Map{"user": "worker", "password": "secret"}), ruleP).With(queue))
+		cache.Fill(keysP(9, 11)...)
+		insert(db, 9, 11)
+		gone(t, cache, "p:10", "p:11")
+		refused := w.parked("refused")[0]
+		require.Contains(t, w.run(0, "dead-letters", "list", refused.ID), "p:9")
+		require.NotContains(t, w.Log(), "p:9")
+		w.run(1, "dead-letters", "retry")
+		cache.Nodes[0].Do("acl", "setuser", "worker", "~*")
+		w.run(0, "dead-letters", "retry", refused.ID)
+		require.Empty(t, cache.Present("p:9"))
+		w.parked()
+	})
+}
