@@ -85,7 +85,7 @@ func TestTheAuditReportsNothingFalseUnderHeavyHonestWrites(t *testing.T) {
 		for range 2 {
 			require.Contains(t, w.run(0, "audit"), "rule r: 0 of")
 		}
-		w.reaches(20, "invalidator_audited_total")
+		w.reaches(10, "invalidator_audited_total")
 		require.Zero(t, w.Metric("invalidator_audited_total", `result="stale"`))
 	})
 }

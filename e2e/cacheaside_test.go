@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,28 +120,22 @@ func TestTheLeaseOfAReaderThatDiedExpires(t *testing.T) {
 func TestARefreshServesTheOldValueAndIsVoidedByADelete(t *testing.T) {
 	eachStore(t, func(t *testing.T, s asideStore) {
 		c := cacheaside.New[string](s, cacheaside.Options{TTL: time.Hour, RefreshAhead: 1})
-		plain := cacheaside.New[string](s, cacheaside.Options{})
-		_, err := c.Get(t.Context(), "k", gives("v1", nil))
-		require.NoError(t, err)
-		c.Close()
-		require.Equal(t, "v1", get(t, c, "k", "v2"))
-		c.Close()
-		require.Equal(t, "v2", get(t, plain, "k", "v3"))
-		plain.Close()
+		require.Equal(t, "v1", get(t, c, "k", "v1"))
+		lab.Await(t, "a refresh", func() error { return unless(get(t, c, "k", "v2") == "v2", "none yet") })
 
-		s.delete("k")
-		var loads atomic.Int32
 		refreshing, release := make(chan bool), make(chan bool)
-		_, err = c.Get(t.Context(), "k", func(context.Context) (string, error) {
-			if loads.Add(1) == 2 {
-				close(refreshing)
-				<-release
+		lab.Await(t, "another refresh", func() error {
+			value, err := c.Get(t.Context(), "k", func(context.Context) (string, error) { close(refreshing); <-release; return "old", nil })
+			require.NoError(t, err)
+			require.Equal(t, "v2", value)
+			select {
+			case <-refreshing:
+				return nil
+			default:
+				return errors.New("none yet")
 			}
-			return "old", nil
 		})
-		require.NoError(t, err)
-		<-refreshing
-		require.Equal(t, "old", get(t, plain, "k", "unused"))
+		require.Equal(t, "v2", get(t, cacheaside.New[string](s, cacheaside.Options{}), "k", "unused"))
 		s.delete("k")
 		close(release)
 		c.Close()
@@ -218,23 +211,23 @@ func TestTheLocalTierIsClearedByNotifyAndByABrokenSubscription(t *testing.T) {
 	go local.Run(t.Context())
 	c := cacheaside.New[string](cacheaside.Redis(server.Client), cacheaside.Options{Local: local})
 	// Only the local tier can give a value that was removed from Redis unannounced.
-	becomes := func(loaded, want string) {
-		lab.Await(t, want, func() error {
-			get(t, c, "p:1", want)
-			server.Nodes[0].Do("del", "p:1")
-			defer server.Nodes[0].Do("del", "p:1")
-			got := get(t, c, "p:1", loaded)
-			return unless(got == want, "it is %s", got)
-		})
+	held := func(loaded string) string {
+		get(t, c, "p:1", loaded)
+		server.Nodes[0].Do("del", "p:1")
+		value, _ := c.Get(t.Context(), "p:1", gives("", os.ErrNotExist))
+		return value
 	}
-	becomes("not kept", "v1")
+	holds := func(loaded, want string) {
+		lab.Await(t, "the local tier to hold "+want, func() error { return unless(held(loaded) == want, "it does not") })
+	}
+	holds("v1", "v1")
+	require.Equal(t, "v1", held("v2"))
 	insert(db, 1, 1)
-	becomes("not kept", "v2")
+	holds("v2", "v2")
 	link.Stall()
-	becomes("v3", "v3")
-	require.Equal(t, "v4", get(t, c, "p:1", "v4"))
+	holds("v3", "")
 	link.Mend()
-	becomes("not kept", "v5")
+	holds("v4", "v4")
 }
 
 // crowd is the work of a child process: 500 misses at once. Its loads end when

@@ -130,11 +130,15 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			since := time.Now()
 			lab.Await(t, "the oplog to roll", func() error {
 				_, err := db.DB.Collection("filler").InsertOne(t.Context(), bson.M{"x": strings.Repeat("x", 1<<19)})
+				if time.Since(since) > 20*time.Second {
+					t.Log(db.Admin(`{"serverStatus":1}`).Lookup("oplogTruncation"), db.DB.Client().Database("local").RunCommand(t.Context(), bson.M{"collStats": "oplog.rs"}).Err(), db.Nodes[0].Log()[len(db.Nodes[0].Log())-1500:])
+					t.FailNow()
+				} //TEMP
 				require.NoError(t, err)
 				db.Admin(`{"fsync": 1}`)
 				first, err := db.DB.Client().Database("local").Collection("oplog.rs").FindOne(t.Context(), bson.M{}).Raw()
 				require.NoError(t, err)
-				return unless(first.Lookup("wall").Time().After(since.Add(time.Second)), "it has not")
+				return unless(first.Lookup("wall").Time().After(since.Add(time.Second)), "it starts with %.300s", first)
 			})
 		},
 	} {

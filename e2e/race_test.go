@@ -23,9 +23,9 @@ import (
 
 // TestTheStaleFillRace is the experiment of docs/freshness.md. Three applications
 // read the same rows through caches of their own, each after a slow load. Every row
-// is written once, so a stale fill stays for the count at the end.
+// is written once, so a stale fill stays for the count at the end. It is not
+// parallel: a worker that is short of processor deletes late, and hides the race.
 func TestTheStaleFillRace(t *testing.T) {
-	t.Parallel()
 	const writes, perStatement, writers, readEvery = 100_000, 20, 4, 5
 	db := mysqlWithP(t)
 	db.DB.SetMaxOpenConns(16)

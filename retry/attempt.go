@@ -43,28 +43,28 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 // a task of its own, for its node alone, with its own repeats.
 func (e *Engine) settle(t task, failures []sinks.Failure, now time.Time) {
 	defer t.claim.release()
-	var again []sinks.Delete
 	var dead []Dead
-	var split []int // deletes that leave t altogether
+	var split []int             // deletes that leave t altogether
+	again := map[string][]int{} // by node
 	for _, f := range failures {
 		d := t.deletes[f.Index]
 		// Without a node, the other nodes of the cache still want its repeats.
-		if f.Permanent || f.Node == d.Node {
+		if f.Permanent || f.Node == cmp.Or(t.node, d.Node) {
 			split = append(split, f.Index)
 		}
 		if d.Node = f.Node; f.Permanent || t.retries >= e.opts.MaxRetries {
 			dead = append(dead, Dead{Delete: d, Err: f.Err, Permanent: f.Permanent})
 		} else {
-			again = append(again, d)
+			again[f.Node] = append(again[f.Node], f.Index)
 		}
 	}
 	if len(dead) > 0 {
 		t.claim.hold()
 		e.opts.Bury(dead, t.claim.release)
 	}
-	if len(again) > 0 {
+	for node, indexes := range again {
 		retry := t
-		retry.deletes, retry.retries, retry.due = again, t.retries+1, now.Add(e.backoff(t.retries))
+		retry.deletes, retry.node, retry.retries, retry.due = only(t.deletes, indexes), node, t.retries+1, now.Add(e.backoff(t.retries))
 		e.schedule(retry)
 	}
 
@@ -75,6 +75,19 @@ func (e *Engine) settle(t task, failures []sinks.Failure, now time.Time) {
 		t.due, t.pass, t.retries = t.first.Add(e.opts.Delays[t.pass]), t.pass+1, 0
 		e.schedule(t)
 	}
+}
+
+// only returns the deletes at the indexes. A node that is away fails them all,
+// which costs no copy.
+func only(deletes []sinks.Delete, indexes []int) []sinks.Delete {
+	if len(indexes) == len(deletes) {
+		return deletes
+	}
+	kept := make([]sinks.Delete, len(indexes))
+	for i, index := range indexes {
+		kept[i] = deletes[index]
+	}
+	return kept
 }
 
 // without returns deletes less those at the ascending indexes.

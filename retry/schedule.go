@@ -27,6 +27,8 @@ func (c *claim) release() {
 type task struct {
 	claim   *claim
 	deletes []sinks.Delete
+	// node, if set, stands for the Node of each delete.
+	node    string
 	due     time.Time
 	pass    int
 	retries int
@@ -73,6 +75,9 @@ func (r *round) gather(queue *schedule, maxBatch int) (next time.Time) {
 			continue
 		}
 		r.tasks, r.batch, r.committed = append(r.tasks, t), append(r.batch, t.deletes...), append(r.committed, t.claim.committed)
+		for i := len(r.batch) - len(t.deletes); t.node != "" && i < len(r.batch); i++ {
+			r.batch[i].Node = t.node
+		}
 	}
 	for _, t := range r.others {
 		heap.Push(queue, t)

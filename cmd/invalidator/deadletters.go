@@ -66,7 +66,8 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*let
 	described, all := repair.Describe(ctx, sys, chosen), make([]listed, len(chosen))
 	for i, l := range chosen {
 		if all[i].Letter = described[i]; withKeys {
-			for _, d := range l.Deletes {
+			deletes, _ := l.Contents()
+			for _, d := range deletes {
 				all[i].Keys = append(all[i].Keys, mapping.KeyOf(l.Cache, d))
 			}
 		}

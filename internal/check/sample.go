@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/nearest"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
@@ -38,6 +39,7 @@ type Sample struct {
 func (c *checker) sampleTables(ctx context.Context, source *system.Source, tables []sources.TableInfo) {
 	sampled := map[[2]string]int{}
 	for _, table := range tables {
+		c.tryLookups(ctx, source, table.Table)
 		for _, t := range source.Map.Templates(table.Table) {
 			id := [2]string{t.Rule, t.Text}
 			if sampled[id]++; sampled[id] > sampleTables {
@@ -46,6 +48,31 @@ func (c *checker) sampleTables(ctx context.Context, source *system.Source, table
 			if err := c.sample(ctx, source, t); err != nil {
 				c.add("rule "+t.Rule, sources.Problem{Warning: true, What: fmt.Sprintf("%q was not tried on real rows: %v", t.Text, err), Remedy: "mend the other problems first"})
 			}
+		}
+	}
+}
+
+// tryLookups runs those that one row of a table calls for.
+func (c *checker) tryLookups(ctx context.Context, source *system.Source, table sources.Table) {
+	if !slices.ContainsFunc(c.Config.Rules, func(r *config.Rule) bool { return r.Lookup != nil && r.Source == source.Name }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	watch, _ := source.Map.Watches().For(table)
+	rows, _ := source.DB.Query(ctx, sources.Query{Table: table, Fields: watch.Fields, Limit: 1}) // sample reports a failure
+	mapper := source.Map.NewMapper()
+	for _, row := range rows {
+		mapper.Add(&sources.Change{Table: table, After: row})
+	}
+	tried := map[string]bool{}
+	for _, j := range mapper.Joins() {
+		if j.Query.Limit = 1; tried[j.Rule] {
+			continue
+		}
+		tried[j.Rule] = true
+		if _, err := source.DB.Query(ctx, j.Query); err != nil {
+			c.add("rule "+j.Rule, sources.Problem{What: "its lookup fails: " + err.Error(), Remedy: "mend the lookup, or grant the user the right to read its tables"})
 		}
 	}
 }

@@ -27,7 +27,7 @@ const (
 type Config struct {
 	Version         int           `yaml:"version,required" enum:"1" doc:"The version of this format."`
 	Name            string        `yaml:"name" default:"invalidator" doc:"The prefix of Kafka topics and groups."`
-	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps checkpoints and dead letters."`
+	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps checkpoints and dead letters. INVALIDATOR_STATE_DIR overrides it."`
 	HTTP            HTTP          `yaml:"http" doc:"Health, metrics and the status page."`
 	Log             Log           `yaml:"log" doc:"The log, on standard error."`
 	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for deletes that are due."`
@@ -50,7 +50,7 @@ type Config struct {
 
 // HTTP is the section http.
 type HTTP struct {
-	Listen string `yaml:"listen" default:"127.0.0.1:9480" doc:"The address to listen on."`
+	Listen string `yaml:"listen" default:"127.0.0.1:9480" doc:"The address to listen on. INVALIDATOR_HTTP_LISTEN overrides it."`
 }
 
 // Log is the section log.

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -22,7 +24,9 @@ func Load(path string, offline bool) (*Config, error) {
 	c, dir := &Config{}, filepath.Dir(path)
 	d.decode(root, reflect.ValueOf(c).Elem(), "", setting{})
 	d.readRuleFiles(c, path)
-	c.StateDir = beside(dir, c.StateDir)
+	// Where it runs is for the deployment to say, whatever the file was written for.
+	c.StateDir = cmp.Or(os.Getenv("INVALIDATOR_STATE_DIR"), beside(dir, c.StateDir))
+	c.HTTP.Listen = cmp.Or(os.Getenv("INVALIDATOR_HTTP_LISTEN"), c.HTTP.Listen)
 	d.checkServers(c, dir)
 	d.compileRules(c)
 	c.secrets = d.secrets

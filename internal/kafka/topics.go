@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/pause"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -65,7 +67,12 @@ func (q *Queue) createTopic(ctx context.Context, topic string) error {
 	if err != nil && !errors.Is(err, kafkago.TopicAlreadyExists) {
 		return fmt.Errorf("create topic %s: %w", topic, err)
 	}
-	return nil
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return pause.Until(ctx, 50*time.Millisecond, func() (bool, error) {
+		_, err := q.partitions(ctx, topic)
+		return err == nil, nil
+	})
 }
 
 // Open implements queue.Queue.

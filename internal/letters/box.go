@@ -15,7 +15,7 @@ type Box struct {
 	store queue.Store
 
 	mu    sync.Mutex
-	known map[string]Letter // by revision
+	known map[string]Summary // by revision
 }
 
 // NewBox returns the Box of a store.
@@ -29,16 +29,18 @@ func (b *Box) List(ctx context.Context) ([]*Letter, error) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	known, merged := map[string]Letter{}, map[string]*Letter{}
+	known, merged := map[string]Summary{}, map[string]*Letter{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		l, ok := b.known[key]
+		s, ok := b.known[key]
 		if !ok {
-			l = read(key, values[key])
+			s = summarise(key, values[key])
 		}
-		if known[key] = l; merged[l.ID] == nil {
-			merged[l.ID] = &Letter{}
+		if known[key] = s; merged[s.ID] == nil {
+			merged[s.ID] = &Letter{}
 		}
-		merged[l.ID].merge(l)
+		l := merged[s.ID]
+		l.merge(s)
+		l.Revisions, l.values = append(l.Revisions, key), append(l.values, values[key])
 	}
 	b.known = known
 	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) }), nil

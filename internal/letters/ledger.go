@@ -4,13 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/pause"
 	"github.com/invalidator/invalidator/internal/wire"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -32,38 +33,57 @@ type Ledger struct {
 	wake      chan struct{}
 
 	mu      sync.Mutex
-	pending map[Subject]*Letter
+	pending drafts
 	waiting []func()
 }
 
 // NewLedger returns a Ledger that writes nothing until Run is called. It tells
 // collapsed of each gap that stands for letters past the cap.
 func NewLedger(box *Box, logger *slog.Logger, collapsed func(Subject)) *Ledger {
-	return &Ledger{box: box, logger: logger, collapsed: collapsed, wake: make(chan struct{}, 1), pending: map[Subject]*Letter{}}
+	return &Ledger{box: box, logger: logger, collapsed: collapsed, wake: make(chan struct{}, 1), pending: drafts{}}
 }
 
-// Add takes letters with their Subject, Reason and contents, and calls stored
-// once they are durable. It does not block.
-func (l *Ledger) Add(all []Letter, stored func()) {
+// drafts are merged by their subject.
+type drafts map[Subject]*merged
+
+type merged struct {
+	Summary
+	// The deletes are those of Add's callers, and are dropped past the cap.
+	deletes [][]sinks.Delete
+	records [][]byte
+	bytes   int
+}
+
+func (d drafts) add(s Summary) *merged {
+	if s.ID = s.id(); d[s.Subject] == nil {
+		d[s.Subject] = &merged{}
+	}
+	d[s.Subject].merge(s)
+	return d[s.Subject]
+}
+
+// Add calls stored once the drafts are durable. It does not block.
+func (l *Ledger) Add(all []Draft, stored func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, letter := range all {
-		now := time.Now().UTC()
-		letter.Count, letter.First, letter.Last = max(len(letter.Deletes), 1), now, now
-		gather(l.pending, letter)
+	now := time.Now().UTC()
+	for _, d := range all {
+		m := l.pending.add(Summary{Subject: d.Subject, Reason: d.Reason, Count: max(len(d.Deletes), 1), First: now, Last: now})
+		for _, each := range d.Deletes {
+			m.bytes += len(each.Key) + len(each.Field)
+		}
+		if m.deletes, m.bytes = append(m.deletes, d.Deletes), m.bytes+len(d.Record); d.Type == Record {
+			m.records = append(m.records, d.Record)
+		}
+		if (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded() {
+			m.deletes, m.records = nil, nil
+		}
 	}
 	l.waiting = append(l.waiting, stored)
 	select {
 	case l.wake <- struct{}{}:
 	default:
 	}
-}
-
-func gather(into map[Subject]*Letter, letter Letter) {
-	if letter.ID = letter.id(); into[letter.Subject] == nil {
-		into[letter.Subject] = &Letter{}
-	}
-	into[letter.Subject].merge(letter)
 }
 
 // Run writes until ctx ends.
@@ -77,7 +97,7 @@ func (l *Ledger) Run(ctx context.Context) error {
 		}
 		l.mu.Lock()
 		pending, waiting := l.pending, l.waiting
-		l.pending, l.waiting = map[Subject]*Letter{}, nil
+		l.pending, l.waiting = drafts{}, nil
 		l.mu.Unlock()
 
 		if err := pause.Persist(ctx, report, func() error { return l.write(ctx, pending) }); err != nil {
@@ -95,40 +115,41 @@ func (l *Ledger) Run(ctx context.Context) error {
 // usage is how much of its cap a cache has used.
 type usage struct{ deletes, bytes, revisions int }
 
-func (u usage) plus(l *Letter) usage {
-	for _, d := range l.Deletes {
-		u.bytes += len(d.Key) + len(d.Field)
-	}
-	for _, r := range l.Records {
-		u.bytes += len(r)
-	}
-	return usage{u.deletes + len(l.Deletes), u.bytes, u.revisions + max(len(l.Revisions), len(l.Records), 1)}
+func (u usage) plus(deletes, bytes, revisions int) usage {
+	return usage{u.deletes + deletes, u.bytes + bytes, u.revisions + max(revisions, 1)}
 }
 
-func (l *Ledger) write(ctx context.Context, pending map[Subject]*Letter) error {
+func (u usage) exceeded() bool {
+	return u.deletes > maxDeletes || u.bytes > maxBytes || u.revisions > maxRevisions
+}
+
+func (l *Ledger) write(ctx context.Context, pending drafts) error {
 	open, err := l.box.List(ctx)
 	if err != nil {
 		return err
 	}
 	used := map[string]usage{}
 	for _, letter := range open {
+		for _, value := range letter.values {
+			used[letter.Cache] = used[letter.Cache].plus(0, len(value), 1)
+		}
 		if letter.Type != Gap {
-			used[letter.Cache] = used[letter.Cache].plus(letter)
+			used[letter.Cache] = used[letter.Cache].plus(letter.Count, 0, 0)
 		}
 	}
-	values, gaps := map[string][]byte{}, map[Subject]*Letter{}
-	for _, letter := range pending {
-		switch u := used[letter.Cache].plus(letter); {
-		case letter.Type == Gap:
-			gather(gaps, *letter)
-		case u.deletes > maxDeletes || u.bytes > maxBytes || u.revisions > maxRevisions:
-			gap := Letter{Summary: letter.Summary}
-			gap.Type, gap.Kind, gap.Reason = Gap, sources.GapIncomplete, fmt.Sprintf("dead letters passed their cap: %s", letter.Reason)
+	values, gaps := map[string][]byte{}, drafts{}
+	for _, m := range pending {
+		switch u := used[m.Cache].plus(m.Count, m.bytes, len(m.records)); {
+		case m.Type == Gap:
+			gaps.add(m.Summary)
+		case u.exceeded():
+			gap := m.Summary
+			gap.Type, gap.Kind, gap.Reason = Gap, sources.GapIncomplete, "dead letters passed their cap: "+m.Reason
 			l.collapsed(gap.Subject)
-			gather(gaps, gap)
+			gaps.add(gap)
 		default:
-			used[letter.Cache] = u
-			letter.encode(values)
+			used[m.Cache] = u
+			m.encode(values)
 		}
 	}
 
@@ -136,7 +157,7 @@ func (l *Ledger) write(ctx context.Context, pending map[Subject]*Letter) error {
 	var replaced []*Letter
 	for _, letter := range open {
 		if gap := gaps[letter.Subject]; gap != nil {
-			gap.merge(*letter)
+			gap.merge(letter.Summary)
 			replaced = append(replaced, letter)
 		}
 	}
@@ -149,28 +170,30 @@ func (l *Ledger) write(ctx context.Context, pending map[Subject]*Letter) error {
 	return l.box.Remove(ctx, replaced...)
 }
 
-// encode adds the revisions that hold l to values.
-func (l *Letter) encode(values map[string][]byte) {
-	put := func(value []byte) { values[l.ID+"."+rand.Text()[:12]] = value }
-	whole := revision{Version: version, Summary: l.Summary}
-	for _, value := range wire.Split(l.Deletes, func(groups []wire.Group) any {
+// encode adds the revisions that hold m to values.
+func (m *merged) encode(values map[string][]byte) {
+	whole := revision{Version: version, Summary: m.Summary}
+	encoded := wire.Split(slices.Concat(m.deletes...), func(groups []wire.Group) any {
 		r := whole
 		r.Deletes, r.Count = groups, 0
 		for _, g := range groups {
 			r.Count += len(g.Keys)
 		}
 		return r
-	}) {
-		put(value)
+	})
+	put := func(r revision) {
+		value, _ := json.Marshal(r) // cannot fail
+		encoded = append(encoded, value)
 	}
-	for _, record := range l.Records {
+	for _, record := range m.records {
 		r := whole
 		r.Record, r.Count = record[:min(len(record), maxRecordBytes)], 1
-		value, _ := json.Marshal(r) // cannot fail
-		put(value)
+		put(r)
 	}
-	if l.Type == Gap {
-		value, _ := json.Marshal(whole)
-		put(value)
+	if m.Type == Gap {
+		put(whole)
+	}
+	for _, value := range encoded {
+		values[m.ID+"."+rand.Text()[:12]] = value
 	}
 }

@@ -54,18 +54,20 @@ type Summary struct {
 	Last  time.Time `json:"last"`
 }
 
+// A Draft is one occurrence, for the Ledger.
+type Draft struct {
+	Subject
+	Reason  string
+	Deletes []sinks.Delete
+	Record  []byte
+}
+
 // A Letter is all that is open about one Subject.
 type Letter struct {
 	Summary
-	Deletes []sinks.Delete
-	Records [][]byte
 	// Revisions are its keys in the store.
 	Revisions []string
-}
-
-// New returns a letter with no contents yet.
-func New(s Subject, reason string) Letter {
-	return Letter{Summary: Summary{Subject: s, Reason: reason}}
+	values    [][]byte
 }
 
 // A revision is the stored form.
@@ -80,37 +82,44 @@ func (s Subject) id() string {
 	return fmt.Sprintf("%.5x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{string(s.Type), string(s.Kind), s.Cache, s.Rule, s.Node})))
 }
 
-func (l *Letter) merge(other Letter) {
-	if l.ID == "" {
-		l.Summary, l.Count = other.Summary, 0
+func (s *Summary) merge(other Summary) {
+	if s.ID == "" {
+		*s = other
+		return
 	}
-	if other.First.Before(l.First) {
-		l.First = other.First
+	if other.First.Before(s.First) {
+		s.First = other.First
 	}
-	if !other.Last.Before(l.Last) {
-		l.Last, l.Reason = other.Last, other.Reason
+	if !other.Last.Before(s.Last) {
+		s.Last, s.Reason = other.Last, other.Reason
 	}
-	l.Count += other.Count
-	l.Deletes, l.Records, l.Revisions = append(l.Deletes, other.Deletes...), append(l.Records, other.Records...), append(l.Revisions, other.Revisions...)
+	s.Count += other.Count
 }
 
-func read(key string, value []byte) Letter {
+func summarise(key string, value []byte) Summary {
 	var r revision
 	err := json.Unmarshal(value, &r)
-	l := Letter{Summary: r.Summary, Revisions: []string{key}}
 	if err == nil {
-		l.Deletes, err = wire.Unpack(r.Deletes)
+		_, err = wire.Unpack(r.Deletes)
 	}
 	if err != nil || r.Version != version || !strings.HasPrefix(key, r.ID+".") {
-		return Letter{Revisions: l.Revisions, Summary: Summary{
-			ID: key, Subject: Subject{Type: Damaged}, Count: 1, Reason: "the dead letter is damaged, or from a later version",
-		}}
+		return Summary{ID: key, Subject: Subject{Type: Damaged}, Count: 1, Reason: "the dead letter is damaged, or from a later version"}
 	}
-	for i := range l.Deletes {
-		l.Deletes[i].Node = l.Node
+	return r.Summary
+}
+
+// Contents returns the deletes of l, each for l's node, or its unreadable records.
+func (l *Letter) Contents() (deletes []sinks.Delete, records [][]byte) {
+	for _, value := range l.values {
+		var r revision
+		_ = json.Unmarshal(value, &r) // List has read it before
+		more, _ := wire.Unpack(r.Deletes)
+		if deletes = append(deletes, more...); l.Type == Record {
+			records = append(records, r.Record)
+		}
 	}
-	if l.Type == Record {
-		l.Records = [][]byte{r.Record}
+	for i := range deletes {
+		deletes[i].Node = l.Node
 	}
-	return l
+	return deletes, records
 }

@@ -75,8 +75,9 @@ func noCache(l *letters.Letter) error {
 }
 
 func redo(ctx context.Context, cache *system.Cache, l *letters.Letter) error {
-	deletes, unreadable := l.Deletes, error(nil)
-	for _, record := range l.Records {
+	deletes, records := l.Contents()
+	var unreadable error
+	for _, record := range records {
 		more, _, err := wire.ReadRecord(record)
 		if deletes = append(deletes, more...); err != nil {
 			unreadable = fmt.Errorf("a record cannot be read: %w; if it may have held keys, purge the cache's rules, then drop it", err)

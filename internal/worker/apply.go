@@ -52,9 +52,7 @@ func (a *applier) Lost(reason string, stored func()) { a.w.raiseForAll(a.Name, "
 
 func (a *applier) Unreadable(record []byte, why error, stored func()) {
 	a.logger.Error("dead letter for a record", "error", why)
-	l := letters.New(letters.Subject{Type: letters.Record, Cache: a.Name}, why.Error())
-	l.Records = [][]byte{record}
-	a.w.store([]letters.Letter{l}, stored)
+	a.w.store([]letters.Draft{{Subject: letters.Subject{Type: letters.Record, Cache: a.Name}, Reason: why.Error(), Record: record}}, stored)
 }
 
 func (a *applier) observe(r retry.Report) {
@@ -69,7 +67,7 @@ func (a *applier) observe(r retry.Report) {
 }
 
 func (a *applier) bury(dead []retry.Dead, stored func()) {
-	var all []letters.Letter
+	var all []letters.Draft
 	indexes := map[letters.Subject]int{}
 	for _, d := range dead {
 		s := letters.Subject{Type: letters.Failed, Cache: a.Name, Rule: d.Rule, Node: d.Node}
@@ -78,7 +76,7 @@ func (a *applier) bury(dead []retry.Dead, stored func()) {
 		}
 		if _, ok := indexes[s]; !ok {
 			a.logger.Error("dead letter for deletes", "rule", d.Rule, "node", d.Node, "error", d.Err)
-			indexes[s], all = len(all), append(all, letters.New(s, d.Err.Error()))
+			indexes[s], all = len(all), append(all, letters.Draft{Subject: s, Reason: d.Err.Error()})
 		}
 		l := &all[indexes[s]]
 		l.Deletes = append(l.Deletes, d.Delete)

@@ -33,14 +33,14 @@ func (w *Worker) raiseForAll(cache, node, reason string, stored func()) {
 			w.noteGap(r.Name, sources.GapHistory, reason)
 		}
 	}
-	all := slices.DeleteFunc(gapLetters(w.Config, gaps), func(l letters.Letter) bool { return cache != "" && l.Cache != cache })
+	all := slices.DeleteFunc(gapLetters(w.Config, gaps), func(l letters.Draft) bool { return cache != "" && l.Cache != cache })
 	for i := range all {
 		all[i].Node = node
 	}
 	w.store(all, stored)
 }
 
-func (w *Worker) store(all []letters.Letter, stored func()) {
+func (w *Worker) store(all []letters.Draft, stored func()) {
 	if len(all) == 0 {
 		stored()
 		return
@@ -52,14 +52,14 @@ func (w *Worker) store(all []letters.Letter, stored func()) {
 }
 
 // gapLetters returns a letter for each cache of each gap that its rule does not ignore.
-func gapLetters(cfg *config.Config, gaps []keymap.Gap) (all []letters.Letter) {
+func gapLetters(cfg *config.Config, gaps []keymap.Gap) (all []letters.Draft) {
 	for _, g := range gaps {
 		rule := cfg.Rule(g.Rule)
 		if slices.Contains(rule.IgnoreGaps, g.Kind) {
 			continue
 		}
 		for _, cache := range rule.Cache {
-			all = append(all, letters.New(letters.Subject{Type: letters.Gap, Kind: g.Kind, Cache: cache, Rule: g.Rule}, g.Reason))
+			all = append(all, letters.Draft{Subject: letters.Subject{Type: letters.Gap, Kind: g.Kind, Cache: cache, Rule: g.Rule}, Reason: g.Reason})
 		}
 	}
 	return all

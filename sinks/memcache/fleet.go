@@ -3,7 +3,9 @@ package memcache
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"slices"
@@ -178,19 +180,23 @@ func joined(name string, seen time.Time, stats map[string]string) (sinks.Lapse, 
 
 // probe marks n up or down, and returns its statistics unless it is a proxy.
 func (n *node) probe(ctx context.Context) map[string]string {
-	stats := map[string]string{}
 	err := n.exchange(ctx, func(c *conn) error {
 		if err := c.send([]byte("version\r\n")); err != nil {
 			return err
 		}
+		// A proxy passes the question on, to a node that may be away.
 		line, err := c.in.ReadString('\n')
-		if err == nil && !strings.HasPrefix(line, "VERSION ") {
+		if err == nil && !strings.HasPrefix(line, "VERSION ") && !strings.HasPrefix(line, "SERVER_ERROR") {
 			err = fmt.Errorf("unexpected reply %.80q", line)
 		}
-		// A proxy hangs up on stats.
-		if err != nil || strings.Contains(line, "nutcracker") {
-			return err
-		}
+		return err
+	})
+	n.setFailure(err)
+	stats := map[string]string{}
+	if n.proxy = n.proxy && err == nil; err != nil || n.proxy {
+		return stats
+	}
+	err = n.exchange(ctx, func(c *conn) error {
 		return c.list("stats", func(line string) error {
 			if words := strings.Fields(line); len(words) == 3 {
 				stats[words[1]] = words[2]
@@ -198,6 +204,6 @@ func (n *node) probe(ctx context.Context) map[string]string {
 			return nil
 		})
 	})
-	n.setFailure(err)
+	n.proxy = errors.Is(err, io.EOF)
 	return stats
 }

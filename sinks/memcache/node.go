@@ -29,8 +29,11 @@ type node struct {
 	mu   sync.Mutex
 	idle []*conn
 	down error
-	// addresses are what name last resolved to; Probe's alone.
+
+	// These are Probe's alone: what name last resolved to, and whether the node
+	// hangs up when asked for its statistics, as a proxy does.
 	addresses []string
+	proxy     bool
 }
 
 type conn struct {

@@ -1,12 +1,15 @@
 package memcache
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,32 +71,58 @@ func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sink
 	return err
 }
 
+// scan takes the whole list before it hands on any of it. While the crawler waits
+// for its reader it holds a lock, and so stalls the node's other clients.
 func (n *node) scan(ctx context.Context, prefix string, page func([]sinks.Entry) error) error {
+	spool, err := os.CreateTemp("", "invalidator-keys-")
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	if err := os.Remove(spool.Name()); err != nil {
+		return err
+	}
+	if err := n.dump(ctx, prefix, spool); err != nil {
+		return err
+	}
+	if _, err := spool.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	var entries []sinks.Entry
+	lines := bufio.NewScanner(spool)
+	for passed := 1; lines.Scan(); passed++ {
+		if entry, _ := n.entry(lines.Text()); entry.Key != "" { // dump has read it before
+			entries = append(entries, entry)
+		}
+		if passed%1000 == 0 {
+			if err := page(entries); err != nil {
+				return err
+			}
+			entries = nil
+		}
+	}
+	return cmp.Or(lines.Err(), page(entries))
+}
+
+// dump writes a line for each key: empty, unless it starts with prefix.
+func (n *node) dump(ctx context.Context, prefix string, to io.Writer) error {
 	c, err := n.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	var entries []sinks.Entry
-	passed := 0
+	out := bufio.NewWriter(to)
 	// "metadump all" walks the LRU lists, and misses keys that are read meanwhile.
 	err = c.list("lru_crawler metadump hash", func(line string) error {
-		entry, err := n.entry(line)
-		if err != nil {
-			return err
+		word, _, _ := strings.Cut(line, " ")
+		entry, err := n.entry(word)
+		if !strings.HasPrefix(entry.Key, prefix) {
+			line = ""
 		}
-		if strings.HasPrefix(entry.Key, prefix) {
-			entries = append(entries, entry)
-		}
-		if passed++; passed%1000 == 0 {
-			err, entries = page(entries), nil
-		}
-		return errors.Join(err, ctx.Err(), c.SetDeadline(time.Now().Add(10*timeout)))
+		_, _ = out.WriteString(line + "\n") // Flush reports it
+		return cmp.Or(err, ctx.Err(), c.SetDeadline(time.Now().Add(10*timeout)))
 	})
-	if err != nil {
-		return err
-	}
-	return page(entries)
+	return cmp.Or(err, out.Flush())
 }
 
 func (n *node) entry(line string) (e sinks.Entry, err error) {

@@ -1,0 +1,35 @@
+# Servers and tools are fetched on first use; CONTRIBUTING.md says where to.
+E2E := go test -tags e2e -count=1
+VERSION ?= $(shell git describe --tags --always)
+
+.PHONY: demo test lint soak bench generate dist
+
+demo: # KAFKA=1 goes through Kafka
+	go run ./e2e/demo $(if $(filter-out 0,$(KAFKA)),-kafka)
+
+test:
+	go test -race ./...
+	$(E2E) -race -parallel 8 -timeout 25m ./e2e
+
+lint:
+	go vet -tags e2e ./...
+	go run ./e2e/lint
+
+soak:
+	$(E2E) -v -timeout 1h ./e2e -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 200 -outage 10m
+
+bench:
+	go run ./e2e/bench $(ARGS)
+
+generate: # the schema, the reference of settings, the plain manifests and the screenshot
+	go test ./internal/config -update
+	$(E2E) ./e2e -run 'TestThePlainManifests|TestTheStatusPage' -update
+
+dist:
+	rm -rf dist
+	set -e; for os in linux darwin; do for arch in amd64 arm64; do \
+		name=invalidator-$(VERSION)-$$os-$$arch; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags=-s -o dist/$$name/ ./cmd/invalidator; \
+		cp -R README.md docs dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done; done
+	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS

@@ -1,0 +1,79 @@
+groups:
+  - name: invalidator
+    rules:
+      - alert: InvalidatorAbsent
+        expr: absent(invalidator_build_info)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker reports metrics."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#no-worker-runs
+      - alert: InvalidatorSourceNotRead
+        expr: max by (namespace, job, source) (invalidator_source_streaming) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica is reading source {{ $labels.source }}."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-source-is-not-read
+      - alert: InvalidatorSourceLag
+        expr: max by (namespace, job, source) (invalidator_source_lag_seconds) > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Source {{ $labels.source }} is more than 30 s behind."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
+      - alert: InvalidatorDeletesLate
+        expr: histogram_quantile(0.99, sum by (namespace, job, cache, le) (rate(invalidator_commit_to_delete_seconds_bucket[5m]))) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Deletes reach cache {{ $labels.cache }} more than 10 s after their commit."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
+      - alert: InvalidatorQueueStuck
+        expr: max by (namespace, job, cache) (invalidator_queue_lag_records) > 0 unless sum by (namespace, job, cache) (rate(invalidator_deletes_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records wait for cache {{ $labels.cache }}, and nothing is deleted."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
+      - alert: InvalidatorCacheAway
+        expr: max by (namespace, job, cache) (invalidator_cache_waiting_seconds) > 30
+        labels: {severity: critical}
+        annotations:
+          summary: "Deletes are waiting for cache {{ $labels.cache }}."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-cache-is-away
+      - alert: InvalidatorNodeAway
+        expr: max by (namespace, job, cache) (invalidator_cache_nodes{state="down"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node of cache {{ $labels.cache }} does not answer."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-cache-is-away
+      - alert: InvalidatorGapOpen
+        expr: max by (namespace, job) (invalidator_dead_letters{type="gap"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A gap is open, so keys may be stale until a purge."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-gap-is-open
+      - alert: InvalidatorDeadLetters
+        expr: max by (namespace, job, type) (invalidator_dead_letters{type!="gap"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Dead letters of type {{ $labels.type }} are open."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-have-failed
+      - alert: InvalidatorStaleKeys
+        expr: sum by (namespace, job, rule) (increase(invalidator_audited_total{result="stale"}[1h])) / sum by (namespace, job, rule) (increase(invalidator_audited_total[1h])) > 0.001
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 0.1% of the audited keys of rule {{ $labels.rule }} were stale."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#the-audit-finds-stale-keys
+      - alert: InvalidatorRuleNeverHits
+        expr: sum by (namespace, job, rule) (increase(invalidator_deletes_total{pass="first",result="miss"}[6h])) > 10000 unless sum by (namespace, job, rule) (increase(invalidator_deletes_total{result="hit"}[6h])) > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Rule {{ $labels.rule }} deletes only keys that are not there; it may be misspelt."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-rule-never-hits

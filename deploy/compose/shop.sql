@@ -1,0 +1,5 @@
+CREATE DATABASE shop;
+CREATE TABLE shop.orders (id INT PRIMARY KEY, user_id INT, status VARCHAR(20));
+CREATE USER invalidator IDENTIFIED BY 'example';
+GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO invalidator;
+GRANT SELECT ON shop.* TO invalidator;

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+// A backlog is rows that have been written and not yet read.
+type backlog struct{ from, rows int }
+
+func (b *bench) write(db *database, rows, perTransaction int) backlog {
+	l := backlog{db.reserve(rows), rows}
+	var g errgroup.Group
+	g.SetLimit(4)
+	for id := l.from; id < l.from+rows; id += perTransaction {
+		g.Go(func() error { return db.insert(id, perTransaction) })
+	}
+	lab.Must(b, g.Wait())
+	return l
+}
+
+// A target is a cache that is filled with just the keys of a backlog.
+type target struct {
+	fill func(backlog)
+	left func() int
+}
+
+func (b *bench) redisTarget() target {
+	return target{
+		fill: func(l backlog) {
+			b.redis.Nodes[0].Do("flushall")
+			for from := l.from; from < l.from+l.rows; from += 10_000 {
+				var pairs []string
+				for id := from; id < min(from+10_000, l.from+l.rows); id++ {
+					pairs = append(pairs, key(id), "cached")
+				}
+				lab.Must(b, b.redis.Client.MSet(context.Background(), pairs).Err())
+			}
+		},
+		left: func() int {
+			n, err := b.redis.Client.DBSize(context.Background()).Result()
+			lab.Must(b, err)
+			return int(n)
+		},
+	}
+}
+
+func (b *bench) memcachedTarget(address string) target {
+	conn, err := net.Dial("tcp", address)
+	lab.Must(b, err)
+	link := bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn))
+	left := func() (n int) {
+		fmt.Fprint(link, "stats\r\n")
+		lab.Must(b, link.Flush())
+		for line := ""; line != "END\r\n"; {
+			line, err = link.ReadString('\n')
+			lab.Must(b, err)
+			_, _ = fmt.Sscanf(line, "STAT curr_items %d", &n) // other lines leave n alone
+		}
+		return n
+	}
+	return target{left: left, fill: func(l backlog) {
+		for id := l.from; id < l.from+l.rows; id++ {
+			fmt.Fprintf(link, "set %s 0 0 6 noreply\r\ncached\r\n", key(id))
+		}
+		if n := left(); n != l.rows {
+			b.Fatalf("memcached holds %d of %d keys", n, l.rows)
+		}
+	}}
+}
+
+// race times one contestant from its first delete to its last. Debezium is timed
+// only over the second half, when its code has been compiled.
+func (b *bench) race(c contestant, l backlog, to target, into *table) {
+	to.fill(l)
+	p := c.launch()
+	defer p.Kill()
+	awaitLeft := func(most int) (left int) {
+		for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(5 * time.Millisecond) {
+			if left = to.left(); left <= most {
+				return left
+			}
+			if time.Now().After(deadline) {
+				b.Fatalf("%s left %d keys:\n%s", c.name, left, p.Log())
+			}
+		}
+	}
+	timedFrom := l.rows - 1
+	if c.name == "debezium" {
+		timedFrom = l.rows / 2
+	}
+	rows, started, cpu := float64(awaitLeft(timedFrom)), time.Now(), b.cpu(p)
+	awaitLeft(0)
+	into.add(c.name, rows/time.Since(started).Seconds()/1000, float64((b.cpu(p)-cpu).Microseconds())/rows, float64(p.PeakMemory()>>20))
+}
+
+func catchUpTable(title string) table {
+	return table{title: title, columns: []string{"1000 rows/s", "CPU µs/row", "peak MiB"}}
+}
+
+func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
+	contestants := b.contestants(db, strings.Split(*names, ",")...)
+	l, t := b.write(db, rows, perTransaction), catchUpTable(title)
+	for range *runs {
+		for _, c := range contestants {
+			b.race(c, l, b.redisTarget(), &t)
+		}
+	}
+	t.print("bare", "debezium")
+	b.rates = append(b.rates, t)
+}
+
+// scale compares a backlog with one ten times as long, and Redis with Memcached.
+func (b *bench) scale(db *database, rows int) {
+	memcached := lab.StartMemcached(b, 1)
+	toMemcached, onMemcached := b.memcachedTarget(memcached.Nodes[0].Addr), contestant{"embedded, Memcached", b.worker(db, false, memcached)}
+	contestants := b.contestants(db, slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) })...)
+	short, t := b.write(db, rows, 100), catchUpTable(fmt.Sprintf("MySQL, backlogs of %d rows and of ten times as many", rows))
+	for range *runs {
+		for _, c := range contestants {
+			b.race(c, short, b.redisTarget(), &t)
+		}
+	}
+	long := backlog{short.from, rows + b.write(db, 9*rows, 100).rows}
+	for range *runs {
+		for _, c := range contestants {
+			b.race(contestant{c.name + " ×10", c.launch}, long, b.redisTarget(), &t)
+		}
+		b.race(contestant{onMemcached.name + " ×10", onMemcached.launch}, long, toMemcached, &t)
+	}
+	t.print("embedded", "embedded ×10")
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+//go:embed Peer.java
+var peerSource string
+
+// peerSettings favour Debezium: it polls at once, in large batches.
+const peerSettings = `name=peer
+topic.prefix=peer
+snapshot.mode=no_data
+tombstones.on.delete=false
+poll.interval.ms=1
+max.batch.size=4096
+max.queue.size=16384
+offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore
+offset.storage.file.filename=state/offsets
+offset.flush.interval.ms=1000
+`
+
+// A contestant has noted the end of the log. Each call of launch starts it there.
+type contestant struct {
+	name   string
+	launch func() *lab.Process
+}
+
+func (b *bench) contestants(db *database, names ...string) (all []contestant) {
+	for _, name := range slices.Backward(names) { // Debezium writes a row to find its place
+		c := contestant{name: name}
+		switch name {
+		case "bare":
+			c.launch = b.bare(db)
+		case "debezium":
+			c.launch = b.debezium(db)
+		default:
+			c.launch = b.worker(db, name == "kafka", b.redis)
+		}
+		all = slices.Insert(all, 0, c)
+	}
+	return all
+}
+
+func (b *bench) bare(db *database) func() *lab.Process {
+	self, err := os.Executable()
+	lab.Must(b, err)
+	position := db.position()
+	return func() *lab.Process {
+		p := lab.NewProcess(b)
+		p.Cmd = exec.Command(self, "bare", db.kind, db.address, position, b.redis.Nodes[0].Addr)
+		p.Launch()
+		return p
+	}
+}
+
+func (b *bench) queue(kafka bool) lab.Map {
+	if b.started++; kafka {
+		return lab.Map{"name": fmt.Sprint("bench", b.started), "kafka": lab.Map{"brokers": b.broker.Addr}}
+	}
+	return lab.Map{}
+}
+
+func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
+	position := db.position()
+	return func() *lab.Process {
+		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(lab.Map{"sources": lab.Map{"db": db.source}, "caches": lab.Map{"cache": cache.Settings()}, "rules": db.rule}))
+		lab.Output(b, w.Command("checkpoint", "set", "--to", position))
+		w.Launch()
+		return w.Process
+	}
+}
+
+func (b *bench) debezium(db *database) func() *lab.Process {
+	first := lab.NewProcess(b)
+	libraries := filepath.Join(lab.Debezium.Dir(b), "lib", "*")
+	lab.Output(b, exec.Command("javac", "-cp", libraries, first.Write("Peer.java", peerSource)))
+	first.Cmd = exec.Command("java", "-cp", libraries+":"+first.Dir, "-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+		"Peer", first.Write("peer.properties", peerSettings+db.debezium), b.redis.Nodes[0].Addr)
+	lab.Must(b, os.Mkdir(first.Path("state"), 0o755))
+	first.Ready = func() error {
+		if err := b.ping(db); err != nil {
+			return err
+		}
+		if offsets, _ := os.ReadFile(first.Path("state/offsets")); len(offsets) == 0 {
+			return errors.New("it has stored no offset")
+		}
+		return nil
+	}
+	first.Start()
+	first.Kill()
+	return func() *lab.Process {
+		p := lab.NewProcess(b)
+		p.Cmd = first.Cmd
+		lab.Must(b, os.CopyFS(p.Path("state"), os.DirFS(first.Path("state"))))
+		p.Launch()
+		return p
+	}
+}
+
+// ping writes a row, and fails unless its key goes soon.
+func (b *bench) ping(db *database) error {
+	id := db.reserve(1)
+	b.redis.Fill(key(id))
+	lab.Must(b, db.insert(id, 1))
+	time.Sleep(300 * time.Millisecond)
+	if len(b.redis.Present(key(id))) > 0 {
+		return errors.New("a key stays")
+	}
+	return nil
+}
+
+// cpu returns the processor time that p has used.
+func (b *bench) cpu(p *lab.Process) (used time.Duration) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	lab.Must(b, err)
+	for _, field := range strings.Fields(string(stat))[13:15] {
+		ticks, err := strconv.Atoi(field)
+		lab.Must(b, err)
+		used += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return used
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+// latency measures from just before a write is sent until Redis announces the delete.
+func (b *bench) latency(title string, db *database) {
+	b.redis.Nodes[0].Do("config", "set", "notify-keyspace-events", "Eg")
+	defer b.redis.Nodes[0].Do("config", "set", "notify-keyspace-events", "")
+	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99"}}
+	for _, name := range strings.Split(*names, ",") {
+		p := b.contestants(db, name)[0].launch()
+		lab.Await(b, name, func() error { return b.ping(db) })
+		b.load(db, 10_000, 5, time.Millisecond) // warms up the JVMs
+		for range *runs {
+			busy := b.load(db, 4000, 5, time.Millisecond)
+			time.Sleep(time.Second) // lets the second deletes pass
+			quiet := b.load(db, 300, 1, 10*time.Millisecond)
+			t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99))
+		}
+		p.Kill()
+	}
+	t.print("bare")
+}
+
+// load sends statements on a fixed schedule, whether or not the last has been
+// answered, and returns the milliseconds that each row's key took to go.
+func (b *bench) load(db *database, statements, rowsEach int, interval time.Duration) (milliseconds []float64) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	l := backlog{db.reserve(statements * rowsEach), statements * rowsEach}
+	b.redisTarget().fill(l)
+	subscription := b.redis.Client.Subscribe(ctx, "__keyevent@0__:del")
+	defer subscription.Close()
+	_, err := subscription.Receive(ctx)
+	lab.Must(b, err)
+
+	sent, deleted := make([]time.Time, statements), make([]time.Time, l.rows)
+	var g errgroup.Group
+	g.SetLimit(1 + 16)
+	g.Go(func() error {
+		for range l.rows {
+			message, err := subscription.ReceiveMessage(ctx)
+			if err != nil {
+				return err
+			}
+			id, _ := strconv.Atoi(strings.TrimPrefix(message.Payload, "item:"))
+			deleted[id-l.from] = time.Now()
+		}
+		return nil
+	})
+	for i, started := 0, time.Now(); i < statements; i++ {
+		time.Sleep(time.Until(started.Add(time.Duration(i) * interval)))
+		sent[i] = time.Now()
+		g.Go(func() error { return db.insert(l.from+i*rowsEach, rowsEach) })
+	}
+	lab.Must(b, g.Wait())
+	for i, at := range deleted {
+		milliseconds = append(milliseconds, at.Sub(sent[i/rowsEach]).Seconds()*1000)
+	}
+	return milliseconds
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)))]
+}
+
+// idle measures a worker with both sources and nothing to do.
+func (b *bench) idle(mysql, mongodb *database) {
+	t := table{title: "Idle, with both sources", columns: []string{"% of a core"}}
+	for _, name := range []string{"embedded", "kafka"} {
+		w := lab.NewWorker(b, b.binary, b.queue(name == "kafka").With(lab.Map{
+			"sources": lab.Map{"a": mysql.source, "b": mongodb.source}, "caches": lab.Map{"cache": b.redis.Settings()},
+			"rules": []lab.Map{mysql.rule.With(lab.Map{"name": "a", "source": "a"}), mongodb.rule.With(lab.Map{"name": "b", "source": "b"})},
+		}))
+		w.Start()
+		for range *runs {
+			const span = 10 * time.Second
+			before := b.cpu(w.Process)
+			time.Sleep(span)
+			t.add(name, 100*(b.cpu(w.Process)-before).Seconds()/span.Seconds())
+		}
+		w.Kill()
+	}
+	t.print()
+}

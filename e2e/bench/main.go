@@ -1,0 +1,70 @@
+// Command bench measures the worker against a bare loop and against Debezium, on
+// the same servers and the same backlog. docs/performance.md gives the method.
+// It reads /proc, and so needs Linux.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+var (
+	runs  = flag.Int("runs", 3, "how often to measure each figure")
+	parts = flag.String("parts", "bulk,single,mongodb,scale,latency,idle", "which parts to run")
+	names = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
+	chart = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
+)
+
+func chosen(list *string, name string) bool { return slices.Contains(strings.Split(*list, ","), name) }
+
+// A bench is the servers that all contestants share.
+type bench struct {
+	*lab.Session
+	binary string
+	redis  *lab.RedisCache
+	broker *lab.Broker
+	// started counts contestants, for names of their own in Kafka.
+	started int
+	rates   []table
+}
+
+func main() {
+	if len(os.Args) == 6 && os.Args[1] == "bare" {
+		fmt.Println(bare(os.Args[2], os.Args[3], os.Args[4], os.Args[5]))
+		os.Exit(1)
+	}
+	flag.Parse()
+	b := &bench{Session: lab.NewSession()}
+	lab.Get(b, lab.MySQL84, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium)
+	b.binary, b.redis, b.broker = lab.Build(b), lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
+	mysql, mongodb := newMySQL(b), newMongoDB(b)
+
+	if chosen(parts, "bulk") {
+		b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100)
+	}
+	if chosen(parts, "single") {
+		b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1)
+	}
+	if chosen(parts, "mongodb") {
+		b.catchUp("MongoDB", mongodb, 400_000, 100)
+	}
+	if chosen(parts, "scale") {
+		b.scale(mysql, 400_000)
+	}
+	if chosen(parts, "latency") {
+		b.latency("MySQL", mysql)
+		b.latency("MongoDB", mongodb)
+	}
+	if chosen(parts, "idle") {
+		b.idle(mysql, mongodb)
+	}
+	if *chart != "" {
+		lab.Must(b, os.WriteFile(*chart, drawChart(b.rates), 0o644))
+	}
+	b.Exit(0)
+}

@@ -1,0 +1,83 @@
+// Command demo runs a small shop on real servers, and shows its keys go.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+type demo struct{ *lab.Session }
+
+func main() {
+	throughKafka := flag.Bool("kafka", false, "go through Kafka instead of the embedded queue")
+	flag.Parse()
+	d := demo{lab.NewSession()}
+	programs := []lab.Program{lab.MySQL84, lab.MongoDB, lab.Redis, lab.Memcached}
+	if *throughKafka {
+		programs = append(programs, lab.Kafka)
+	}
+	lab.Get(d, programs...)
+
+	fmt.Println("Starting the servers and building the worker.")
+	shop, app := lab.StartMySQL(d, lab.MySQL84, lab.MySQL84.Recommended()...), lab.StartMongo(d, 1)
+	redis, memcached := lab.StartRedis(d, lab.Redis), lab.StartMemcached(d, 3)
+	shop.Exec("CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, status TEXT); INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new')")
+	app.Exec(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`)
+	app.Exec(`{"insert": "users", "documents": [{"_id": 7, "email": "old@example.com"}]}`)
+	config := lab.Map{
+		"sources": lab.Map{"shop": shop.Source(), "app": app.Source()},
+		"caches":  lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
+		"rules": []lab.Map{
+			{"name": "orders", "source": "shop", "table": "orders", "cache": "objects", "keys": []string{"order:{id}", "user_orders:{user_id}"}},
+			{"name": "users", "source": "app", "collection": "t.users", "cache": "pages", "keys": []string{"user:{_id}", "email:{email}"}},
+		},
+	}
+	if *throughKafka {
+		config["kafka"] = lab.StartKafka(d, nil).Settings()
+	}
+	worker := lab.NewWorker(d, lab.Build(d), config)
+	worker.Start()
+	fmt.Println("\nRule orders: MySQL to Redis        order:{id}  user_orders:{user_id}")
+	fmt.Println("Rule users:  MongoDB to Memcached  user:{_id}  email:{email}")
+
+	sql := func(statement string, keys ...string) {
+		d.show(statement, redis, keys, func() { shop.Exec(statement) })
+	}
+	sql("UPDATE orders SET status = 'paid' WHERE id = 1", "order:1", "user_orders:7")
+	sql("UPDATE orders SET user_id = 8 WHERE id = 1", "order:1", "user_orders:7", "user_orders:8")
+	sql("DELETE FROM orders WHERE id = 2", "order:2", "user_orders:9")
+	d.show(`users.updateOne({_id: 7}, {$set: {email: "new@example.com"}})`, memcached, []string{"user:7", "email:old@example.com", "email:new@example.com"}, func() {
+		app.Exec(`{"update": "users", "updates": [{"q": {"_id": 7}, "u": {"$set": {"email": "new@example.com"}}}]}`)
+	})
+	sql("INSERT INTO orders VALUES (3, 5, 'new')", "order:3", "user_orders:5")
+	d.show(`A slow reader now caches "not found" for order 3. The second delete is for that.`, redis, []string{"order:3"}, func() {})
+
+	if status := worker.Stop(); status != 0 {
+		d.Fatalf("the worker exited with %d:\n%s", status, worker.Log())
+	}
+	fmt.Println("\nEvery key went, and session:7, which no rule describes, stayed.")
+	d.Exit(0)
+}
+
+// show fills keys, writes, and waits for them to go.
+func (d demo) show(what string, cache lab.Cache, keys []string, write func()) {
+	fmt.Printf("\n> %s\n", what)
+	cache.Fill(append(slices.Clip(keys), "session:7")...)
+	started := time.Now()
+	write()
+	for left := keys; len(left) > 0; left = cache.Present(keys...) {
+		if time.Since(started) > time.Minute {
+			d.Fatalf("still cached: %v", left)
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	fmt.Printf("  gone after %.1f ms: %s\n", time.Since(started).Seconds()*1000, strings.Join(keys, "  "))
+	if len(cache.Present("session:7")) == 0 {
+		d.Fatalf("session:7 was deleted")
+	}
+}
