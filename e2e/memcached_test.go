@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"slices"
@@ -142,4 +143,31 @@ func TestKeysThatDjangoFillsAreCleared(t *testing.T) {
 	db.Exec("UPDATE p SET n = 1 WHERE id <= 90")
 	w.settle()
 	require.Equal(t, "20", django("count"))
+}
+
+var outage = flag.Duration("outage", 10*time.Second, "how long one Memcached node stays dead")
+
+// It logs, for each tenth of the outage, how fast the other nodes are served.
+func TestOneDeadNodeOfThreeHoldsUpNeitherTheOthersNorMemory(t *testing.T) {
+	t.Parallel()
+	db, all := mysqlWithP(t), lab.StartMemcached(t, 3)
+	w := newWorkerOf(t, plainBinary(), settings(db.Source(), all.Settings(), ruleP))
+	w.Start()
+	well, next := all.Only(0, 1), 1
+	for tenth := range 11 {
+		var waits []time.Duration
+		for end := time.Now().Add(*outage / 10); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+			well.Fill(keysP(next+199, next+199)...)
+			started := time.Now()
+			insert(db, next, next+199)
+			gone(t, well, keysP(next+199, next+199)...)
+			waits, next = append(waits, time.Since(started)), next+200
+		}
+		slices.Sort(waits)
+		t.Logf("after %d tenths: %d rows, median write to delete %v, peak memory %d MiB", tenth, next-1, waits[len(waits)/2].Round(10*time.Microsecond), w.PeakMemory()>>20)
+		all.Nodes[2].Kill()
+	}
+	w.reaches(1, "invalidator_dead_letters")
+	require.Zero(t, w.Metric("invalidator_cache_waiting_seconds"))
+	require.Less(t, w.PeakMemory(), int64(128<<20))
 }

@@ -216,7 +216,8 @@ func timeOf(v sources.Value, zone *time.Location) (time.Time, error) {
 	if v.Kind == sources.Instant {
 		return time.UnixMicro(v.UnixMicro).In(zone), nil
 	}
-	if seconds, err := strconv.ParseInt(v.Text, 10, 64); err == nil {
+	// A larger number is not seconds but, as a rule, milliseconds.
+	if seconds, err := strconv.ParseInt(v.Text, 10, 36); err == nil {
 		return time.Unix(seconds, 0).In(zone), nil
 	}
 	for _, layout := range []string{time.DateTime, time.DateOnly, time.RFC3339} {

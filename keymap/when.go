@@ -9,6 +9,7 @@ import (
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/parser"
 	"github.com/expr-lang/expr/vm"
 
 	"github.com/invalidator/invalidator/sources"
@@ -27,10 +28,20 @@ const equalFunc, truthFunc = "(equal)", "(truth)"
 var errUnjudged = errors.New("the values cannot be compared")
 
 func (r *rule) compileCondition() (*condition, error) {
-	program, err := expr.Compile(r.When, expr.Patch(rewriter{}), expr.Optimize(false),
-		expr.DisableBuiltin("type"), expr.DisableBuiltin("count"), expr.DisableBuiltin("date"), expr.DisableBuiltin("duration"),
+	opts := []expr.Option{
+		expr.Patch(rewriter{}), expr.Optimize(false),
 		expr.Function(equalFunc, func(args ...any) (any, error) { return equal(args[0], args[1]) }),
-		expr.Function(truthFunc, func(args ...any) (any, error) { return truth(args[0]) }))
+		expr.Function(truthFunc, func(args ...any) (any, error) { return truth(args[0]) }),
+	}
+	// A column may be called count, type or first, as functions of expr are.
+	if tree, err := parser.Parse(r.When); err == nil {
+		var bare collector
+		ast.Walk(&tree.Node, &bare)
+		for _, name := range bare.used {
+			opts = append(opts, expr.DisableBuiltin(name))
+		}
+	}
+	program, err := expr.Compile(r.When, opts...)
 	if err != nil {
 		message, _, _ := strings.Cut(err.Error(), "\n")
 		return nil, errors.New(message)

@@ -60,7 +60,9 @@ func (m *Mongo) Rebuild() {
 	if strings.Contains(m.Nodes[0].Cmd.String(), "--configsvr") {
 		config["configsvr"] = true
 	}
-	Must(m.t, m.Direct(m.Nodes[0]).Database("admin").RunCommand(context.Background(), bson.M{"replSetInitiate": config}).Err())
+	first := m.Direct(m.Nodes[0])
+	Must(m.t, first.Database("admin").RunCommand(context.Background(), bson.M{"replSetInitiate": config}).Err())
+	Must(m.t, first.Disconnect(context.Background()))
 	Await(m.t, "a primary", func() error {
 		_, err := m.Primary()
 		return err

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -84,7 +85,7 @@ func (p *Process) Launch() {
 	log, err := os.OpenFile(p.Path("output.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 	Must(p.t, err)
 	defer log.Close()
-	cmd := &exec.Cmd{Path: p.Cmd.Path, Args: p.Cmd.Args, Env: p.Cmd.Env, Err: p.Cmd.Err, Dir: p.Dir, Stdout: log, Stderr: log, SysProcAttr: dieWithParent()}
+	cmd := &exec.Cmd{Path: p.Cmd.Path, Args: p.Cmd.Args, Env: p.Cmd.Env, Err: p.Cmd.Err, Dir: cmp.Or(p.Cmd.Dir, p.Dir), Stdout: log, Stderr: log, SysProcAttr: dieWithParent()}
 	Must(p.t, cmd.Start())
 	exited := make(chan struct{})
 	p.running, p.exited = cmd, exited

@@ -1,0 +1,32 @@
+package redis
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/golden"
+)
+
+func TestTheMemoOfVersion1TellsTheSameProcessFromAnother(t *testing.T) {
+	s, err := New(Options{Addresses: []string{"127.0.0.1:6379"}})
+	require.NoError(t, err)
+	defer s.Close()
+	offline, cancel := context.WithCancel(t.Context())
+	cancel()
+	stored := golden.Read(t, "memo.v1.json")
+	require.Equal(t, stored, s.Probe(offline, stored).Memo)
+	for name, c := range map[string]struct {
+		reply  info
+		lapsed bool
+	}{
+		"the same":        {info{"run_id": "aaaa", "db0": "keys=1", "rdb_last_load_keys_loaded": "1"}, false},
+		"restarted empty": {info{"run_id": "bbbb", "db0": "keys=1", "rdb_last_load_keys_loaded": "0"}, false},
+		"from a snapshot": {info{"run_id": "bbbb", "db0": "keys=1", "rdb_last_load_keys_loaded": "1"}, true},
+		"promoted unseen": {info{"run_id": "bbbb", "db0": "keys=1", "rdb_last_load_keys_loaded": "0", "master_replid2": "cccc"}, true},
+	} {
+		_, lapsed := s.lapse(c.reply)
+		require.Equal(t, c.lapsed, lapsed, name)
+	}
+}

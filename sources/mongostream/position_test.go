@@ -1,0 +1,22 @@
+package mongostream
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/golden"
+	"github.com/invalidator/invalidator/sources"
+)
+
+func TestVersion1IsReadAndWritten(t *testing.T) {
+	stored := sources.Position{Text: "8269A4BE68000000022B0429296E1404", State: golden.Read(t, "position.v1.json")}
+	p, err := decodePosition(stored)
+	require.NoError(t, err)
+	again, err := p.encode()
+	require.NoError(t, err)
+	require.Equal(t, stored, again)
+
+	_, err = decodePosition(sources.Position{State: []byte(`{"v":2}`)})
+	require.ErrorContains(t, err, "checkpoint set")
+}
