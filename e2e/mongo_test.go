@@ -130,10 +130,6 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			since := time.Now()
 			lab.Await(t, "the oplog to roll", func() error {
 				_, err := db.DB.Collection("filler").InsertOne(t.Context(), bson.M{"x": strings.Repeat("x", 1<<19)})
-				if time.Since(since) > 20*time.Second {
-					t.Log(db.Admin(`{"serverStatus":1}`).Lookup("oplogTruncation"), db.DB.Client().Database("local").RunCommand(t.Context(), bson.M{"collStats": "oplog.rs"}).Err(), db.Nodes[0].Log()[len(db.Nodes[0].Log())-1500:])
-					t.FailNow()
-				} //TEMP
 				require.NoError(t, err)
 				db.Admin(`{"fsync": 1}`)
 				first, err := db.DB.Client().Database("local").Collection("oplog.rs").FindOne(t.Context(), bson.M{}).Raw()
@@ -144,7 +140,7 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1"), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--setParameter=oplogTruncationCheckPeriodSeconds=1"), lab.StartRedis(t, lab.Redis)
 			u := mongoTable(db)
 			w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 			db.Exec(`{"insert": "other", "documents": [{"_id": 1}]}`) // an idle token, which a rebuilt cluster accepts

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/invalidator/invalidator/internal/packed"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -25,7 +26,7 @@ type Options struct {
 	MaxRetries int
 	// Backoff is the wait before the first retry. It doubles up to MaxBackoff.
 	Backoff, MaxBackoff time.Duration
-	// MaxBytes bounds the memory of unfinished jobs. The default is 24 MiB.
+	// MaxBytes bounds the memory of unfinished jobs. The default is 16 MiB.
 	MaxBytes int64
 	// MaxBatch is the size at which no further job joins a batch. The default
 	// is 4096.
@@ -41,7 +42,7 @@ type Options struct {
 
 // A Job is deletes that are acknowledged together.
 type Job struct {
-	// Deletes are not changed, and must not be.
+	// Deletes are copied.
 	Deletes []sinks.Delete
 	// Committed is when their cause was committed.
 	Committed time.Time
@@ -84,7 +85,7 @@ type Engine struct {
 // New returns an Engine. Nothing happens until Run is called.
 func New(cache sinks.Deleter, opts Options) *Engine {
 	if opts.MaxBytes == 0 {
-		opts.MaxBytes = 24 << 20
+		opts.MaxBytes = 16 << 20
 	}
 	if opts.MaxBatch == 0 {
 		opts.MaxBatch = 4096
@@ -95,27 +96,19 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 	return &Engine{cache: cache, opts: opts, room: semaphore.NewWeighted(opts.MaxBytes), wake: make(chan struct{}, 1)}
 }
 
-// Weight is about how many bytes of memory deletes hold.
-func Weight(deletes []sinks.Delete) int64 {
-	const perJob, perDelete = 256, 72
-	n := perJob + perDelete*len(deletes)
-	for i := range deletes {
-		n += len(deletes[i].Key) + len(deletes[i].Field)
-	}
-	return int64(n)
-}
-
 // Submit hands over a job. It blocks while the engine is full.
 func (e *Engine) Submit(ctx context.Context, job Job) error {
-	weight := min(Weight(job.Deletes), e.opts.MaxBytes)
+	const perJob = 256
+	deletes := packed.Pack(job.Deletes)
+	weight, done := min(int64(perJob+len(deletes)), e.opts.MaxBytes), job.Done
 	if err := e.room.Acquire(ctx, weight); err != nil {
 		return err
 	}
 	c := &claim{committed: job.Committed, done: func() {
 		e.room.Release(weight)
-		job.Done()
+		done()
 	}}
-	e.schedule(task{claim: c, deletes: job.Deletes, due: time.Now()})
+	e.schedule(task{claim: c, deletes: deletes, due: time.Now()})
 	select {
 	case e.wake <- struct{}{}:
 	default:

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/packed"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -26,9 +27,7 @@ func (c *claim) release() {
 // A task is some deletes of one job, due at one time.
 type task struct {
 	claim   *claim
-	deletes []sinks.Delete
-	// node, if set, stands for the Node of each delete.
-	node    string
+	deletes packed.Deletes
 	due     time.Time
 	pass    int
 	retries int
@@ -56,7 +55,9 @@ type round struct {
 	tasks     []*task
 	batch     []sinks.Delete
 	committed []time.Time
-	others    []*task
+	// ends says where in batch the deletes of each task end.
+	ends   []int
+	others []*task
 }
 
 // gather takes the due tasks that are of a kind with the earliest. If none is
@@ -64,7 +65,7 @@ type round struct {
 func (r *round) gather(queue *schedule, maxBatch int) (next time.Time) {
 	clear(r.tasks)
 	clear(r.batch)
-	r.tasks, r.batch, r.committed, r.others = r.tasks[:0], r.batch[:0], r.committed[:0], r.others[:0]
+	r.tasks, r.batch, r.committed, r.ends, r.others = r.tasks[:0], r.batch[:0], r.committed[:0], r.ends[:0], r.others[:0]
 	for now := time.Now(); queue.Len() > 0 && len(r.batch) < maxBatch && len(r.others) < maxBatch; {
 		if next = (*queue)[0].due; next.After(now) {
 			break
@@ -74,10 +75,8 @@ func (r *round) gather(queue *schedule, maxBatch int) (next time.Time) {
 			r.others = append(r.others, t)
 			continue
 		}
-		r.tasks, r.batch, r.committed = append(r.tasks, t), append(r.batch, t.deletes...), append(r.committed, t.claim.committed)
-		for i := len(r.batch) - len(t.deletes); t.node != "" && i < len(r.batch); i++ {
-			r.batch[i].Node = t.node
-		}
+		r.tasks, r.batch, r.committed = append(r.tasks, t), t.deletes.Unpack(r.batch), append(r.committed, t.claim.committed)
+		r.ends = append(r.ends, len(r.batch))
 	}
 	for _, t := range r.others {
 		heap.Push(queue, t)

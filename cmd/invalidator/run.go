@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -38,6 +40,10 @@ func (a *app) run() *cobra.Command {
 }
 
 func serve(ctx context.Context, w *worker.Worker) error {
+	// What waits is packed, so collecting more often is cheap, and keeps the peak low.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(35)
+	}
 	listener, err := net.Listen("tcp", w.Config.HTTP.Listen)
 	if err != nil {
 		return fmt.Errorf("http.listen: %w", err)

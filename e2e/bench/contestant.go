@@ -18,12 +18,11 @@ import (
 //go:embed Peer.java
 var peerSource string
 
-// peerSettings favour Debezium: it polls at once, in large batches.
+// peerSettings favour Debezium: large batches, and in database.go the shortest poll.
 const peerSettings = `name=peer
 topic.prefix=peer
 snapshot.mode=no_data
 tombstones.on.delete=false
-poll.interval.ms=1
 max.batch.size=4096
 max.queue.size=16384
 offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore

@@ -61,6 +61,7 @@ table.include.list=t.items
 column.include.list=t.items.id
 include.schema.changes=false
 snapshot.locking.mode=none
+poll.interval.ms=1
 schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
 schema.history.internal.file.filename=state/history
 `, db.Port, lab.User, lab.Password),
@@ -88,6 +89,6 @@ func newMongoDB(t lab.T) *database {
 			return stream.ResumeToken().Lookup("_data").StringValue()
 		},
 		debezium: "connector.class=io.debezium.connector.mongodb.MongoDbConnector\nmongodb.connection.string=" + db.URI +
-			"\ncollection.include.list=t.items\ncapture.mode=change_streams\n",
+			"\ncollection.include.list=t.items\ncapture.mode=change_streams\npoll.interval.ms=2\n",
 	}
 }

@@ -52,7 +52,7 @@ func (q *Queue) produce(ctx context.Context, topic string, partition int, record
 // fetch returns some records from an offset on, and the end of the partition.
 // If there are none it waits that long for one.
 func (q *Queue) fetch(ctx context.Context, topic string, partition int, from int64, wait time.Duration) (records []record, end int64, err error) {
-	request := &kafkago.FetchRequest{Topic: topic, Partition: partition, Offset: from, MaxBytes: 512 << 10, MaxWait: wait}
+	request := &kafkago.FetchRequest{Topic: topic, Partition: partition, Offset: from, MaxBytes: 256 << 10, MaxWait: wait}
 	if wait > 0 {
 		request.MinBytes = 1
 	}

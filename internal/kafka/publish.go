@@ -3,17 +3,18 @@ package kafka
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/invalidator/invalidator/internal/packed"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wire"
-	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 )
 
-const outboxBytes = 4 << 20
+const outboxBytes = 1 << 20
 
 // An outbox lets the source read on while Kafka acknowledges. Whatever gathers
 // in it meanwhile leaves as one request.
@@ -28,7 +29,7 @@ func newOutbox() outbox {
 
 func weight(b queue.Batch) (bytes int64) {
 	for _, deletes := range b.Deletes {
-		bytes += retry.Weight(deletes)
+		bytes += packed.Bulk(deletes)
 	}
 	return min(bytes, outboxBytes)
 }
@@ -81,17 +82,21 @@ func (q *Queue) Run(ctx context.Context) error {
 }
 
 func encode(batches []queue.Batch) (records []record) {
-	merged := map[string][]sinks.Delete{}
+	merged := map[string][][]sinks.Delete{}
 	var oldest time.Time
 	for _, b := range batches {
 		for cache, deletes := range b.Deletes {
-			merged[cache] = append(merged[cache], deletes...)
+			merged[cache] = append(merged[cache], deletes)
 		}
 		if !b.Committed.IsZero() && (oldest.IsZero() || b.Committed.Before(oldest)) {
 			oldest = b.Committed
 		}
 	}
-	for cache, deletes := range merged {
+	for cache, parts := range merged {
+		deletes := parts[0]
+		if len(parts) > 1 {
+			deletes = slices.Concat(parts...)
+		}
 		for _, value := range wire.Records(deletes, oldest) {
 			records = append(records, record{value: value, cache: cache})
 		}

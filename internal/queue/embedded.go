@@ -60,6 +60,7 @@ func (q *Embedded) Run(ctx context.Context) error {
 // Publish implements Queue.
 func (q *Embedded) Publish(ctx context.Context, b Batch) error {
 	var left atomic.Int32
+	done := b.Done // b itself would keep its deletes in memory
 	left.Store(int32(len(b.Deletes)))
 	for cache, deletes := range b.Deletes {
 		l := q.lanes[cache]
@@ -71,7 +72,7 @@ func (q *Embedded) Publish(ctx context.Context, b Batch) error {
 		l.open.Add(1)
 		err := l.consumer.Submit(ctx, retry.Job{Deletes: deletes, Committed: b.Committed, Done: func() {
 			if l.open.Add(-1); left.Add(-1) == 0 {
-				b.Done()
+				done()
 			}
 		}})
 		if err != nil {

@@ -46,6 +46,9 @@ func Pack(deletes []sinks.Delete) []Group {
 		if k := (kind{d.Rule, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
 			if _, ok := indexes[k]; !ok {
 				indexes[k], groups = len(groups), append(groups, Group{Rule: k.rule, Op: opNames[k.op], Base64: k.binary})
+				if len(groups) == 1 { // as a rule it is the only one
+					groups[0].Keys = make([]string, 0, len(deletes))
+				}
 			}
 			g, last = &groups[indexes[k]], k
 		}

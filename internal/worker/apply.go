@@ -39,14 +39,7 @@ func (a *applier) Assigned() {
 	a.w.Board.Cache(a.Name, func(c *status.Cache) { c.Consuming = true })
 }
 
-func (a *applier) Submit(ctx context.Context, job retry.Job) error {
-	done := job.Done
-	job.Done = func() {
-		a.recent.add(job.Deletes)
-		done()
-	}
-	return a.engine.Submit(ctx, job)
-}
+func (a *applier) Submit(ctx context.Context, job retry.Job) error { return a.engine.Submit(ctx, job) }
 
 func (a *applier) Lost(reason string, stored func()) { a.w.raiseForAll(a.Name, "", reason, stored) }
 
@@ -59,7 +52,12 @@ func (a *applier) observe(r retry.Report) {
 	a.w.Board.Deleted(a.Name, r)
 	if r.Err != nil {
 		a.logger.Warn("waiting for the cache", "error", r.Err)
-	} else if a.logger.Enabled(context.Background(), slog.LevelDebug) {
+		return
+	}
+	if r.Pass == len(a.DeleteAgainAfter) { // the engine itself repeats the others
+		a.recent.add(r.Batch)
+	}
+	if a.logger.Enabled(context.Background(), slog.LevelDebug) {
 		for _, d := range r.Batch {
 			a.logger.Debug("delete", "rule", d.Rule, "key", d.Key, "pass", r.Pass)
 		}

@@ -8,16 +8,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/packed"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/keymap"
-	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
 const (
 	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
-	maxHeldBytes = 32 << 20
+	maxHeldBytes = 16 << 20
 	// heldTogether is the stretch of time for which the replicas are asked once.
 	heldTogether = 100 * time.Millisecond
 )
@@ -32,13 +32,15 @@ type follower struct {
 	// open gathers what has no position yet, and sealed awaits the replicas.
 	open   *held
 	sealed []*held
-	bytes  int64
+	bytes  int
 }
 
 type held struct {
-	deletes map[string][]sinks.Delete
+	// deletes are packed, by cache.
+	deletes map[string][]byte
+	rules   map[string]bool
 	gaps    map[keymap.Gap]bool
-	bytes   int64
+	bytes   int
 	// done releases the checkpoint, so that a crash loses none of this.
 	done     func()
 	position sources.Position
@@ -51,24 +53,27 @@ func (f *follower) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.open == nil {
-		f.open = &held{deletes: map[string][]sinks.Delete{}, gaps: map[keymap.Gap]bool{}, done: f.safe.Add(), since: time.Now()}
+		f.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: f.safe.Add(), since: time.Now()}
 	}
 	for _, g := range gaps {
 		f.open.gaps[g] = true
 	}
 	for cache, more := range deletes {
-		if weight := retry.Weight(more); f.bytes+weight <= maxHeldBytes {
-			f.open.deletes[cache], f.open.bytes, f.bytes = append(f.open.deletes[cache], more...), f.open.bytes+weight, f.bytes+weight
-		} else {
-			f.open.lose(more, "the replicas lagged by more deletes than can be held")
+		for _, d := range more {
+			if f.open.rules[d.Rule] = true; f.bytes > maxHeldBytes {
+				f.open.lose(d.Rule, "the replicas lagged by more deletes than can be held")
+			}
+		}
+		if before := f.open.deletes[cache]; f.bytes <= maxHeldBytes {
+			f.open.deletes[cache] = packed.Append(before, more)
+			grown := len(f.open.deletes[cache]) - len(before)
+			f.open.bytes, f.bytes = f.open.bytes+grown, f.bytes+grown
 		}
 	}
 }
 
-func (h *held) lose(deletes []sinks.Delete, reason string) {
-	for _, d := range deletes {
-		h.gaps[keymap.Gap{Rule: d.Rule, Kind: sources.GapIncomplete, Reason: reason}] = true
-	}
+func (h *held) lose(rule, reason string) {
+	h.gaps[keymap.Gap{Rule: rule, Kind: sources.GapIncomplete, Reason: reason}] = true
 }
 
 // seal notes a position that lies after all that is held so far.
@@ -92,6 +97,7 @@ func (f *follower) seal(p sources.Position) {
 	last := f.sealed[n-1]
 	last.position, last.bytes = p, last.bytes+h.bytes
 	maps.Copy(last.gaps, h.gaps)
+	maps.Copy(last.rules, h.rules)
 	for cache, deletes := range h.deletes {
 		last.deletes[cache] = append(last.deletes[cache], deletes...)
 	}
@@ -126,25 +132,34 @@ func (f *follower) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, deletes := range h.deletes {
+		for rule := range h.rules {
 			if len(away) > 0 {
-				h.lose(deletes, strings.Join(away, ", ")+" stayed away for longer than replica_timeout, and may serve old rows when back")
+				h.lose(rule, strings.Join(away, ", ")+" stayed away for longer than replica_timeout, and may serve old rows when back")
 			}
 		}
-		// A purge that ran before the replicas caught up must run again.
-		if len(h.gaps) > 0 {
-			err = await(ctx, func(stored func()) { f.w.raise(slices.Collect(maps.Keys(h.gaps)), stored) })
-		}
-		if err == nil && len(h.deletes) == 0 {
-			h.done()
-		} else if err == nil {
-			err = f.w.Queue.Publish(ctx, queue.Batch{Deletes: h.deletes, Done: h.done})
-		}
-		if err != nil {
+		if err := f.release(ctx, h); err != nil {
 			return err
 		}
 		f.mu.Lock()
 		f.bytes -= h.bytes
 		f.mu.Unlock()
 	}
+}
+
+func (f *follower) release(ctx context.Context, h *held) error {
+	// A purge that ran before the replicas caught up must run again.
+	if len(h.gaps) > 0 {
+		if err := await(ctx, func(stored func()) { f.w.raise(slices.Collect(maps.Keys(h.gaps)), stored) }); err != nil {
+			return err
+		}
+	}
+	if len(h.deletes) == 0 {
+		h.done()
+		return nil
+	}
+	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.done}
+	for cache, deletes := range h.deletes {
+		b.Deletes[cache] = packed.Deletes(deletes).Unpack(nil)
+	}
+	return f.w.Queue.Publish(ctx, b)
 }

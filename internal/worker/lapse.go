@@ -77,17 +77,17 @@ func (a *applier) answers(node string) bool {
 
 // mend repeats the deletes since a lapse if it has them all, and else raises a gap.
 func (a *applier) mend(ctx context.Context, lapse sinks.Lapse) error {
-	deletes, whole := a.recent.since(lapse.Since)
-	a.logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason, "keys", len(deletes))
+	pages, whole := a.recent.since(lapse.Since)
+	a.logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason)
 	if !whole {
 		if err := await(ctx, func(stored func()) { a.w.raiseForAll(a.Name, lapse.Node, lapse.Reason, stored) }); err != nil {
 			return err
 		}
 	}
 	var left atomic.Int32
-	for batch := range slices.Chunk(deletes, 4096) {
+	for _, p := range pages {
 		left.Add(1)
-		if err := a.Submit(ctx, retry.Job{Deletes: batch, Done: func() { left.Add(-1) }}); err != nil {
+		if err := a.Submit(ctx, retry.Job{Deletes: p.Unpack(nil), Done: func() { left.Add(-1) }}); err != nil {
 			return err
 		}
 	}

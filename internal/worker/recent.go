@@ -1,11 +1,11 @@
 package worker
 
 import (
-	"cmp"
-	"encoding/binary"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/packed"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -16,21 +16,21 @@ const (
 	pageBytes   = 64 << 10
 )
 
-// recent is the deletes that were finished last, packed so that they cost the
-// garbage collector nothing.
+// recent is the deletes that were done last.
 type recent struct {
 	mu    sync.Mutex
-	pages []*page
+	pages []page
+	bytes int
+	// open is the page being filled.
+	open []byte
+	last time.Time
 	// whole is the time since which no delete is missing.
 	whole time.Time
 }
 
 type page struct {
-	last time.Time
-	// data holds for each delete its op, and its rule (empty if that of the one
-	// before), key and field, each after its length.
-	data []byte
-	rule string
+	deletes packed.Deletes
+	last    time.Time
 }
 
 // forget says that deletes up to now were done that are not kept here.
@@ -43,59 +43,27 @@ func (r *recent) forget() {
 func (r *recent) add(deletes []sinks.Delete) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := time.Now()
-	for i := range deletes {
-		d := &deletes[i]
-		p := r.room(now)
-		p.last, p.data = now, append(p.data, byte(d.Op))
-		rule := ""
-		if d.Rule != p.rule {
-			rule, p.rule = d.Rule, d.Rule
-		}
-		for _, text := range [...]string{rule, d.Key, d.Field} {
-			p.data = append(binary.AppendUvarint(p.data, uint64(len(text))), text...)
-		}
+	if r.open, r.last = packed.Append(r.open, deletes), time.Now(); len(r.open) >= pageBytes {
+		r.pages, r.bytes, r.open = append(r.pages, page{packed.Deletes(r.open), r.last}), r.bytes+len(r.open), r.open[:0]
 	}
-}
-
-// room returns a page that is not full, and drops those that are too old or too many.
-func (r *recent) room(now time.Time) *page {
-	if n := len(r.pages); n > 0 && len(r.pages[n-1].data) < pageBytes {
-		return r.pages[n-1]
-	}
-	p := &page{}
-	for len(r.pages) > 0 && (len(r.pages) >= recentBytes/pageBytes || now.Sub(r.pages[0].last) > recentSpan) {
-		if old := r.pages[0]; old.last.After(r.whole) {
+	for len(r.pages) > 0 && (r.bytes > recentBytes || r.last.Sub(r.pages[0].last) > recentSpan) {
+		old := r.pages[0]
+		if old.last.After(r.whole) {
 			r.whole = old.last
 		}
-		p.data, r.pages = r.pages[0].data[:0], r.pages[1:]
+		r.pages[0], r.pages, r.bytes = page{}, r.pages[1:], r.bytes-len(old.deletes)
 	}
-	r.pages = append(r.pages, p)
-	return p
 }
 
 // since returns at least the deletes from t on that are kept, and whether those
 // are all that were done. The zero time is before everything.
-func (r *recent) since(t time.Time) (deletes []sinks.Delete, whole bool) {
+func (r *recent) since(t time.Time) (pages []packed.Deletes, whole bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, p := range r.pages {
-		if p.last.Before(t) {
-			continue
-		}
-		data, rule := p.data, ""
-		text := func() string {
-			length, size := binary.Uvarint(data)
-			s := string(data[size:][:length])
-			data = data[size+len(s):]
-			return s
-		}
-		for len(data) > 0 {
-			op := sinks.Op(data[0])
-			data = data[1:]
-			rule = cmp.Or(text(), rule)
-			deletes = append(deletes, sinks.Delete{Op: op, Rule: rule, Key: text(), Field: text()})
+	for _, p := range append(slices.Clip(r.pages), page{packed.Deletes(r.open), r.last}) {
+		if p.deletes != "" && !p.last.Before(t) {
+			pages = append(pages, p.deletes)
 		}
 	}
-	return deletes, t.After(r.whole)
+	return pages, t.After(r.whole)
 }

@@ -20,7 +20,7 @@ func TestRecentDeletesAreWholeOnlyIfNoneIsMissing(t *testing.T) {
 		want := []sinks.Delete{{Rule: "a", Key: "k\xff"}, {Rule: "a", Op: sinks.OpField, Key: "h", Field: "f"}, {Rule: "b", Op: sinks.OpPattern, Key: "*"}}
 		r.add(want)
 		got, whole := r.since(start)
-		require.Equal(t, want, got)
+		require.Equal(t, want, got[0].Unpack(nil))
 		require.True(t, whole)
 		for _, before := range []time.Time{{}, start.Add(-time.Hour)} {
 			_, whole = r.since(before)
@@ -32,7 +32,7 @@ func TestRecentDeletesAreWholeOnlyIfNoneIsMissing(t *testing.T) {
 			r.add([]sinks.Delete{{Key: strings.Repeat("x", pageBytes)}})
 		}
 		got, whole = r.since(start)
-		require.Len(t, got, recentBytes/pageBytes)
+		require.Len(t, got, recentBytes/pageBytes-1)
 		require.False(t, whole)
 		_, whole = r.since(time.Now().Add(-10 * time.Millisecond))
 		require.True(t, whole)

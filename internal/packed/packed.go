@@ -1,0 +1,86 @@
+// Package packed holds deletes that have to wait, in little more memory than
+// their keys take, and with nothing in them for the garbage collector to follow.
+package packed
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// Each delete is a byte with its op and these flags, then its key, then what the
+// flags name. Each text follows its length.
+const (
+	opMask    = 3
+	hasField  = 1 << 2
+	hasOrigin = 1 << 3 // a rule and a node, which hold until the next that has one
+)
+
+// Deletes are packed deletes. Two of them, one after the other, are Deletes too.
+type Deletes string
+
+// Pack returns deletes in their packed form.
+func Pack(deletes []sinks.Delete) Deletes {
+	var buf [512]byte // spares a short list a second allocation
+	return Deletes(Append(buf[:0], deletes))
+}
+
+// Append appends the packed form of deletes to b.
+func Append(b []byte, deletes []sinks.Delete) []byte {
+	size := 0
+	for i := range deletes {
+		size += 2 + len(deletes[i].Key)
+	}
+	b = slices.Grow(b, size+64)
+	for i := range deletes {
+		d, head := &deletes[i], len(b)
+		b = appendText(append(b, byte(d.Op)), d.Key)
+		if d.Field != "" {
+			b[head] |= hasField
+			b = appendText(b, d.Field)
+		}
+		if i == 0 || d.Rule != deletes[i-1].Rule || d.Node != deletes[i-1].Node {
+			b[head] |= hasOrigin
+			b = appendText(appendText(b, d.Rule), d.Node)
+		}
+	}
+	return b
+}
+
+func appendText(b []byte, text string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
+
+// Unpack appends the deletes to dst. Their texts share the memory of p.
+func (p Deletes) Unpack(dst []sinks.Delete) []sinks.Delete {
+	text := func() string {
+		length, size := binary.Uvarint([]byte(p[:min(len(p), binary.MaxVarintLen32)]))
+		s := p[size:][:length]
+		p = p[size+len(s):]
+		return string(s)
+	}
+	var d sinks.Delete
+	for p != "" {
+		head := p[0]
+		p = p[1:]
+		if d.Op, d.Key, d.Field = sinks.Op(head&opMask), text(), ""; head&hasField != 0 {
+			d.Field = text()
+		}
+		if head&hasOrigin != 0 {
+			d.Rule, d.Node = text(), text()
+		}
+		dst = append(dst, d)
+	}
+	return dst
+}
+
+// Bulk is about how many bytes deletes take while they are not packed.
+func Bulk(deletes []sinks.Delete) int64 {
+	const perList, perDelete = 256, 72
+	n := perList + perDelete*len(deletes)
+	for i := range deletes {
+		n += len(deletes[i].Key) + len(deletes[i].Field)
+	}
+	return int64(n)
+}
