@@ -74,7 +74,7 @@ func TestARebalanceLosesNoPendingSecondDelete(t *testing.T) {
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka()).With(lab.Map{"delete_again_after": "1h"})
 	startWorker(t, config, "--role", "capture")
 	// Applying needs no database.
-	config = config.With(lab.Map{"sources": lab.Map{"db": db.Source().With(lab.Map{"password": ""})}})
+	config = config.With(lab.Map{"sources": lab.Map{"db": db.Source().With(lab.Map{"password": "${NOT_SET_HERE}"})}})
 	first := startWorker(t, config, "--role", "apply")
 	for id := 1; id <= 6; id++ {
 		clears(t, db, cache, id, id)

@@ -28,7 +28,7 @@ func TestAWorkerThatStopsLeavesNoGoroutine(t *testing.T) {
 			"rules": parse(`[{name: a, source: a, table: p, cache: [redis, memcached], keys: [{key: "p:{id}", audit: {compare: {n: n}}}, {pattern: "q:*"}]},
 				{name: b, source: b, collection: t.u, cache: redis, keys: ["u:{_id}"]}]`),
 		}))
-		cfg, err := config.Load(w.Path("invalidator.yaml"), false)
+		cfg, err := config.Load(w.Path("invalidator.yaml"), config.Everything)
 		require.NoError(t, err)
 		before := []goleak.Option{goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2.(*Proxy).server"), goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2.(*Proxy).freeBlocker")}
 		sys, err := system.Open(cfg, io.Discard, true)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -104,7 +105,11 @@ func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
 	require.Len(t, sink.Probe(t.Context(), nil).Nodes, 2)
 
 	cache.Fill("k")
-	left := time.Now()
+	// As with a pod, it stops answering before it leaves.
+	silent := time.Now()
+	node.Signal(syscall.SIGSTOP)
+	require.Error(t, sink.Probe(t.Context(), nil).Nodes[0].Err)
+	node.Signal(syscall.SIGCONT)
 	members.Store(&[]string{"127.0.0.2"})
 	require.Equal(t, []sinks.Node{{Name: other.Addr}}, sink.Probe(t.Context(), nil).Nodes)
 	_, err = sink.Delete(t.Context(), []sinks.Delete{{Key: "k"}})
@@ -115,7 +120,7 @@ func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
 	lapses := sink.Probe(t.Context(), nil).Lapses
 	require.Len(t, lapses, 1)
 	require.Equal(t, node.Addr, lapses[0].Node)
-	require.True(t, lapses[0].Since.Before(left))
+	require.True(t, lapses[0].Since.Before(silent))
 	require.Empty(t, sink.Probe(t.Context(), nil).Lapses)
 }
 

@@ -140,7 +140,7 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--setParameter=oplogTruncationCheckPeriodSeconds=1"), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--setParameter=oplogSamplingAsyncEnabled=false"), lab.StartRedis(t, lab.Redis)
 			u := mongoTable(db)
 			w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 			db.Exec(`{"insert": "other", "documents": [{"_id": 1}]}`) // an idle token, which a rebuilt cluster accepts

@@ -75,9 +75,18 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 		t.deletes = packed.Pack(without(deletes, split))
 	}
 	if t.deletes != "" && t.pass < len(e.opts.Delays) {
-		t.due, t.pass, t.retries = t.first.Add(e.opts.Delays[t.pass]), t.pass+1, 0
+		t.due, t.pass, t.retries = repeatAt(t.first, e.opts.Delays[t.pass]), t.pass+1, 0
 		e.schedule(t)
 	}
+}
+
+// repeatAt rounds up a little, so that many repeats share one call to the cache.
+func repeatAt(first time.Time, delay time.Duration) time.Time {
+	due, step := first.Add(delay), min(delay/20, 25*time.Millisecond)
+	if early := due.Sub(due.Truncate(step)); early > 0 {
+		return due.Add(step - early) // unlike Truncate, this keeps the monotonic clock
+	}
+	return due
 }
 
 // without returns deletes less those at the ascending indexes.

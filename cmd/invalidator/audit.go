@@ -25,7 +25,7 @@ func (a *app) audit() *cobra.Command {
 	rule := a.name(cmd, "rule", "only this rule")
 	mend := cmd.Flags().Bool("repair", false, "delete the stale keys")
 	rate := cmd.Flags().Uint("rate", 5000, "at most so many rows a second")
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		rules := slices.DeleteFunc(slices.Clone(sys.Config.Rules), func(r *config.Rule) bool { return !rule.takes(r.Name) || !audit.Audits(r) })
 		switch err := known(sys, rule); {
 		case err != nil:

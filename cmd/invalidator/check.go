@@ -20,7 +20,7 @@ func (a *app) check() *cobra.Command {
 		Example: "  invalidator check\n  invalidator check --offline   # in CI: no servers, no secrets",
 	})
 	offline := cmd.Flags().Bool("offline", false, "check only the configuration")
-	live := a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	live := a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		report := check.Run(ctx, sys)
 		err := a.printCheck(report, len(sys.Config.Rules))
 		if n := report.Errors(); n > 0 {
@@ -30,7 +30,10 @@ func (a *app) check() *cobra.Command {
 	}).RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report := check.Report{Problems: []check.Problem{}, Samples: []check.Sample{}}
-		cfg, err := config.Load(a.configPath, *offline)
+		if *offline {
+			a.reach = config.Nothing
+		}
+		cfg, err := config.Load(a.configPath, a.reach)
 		if e, ok := errors.AsType[*config.Error](err); ok {
 			for _, fault := range e.Faults {
 				report.Problems = append(report.Problems, check.Problem{Where: "configuration", What: fault})

@@ -21,7 +21,7 @@ func (a *app) checkpoint() *cobra.Command {
 	})
 	source, to := a.name(cmd, "source", "the source to move"), cmd.Flags().String("to", "", "now, or "+positionHelp)
 	required(cmd, "to")
-	return group("checkpoint", "Change where a source resumes", a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	return group("checkpoint", "Change where a source resumes", a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, err := oneSource(sys, source)
 		if err != nil {
 			return err

@@ -23,7 +23,7 @@ import (
 func (a *app) deadLetters() *cobra.Command {
 	command := func(use, short, example string, f func(context.Context, *system.System, []*letters.Letter, bool) error) *cobra.Command {
 		cmd := a.reports(&cobra.Command{Use: use, Short: short, Example: example, Args: cobra.ArbitraryArgs})
-		return a.with(cmd, always, func(ctx context.Context, sys *system.System, ids []string) error {
+		return a.with(cmd, func(ctx context.Context, sys *system.System, ids []string) error {
 			chosen, err := chooseLetters(ctx, sys, ids)
 			if err != nil {
 				return err

@@ -20,7 +20,7 @@ func (a *app) name(cmd *cobra.Command, kind, help string) *nameFlag {
 	f := &nameFlag{kind: kind}
 	cmd.Flags().StringVar(&f.value, kind, "", help)
 	_ = cmd.RegisterFlagCompletionFunc(kind, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		cfg, err := config.Load(a.configPath, true)
+		cfg, err := config.Load(a.configPath, config.Nothing)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}

@@ -22,7 +22,7 @@ func (a *app) keys() *cobra.Command {
 		Example: "  invalidator keys\n  invalidator keys --cache objects --json",
 	})
 	cache := a.name(cmd, "cache", "only this cache")
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
 		if err := known(sys, cache); err != nil {
 			return err
 		}

@@ -46,6 +46,7 @@ func exitStatus(err error) int {
 type app struct {
 	configPath string
 	json       bool
+	reach      config.Reach
 }
 
 func newRoot() *cobra.Command {
@@ -72,16 +73,16 @@ func newRoot() *cobra.Command {
 type body func(ctx context.Context, sys *system.System, args []string) error
 
 // with makes cmd load the configuration and run f.
-func (a *app) with(cmd *cobra.Command, databases func() bool, f body) *cobra.Command {
+func (a *app) with(cmd *cobra.Command, f body) *cobra.Command {
 	if cmd.Args == nil {
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, err := config.Load(a.configPath, false)
+		cfg, err := config.Load(a.configPath, a.reach)
 		if err != nil {
 			return err
 		}
-		sys, err := system.Open(cfg, os.Stderr, databases())
+		sys, err := system.Open(cfg, os.Stderr, a.reach == config.Everything)
 		if err != nil {
 			return err
 		}
@@ -94,8 +95,6 @@ func (a *app) with(cmd *cobra.Command, databases func() bool, f body) *cobra.Com
 	}
 	return cmd
 }
-
-func always() bool { return true }
 
 // group returns a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {

@@ -23,7 +23,7 @@ func (a *app) purge() *cobra.Command {
 	rule, cache := a.name(cmd, "rule", "the rule to purge"), a.name(cmd, "cache", "only this cache")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the keys instead of deleting them")
 	required(cmd, "rule")
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
 		if err := known(sys, rule, cache); err != nil {
 			return err
 		}

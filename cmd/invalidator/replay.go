@@ -31,7 +31,7 @@ func (a *app) replay() *cobra.Command {
 	rate := cmd.Flags().Uint("rate", 0, "at most so many keys a second")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the keys instead of deleting them")
 	required(cmd, "from")
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, err := oneSource(sys, source)
 		if err := cmp.Or(err, known(sys, rule, cache)); err != nil {
 			return err

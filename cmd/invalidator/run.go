@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/pause"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/web"
@@ -28,7 +29,12 @@ func (a *app) run() *cobra.Command {
 	roles := []string{string(worker.All), string(worker.Capture), string(worker.Apply)}
 	role := cmd.Flags().String("role", roles[0], "all; or, with Kafka, capture or apply")
 	_ = cmd.RegisterFlagCompletionFunc("role", cobra.FixedCompletions(roles, cobra.ShellCompDirectiveNoFileComp))
-	return a.with(cmd, func() bool { return *role != string(worker.Apply) }, func(ctx context.Context, sys *system.System, _ []string) error {
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if *role == string(worker.Apply) {
+			a.reach = config.NoDatabases
+		}
+	}
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		switch {
 		case !slices.Contains(roles, *role):
 			return usage{fmt.Errorf("--role: %q is not all, capture or apply", *role)}

@@ -41,7 +41,7 @@ func (a *app) status() *cobra.Command {
 		Short:   "Show saved positions, lag and dead letters, whether the worker runs or not",
 		Example: "  invalidator status\n  invalidator status --json",
 	})
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		open, err := sys.Letters.List(ctx)
 		if err != nil {
 			return err

@@ -24,7 +24,7 @@ func (a *app) tail() *cobra.Command {
 		Example: "  invalidator tail\n  invalidator tail --rule orders --json",
 	})
 	source, rule := a.name(cmd, "source", "only this source"), a.name(cmd, "rule", "only this rule")
-	return a.with(cmd, always, func(ctx context.Context, sys *system.System, _ []string) error {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		if err := known(sys, source, rule); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ func (a *app) test() *cobra.Command {
 		Example: "  invalidator test",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			cfg, err := config.Load(a.configPath, true)
+			cfg, err := config.Load(a.configPath, config.Nothing)
 			if err != nil {
 				return err
 			}

@@ -72,13 +72,7 @@ func Must(t T, err error) {
 }
 
 // patience only ends a wait that would never end. It says nothing about speed.
-var patience = 2 * time.Minute
-
-func init() {
-	if d, err := time.ParseDuration(os.Getenv("PATIENCE")); err == nil {
-		patience = d
-	}
-} //TEMP
+const patience = 2 * time.Minute
 
 // Await calls try until it succeeds.
 func Await(t T, what string, try func() error) {

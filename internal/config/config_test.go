@@ -41,7 +41,7 @@ func load(t *testing.T, text string, more ...string) (*Config, error) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(more[0]), 0o755))
 		require.NoError(t, os.WriteFile(more[0], []byte(more[1]), 0o644))
 	}
-	return Load("c.yaml", false)
+	return Load("c.yaml", Everything)
 }
 
 func edited(t *testing.T, old, replacement string) string {
@@ -134,6 +134,6 @@ func TestRuleFilesKeepTheirOwnPlacesAndAreNotExpanded(t *testing.T) {
 func TestOfflineNeedsNoSecrets(t *testing.T) {
 	_, err := load(t, edited(t, "db: 2", "db: ${UNSET_NAME}\n    mode: ${UNSET_NAME}\n    tls: {ca_file: no.pem}")+"kafka: {brokers: '${UNSET_NAME}'}")
 	require.Error(t, err)
-	_, err = Load("c.yaml", true)
+	_, err = Load("c.yaml", Nothing)
 	require.NoError(t, err)
 }

@@ -18,8 +18,8 @@ import (
 // A decoder fills the types of config.go from Nodes, and goes on past faults so
 // that all are reported together.
 type decoder struct {
-	offline bool
-	faults  []fault
+	reach  Reach
+	faults []fault
 	// places holds where each path, such as "rules[1].keys[0]", was written.
 	places map[string]place
 	// doubtful holds the paths whose value is missing or wrong. Checks that
@@ -180,7 +180,7 @@ func (d *decoder) expand(text, path string) string {
 			return parts[2][len(":-"):]
 		case set:
 			return value
-		case !d.offline:
+		case d.reach.needs(path):
 			d.report(path, "the environment variable %s is not set", parts[1])
 		}
 		d.doubtful[path] = true

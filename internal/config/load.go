@@ -12,11 +12,24 @@ import (
 	"github.com/invalidator/invalidator/internal/glob"
 )
 
-// Load reads the configuration at path. Offline, it needs neither environment
-// variables nor certificates, and the result is good only for its rules. Every
-// error is an *Error.
-func Load(path string, offline bool) (*Config, error) {
-	d := &decoder{offline: offline, places: map[string]place{}, doubtful: map[string]bool{}}
+// A Reach says which servers a command talks to. The variables and certificates
+// of the others need not exist.
+type Reach int
+
+// The reaches.
+const (
+	Everything Reach = iota
+	NoDatabases
+	Nothing
+)
+
+func (r Reach) needs(path string) bool {
+	return r == Everything || r == NoDatabases && !strings.HasPrefix(path, "sources.")
+}
+
+// Load reads the configuration at path. Every error is an *Error.
+func Load(path string, reach Reach) (*Config, error) {
+	d := &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}}
 	root := d.readFile(path)
 	if root == nil {
 		return nil, d.err()

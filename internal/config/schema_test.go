@@ -45,7 +45,7 @@ func TestTheSchemaIsInStepAndJudgesAsTheDecoderDoes(t *testing.T) {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
 		require.NoError(t, validate(string(text)), file)
-		_, err = Load(file, true)
+		_, err = Load(file, Nothing)
 		require.NoError(t, err)
 	}
 	for _, fault := range []string{"on_gaps: park", "on_gap: later", "shutdown_timeout: 20", "kafka: {}"} {

@@ -114,7 +114,7 @@ func (d *decoder) loadTLS(parent string, t *TLS, dir string) {
 		d.report(parent+".tls", "cert_file and key_file go together")
 		return
 	}
-	if d.offline {
+	if !d.reach.needs(parent) {
 		return
 	}
 	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}

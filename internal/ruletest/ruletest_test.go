@@ -23,7 +23,7 @@ func runText(t *testing.T, text string) []Result {
 	}
 	path := filepath.Join(t.TempDir(), "c.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
-	cfg, err := config.Load(path, true)
+	cfg, err := config.Load(path, config.Nothing)
 	require.NoError(t, err, text)
 	return Run(cfg)
 }

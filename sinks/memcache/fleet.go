@@ -23,6 +23,10 @@ type memo struct {
 	Nodes   []string `json:"nodes"`
 }
 
+// A sighting is when a node was last a member, and when it last answered as one.
+// The deletes in between were given up for done when it left.
+type sighting struct{ member, answered time.Time }
+
 func (s *Sink) fleet(ctx context.Context) (*fleet, error) {
 	s.mu.Lock()
 	f := s.current
@@ -104,12 +108,12 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 			return health
 		}
 	}
-	if s.lastSeen == nil {
+	if s.seen == nil {
 		m := memo{Nodes: f.names()}
 		_ = json.Unmarshal(stored, &m) // with none, this is the first sight of the cache
-		s.lastSeen = map[string]time.Time{}
+		s.seen = map[string]sighting{}
 		for _, name := range m.Nodes {
-			s.lastSeen[name] = s.probed
+			s.seen[name] = sighting{}
 		}
 	}
 
@@ -126,23 +130,26 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 
 	for i, n := range f.nodes {
 		health.Nodes = append(health.Nodes, sinks.Node{Name: n.name, Err: n.failure()})
-		seen, known := s.lastSeen[n.name]
-		if moved[i] || !known || !seen.Equal(s.probed) {
+		seen, known := s.seen[n.name]
+		if moved[i] || !known || !seen.member.Equal(s.probed) {
 			if n.failure() != nil {
 				continue // judged when it answers
 			}
-			if lapse, ok := joined(n.name, seen, stats[i]); ok {
+			if lapse, ok := joined(n.name, seen.answered, stats[i]); ok {
 				health.Lapses = append(health.Lapses, lapse)
 			}
 		}
-		s.lastSeen[n.name] = asked
+		if seen.member = asked; n.failure() == nil {
+			seen.answered = asked
+		}
+		s.seen[n.name] = seen
 	}
 	s.probed = asked
-	maps.DeleteFunc(s.lastSeen, func(_ string, seen time.Time) bool { return asked.Sub(seen) > time.Hour })
+	maps.DeleteFunc(s.seen, func(_ string, seen sighting) bool { return asked.Sub(seen.member) > time.Hour })
 
 	m := memo{Version: 1}
 	for _, name := range f.names() {
-		if s.lastSeen[name].Equal(asked) {
+		if s.seen[name].member.Equal(asked) {
 			m.Nodes = append(m.Nodes, name)
 		}
 	}

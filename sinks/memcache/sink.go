@@ -38,9 +38,9 @@ type Sink struct {
 	mu      sync.Mutex
 	current *fleet // nil until the names have been resolved
 
-	// lastSeen is when each node was last a member; Probe's alone.
-	lastSeen map[string]time.Time
-	probed   time.Time
+	// These are Probe's alone.
+	seen   map[string]sighting
+	probed time.Time
 }
 
 // A fleet is the nodes at one time. It is replaced, never changed.
