@@ -54,12 +54,12 @@ func get(t *testing.T, c *cacheaside.Cache[string], key, loaded string) string {
 	return value
 }
 
-// slowGet starts a Get and returns once it is loading. Finish lets it give its value.
-func slowGet(t *testing.T, c *cacheaside.Cache[string], key, value string) (finish func()) {
+// slowGet starts a Get of k and returns once it is loading. Finish lets it give its value.
+func slowGet(t *testing.T, c *cacheaside.Cache[string], value string) (finish func()) {
 	loading, release, done := make(chan bool), make(chan bool), make(chan bool)
 	go func() {
 		defer close(done)
-		_, err := c.Get(t.Context(), key, func(context.Context) (string, error) { close(loading); <-release; return value, nil })
+		_, err := c.Get(t.Context(), "k", func(context.Context) (string, error) { close(loading); <-release; return value, nil })
 		assert.NoError(t, err)
 	}()
 	<-loading
@@ -70,15 +70,15 @@ func TestADeleteVoidsALateFill(t *testing.T) {
 	eachStore(t, func(t *testing.T, s asideStore) {
 		opts := cacheaside.Options{LeaseTTL: time.Minute}
 		a, b := cacheaside.New[string](s, opts), cacheaside.New[string](s, opts)
-		finish := slowGet(t, a, "k", "old")
+		finish := slowGet(t, a, "old")
 		s.delete("k")
 		finish()
 		require.Empty(t, s.Present("k"))
 
 		// Nor does another reader's lease let the old value in.
-		finishOld := slowGet(t, a, "k", "old")
+		finishOld := slowGet(t, a, "old")
 		s.delete("k")
-		finishNew := slowGet(t, b, "k", "new")
+		finishNew := slowGet(t, b, "new")
 		finishOld()
 		finishNew()
 		require.Equal(t, "new", get(t, a, "k", "loaded again"))
@@ -111,7 +111,7 @@ func TestGetCachesAbsenceButNotFailuresOrHugeValues(t *testing.T) {
 
 func TestTheLeaseOfAReaderThatDiedExpires(t *testing.T) {
 	eachStore(t, func(t *testing.T, s asideStore) {
-		defer slowGet(t, cacheaside.New[string](s, cacheaside.Options{LeaseTTL: time.Second}), "k", "never")()
+		defer slowGet(t, cacheaside.New[string](s, cacheaside.Options{LeaseTTL: time.Second}), "never")()
 		c := cacheaside.New[string](s, cacheaside.Options{LeaseTTL: time.Minute})
 		require.Equal(t, []string{"v", "v"}, []string{get(t, c, "k", "v"), get(t, c, "k", "again")})
 	})

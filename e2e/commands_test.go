@@ -77,7 +77,7 @@ func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {
 		"sources": lab.Map{"db": db.Source(), "mongo": mongo.Source()},
 		"caches":  lab.Map{"cache": cache.Settings(), "locked": cache.Settings().With(lab.Map{"user": "nobody", "password": "wrong"})},
 		"rules": parse(`[{name: a, source: db, cache: cache, table: a, keys: ["item:{id}", "user:{id}"]},
-			{name: b, source: db, cache: cache, table: [b, v, typo], keys: ["{price}", "{nmae}", "n:{name}"]},
+			{name: b, source: db, cache: cache, table: [b, v, typo], keys: ["{price}", "{naem}", "n:{name}"]},
 			{name: l, source: db, cache: cache, table: a, lookup: {sql: "SELECT x FROM unwatched WHERE y = {id}"}, keys: ["{x}"]},
 			{name: m, source: db, cache: cache, table: a, lookup: {sql: "SELECT nope FROM a"}, keys: ["{nope}"]},
 			{name: u, source: mongo, cache: cache, collection: t.u, keys: ["{email|md5}"]}]`),

@@ -46,14 +46,14 @@ func startCluster(t *testing.T) cluster {
 		"contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": "shop"}}]}`, c.server.Addr, certs.CA))
 	c.server.Ready = func() error { return c.command("kubectl", "get", "--raw", "/readyz").Run() }
 	c.server.Start()
-	c.run("kubectl", "create", "namespace", "shop")
-	c.run("kubectl", "label", "namespace", "shop", "pod-security.kubernetes.io/enforce=restricted")
+	c.kubectl("create", "namespace", "shop")
+	c.kubectl("label", "namespace", "shop", "pod-security.kubernetes.io/enforce=restricted")
 	for _, kind := range []string{"ServiceMonitor", "PrometheusRule"} {
 		plural := strings.ToLower(kind) + "s"
-		c.run("kubectl", "create", "-f", c.server.Write("crd.json", fmt.Sprintf(`{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+		c.kubectl("create", "-f", c.server.Write("crd.json", fmt.Sprintf(`{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
 			"metadata": {"name": "%s.monitoring.coreos.com"}, "spec": {"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": %q, "plural": %[1]q},
 			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`, plural, kind)))
-		c.run("kubectl", "wait", "--for=condition=established", "-f", c.server.Path("crd.json"))
+		c.kubectl("wait", "--for=condition=established", "-f", c.server.Path("crd.json"))
 	}
 	return c
 }
@@ -64,13 +64,13 @@ func (c cluster) command(tool string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (c cluster) run(tool string, args ...string) string {
+func (c cluster) kubectl(args ...string) string {
 	c.t.Helper()
-	return lab.Output(c.t, c.command(tool, args...))
+	return lab.Output(c.t, c.command("kubectl", args...))
 }
 
 func (c cluster) get(kind, name string) gjson.Result {
-	return gjson.Parse(c.run("kubectl", "get", kind, name, "-o", "json"))
+	return gjson.Parse(c.kubectl("get", kind, name, "-o", "json"))
 }
 
 // admit creates a pod as a controller would; only then is the profile enforced.
@@ -117,7 +117,7 @@ func TestTheChartInstallsUnderTheRestrictedProfileAndItsPodsWork(t *testing.T) {
 	t.Parallel()
 	c, db, cache := startCluster(t), mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 	require.ErrorContains(t, c.admit(`{"containers": [{"name": "root", "image": "x"}]}`), "violates PodSecurity")
-	c.run("kubectl", "create", "secret", "generic", "logins", "--from-literal=MYSQL_PASSWORD="+lab.Password)
+	c.kubectl("create", "secret", "generic", "logins", "--from-literal=MYSQL_PASSWORD="+lab.Password)
 	// As an editor on Windows saves it, with a number that must keep its zero.
 	text := "\ufeff" + strings.ReplaceAll(fmt.Sprintf(`version: 1
 shutdown_timeout: 1m30s
@@ -174,7 +174,7 @@ rule_files: ["rules/*.yaml"]
 		require.Empty(t, cache.Present(keysP(id, id)...))
 	}
 
-	c.run("kubectl", "apply", "-k", "../deploy/kustomize")
+	c.kubectl("apply", "-k", "../deploy/kustomize")
 	pod := c.get("deployment", "invalidator").Get("spec.template.spec")
 	require.NoError(t, c.admit(pod.Raw))
 	require.Contains(t, c.get("configmap", pod.Get(`volumes.#(name=="config").configMap.name`).Str).Raw, "user_orders")

@@ -122,7 +122,7 @@ func TestMongoResumesUnderOtherRulesAndAfterAFreeze(t *testing.T) {
 func TestLostMongoHistoryIsAGap(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*testing.T, *lab.Mongo){
-		"rebuilt": func(t *testing.T, db *lab.Mongo) {
+		"rebuilt": func(_ *testing.T, db *lab.Mongo) {
 			db.Rebuild()
 			db.Exec(`{"create": "u"}`)
 		},
@@ -131,7 +131,6 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			lab.Await(t, "the oplog to roll", func() error {
 				_, err := db.DB.Collection("filler").InsertOne(t.Context(), bson.M{"x": strings.Repeat("x", 1<<19)})
 				require.NoError(t, err)
-				db.Admin(`{"fsync": 1}`)
 				first, err := db.DB.Client().Database("local").Collection("oplog.rs").FindOne(t.Context(), bson.M{}).Raw()
 				require.NoError(t, err)
 				return unless(first.Lookup("wall").Time().After(since.Add(time.Second)), "it starts with %.300s", first)
@@ -140,7 +139,8 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--setParameter=oplogSamplingAsyncEnabled=false"), lab.StartRedis(t, lab.Redis)
+			// The oplog is cut only after a checkpoint, which syncdelay hastens.
+			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--syncdelay", "1"), lab.StartRedis(t, lab.Redis)
 			u := mongoTable(db)
 			w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 			db.Exec(`{"insert": "other", "documents": [{"_id": 1}]}`) // an idle token, which a rebuilt cluster accepts

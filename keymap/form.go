@@ -78,7 +78,7 @@ func dateForm(layout string) form {
 		switch {
 		case !found || rest == "":
 			return form{pattern: pattern.String()}
-		case strings.Contains("CdHImMSUVWy", rest[:1]):
+		case strings.ContainsAny(rest[:1], "CdHImMSUVWy"):
 			pattern.WriteString("[0-9]{2}")
 		case dateDirectives[rest[0]] != "":
 			pattern.WriteString(dateDirectives[rest[0]])

@@ -94,7 +94,7 @@ func subjects(t *keymap.Template, row []sources.Value) (all []subject) {
 
 // judge compares a copy with its row, which is nil if there is none.
 func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdict, who suspect) {
-	return compare(s.template, item, row, a.source.Location), suspect{s, item.Node, fmt.Sprint(item.Value, item.Fields, row)}
+	return compare(s.template, item, row, a.source.Location), suspect{s, item.Node, fmt.Sprint(string(item.Value), item.Fields, row)}
 }
 
 // look reads the copies of a key and then its row, on the primary.

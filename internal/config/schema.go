@@ -20,14 +20,14 @@ func anyOf(choices ...object) object { return object{"anyOf": choices} }
 func schemaOf(t reflect.Type, s setting) object {
 	scalar := object{"type": []string{"string", "number", "boolean"}}
 	fromEnvironment := object{"type": "string", "pattern": `\$\{`}
-	switch {
-	case t == nodeType:
+	switch t {
+	case nodeType:
 		return object{}
-	case t == varType:
+	case varType:
 		bounds := object{"from": scalar, "to": scalar}
 		return anyOf(scalar, object{"type": "array", "items": scalar},
 			object{"type": "object", "properties": bounds, "required": []string{"from", "to"}, "additionalProperties": false})
-	case t == durationType:
+	case durationType:
 		return anyOf(object{"type": "string", "pattern": `^([0-9.]+(ns|us|ms|s|m|h))+$`}, object{"const": 0}, fromEnvironment)
 	}
 	switch t.Kind() {

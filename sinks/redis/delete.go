@@ -44,9 +44,9 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 
 	pipe := s.client.Pipeline()
 	var commands []command
-	for from, to := 0, 0; from < len(batch); from = to {
-		d := batch[from]
-		to = from + 1
+	for to := 0; to < len(batch); {
+		from, d := to, batch[to]
+		to++
 		if len(down) > 0 {
 			if node := s.nodeOf(ctx, s.encode(d.Key)); down[node] != nil {
 				result.Failures = append(result.Failures, sinks.Failure{Index: from, Node: node, Err: down[node]})

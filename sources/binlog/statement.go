@@ -91,7 +91,8 @@ func readStatusVars(vars []byte) (mode sqltext.Mode, collation uint64) {
 		ansiQuotes, noBackslashEscapes                  = 1 << 2, 1 << 20
 	)
 	for len(vars) > 2 {
-		code, rest, size := vars[0], vars[1:], 0
+		code, rest := vars[0], vars[1:]
+		var size int
 		switch {
 		case code == flags, code == autoIncrement:
 			size = 4
