@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/invalidator/invalidator/e2e/lab"
@@ -117,6 +118,25 @@ func TestMongoResumesUnderOtherRulesAndAfterAFreeze(t *testing.T) {
 	db.Exec(`{"insert": "other", "documents": [{"_id": 2}]}`)
 	require.NotEqual(t, before, w.settle().Sources[0].Position)
 	w.parked()
+}
+
+func TestAFirstPositionInAQuietClusterIsNoGapAndClaimsNoWrite(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartMongo(t, 1, "--setParameter=writePeriodicNoops=false"), lab.StartRedis(t, lab.Redis)
+	u := mongoTable(db)
+	w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
+	require.Zero(t, w.Stop())
+	w.Start()
+	first := w.settle()
+	require.Empty(t, first.DeadLetters)
+	require.Zero(t, w.Stop())
+	require.Contains(t, w.run(0, "replay", "--from", first.Sources[0].Position), "0 changes, 0 keys, 0 gaps")
+
+	reply, err := db.DB.RunCommand(t.Context(), bson.M{"ping": 1}).Raw()
+	require.NoError(t, err)
+	_, lastWrite := reply.Lookup("operationTime").Timestamp()
+	saved := read(t, w.Path("invalidator-state/checkpoints/source.db.json"))
+	require.EqualValues(t, lastWrite, gjson.Get(saved, "state.increment").Int(), saved)
 }
 
 func TestLostMongoHistoryIsAGap(t *testing.T) {

@@ -37,14 +37,33 @@ func TestAClusterIsServedWhileASlotMovesAndANodeIsAway(t *testing.T) {
 	gone(t, cache, "{b}:303")
 	require.Empty(t, w.settle().DeadLetters)
 
-	sick, all := cache.Nodes[2], keysP(400, 500)
+	sick, all := cache.Nodes[2], keysP(400, 599)
 	cache.Fill(all...)
 	theirs := sick.Client.Keys(t.Context(), "*").Val()
+	othersAreServed := func(from, to int) {
+		buried := w.Metric("invalidator_dead_lettered_total")
+		insert(db, from, to)
+		well := slices.DeleteFunc(keysP(from, to), func(key string) bool { return slices.Contains(theirs, key) })
+		gone(t, cache, well...)
+		w.reaches(buried+float64(100-len(well)), "invalidator_dead_lettered_total")
+		for _, l := range w.parked("failed") {
+			require.Equal(t, sick.Addr, l.Node)
+		}
+	}
 	sick.Signal(syscall.SIGSTOP)
-	insert(db, 400, 500)
-	gone(t, cache, slices.DeleteFunc(slices.Clone(all), func(key string) bool { return slices.Contains(theirs, key) })...)
-	require.Equal(t, sick.Addr, w.parked("failed")[0].Node)
+	othersAreServed(400, 499)
+	// Once the cluster calls the node failed, it describes itself differently.
+	for _, n := range cache.Nodes[:2] {
+		n.Do("config", "set", "cluster-node-timeout", 3000)
+	}
+	for _, n := range cache.Nodes[:2] {
+		n.AwaitReply("cluster_slots_fail:5462", "cluster", "info")
+	}
+	require.Zero(t, w.Stop())
+	w.Start()
+	othersAreServed(500, 599)
 	sick.Signal(syscall.SIGCONT)
+	cache.AwaitWhole()
 	gone(t, cache, all...)
 	w.parked()
 

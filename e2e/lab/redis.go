@@ -91,14 +91,20 @@ func StartRedisCluster(t T) *RedisCache {
 		}
 		c.Nodes = append(c.Nodes, n)
 	}
-	for _, n := range c.Nodes {
-		n.AwaitReply("cluster_slots_ok:16384", "cluster", "info")
-		n.AwaitReply("cluster_state:ok", "cluster", "info")
-	}
+	c.AwaitWhole()
 	addresses := []string{c.Nodes[0].Addr, c.Nodes[1].Addr}
 	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses}), Map{"mode": "cluster", "addresses": addresses}
 	t.Cleanup(func() { _ = c.Client.Close() })
 	return c
+}
+
+// AwaitWhole waits until each node of a cluster finds every slot served.
+func (c *RedisCache) AwaitWhole() {
+	c.t.Helper()
+	for _, n := range c.Nodes {
+		n.AwaitReply("cluster_slots_ok:16384", "cluster", "info")
+		n.AwaitReply("cluster_state:ok", "cluster", "info")
+	}
 }
 
 // StartRedisSentinel starts a primary, its replica, and a sentinel.

@@ -29,7 +29,7 @@ func (m Map) With(other Map) Map {
 func Build(t T, flags ...string) string {
 	t.Helper()
 	binary := filepath.Join(Dir(t), "invalidator")
-	args := append(append([]string{"build", "-trimpath", "-o", binary}, flags...), "github.com/invalidator/invalidator/cmd/invalidator")
+	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/invalidator/invalidator/cmd/invalidator")
 	Output(t, exec.Command("go", args...))
 	return binary
 }

@@ -123,7 +123,7 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 	for _, f := range result.Failures {
 		failed[f.Index] = true
 	}
-	nodes, err := s.nodes(ctx)
+	nodes, err := s.knownNodes(ctx)
 	for _, n := range nodes { // any node of a cluster reaches every subscriber
 		if s.isDown(n.name) {
 			continue
@@ -139,33 +139,6 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 		}
 	}
 	return err
-}
-
-// markDown has Delete skip a node of a cluster, and reports whether any is left.
-func (s *Sink) markDown(ctx context.Context, node string, err error) bool {
-	if s.isDown(node) {
-		return true
-	}
-	s.mu.Lock()
-	s.down[node] = err
-	s.mu.Unlock()
-	return !s.allDown(ctx)
-}
-
-func (s *Sink) isDown(node string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.down[node] != nil
-}
-
-func (s *Sink) allDown(ctx context.Context) bool {
-	nodes, _ := s.nodes(ctx) // without a map of the cluster, none answers
-	for _, n := range nodes {
-		if !s.isDown(n.name) {
-			return false
-		}
-	}
-	return true
 }
 
 // answered reports whether err is a server's reply, not a broken link.

@@ -3,7 +3,6 @@
 package redis
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -46,8 +45,9 @@ type Sink struct {
 	cluster *goredis.ClusterClient // nil unless it is one
 	name    string
 
-	mu   sync.Mutex
-	down map[string]error // cluster nodes to skip
+	mu    sync.Mutex
+	known []node           // a cluster's primaries, when they were last listed
+	down  map[string]error // those to skip
 
 	primaries map[string]*primary // by run id; Probe's alone
 }
@@ -73,6 +73,7 @@ func New(opts Options) (*Sink, error) {
 	switch {
 	case opts.Cluster:
 		s.cluster = goredis.NewClusterClient(common.Cluster())
+		s.cluster.OnNewNode(func(c *goredis.Client) { c.AddHook(slotsOnly{}) })
 		s.client = s.cluster
 	case opts.MasterName != "":
 		s.client, s.name = goredis.NewFailoverClient(common.Failover()), opts.MasterName
@@ -84,37 +85,6 @@ func New(opts Options) (*Sink, error) {
 
 // Close implements sinks.Sink.
 func (s *Sink) Close() error { return s.client.Close() }
-
-// A node is a primary and the client that speaks to it alone.
-type node struct {
-	name   string
-	client goredis.Cmdable
-}
-
-func (s *Sink) nodes(ctx context.Context) ([]node, error) {
-	if s.cluster == nil {
-		return []node{{s.name, s.client}}, nil
-	}
-	var mu sync.Mutex
-	var all []node
-	err := s.cluster.ForEachMaster(ctx, func(_ context.Context, c *goredis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		all = append(all, node{c.Options().Addr, c})
-		return nil
-	})
-	return all, s.named(err)
-}
-
-// nodeOf names the node that holds a stored key.
-func (s *Sink) nodeOf(ctx context.Context, stored string) string {
-	if s.cluster != nil {
-		if c, err := s.cluster.MasterForKey(ctx, stored); err == nil {
-			return c.Options().Addr
-		}
-	}
-	return s.name
-}
 
 func (s *Sink) named(err error) error {
 	if err == nil {

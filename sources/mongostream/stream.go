@@ -16,7 +16,12 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-const maxBatchEvents = 2048
+const (
+	maxBatchEvents = 2048
+	// maxSecondsAhead is how far an honest position may lead the cluster's time: a
+	// new stream starts one tick ahead, and an idle router learns the time late.
+	maxSecondsAhead = 60
+)
 
 var errEndOfRange = errors.New("end of range")
 
@@ -80,7 +85,7 @@ func (st *stream) connect(ctx context.Context) error {
 	if s.opened, err = st.now(ctx); err != nil {
 		return err
 	}
-	if st.lost == "" && s.at.time().After(s.opened) {
+	if st.lost == "" && s.at.Seconds > s.opened.T+maxSecondsAhead {
 		st.lost = "the saved position lies ahead of the cluster's time"
 	}
 	if st.lost != "" {
@@ -156,11 +161,8 @@ func (s *session) read(ctx context.Context, cursor *mongo.ChangeStream) (events 
 	if err := cursor.Err(); err != nil {
 		return events, err
 	}
-	if token, ok := cursor.ResumeToken().Lookup("_data").StringValueOK(); ok {
-		if err := s.at.setToken(token); err != nil {
-			return events, err
-		}
-		s.at.Scope = s.scope.fingerprint
+	if err := s.advance(cursor.ResumeToken(), events); err != nil {
+		return events, err
 	}
 
 	if events == 0 {
@@ -186,6 +188,24 @@ func (s *session) read(ctx context.Context, cursor *mongo.ChangeStream) (events 
 		return events, err
 	}
 	return events, errEndOfRange
+}
+
+// advance moves the position to the cursor's token.
+func (s *session) advance(resumeToken bson.Raw, events int) error {
+	token, ok := resumeToken.Lookup("_data").StringValueOK()
+	if !ok {
+		return nil
+	}
+	if s.at.Scope = s.scope.fingerprint; token == s.at.Token {
+		return nil
+	}
+	first := s.at.isZero()
+	err := s.at.setToken(token)
+	if first && events == 0 {
+		// This token has the time of the next write, which has not been read.
+		s.at.Seconds, s.at.Increment = s.opened.T, s.opened.I
+	}
+	return err
 }
 
 // passed reports whether every event up to t has been read. The events of a

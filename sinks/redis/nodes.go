@@ -1,0 +1,103 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// A node is a primary and the client that speaks to it alone.
+type node struct {
+	name   string
+	client goredis.Cmdable
+}
+
+// nodes lists the primaries. In a cluster it asks some node, which may hang.
+func (s *Sink) nodes(ctx context.Context) ([]node, error) {
+	if s.cluster == nil {
+		return []node{{s.name, s.client}}, nil
+	}
+	var mu sync.Mutex
+	var all []node
+	err := s.cluster.ForEachMaster(ctx, func(_ context.Context, c *goredis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		all = append(all, node{c.Options().Addr, c})
+		return nil
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.known = slices.Clone(all)
+	return all, s.named(err)
+}
+
+// knownNodes returns the last list, so that deletes do not wait for a new one.
+func (s *Sink) knownNodes(ctx context.Context) ([]node, error) {
+	s.mu.Lock()
+	known := s.known
+	s.mu.Unlock()
+	if len(known) == 0 {
+		return s.nodes(ctx)
+	}
+	return known, nil
+}
+
+// nodeOf names the node that holds a stored key.
+func (s *Sink) nodeOf(ctx context.Context, stored string) string {
+	if s.cluster != nil {
+		if c, err := s.cluster.MasterForKey(ctx, stored); err == nil {
+			return c.Options().Addr
+		}
+	}
+	return s.name
+}
+
+// markDown has Delete skip a node of a cluster, and reports whether any is left.
+func (s *Sink) markDown(ctx context.Context, node string, err error) bool {
+	if s.isDown(node) {
+		return true
+	}
+	s.mu.Lock()
+	s.down[node] = err
+	s.mu.Unlock()
+	return !s.allDown(ctx)
+}
+
+func (s *Sink) isDown(node string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.down[node] != nil
+}
+
+func (s *Sink) allDown(ctx context.Context) bool {
+	nodes, _ := s.knownNodes(ctx) // without a map of the cluster, none answers
+	for _, n := range nodes {
+		if !s.isDown(n.name) {
+			return false
+		}
+	}
+	return true
+}
+
+// slotsOnly makes the library map a cluster by CLUSTER SLOTS, which still names a
+// primary that has failed. By CLUSTER SHARDS, it sends that primary's keys to any
+// node, or refuses each pipeline that holds one of them.
+type slotsOnly struct{}
+
+func (slotsOnly) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
+	return func(ctx context.Context, cmd goredis.Cmder) error {
+		if _, shards := cmd.(*goredis.ClusterShardsCmd); shards {
+			return errors.ErrUnsupported
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func (slotsOnly) DialHook(next goredis.DialHook) goredis.DialHook { return next }
+
+func (slotsOnly) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
+	return next
+}
