@@ -48,6 +48,8 @@ func (s *Source) collections(ctx context.Context) ([]listed, error) {
 }
 
 func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([]listed, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	specs, err := s.client.Database(db).ListCollectionSpecifications(ctx, filter)
 	var found []listed
 	for _, spec := range specs {

@@ -21,8 +21,10 @@ type collection struct {
 // event adds one event to the batch, unless it lies past the range.
 func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) {
 	if !s.until.isZero() {
-		if t, i, ok := e.Lookup("clusterTime").TimestampOK(); ok && (bson.Timestamp{T: t, I: i}).After(s.until.end()) {
-			return true, nil
+		var at position
+		token, _ := e.Lookup("_id", "_data").StringValueOK()
+		if err := at.setToken(token); err != nil || at.time().After(s.until.end()) {
+			return true, err
 		}
 	}
 	if at, ok := e.Lookup("wallTime").TimeOK(); ok {

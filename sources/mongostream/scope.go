@@ -52,10 +52,7 @@ func newScope(watches sources.Watches) scope {
 	// A rename onto a watched name, which is also what $out does, names it only in "to".
 	events := bson.A{bson.M{"operationType": "invalidate"}}
 	for _, t := range tables {
-		db, name := nameFilter(t.DB), nameFilter(t.Name)
-		events = append(events,
-			bson.D{{Key: "ns.db", Value: db}, {Key: "ns.coll", Value: name}},
-			bson.D{{Key: "to.db", Value: db}, {Key: "to.coll", Value: name}})
+		events = append(events, matching("ns", t), matching("to", t))
 	}
 	s.filter = bson.D{{Key: "$or", Value: events}}
 	s.fingerprint = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, tables)))
@@ -63,6 +60,14 @@ func newScope(watches sources.Watches) scope {
 }
 
 func inID(field string) bool { return field == "_id" || strings.HasPrefix(field, "_id.") }
+
+// matching selects the events whose field names a table that fits t.
+func matching(field string, t sources.Table) bson.D {
+	if !strings.Contains(t.String(), "*") { // one comparison costs the server less than two
+		return bson.D{{Key: field, Value: bson.D{{Key: "db", Value: t.DB}, {Key: "coll", Value: t.Name}}}}
+	}
+	return bson.D{{Key: field + ".db", Value: nameFilter(t.DB)}, {Key: field + ".coll", Value: nameFilter(t.Name)}}
+}
 
 func nameFilter(pattern string) any {
 	if !strings.Contains(pattern, "*") {
@@ -94,7 +99,7 @@ func shortest(paths []string) []string {
 // pipeline always projects: with two whole images, an event can outgrow what
 // the server is able to send.
 func (s scope) pipeline(images bool) mongo.Pipeline {
-	keep := bson.M{"operationType": 1, "ns": 1, "to": 1, "documentKey._id": 1, "clusterTime": 1, "wallTime": 1}
+	keep := bson.M{"operationType": 1, "ns": 1, "to": 1, "documentKey": 1, "wallTime": 1}
 	if images {
 		for _, path := range s.paths {
 			keep["fullDocument."+path], keep["fullDocumentBeforeChange."+path] = 1, 1

@@ -99,26 +99,19 @@ func (st *stream) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = cursor.Close(ctx) // the server reaps what is left
-	}()
-
-	for bare := st.oversize; ; {
-		events, err := s.read(ctx, cursor)
+	for p, err := range pages(ctx, cursor) {
 		if err != nil {
 			return err
 		}
-		// A closed cursor looks like an idle one, but for its id.
-		if cursor.ID() == 0 && cursor.RemainingBatchLength() == 0 {
-			return nil
+		if err := s.read(ctx, p); err != nil {
+			return err
 		}
-		if bare && events > 0 {
+		if st.oversize && len(p.events) > 0 {
 			st.oversize = false
-			return nil
+			break
 		}
 	}
+	return nil
 }
 
 func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
@@ -146,34 +139,27 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	return s.client.Database(s.scope.database).Watch(ctx, s.scope.pipeline(images), opts)
 }
 
-// read emits what the server has at hand.
-func (s *session) read(ctx context.Context, cursor *mongo.ChangeStream) (events int, err error) {
-	asked := time.Now()
-	call, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	past := false
-	for !past && (events == 0 || cursor.RemainingBatchLength() > 0) && cursor.TryNext(call) {
-		events++
-		if past, err = s.event(call, cursor.Current); err != nil {
-			return events, err
+// read emits the events of a page.
+func (s *session) read(ctx context.Context, p page) (err error) {
+	events, past := len(p.events), false
+	for i := 0; i < events && !past; i++ {
+		if past, err = s.event(ctx, p.events[i]); err != nil {
+			return err
 		}
 	}
-	if err := cursor.Err(); err != nil {
-		return events, err
-	}
-	if err := s.advance(cursor.ResumeToken(), events); err != nil {
-		return events, err
+	if err := s.advance(p); err != nil {
+		return err
 	}
 
 	if events == 0 {
 		// The server may be working through writes to other collections.
 		now, err := s.now(ctx)
 		if err != nil {
-			return events, err
+			return err
 		}
 		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
 		if s.batch.CaughtUp = !s.at.time().Before(now); s.batch.CaughtUp {
-			s.batch.AsOf = asked
+			s.batch.AsOf = p.asked
 		}
 	}
 	if s.passed(s.opened, events) {
@@ -185,23 +171,22 @@ func (s *session) read(ctx context.Context, cursor *mongo.ChangeStream) (events 
 	}
 	past = past || !s.until.isZero() && (s.passed(s.until.end(), events) || s.batch.CaughtUp && !s.opened.Before(s.until.time()))
 	if err := s.flush(); err != nil || !past {
-		return events, err
+		return err
 	}
-	return events, errEndOfRange
+	return errEndOfRange
 }
 
-// advance moves the position to the cursor's token.
-func (s *session) advance(resumeToken bson.Raw, events int) error {
-	token, ok := resumeToken.Lookup("_data").StringValueOK()
-	if !ok {
+// advance moves the position to the end of a page.
+func (s *session) advance(p page) error {
+	if p.token == "" {
 		return nil
 	}
-	if s.at.Scope = s.scope.fingerprint; token == s.at.Token {
+	if s.at.Scope = s.scope.fingerprint; p.token == s.at.Token {
 		return nil
 	}
 	first := s.at.isZero()
-	err := s.at.setToken(token)
-	if first && events == 0 {
+	err := s.at.setToken(p.token)
+	if first && len(p.events) == 0 {
 		// This token has the time of the next write, which has not been read.
 		s.at.Seconds, s.at.Increment = s.opened.T, s.opened.I
 	}
