@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	runs  = flag.Int("runs", 3, "how often to measure each figure")
+	runs  = flag.Int("runs", 5, "how often to measure each figure")
 	parts = flag.String("parts", "bulk,single,mongodb,scale,latency,idle", "which parts to run")
 	names = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
 	chart = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
