@@ -84,6 +84,9 @@ func TestEachFaultHasOneMessageWithItsCauseAndLine(t *testing.T) {
 	for text, want := range map[string]string{
 		edited(t, "database:", "databse:") + "    table: t.p\n":          `(?s):8:5: there is no setting "databse"; did you mean "database".*:20:5: table is repeated; it is first set on line 16`,
 		edited(t, "    user: u", "\tuser: u"):                            `^c.yaml:6:1: the line is indented with a tab[^\n]*$`,
+		edited(t, "    user: u", "    user:\u00a0u"):                     `^c.yaml:6:1: the line holds a no-break space[^\n]*$`,
+		edited(t, "    user: u", "\u2002\u2002\u2002\u2002user: u"):      `^c.yaml:6:1: the line holds a no-break space[^\n]*$`,
+		"```yaml\n" + clean + "```\n":                                    `^c.yaml:1:1: the line is a Markdown fence; remove it$`,
 		edited(t, `"p:{id}:{n}"`, "{id}"):                                `^c.yaml:19:\d+: [^\n]*in quotes[^\n]*$`,
 		edited(t, `"p:{id}:{n}"`, "{id}:x"):                              `^c.yaml:19:\d+: [^\n]*in quotes[^\n]*$`,
 		edited(t, `"p:{id}:{n}"`, "p: {id}"):                             `^c.yaml:19:\d+: [^\n]*in quotes[^\n]*$`,

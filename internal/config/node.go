@@ -112,6 +112,9 @@ var (
 	// word, or an indicator at the start of one.
 	misread = regexp.MustCompile(`[^\s"'\[,{]\{|\}[^\s"'\],}]|[:-] +[%@*&!` + "`]")
 	quoted  = regexp.MustCompile(`"[^"]*"|'[^']*'|(^|\s)#.*`)
+	// oddSpace finds the spaces that come with text copied from a web page,
+	// where YAML needs a plain one.
+	oddSpace = regexp.MustCompile(`(^ *|[:-])[^\PZ ]`)
 )
 
 // syntaxError mends the parser's message. The parser often names the line on
@@ -131,6 +134,7 @@ func (b *builder) syntaxError(err error) {
 		}
 		return i >= 0
 	}
+	odd := slices.IndexFunc(b.lines, func(s string) bool { return oddSpace.MatchString(quoted.ReplaceAllString(s, "")) })
 	switch anchor := unknownAnchor.FindStringSubmatch(message); {
 	case anchor != nil: // it may be a password
 		find(func(s string) bool { return strings.Contains(s, "*"+anchor[1]) })
@@ -140,6 +144,10 @@ func (b *builder) syntaxError(err error) {
 		message += "; save the file as UTF-8"
 	case find(func(s string) bool { return strings.HasPrefix(strings.TrimLeft(s, " "), "\t") }):
 		message = "the line is indented with a tab; YAML takes only spaces"
+	case find(func(s string) bool { return strings.HasPrefix(s, "```") }):
+		message = "the line is a Markdown fence; remove it"
+	case odd >= 0: // the parser may have read on for lines, as if in one value
+		line, message = odd+1, "the line holds a no-break space or the like; YAML takes only plain spaces"
 	case find(func(s string) bool { return misread.MatchString(quoted.ReplaceAllString(s, "")) }):
 		message += quoteHint
 	}
