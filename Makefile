@@ -29,7 +29,7 @@ dist:
 	rm -rf dist
 	set -e; for os in linux darwin; do for arch in amd64 arm64; do \
 		name=invalidator-$(VERSION)-$$os-$$arch; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags=-s -o dist/$$name/ ./cmd/invalidator; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -buildvcs=true -trimpath -ldflags=-s -o dist/$$name/ ./cmd/invalidator; \
 		cp -R README.md docs dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done; done
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
