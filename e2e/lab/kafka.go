@@ -2,7 +2,9 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -57,7 +59,7 @@ log.cleaner.dedupe.buffer.size=8388608
 
 	transport := &kafka.Transport{MetadataTTL: time.Second}
 	t.Cleanup(transport.CloseIdleConnections)
-	b.Client = &kafka.Client{Addr: kafka.TCP(b.Addr), Transport: transport, Timeout: 10 * time.Second}
+	b.Client = &kafka.Client{Addr: kafka.TCP(b.Addr), Transport: patientTransport{transport}, Timeout: 10 * time.Second}
 	b.Ready = func() error {
 		// The first search for a coordinator makes the topic of offsets.
 		reply, err := b.Client.FindCoordinator(context.Background(), &kafka.FindCoordinatorRequest{Key: "lab"})
@@ -72,3 +74,21 @@ log.cleaner.dedupe.buffer.size=8388608
 
 // Settings returns the configuration's section for b.
 func (b *Broker) Settings() Map { return Map{"brokers": []string{b.Addr}, "partitions": 3} }
+
+// A patientTransport waits until it knows the broker. kafka-go routes by cached metadata, which lists
+// no broker if it was fetched before the broker had registered, and then refuses to send a request.
+type patientTransport struct{ *kafka.Transport }
+
+func (p patientTransport) RoundTrip(ctx context.Context, addr net.Addr, request kafka.Request) (kafka.Response, error) {
+	for {
+		reply, err := p.Transport.RoundTrip(ctx, addr, request)
+		if !errors.Is(err, kafka.BrokerNotAvailable) {
+			return reply, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
