@@ -48,23 +48,27 @@ func TestMetricsCountWhatHappenedAndAllThatAreNamedExist(t *testing.T) {
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 	db.Exec("ALTER TABLE p ADD seen INT")
 	w := startWorker(t, settings(db.Source(), cache.Settings(), auditedP))
+	exports := func(lines ...string) string {
+		page, err := w.Get("/metrics")
+		require.NoError(t, err)
+		for _, line := range lines {
+			require.Contains(t, page, "\ninvalidator_"+line+"\n")
+		}
+		return page
+	}
 	cache.Fill("p:1", "p:2")
 	insert(db, 1, 3)
 	w.settle()
+	// Deletes are counted before a row is cached, since an audit that comes after the TRUNCATE deletes too.
+	exports(`source_capturing{source="db"} 1`, `commit_to_delete_seconds_count{cache="cache"} 1`,
+		`deletes_total{cache="cache",pass="first",result="hit",rule="r"} 2`, `deletes_total{cache="cache",pass="first",result="miss",rule="r"} 1`,
+		`deletes_total{cache="cache",pass="again",result="miss",rule="r"} 3`)
 	cacheRow(t, cache, 1, 0)
 	db.Exec("UPDATE p SET seen = 1 WHERE id = 1")
 	w.reaches(1, "invalidator_audited_total", `result="fresh"`)
 	db.Exec("TRUNCATE p")
 	w.reaches(1, "invalidator_dead_letters", `type="gap"`)
-	page, err := w.Get("/metrics")
-	require.NoError(t, err)
-	for _, line := range []string{
-		`changes_total{source="db"} 4`, `source_capturing{source="db"} 1`, `gaps_total{kind="truncate"} 1`, `commit_to_delete_seconds_count{cache="cache"} 1`,
-		`deletes_total{cache="cache",pass="first",result="hit",rule="r"} 2`, `deletes_total{cache="cache",pass="first",result="miss",rule="r"} 1`,
-		`deletes_total{cache="cache",pass="again",result="miss",rule="r"} 3`,
-	} {
-		require.Contains(t, page, "\ninvalidator_"+line+"\n")
-	}
+	page := exports(`changes_total{source="db"} 4`, `gaps_total{kind="truncate"} 1`)
 
 	const dashboard, reference = "../deploy/monitoring/dashboard.json", "../docs/metrics.md"
 	for _, file := range []string{alerts, dashboard, reference} {
