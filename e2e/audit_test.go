@@ -39,6 +39,7 @@ func TestTheAuditFindsAWriteThatWasNeverLogged(t *testing.T) {
 		// The worker samples a row when it changes, even if the rule ignores that change.
 		db.Exec("UPDATE p SET seen = 1 WHERE id IN (7, 8)")
 		gone(t, cache, "p:7")
+		w.reaches(2, "invalidator_audited_total")
 		require.InDelta(t, 0.5, w.Metric("invalidator_audit_stale_ratio", `rule="r"`), 0)
 
 		require.Contains(t, w.run(1, "audit", "--repair"), "found 1 stale key, and deleted them")
