@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/invalidator/invalidator/internal/pause"
 )
 
 // A Broker is Apache Kafka on one node, in KRaft mode.
@@ -79,16 +81,10 @@ func (b *Broker) Settings() Map { return Map{"brokers": []string{b.Addr}, "parti
 // no broker if it was fetched before the broker had registered, and then refuses to send a request.
 type patientTransport struct{ *kafka.Transport }
 
-func (p patientTransport) RoundTrip(ctx context.Context, addr net.Addr, request kafka.Request) (kafka.Response, error) {
-	for {
-		reply, err := p.Transport.RoundTrip(ctx, addr, request)
-		if !errors.Is(err, kafka.BrokerNotAvailable) {
-			return reply, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, err
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+func (p patientTransport) RoundTrip(ctx context.Context, addr net.Addr, request kafka.Request) (reply kafka.Response, err error) {
+	_ = pause.Until(ctx, 50*time.Millisecond, func() (bool, error) { // if ctx ends, err says more
+		reply, err = p.Transport.RoundTrip(ctx, addr, request)
+		return !errors.Is(err, kafka.BrokerNotAvailable), nil
+	})
+	return reply, err
 }
