@@ -54,6 +54,15 @@ func cacheDir(parts ...string) string {
 	return filepath.Join(append([]string{root}, parts...)...)
 }
 
+// CheckoutCache returns a directory of the cache that only runs from the
+// present working directory share.
+func CheckoutCache(t T, name string) string {
+	t.Helper()
+	here, err := os.Getwd()
+	Must(t, err)
+	return cacheDir(name, here)
+}
+
 // Get installs what is missing, and names in one message all that cannot be had.
 func Get(t T, programs ...Program) {
 	t.Helper()
