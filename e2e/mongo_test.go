@@ -189,10 +189,6 @@ func TestDeletesFollowASecondaryThatLags(t *testing.T) {
 	late := db.Nodes[(slices.Index(db.Nodes, primary)+1)%3]
 	admin := db.Direct(late).Database("admin")
 	// A locked secondary applies nothing, and stays a secondary.
-	lab.Await(t, "the secondary", func() error {
-		reply, err := admin.RunCommand(t.Context(), bson.M{"hello": 1}).Raw()
-		return cmp.Or(err, unless(reply.Lookup("secondary").Boolean(), "%v", reply))
-	})
 	require.NoError(t, admin.RunCommand(t.Context(), bson.D{{Key: "fsync", Value: 1}, {Key: "lock", Value: true}}).Err())
 	require.NoError(t, u.insert(1))
 	w.reaches(1, "invalidator_deletes_total", `pass="again"`)

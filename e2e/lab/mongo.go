@@ -67,6 +67,27 @@ func (m *Mongo) Rebuild() {
 		_, err := m.Primary()
 		return err
 	})
+	for _, p := range m.Nodes {
+		m.awaitMember(p)
+	}
+}
+
+// awaitMember waits for a node's first stable checkpoint. Until then it may be
+// in its initial sync, and cannot be relied on to be elected or locked.
+func (m *Mongo) awaitMember(node *Process) {
+	m.t.Helper()
+	client := m.Direct(node)
+	Await(m.t, node.Addr+" to join", func() error {
+		var status struct {
+			Stable bson.Timestamp `bson:"lastStableRecoveryTimestamp"`
+		}
+		err := client.Database("admin").RunCommand(context.Background(), bson.M{"replSetGetStatus": 1}).Decode(&status)
+		if err == nil && status.Stable.IsZero() {
+			return errors.New("it has no stable checkpoint")
+		}
+		return err
+	})
+	Must(m.t, client.Disconnect(context.Background()))
 }
 
 // Direct returns a client of one node.
