@@ -8,6 +8,8 @@ linters:
   settings:
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    gocritic:
+      enabled-checks: [initClause]
     gocognit:
       min-complexity: 35
   exclusions:

@@ -73,8 +73,10 @@ type Cache[V any] struct {
 
 // New returns a Cache on a store.
 func New[V any](store Store, opts Options) *Cache[V] {
-	opts.TTL, opts.NotFoundTTL = cmp.Or(opts.TTL, 10*time.Minute), cmp.Or(opts.NotFoundTTL, time.Minute)
-	opts.Jitter, opts.LeaseTTL = min(max(cmp.Or(opts.Jitter, 0.1), 0), 1), cmp.Or(opts.LeaseTTL, 10*time.Second)
+	opts.TTL = cmp.Or(opts.TTL, 10*time.Minute)
+	opts.NotFoundTTL = cmp.Or(opts.NotFoundTTL, time.Minute)
+	opts.Jitter = min(max(cmp.Or(opts.Jitter, 0.1), 0), 1)
+	opts.LeaseTTL = cmp.Or(opts.LeaseTTL, 10*time.Second)
 	opts.MaxBytes = cmp.Or(opts.MaxBytes, 512<<10)
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { slog.Debug("the cache failed", "error", err) }
@@ -97,7 +99,8 @@ func (c *Cache[V]) Get(ctx context.Context, key string, load func(context.Contex
 	e, ok := c.opts.Local.get(key)
 	if !ok {
 		keep := c.opts.Local.expect(key)
-		if e, err = c.shared(ctx, key, load); err != nil {
+		e, err = c.shared(ctx, key, load)
+		if err != nil {
 			return value, err
 		}
 		keep(e)

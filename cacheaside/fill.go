@@ -40,7 +40,8 @@ func (e entry) encode() []byte {
 
 // read returns nil for a miss. What it cannot decode is an empty entry, to be replaced.
 func (c *Cache[V]) read(ctx context.Context, key string) (stored []byte, e entry, err error) {
-	if stored, err = c.store.get(ctx, key); err != nil {
+	stored, err = c.store.get(ctx, key)
+	if err != nil {
 		c.opts.OnError(err)
 	}
 	if json.Unmarshal(stored, &e) != nil || e.Version != version {
@@ -69,7 +70,8 @@ func (c *Cache[V]) fill(ctx context.Context, key string, load func(context.Conte
 		if err == nil && e.Lease == "" && !e.TooBig {
 			lease := entry{Lease: rand.Text()}.encode()
 			var held bool
-			if held, err = c.swap(ctx, key, stored, lease, c.opts.LeaseTTL); held {
+			held, err = c.swap(ctx, key, stored, lease, c.opts.LeaseTTL)
+			if held {
 				e, err = c.loadUnder(ctx, key, lease, false, load)
 				return outcome{e, began, err}
 			}
@@ -122,7 +124,8 @@ func (c *Cache[V]) loadUnder(ctx context.Context, key string, lease []byte, keep
 		c.opts.OnError(fmt.Errorf("a value of %d bytes is not cached; MaxBytes is %d", len(e.Value), c.opts.MaxBytes))
 		_, _ = c.swap(ctx, key, lease, entry{TooBig: true}.encode(), min(ttl, time.Minute))
 	default:
-		if e.Expires = time.Now().Add(ttl).UnixMilli(); c.opts.RefreshAhead > 0 {
+		e.Expires = time.Now().Add(ttl).UnixMilli()
+		if c.opts.RefreshAhead > 0 {
 			e.Refresh = e.Expires - int64(float64(ttl.Milliseconds())*c.opts.RefreshAhead)
 		}
 		e.cached, _ = c.swap(ctx, key, lease, e.encode(), ttl)
@@ -145,7 +148,8 @@ func (c *Cache[V]) refresh(ctx context.Context, key string, load func(context.Co
 			return
 		}
 		// Should this fail, another reader tries when the lease would have ended.
-		e.Lease, e.Refresh = rand.Text(), time.Now().Add(c.opts.LeaseTTL).UnixMilli()
+		e.Lease = rand.Text()
+		e.Refresh = time.Now().Add(c.opts.LeaseTTL).UnixMilli()
 		if held, _ := c.swap(ctx, key, stored, e.encode(), left); held {
 			if _, err := c.loadUnder(ctx, key, e.encode(), true, load); err != nil {
 				c.opts.OnError(fmt.Errorf("refresh: %w", err))

@@ -41,7 +41,8 @@ func NewFilter(client redis.UniversalClient, name string, keys int, falsePositiv
 // operations appends one BITFIELD operation for each bit of a key.
 func (f *Filter) operations(args []any, key, verb string, value ...any) []any {
 	digest := sha256.Sum256([]byte(key))
-	start, step := binary.BigEndian.Uint64(digest[:]), binary.BigEndian.Uint64(digest[8:])
+	start := binary.BigEndian.Uint64(digest[:])
+	step := binary.BigEndian.Uint64(digest[8:])
 	for i := range uint64(f.hashes) {
 		args = append(append(args, verb, "u1", headerBits+(start+i*step)%f.bits), value...)
 	}
@@ -72,8 +73,10 @@ func (f *Filter) Build(ctx context.Context, existing iter.Seq2[string, error]) e
 	}
 	var batch []string
 	for key, err := range existing {
-		if batch = append(batch, key); err == nil && len(batch) == 500 {
-			batch, err = nil, f.Add(ctx, batch...)
+		batch = append(batch, key)
+		if err == nil && len(batch) == 500 {
+			err = f.Add(ctx, batch...)
+			batch = nil
 		}
 		if err != nil {
 			return err

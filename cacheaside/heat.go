@@ -25,7 +25,8 @@ func (h *heat) counter(key string) *atomic.Uint64 {
 
 // age returns a counter's counts as of now.
 func age(counter uint64) (minute, last, this uint64) {
-	switch minute = uint64(time.Now().Unix() / 60); counter >> 32 {
+	minute = uint64(time.Now().Unix() / 60)
+	switch counter >> 32 {
 	case minute:
 		return minute, counter >> 16 & 0xffff, counter & 0xffff
 	case minute - 1:

@@ -55,7 +55,8 @@ func (l *Local) listen(ctx context.Context) {
 	for pinged := false; ; {
 		message, err := subscription.ReceiveTimeout(ctx, silence)
 		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
-			err, pinged = subscription.Ping(ctx), true
+			err = subscription.Ping(ctx)
+			pinged = true
 		} else {
 			pinged = false
 		}

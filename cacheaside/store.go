@@ -64,7 +64,9 @@ func (s memcachedStore) swap(_ context.Context, key string, old, next []byte, tt
 	if err != nil || !bytes.Equal(item.Value, old) {
 		return false, unlessLost(err)
 	}
-	if item.Value, item.Expiration = next, expiration(ttl); next == nil {
+	item.Value = next
+	item.Expiration = expiration(ttl)
+	if next == nil {
 		item.Expiration = -1
 	}
 	err = s.client.CompareAndSwap(item)

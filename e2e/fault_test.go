@@ -159,7 +159,8 @@ func (p *plant) faults() map[string]fault {
 		return func(random *rand.Rand) func() {
 			w := p.workers[random.IntN(len(p.workers))]
 			w.AwaitReady()
-			if w.Signal(s); undo != 0 {
+			w.Signal(s)
+			if undo != 0 {
 				return func() { time.Sleep(5 * time.Second); w.Signal(undo) } // past its session
 			}
 			return func() { w.Wait(); w.Launch() }
@@ -241,7 +242,8 @@ func (p *plant) compare(faults int) (stale []string) {
 			for _, value := range slices.DeleteFunc(values, func(v string) bool { return v == "" }) {
 				n, err := r.read(p.t.Context(), id)
 				require.NoError(p.t, err)
-				if cached++; value != fmt.Sprint(n) {
+				cached++
+				if value != fmt.Sprint(n) {
 					stale = append(stale, key)
 				}
 			}

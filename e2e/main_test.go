@@ -164,7 +164,8 @@ func (w worker) stored() (s stored, err error) {
 func (w worker) settle() (s stored) {
 	w.t.Helper()
 	lab.Await(w.t, "the worker to settle", func() (err error) {
-		if s, err = w.stored(); err != nil {
+		s, err = w.stored()
+		if err != nil {
 			return err
 		}
 		for _, source := range s.Sources {
@@ -194,7 +195,8 @@ func (w worker) parked(want ...string) (open []letter) {
 		for _, l := range s.DeadLetters {
 			have = append(have, cmp.Or(l.Kind, l.Type))
 		}
-		if slices.Sort(have); err == nil && !slices.Equal(slices.Compact(have), want) {
+		slices.Sort(have)
+		if err == nil && !slices.Equal(slices.Compact(have), want) {
 			time.Sleep(200 * time.Millisecond)
 			err = fmt.Errorf("they are %+v", s.DeadLetters)
 		}

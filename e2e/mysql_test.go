@@ -122,7 +122,8 @@ func TestAFailoverResumesByGTID(t *testing.T) {
 			insert(replica, 2, 2)
 			link.LeadTo(replica.Addr)
 			gone(t, cache, "p:2")
-			if w.settle(); lossy {
+			w.settle()
+			if lossy {
 				w.parked("history")
 			} else {
 				w.parked()

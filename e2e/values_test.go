@@ -136,7 +136,8 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 			for range rows {
 				values := make([]string, len(columns))
 				for i, c := range columns {
-					if values[i] = c.value(); random.IntN(10) == 0 {
+					values[i] = c.value()
+					if random.IntN(10) == 0 {
 						values[i] = "NULL"
 					}
 				}

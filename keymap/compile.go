@@ -133,15 +133,18 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	}
 	b := binder{rule: r, key: k}
 	var err error
-	if k.text, err = b.template(k.String()); err != nil {
+	k.text, err = b.template(k.String())
+	if err != nil {
 		return k, err
 	}
-	if k.field, err = b.template(spec.Field); err != nil {
+	k.field, err = b.template(spec.Field)
+	if err != nil {
 		return k, err
 	}
 	combinations := 1
 	for _, a := range k.axes {
-		if combinations *= max(len(a.items), 1); combinations > maxKeysPerChange {
+		combinations *= max(len(a.items), 1)
+		if combinations > maxKeysPerChange {
 			return k, fmt.Errorf("its vars give more than %d keys for one row", maxKeysPerChange)
 		}
 	}
@@ -155,7 +158,8 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 func (r *rule) fieldIndex(name string) int {
 	i := slices.Index(r.fields, name)
 	if i < 0 {
-		i, r.fields = len(r.fields), append(r.fields, name)
+		i = len(r.fields)
+		r.fields = append(r.fields, name)
 	}
 	return i
 }
@@ -180,7 +184,8 @@ func (b *binder) template(source string) ([]part, error) {
 	}
 	parts := make([]part, len(segments))
 	for i, s := range segments {
-		if parts[i], err = b.part(s); err != nil {
+		parts[i], err = b.part(s)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -188,7 +193,8 @@ func (b *binder) template(source string) ([]part, error) {
 }
 
 func (b *binder) part(s segment) (p part, err error) {
-	if b.parts++; b.parts > maxTemplateParts {
+	b.parts++
+	if b.parts > maxTemplateParts {
 		return p, fmt.Errorf("with its vars expanded it has more than %d parts", maxTemplateParts)
 	}
 	p = part{text: s.text, name: s.name, axis: -1}
@@ -207,24 +213,28 @@ func (b *binder) part(s segment) (p part, err error) {
 			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.name)
 		}
 		b.within = append(b.within, s.name)
-		if p.nested, err = b.template(v.Template); err != nil && len(b.within) == 1 {
+		p.nested, err = b.template(v.Template)
+		if err != nil && len(b.within) == 1 {
 			err = fmt.Errorf("var %s: %w", s.name, err)
 		}
 		b.within = b.within[:len(b.within)-1]
 		return p, err
 	}
-	if p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name }); p.axis < 0 {
+	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name })
+	if p.axis < 0 {
 		a, err := b.axis(s.name)
 		if err != nil {
 			return p, err
 		}
-		p.axis, b.key.axes = len(b.key.axes), append(b.key.axes, a)
+		p.axis = len(b.key.axes)
+		b.key.axes = append(b.key.axes, a)
 	}
 	return p, nil
 }
 
 func (b *binder) axis(name string) (axis, error) {
-	r, a := b.rule, axis{name: name}
+	r := b.rule
+	a := axis{name: name}
 	if v, ok := r.Vars[name]; ok {
 		a.from = fromList
 		for _, item := range v.Items {
@@ -233,7 +243,8 @@ func (b *binder) axis(name string) (axis, error) {
 		return a, nil
 	}
 	if r.lookup != nil && !b.rowOnly {
-		if a.index = slices.IndexFunc(r.lookup.columns, func(c string) bool { return r.sameName(c, name) }); a.index >= 0 {
+		a.index = slices.IndexFunc(r.lookup.columns, func(c string) bool { return r.sameName(c, name) })
+		if a.index >= 0 {
 			a.from, b.key.joined = fromLookup, true
 			return a, nil
 		}

@@ -132,7 +132,8 @@ func toUUID(swapped bool) applyFunc {
 		}
 		id, err := uuid.FromBytes(b)
 		if err != nil {
-			if id, err = uuid.ParseBytes(b); err != nil {
+			id, err = uuid.ParseBytes(b)
+			if err != nil {
 				return v, errors.New("it is neither 16 bytes nor a UUID")
 			}
 		}

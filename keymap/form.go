@@ -97,7 +97,8 @@ func (f form) through(step filter) form {
 	}
 	var out form
 	if f.free || f.pattern != "" {
-		if out = freeForm; step.form != nil {
+		out = freeForm
+		if step.form != nil {
 			out = step.form(f)
 		}
 	}

@@ -40,7 +40,8 @@ func (m *Map) change(before, after row, changed ...string) *sources.Change {
 	values := func(r row) (all []sources.Value) {
 		for _, field := range watch.Fields {
 			v, ok := r[field]
-			if all = append(all, v); !ok {
+			all = append(all, v)
+			if !ok {
 				all[len(all)-1].Kind = sources.Null
 			}
 		}

@@ -51,7 +51,8 @@ func (r *rule) compileLookup(fault func(setting string, err error)) {
 		fault("lookup.sql", l.compileSQL(&b, r.Lookup))
 		return
 	}
-	l.query.Table, l.tables = r.Lookup.Collection, []sources.Table{r.Lookup.Collection}
+	l.query.Table = r.Lookup.Collection
+	l.tables = []sources.Table{r.Lookup.Collection}
 	l.columns = slices.Sorted(maps.Keys(r.Lookup.Fields))
 	for _, name := range l.columns {
 		l.query.Fields = append(l.query.Fields, r.Lookup.Fields[name])
@@ -81,12 +82,14 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 	}
 	var sql strings.Builder
 	for _, p := range parts {
-		if sql.WriteString(p.text); p.name != "" {
+		sql.WriteString(p.text)
+		if p.name != "" {
 			sql.WriteByte('?')
 			l.args = append(l.args, argument{part: p})
 		}
 	}
-	l.query.SQL, l.query.Table.DB = sql.String(), spec.DB
+	l.query.SQL = sql.String()
+	l.query.Table.DB = spec.DB
 	tokens, err := sqltext.Split(l.query.SQL, sqltext.Mode{})
 	if err != nil {
 		return err
@@ -121,7 +124,8 @@ func selectList(tokens []sqltext.Token) ([]string, error) {
 	if start < 0 || !tokens[0].Is("SELECT", "WITH") {
 		return nil, errors.New("a lookup is one SELECT")
 	}
-	if tokens = tokens[start+1:]; find("FROM") >= 0 {
+	tokens = tokens[start+1:]
+	if find("FROM") >= 0 {
 		tokens = tokens[:find("FROM")]
 	}
 	var names []string
@@ -144,7 +148,8 @@ func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 			v, arg := l.args[i].constant, &l.args[i]
 			if arg.name != "" {
 				var err error
-				if v, err = mp.value(&arg.part); err != nil {
+				v, err = mp.value(&arg.part)
+				if err != nil {
 					return err
 				}
 				if v.Kind != sources.Float {
@@ -153,12 +158,14 @@ func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 					}
 				}
 			}
-			q.Args, id = append(q.Args, v), fmt.Appendf(id, " %d %d %q", v.Kind, v.UnixMicro, v.Text)
+			q.Args = append(q.Args, v)
+			id = fmt.Appendf(id, " %d %d %q", v.Kind, v.UnixMicro, v.Text)
 		}
 		j := mp.joinIDs[string(id)]
 		if j == nil {
 			j = &Join{Rule: b.Name, Query: q, Timeout: b.Lookup.Timeout}
-			mp.joinIDs[string(id)], mp.joins = j, append(mp.joins, j)
+			mp.joinIDs[string(id)] = j
+			mp.joins = append(mp.joins, j)
 		}
 		if !slices.ContainsFunc(j.askers, func(a asker) bool { return a.bound == b && b.same(a.row, row) }) {
 			j.askers = append(j.askers, asker{b, row})

@@ -158,7 +158,8 @@ func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 		for i, out := range b.outputs {
 			d.Key = mp.stored(k, b.Caches[i].Prefix)
 			if at, ok := out.seen[d.Key]; !ok || out.deletes[at].Op != d.Op || out.deletes[at].Field != d.Field {
-				out.seen[d.Key], out.deletes = len(out.deletes), append(out.deletes, d)
+				out.seen[d.Key] = len(out.deletes)
+				out.deletes = append(out.deletes, d)
 				mp.size += 72 + len(d.Key) + len(d.Field)
 			}
 		}

@@ -45,7 +45,8 @@ func parse(template string) ([]segment, error) {
 			if err != nil {
 				return nil, err
 			}
-			segments, rest = append(segments, s), after
+			segments = append(segments, s)
+			rest = after
 		default:
 			text.WriteByte(rest[0])
 			rest = rest[1:]
@@ -59,7 +60,8 @@ var errUnclosed = errors.New("a { is not closed; write {{ for a literal brace")
 
 // parsePlaceholder reads up to and including the closing brace.
 func parsePlaceholder(rest string) (s segment, after string, err error) {
-	if s.name, rest, err = cutAtAny(rest, "|}"); err != nil {
+	s.name, rest, err = cutAtAny(rest, "|}")
+	if err != nil {
 		return s, "", err
 	}
 	if !placeholderName.MatchString(s.name) {
@@ -67,7 +69,8 @@ func parsePlaceholder(rest string) (s segment, after string, err error) {
 	}
 	for rest[0] == '|' {
 		var c call
-		if c.name, rest, err = cutAtAny(rest[1:], ":|}"); err != nil {
+		c.name, rest, err = cutAtAny(rest[1:], ":|}")
+		if err != nil {
 			return s, "", err
 		}
 		// Only a filter of two arguments gives the comma a meaning.
@@ -77,7 +80,8 @@ func parsePlaceholder(rest string) (s segment, after string, err error) {
 		}
 		for rest[0] == ':' && c.args == nil || rest[0] == ',' {
 			var arg string
-			if arg, rest, err = parseArgument(rest[1:], ends); err != nil {
+			arg, rest, err = parseArgument(rest[1:], ends)
+			if err != nil {
 				return s, "", err
 			}
 			c.args = append(c.args, arg)

@@ -39,10 +39,12 @@ var (
 func (r *renderer) each(b *bound, k *key, row, joined []sources.Value, visit func() error) (first error) {
 	r.choices, r.picks, r.places, r.null = r.choices[:0], r.picks[:0], r.places[:0], ""
 	for _, a := range k.axes {
-		r.choices, r.picks = append(r.choices, r.choicesOf(a, b, row, joined)), append(r.picks, 0)
+		r.choices = append(r.choices, r.choicesOf(a, b, row, joined))
+		r.picks = append(r.picks, 0)
 	}
 	for {
-		if r.spent.keys++; r.spent.keys > maxKeysPerChange || r.spent.bytes > maxBytesPerChange {
+		r.spent.keys++
+		if r.spent.keys > maxKeysPerChange || r.spent.bytes > maxBytesPerChange {
 			return errTooMany
 		}
 		if err := visit(); first == nil && !errors.Is(err, errNull) {
@@ -94,17 +96,20 @@ func (b *bound) place(a axis) string {
 
 // delete renders the current combination: its key into r.key, for stored to finish.
 func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
-	if r.key, err = r.appendParts(r.key[:0], k.text, k.Pattern != ""); err != nil {
+	r.key, err = r.appendParts(r.key[:0], k.text, k.Pattern != "")
+	if err != nil {
 		return d, err
 	}
 	switch {
 	case k.Pattern != "":
 		d.Op = sinks.OpPattern
 	case k.Field != "":
-		if r.buf, err = r.appendParts(r.buf[:0], k.field, false); err != nil {
+		r.buf, err = r.appendParts(r.buf[:0], k.field, false)
+		if err != nil {
 			return d, err
 		}
-		d.Op, d.Field = sinks.OpField, r.strings.From(r.buf)
+		d.Op = sinks.OpField
+		d.Field = r.strings.From(r.buf)
 	}
 	r.spent.bytes += len(r.key) + len(d.Field)
 	return d, nil
@@ -131,7 +136,8 @@ func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, e
 			if err != nil {
 				return dst, err
 			}
-			if s = v.Text; escape {
+			s = v.Text
+			if escape {
 				s = glob.Escape(s)
 			}
 		}
@@ -158,7 +164,8 @@ func (r *renderer) value(p *part) (v sources.Value, err error) {
 			v = text(string(inner))
 		}
 	}
-	if v, err = p.filter(v); err == nil && v.Kind == sources.Null {
+	v, err = p.filter(v)
+	if err == nil && v.Kind == sources.Null {
 		r.null, err = p.name, errNull
 	}
 	return v, err
@@ -173,7 +180,8 @@ func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
 			if err := printable(p, v); err != nil {
 				return v, err
 			}
-			if v, err = f.apply(v); err != nil {
+			v, err = f.apply(v)
+			if err != nil {
 				return v, fmt.Errorf("{%s}: %w", p.name, err)
 			}
 		}

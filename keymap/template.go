@@ -48,7 +48,8 @@ func (m *Map) Templates(t sources.Table) []*Template {
 				}
 			}
 			for _, path := range slices.Sorted(maps.Keys(k.Audit)) {
-				template.Audit[path], template.Fields = len(template.Fields), append(template.Fields, k.Audit[path])
+				template.Audit[path] = len(template.Fields)
+				template.Fields = append(template.Fields, k.Audit[path])
 			}
 			all = append(all, template)
 		}

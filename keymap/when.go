@@ -120,7 +120,8 @@ func (c *condition) holds(b *bound, row []sources.Value) bool {
 	env := make(map[string]any, len(c.fields))
 	for name, i := range c.fields {
 		var ok bool
-		if env[name], ok = operand(row[b.slots[i]]); !ok {
+		env[name], ok = operand(row[b.slots[i]])
+		if !ok {
 			return true
 		}
 	}
@@ -150,7 +151,8 @@ func operand(v sources.Value) (any, bool) {
 		items := make([]any, len(v.Items))
 		for i, item := range v.Items {
 			var ok bool
-			if items[i], ok = operand(item); !ok {
+			items[i], ok = operand(item)
+			if !ok {
 				return nil, false
 			}
 		}

@@ -15,10 +15,12 @@ import (
 func (e *Engine) attempt(ctx context.Context, r *round) {
 	report := Report{Pass: r.tasks[0].pass, Retry: r.tasks[0].retries > 0, Batch: r.batch, Committed: r.committed}
 	for outages := 0; ; outages++ {
-		if report.Result, report.Err = e.cache.Delete(ctx, r.batch); ctx.Err() != nil {
+		report.Result, report.Err = e.cache.Delete(ctx, r.batch)
+		if ctx.Err() != nil {
 			return
 		}
-		if e.opts.Observe(report); report.Err == nil {
+		e.opts.Observe(report)
+		if report.Err == nil {
 			break
 		}
 		if pause.For(ctx, min(e.backoff(outages), time.Second)) != nil {
@@ -28,7 +30,8 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 
 	failures := report.Result.Failures
 	slices.SortStableFunc(failures, func(a, b sinks.Failure) int { return cmp.Compare(a.Index, b.Index) })
-	now, offset := time.Now(), 0
+	now := time.Now()
+	offset := 0
 	for i, t := range r.tasks {
 		n := 0
 		for ; n < len(failures) && failures[n].Index < r.ends[i]; n++ {
@@ -52,7 +55,8 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 		if f.Permanent || f.Node == d.Node {
 			split = append(split, f.Index)
 		}
-		if d.Node = f.Node; f.Permanent || t.retries >= e.opts.MaxRetries {
+		d.Node = f.Node
+		if f.Permanent || t.retries >= e.opts.MaxRetries {
 			dead = append(dead, Dead{Delete: d, Err: f.Err, Permanent: f.Permanent})
 		} else {
 			again = append(again, d)
@@ -64,7 +68,9 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 	}
 	if len(again) > 0 {
 		retry := t
-		retry.deletes, retry.retries, retry.due = packed.Pack(again), t.retries+1, now.Add(e.backoff(t.retries))
+		retry.deletes = packed.Pack(again)
+		retry.retries = t.retries + 1
+		retry.due = now.Add(e.backoff(t.retries))
 		e.schedule(retry)
 	}
 
@@ -75,14 +81,17 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 		t.deletes = packed.Pack(without(deletes, split))
 	}
 	if t.deletes != "" && t.pass < len(e.opts.Delays) {
-		t.due, t.pass, t.retries = repeatAt(t.first, e.opts.Delays[t.pass]), t.pass+1, 0
+		t.due = repeatAt(t.first, e.opts.Delays[t.pass])
+		t.pass = t.pass + 1
+		t.retries = 0
 		e.schedule(t)
 	}
 }
 
 // repeatAt rounds up a little, so that many repeats share one call to the cache.
 func repeatAt(first time.Time, delay time.Duration) time.Time {
-	due, step := first.Add(delay), min(delay/20, 25*time.Millisecond)
+	due := first.Add(delay)
+	step := min(delay/20, 25*time.Millisecond)
 	if early := due.Sub(due.Truncate(step)); early > 0 {
 		return due.Add(step - early) // unlike Truncate, this keeps the monotonic clock
 	}

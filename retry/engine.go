@@ -100,7 +100,8 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
 	deletes := packed.Pack(job.Deletes)
-	weight, done := min(int64(perJob+len(deletes)), e.opts.MaxBytes), job.Done
+	weight := min(int64(perJob+len(deletes)), e.opts.MaxBytes)
+	done := job.Done
 	if err := e.room.Acquire(ctx, weight); err != nil {
 		return err
 	}
@@ -136,7 +137,8 @@ func (e *Engine) Run(ctx context.Context) error {
 			e.attempt(ctx, &r)
 			continue
 		}
-		if timer.Stop(); !next.IsZero() {
+		timer.Stop()
+		if !next.IsZero() {
 			timer.Reset(time.Until(next))
 		}
 		select {

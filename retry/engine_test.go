@@ -63,7 +63,8 @@ func scenario(t *testing.T, opts Options, fail func(key, node string, at time.Du
 		}
 		r.Engine = New(r, opts)
 		go func() { _ = r.Run(t.Context()) }()
-		if r.submit("k"); more != nil {
+		r.submit("k")
+		if more != nil {
 			more(r)
 		}
 		time.Sleep(time.Hour)

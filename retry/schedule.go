@@ -67,7 +67,8 @@ func (r *round) gather(queue *schedule, maxBatch int) (next time.Time) {
 	clear(r.batch)
 	r.tasks, r.batch, r.committed, r.ends, r.others = r.tasks[:0], r.batch[:0], r.committed[:0], r.ends[:0], r.others[:0]
 	for now := time.Now(); queue.Len() > 0 && len(r.batch) < maxBatch && len(r.others) < maxBatch; {
-		if next = (*queue)[0].due; next.After(now) {
+		next = (*queue)[0].due
+		if next.After(now) {
 			break
 		}
 		t := heap.Pop(queue).(*task)
@@ -75,7 +76,9 @@ func (r *round) gather(queue *schedule, maxBatch int) (next time.Time) {
 			r.others = append(r.others, t)
 			continue
 		}
-		r.tasks, r.batch, r.committed = append(r.tasks, t), t.deletes.Unpack(r.batch), append(r.committed, t.claim.committed)
+		r.tasks = append(r.tasks, t)
+		r.batch = t.deletes.Unpack(r.batch)
+		r.committed = append(r.committed, t.claim.committed)
 		r.ends = append(r.ends, len(r.batch))
 	}
 	for _, t := range r.others {

@@ -30,7 +30,8 @@ type Watches []Watch
 // order of the fields depends only on ws and t, which is how a source and its
 // reader agree on the layout of a row.
 func (ws Watches) For(t Table) (Watch, bool) {
-	merged, found := Watch{Table: t}, false
+	merged := Watch{Table: t}
+	found := false
 	for _, w := range ws {
 		if !w.Matches(t) {
 			continue

@@ -19,7 +19,8 @@ func (a *app) checkpoint() *cobra.Command {
 		Short:   "Move a stopped source; moving it forward is a gap",
 		Example: "  invalidator checkpoint set --source shop --to 2h\n  invalidator checkpoint set --source shop --to now",
 	})
-	source, to := a.name(cmd, "source", "the source to move"), cmd.Flags().String("to", "", "now, or "+positionHelp)
+	source := a.name(cmd, "source", "the source to move")
+	to := cmd.Flags().String("to", "", "now, or "+positionHelp)
 	required(cmd, "to")
 	return group("checkpoint", "Change where a source resumes", a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, err := oneSource(sys, source)

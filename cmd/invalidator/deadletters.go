@@ -63,9 +63,11 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*let
 		status.Letter
 		Keys []mapping.Key `json:"keys,omitempty"`
 	}
-	described, all := repair.Describe(ctx, sys, chosen), make([]listed, len(chosen))
+	described := repair.Describe(ctx, sys, chosen)
+	all := make([]listed, len(chosen))
 	for i, l := range chosen {
-		if all[i].Letter = described[i]; withKeys {
+		all[i].Letter = described[i]
+		if withKeys {
 			deletes, _ := l.Contents()
 			for _, d := range deletes {
 				all[i].Keys = append(all[i].Keys, mapping.KeyOf(l.Cache, d))
@@ -107,7 +109,8 @@ type outcome struct {
 }
 
 func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, _ bool) error {
-	byCache, failures := map[string][]*letters.Letter{}, map[*letters.Letter]error{}
+	byCache := map[string][]*letters.Letter{}
+	failures := map[*letters.Letter]error{}
 	for _, l := range chosen {
 		byCache[l.Cache] = append(byCache[l.Cache], l)
 	}
@@ -127,7 +130,8 @@ func (a *app) dropLetters(ctx context.Context, sys *system.System, chosen []*let
 func (a *app) printOutcomes(sys *system.System, verb string, chosen []*letters.Letter, failures map[*letters.Letter]error) error {
 	outcomes := make([]outcome, len(chosen))
 	for i, l := range chosen {
-		if outcomes[i].ID = l.ID; failures[l] != nil {
+		outcomes[i].ID = l.ID
+		if failures[l] != nil {
 			outcomes[i].Error = sys.Redact(failures[l].Error())
 		}
 	}

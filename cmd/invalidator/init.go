@@ -18,7 +18,8 @@ func (a *app) init() *cobra.Command {
   invalidator init --database mongodb://mongo:27017/app --cache memcached://mc-1:11211,mc-2:11211`,
 		Args: cobra.NoArgs,
 	}
-	database, cache := cmd.Flags().String("database", "", "the `URL` of the database"), cmd.Flags().String("cache", "", "the `URL` of the cache")
+	database := cmd.Flags().String("database", "", "the `URL` of the database")
+	cache := cmd.Flags().String("cache", "", "the `URL` of the cache")
 	required(cmd, "database", "cache")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		plan, err := scaffold.New(*database, *cache)

@@ -26,11 +26,13 @@ func (a *app) keys() *cobra.Command {
 		if err := known(sys, cache); err != nil {
 			return err
 		}
-		all, bar := []inventory.Group{}, newBar("scanning", -1)
+		all := []inventory.Group{}
+		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
 			if cache.takes(c.Name) {
 				groups, err := inventory.Take(ctx, sys, c, func(keys int) { _ = bar.Add(keys) })
-				all, failures = append(all, groups...), errors.Join(failures, err)
+				all = append(all, groups...)
+				failures = errors.Join(failures, err)
 			}
 		}
 		_ = bar.Finish()

@@ -20,7 +20,8 @@ func (a *app) purge() *cobra.Command {
 		Short:   "Scan for every key that fits a rule, delete them, and resolve the rule's gaps",
 		Example: "  invalidator purge --rule orders --dry-run\n  invalidator purge --rule orders",
 	})
-	rule, cache := a.name(cmd, "rule", "the rule to purge"), a.name(cmd, "cache", "only this cache")
+	rule := a.name(cmd, "rule", "the rule to purge")
+	cache := a.name(cmd, "cache", "only this cache")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the keys instead of deleting them")
 	required(cmd, "rule")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
@@ -34,7 +35,8 @@ func (a *app) purge() *cobra.Command {
 		var found func(mapping.Key) error
 		verb := "deleted"
 		if *dryRun {
-			verb, found = "would delete", func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
+			verb = "would delete"
+			found = func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
 		}
 		for _, name := range r.Cache {
 			if cache.takes(name) {

@@ -26,8 +26,11 @@ func (a *app) replay() *cobra.Command {
   invalidator replay --source shop --from binlog.000042:4 --rule orders --dry-run
   invalidator replay --source app --from 2026-03-01T03:00:00Z --to 2026-03-01T04:00:00Z --rate 5000`,
 	})
-	source, rule, cache := a.name(cmd, "source", "the source to read"), a.name(cmd, "rule", "only this rule"), a.name(cmd, "cache", "only this cache")
-	from, to := cmd.Flags().String("from", "", positionHelp), cmd.Flags().String("to", "now", "where to stop, in the same forms")
+	source := a.name(cmd, "source", "the source to read")
+	rule := a.name(cmd, "rule", "only this rule")
+	cache := a.name(cmd, "cache", "only this cache")
+	from := cmd.Flags().String("from", "", positionHelp)
+	to := cmd.Flags().String("to", "now", "where to stop, in the same forms")
 	rate := cmd.Flags().Uint("rate", 0, "at most so many keys a second")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the keys instead of deleting them")
 	required(cmd, "from")
@@ -40,7 +43,8 @@ func (a *app) replay() *cobra.Command {
 			return usage{fmt.Errorf("rule %q belongs to source %q", r.Name, r.Source)}
 		}
 		r := replay.Replay{System: sys, Source: s, Rule: rule.value, Cache: cache.value, Rate: int(*rate)}
-		if r.Range, err = replay.Locate(ctx, s.DB, *from, *to); errors.Is(err, replay.ErrRange) {
+		r.Range, err = replay.Locate(ctx, s.DB, *from, *to)
+		if errors.Is(err, replay.ErrRange) {
 			return usage{err}
 		} else if err != nil {
 			return err
@@ -56,10 +60,12 @@ func (a *app) replay() *cobra.Command {
 }
 
 func (a *app) runReplay(ctx context.Context, r replay.Replay) error {
-	bar, end := newBar("replaying", 1000), time.Now()
+	bar := newBar("replaying", 1000)
+	end := time.Now()
 	var start time.Time
 	r.Progress = func(asOf time.Time) {
-		if start = cmp.Or(start, asOf); !asOf.IsZero() && end.After(start) {
+		start = cmp.Or(start, asOf)
+		if !asOf.IsZero() && end.After(start) {
 			_ = bar.Set(min(int(1000*asOf.Sub(start).Seconds()/end.Sub(start).Seconds()), 999))
 		}
 	}

@@ -23,7 +23,8 @@ func (a *app) tail() *cobra.Command {
 		Short:   "Print live changes and their keys; delete nothing and save nothing",
 		Example: "  invalidator tail\n  invalidator tail --rule orders --json",
 	})
-	source, rule := a.name(cmd, "source", "only this source"), a.name(cmd, "rule", "only this rule")
+	source := a.name(cmd, "source", "only this source")
+	rule := a.name(cmd, "rule", "only this rule")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		if err := known(sys, source, rule); err != nil {
 			return err

@@ -43,7 +43,8 @@ func bareBinlog(ctx context.Context, address, position string, unlink func([]str
 	}).StartSyncGTID(gtids)
 	for err == nil {
 		var first *replication.BinlogEvent
-		if first, err = stream.GetEvent(ctx); err != nil {
+		first, err = stream.GetEvent(ctx)
+		if err != nil {
 			break
 		}
 		var keys []string
@@ -68,7 +69,8 @@ func bareChangeStream(ctx context.Context, uri, token string, unlink func([]stri
 		options.ChangeStream().SetStartAfter(bson.M{"_data": token}).SetBatchSize(2048))
 	var keys []string
 	for err == nil && stream.Next(ctx) {
-		if keys = append(keys, key(int(stream.Current.Lookup("documentKey", "_id").Int64()))); stream.RemainingBatchLength() == 0 {
+		keys = append(keys, key(int(stream.Current.Lookup("documentKey", "_id").Int64())))
+		if stream.RemainingBatchLength() == 0 {
 			keys, err = keys[:0], unlink(keys)
 		}
 	}

@@ -86,7 +86,8 @@ func (b *bench) race(c contestant, l backlog, to target, into *table) {
 	defer p.Kill()
 	awaitLeft := func(most int) (left int) {
 		for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(5 * time.Millisecond) {
-			if left = to.left(); left <= most {
+			left = to.left()
+			if left <= most {
 				return left
 			}
 			if time.Now().After(deadline) {

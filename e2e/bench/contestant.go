@@ -65,7 +65,8 @@ func (b *bench) bare(db *database) func() *lab.Process {
 }
 
 func (b *bench) queue(kafka bool) lab.Map {
-	if b.started++; kafka {
+	b.started++
+	if kafka {
 		return lab.Map{"name": fmt.Sprint("bench", b.started), "kafka": lab.Map{"brokers": b.broker.Addr}}
 	}
 	return lab.Map{}

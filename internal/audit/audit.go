@@ -79,7 +79,8 @@ func (a auditor) templates(t sources.Table) []*keymap.Template {
 func subjects(t *keymap.Template, row []sources.Value) (all []subject) {
 	identity := make([]sources.Value, len(t.Identity))
 	for i, field := range t.Identity {
-		if identity[i] = row[field]; row[field].Kind == sources.List {
+		identity[i] = row[field]
+		if row[field].Kind == sources.List {
 			return nil
 		}
 	}

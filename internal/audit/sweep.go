@@ -49,7 +49,9 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 		for _, t := range a.templates(table.Table) {
 			if t.Rule == rule.Name {
 				s.Progress(table.Rows, 0)
-				if swept, err = true, s.sweep(ctx, a, t); err != nil {
+				swept = true
+				err = s.sweep(ctx, a, t)
+				if err != nil {
 					return err
 				}
 			}
@@ -71,7 +73,8 @@ func (s *Sweep) sweep(ctx context.Context, a auditor, t *keymap.Template) error 
 	}
 	err := a.source.DB.Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
 		found, err := s.page(ctx, a, t, rows)
-		if suspects = append(suspects, found...); err == nil && len(suspects) >= maxSuspects {
+		suspects = append(suspects, found...)
+		if err == nil && len(suspects) >= maxSuspects {
 			err = confirm()
 		}
 		s.Progress(0, int64(len(rows)))

@@ -95,7 +95,8 @@ func (c *checker) source(ctx context.Context, source *system.Source) {
 	if err == nil {
 		tables, err = source.DB.Tables(limited)
 	}
-	if c.unreachable(where, err); err != nil {
+	c.unreachable(where, err)
+	if err != nil {
 		return
 	}
 	c.add(where, source.Map.Check(tables)...)

@@ -42,7 +42,8 @@ func (c *checker) sampleTables(ctx context.Context, source *system.Source, table
 		c.tryLookups(ctx, source, table.Table)
 		for _, t := range source.Map.Templates(table.Table) {
 			id := [2]string{t.Rule, t.Text}
-			if sampled[id]++; sampled[id] > sampleTables {
+			sampled[id]++
+			if sampled[id] > sampleTables {
 				continue
 			}
 			if err := c.sample(ctx, source, t); err != nil {
@@ -67,7 +68,8 @@ func (c *checker) tryLookups(ctx context.Context, source *system.Source, table s
 	}
 	tried := map[string]bool{}
 	for _, j := range mapper.Joins() {
-		if j.Query.Limit = 1; tried[j.Rule] {
+		j.Query.Limit = 1
+		if tried[j.Rule] {
 			continue
 		}
 		tried[j.Rule] = true
@@ -107,7 +109,8 @@ func (c *checker) render(t *keymap.Template, rows [][]sources.Value, cache keyma
 	var failure error
 	for _, row := range rows {
 		more, err := t.Render(row, cache)
-		if failure = cmp.Or(failure, err); len(keys) < sampleKeys {
+		failure = cmp.Or(failure, err)
+		if len(keys) < sampleKeys {
 			keys = append(keys, more...)
 		}
 	}
@@ -121,9 +124,11 @@ func (c *checker) render(t *keymap.Template, rows [][]sources.Value, cache keyma
 
 // count returns how many keys are cached, and reports those that a delete would miss.
 func (c *checker) count(t *keymap.Template, cache string, items []sinks.Item) int {
-	cached, misplaced := map[string]bool{}, 0
+	cached := map[string]bool{}
+	misplaced := 0
 	for _, item := range items {
-		if cached[item.Key] = true; item.Misplaced {
+		cached[item.Key] = true
+		if item.Misplaced {
 			misplaced++
 		}
 	}

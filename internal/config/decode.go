@@ -95,7 +95,9 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim b
 	kind := "" // the value of type, which comes first
 	for _, s := range settings {
 		s.verbatim = s.verbatim || verbatim
-		at, field, value := strings.TrimPrefix(path+"."+s.name, "."), v.FieldByIndex(s.Index), n.get(s.name)
+		at := strings.TrimPrefix(path+"."+s.name, ".")
+		field := v.FieldByIndex(s.Index)
+		value := n.get(s.name)
 		applies := s.only == "" || s.only == kind
 		names = append(names, s.name)
 		switch given := value != nil && !value.isNull(); {
@@ -147,12 +149,14 @@ func (d *decoder) decodeScalar(n *Node, v reflect.Value, path string, s setting)
 		wrong("%q is not one of %s%s", text, strings.Join(s.enum, ", "), nearest.Hint(text, s.enum))
 	case v.Type() == durationType:
 		span, err := time.ParseDuration(text)
-		if v.SetInt(int64(span)); err != nil || span < 0 {
+		v.SetInt(int64(span))
+		if err != nil || span < 0 {
 			wrong("%q is not a span of time with its unit, such as 500ms or 5s", text)
 		}
 	case v.Kind() == reflect.Int:
 		number, err := strconv.ParseUint(text, 10, 31)
-		if v.SetInt(int64(number)); err != nil {
+		v.SetInt(int64(number))
+		if err != nil {
 			wrong("%q is not a whole number from 0 to 2147483647", text)
 		}
 	case v.Kind() == reflect.Bool:

@@ -32,7 +32,8 @@ func (d *decoder) fail(at place, format string, args ...any) {
 // report records a fault at a path or, if that was not written, at the nearest
 // above it that was.
 func (d *decoder) report(path, format string, args ...any) {
-	at, found := place{}, false
+	at := place{}
+	found := false
 	for above := path; ; above = above[:max(strings.LastIndexAny(above, ".["), 0)] {
 		if d.doubtful[above] {
 			return

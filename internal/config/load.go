@@ -34,7 +34,8 @@ func Load(path string, reach Reach) (*Config, error) {
 	if root == nil {
 		return nil, d.err()
 	}
-	c, dir := &Config{}, filepath.Dir(path)
+	c := &Config{}
+	dir := filepath.Dir(path)
 	d.decode(root, reflect.ValueOf(c).Elem(), "", setting{})
 	d.readRuleFiles(c, path)
 	// Where it runs is for the deployment to say, whatever the file was written for.

@@ -90,7 +90,8 @@ func (d *decoder) readFile(path string) *Node {
 			d.fail(place{path, doc.Line, 1}, "a second YAML document starts here; a file holds one")
 			return nil
 		default:
-			if root = b.build(doc.Content[0], 0); b.nodes > maxNodes {
+			root = b.build(doc.Content[0], 0)
+			if b.nodes > maxNodes {
 				d.fail(start, "with its aliases expanded, the file has more than %d values or %d levels", maxNodes, maxDepth)
 				return nil
 			}
@@ -159,7 +160,8 @@ func (b *builder) build(y *yaml.Node, depth int) *Node {
 		y = y.Alias
 	}
 	n := &Node{kind: y.Kind, tag: y.ShortTag(), text: y.Value, place: place{b.file, y.Line, y.Column}}
-	if b.nodes++; depth > maxDepth {
+	b.nodes++
+	if depth > maxDepth {
 		b.nodes += maxNodes
 	}
 	if b.nodes > maxNodes {
@@ -191,7 +193,9 @@ func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) {
 	var merged []*Node
 	seen := map[string]*Node{}
 	add := func(name, value *Node) {
-		seen[name.text], n.names, n.items = name, append(n.names, name), append(n.items, value)
+		seen[name.text] = name
+		n.names = append(n.names, name)
+		n.items = append(n.items, value)
 	}
 	for pair := range slices.Chunk(y.Content, 2) {
 		name, value := b.build(pair[0], depth+1), b.build(pair[1], depth+1)

@@ -19,18 +19,23 @@ func (d *decoder) compileRules(c *Config) {
 	if len(c.Rules) == 0 && len(d.faults) == 0 {
 		d.report("rules", "there are none; `invalidator init` writes some to start from")
 	}
-	specs, paths, seen := map[string][]keymap.Rule{}, map[string][]string{}, map[string]place{}
+	specs := map[string][]keymap.Rule{}
+	paths := map[string][]string{}
+	seen := map[string]place{}
 	for i, r := range c.Rules {
 		path := fmt.Sprintf("rules[%d]", i)
 		if first, ok := seen[r.Name]; ok || r.Name == "" {
 			d.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, d.places[path]))
 		}
 		seen[r.Name] = d.places[path]
-		if r.OnGap = cmp.Or(r.OnGap, c.OnGap); r.IgnoreGaps == nil {
+		r.OnGap = cmp.Or(r.OnGap, c.OnGap)
+		if r.IgnoreGaps == nil {
 			r.IgnoreGaps = c.IgnoreGaps
 		}
-		if r.Source = choose(d, path+".source", r.Source, c.Sources); r.Source != "" {
-			specs[r.Source], paths[r.Source] = append(specs[r.Source], d.spec(path, r, c)), append(paths[r.Source], path)
+		r.Source = choose(d, path+".source", r.Source, c.Sources)
+		if r.Source != "" {
+			specs[r.Source] = append(specs[r.Source], d.spec(path, r, c))
+			paths[r.Source] = append(paths[r.Source], path)
 		}
 	}
 	for name, rules := range specs {
@@ -79,7 +84,8 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	}
 	memcached := false
 	for i := range r.Cache {
-		if r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches); r.Cache[i] != "" {
+		r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches)
+		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
 			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix})
 			memcached = memcached || cache.Type == Memcached

@@ -55,14 +55,17 @@ func schemaOf(t reflect.Type, s setting) object {
 }
 
 func structSchema(t reflect.Type) object {
-	properties, required := object{}, []string{}
+	properties := object{}
+	required := []string{}
 	settings := settingsOf(t)
 	for _, s := range settings {
 		property := schemaOf(s.Type, s)
-		if property["description"] = s.doc; s.fallback != "" {
+		property["description"] = s.doc
+		if s.fallback != "" {
 			property["default"] = s.fallback
 		}
-		if properties[s.name] = property; s.required && s.only == "" {
+		properties[s.name] = property
+		if s.required && s.only == "" {
 			required = append(required, s.name)
 		}
 	}

@@ -69,7 +69,8 @@ var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
 
 func (d *decoder) checkSource(path string, s *Source) {
 	var err error
-	if s.Location, err = time.LoadLocation(s.Timezone); err != nil {
+	s.Location, err = time.LoadLocation(s.Timezone)
+	if err != nil {
 		if t, err := time.Parse("-07:00", s.Timezone); err == nil {
 			_, offset := t.Zone()
 			s.Location = time.FixedZone(s.Timezone, offset)

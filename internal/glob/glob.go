@@ -21,13 +21,15 @@ func Captures(pattern, name string) ([]string, bool) {
 	if !ok || len(literals) == 1 {
 		return nil, ok && rest == ""
 	}
-	if rest, ok = strings.CutSuffix(rest, literals[len(literals)-1]); !ok {
+	rest, ok = strings.CutSuffix(rest, literals[len(literals)-1])
+	if !ok {
 		return nil, false
 	}
 	captures := make([]string, 0, len(literals)-1)
 	for _, literal := range literals[1 : len(literals)-1] {
 		var capture string
-		if capture, rest, ok = strings.Cut(rest, literal); !ok {
+		capture, rest, ok = strings.Cut(rest, literal)
+		if !ok {
 			return nil, false
 		}
 		captures = append(captures, capture)

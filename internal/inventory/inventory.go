@@ -101,7 +101,8 @@ func coverage(ctx context.Context, sys *system.System, cache string) func(key st
 	planner := repair.NewPlanner(sys, true)
 	for _, r := range sys.Config.Rules {
 		targets, err := planner.Targets(ctx, r.Name, cache)
-		if exact = append(exact, targets...); err != nil {
+		exact = append(exact, targets...)
+		if err != nil {
 			for _, shape := range sys.Source(r.Source).Map.Outlines(r.Name, cache) {
 				loose = append(loose, purge.Target{Rule: r.Name, Shape: shape})
 			}

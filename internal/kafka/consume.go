@@ -95,7 +95,8 @@ func (s *share) run(ctx, member context.Context) {
 }
 
 func (s *share) save(ctx context.Context) {
-	offsets, marks := map[int]int64{}, map[*reader]*int64{}
+	offsets := map[int]int64{}
+	marks := map[*reader]*int64{}
 	for p, r := range s.readers {
 		if safe := r.done.Load().Safe(); safe != nil && safe != r.committed {
 			offsets[p], marks[r] = *safe, safe

@@ -101,11 +101,13 @@ func (*incumbency) AssignGroups(members []kafkago.GroupMember, _ []kafkago.Parti
 
 // Exclude implements queue.Queue. It gives a killed worker's session time to end.
 func (q *Queue) Exclude(ctx context.Context, duty string) error {
-	group, started := q.opts.Name+"."+duty, time.Now()
+	group := q.opts.Name + "." + duty
+	started := time.Now()
 	return pause.Until(ctx, 250*time.Millisecond, func() (bool, error) {
 		reply, err := q.client.DescribeGroups(ctx, &kafkago.DescribeGroupsRequest{GroupIDs: []string{group}})
 		if err == nil && len(reply.Groups) == 1 {
-			if err = reply.Groups[0].Error; err == nil && len(reply.Groups[0].Members) == 0 {
+			err = reply.Groups[0].Error
+			if err == nil && len(reply.Groups[0].Members) == 0 {
 				return true, nil
 			}
 		}

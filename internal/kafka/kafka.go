@@ -74,7 +74,8 @@ func New(opts Options) (*Queue, error) {
 		return nil, fmt.Errorf("kafka: the user or the password holds a character that %s forbids", opts.Mechanism) // err quotes it
 	}
 	q := &Queue{opts: opts, invalidations: opts.Name + ".invalidations", outbox: newOutbox()}
-	q.checkpoints, q.letters = newStore(q, opts.Name+".checkpoints"), newStore(q, opts.Name+".dead-letters")
+	q.checkpoints = newStore(q, opts.Name+".checkpoints")
+	q.letters = newStore(q, opts.Name+".dead-letters")
 	q.transport = &kafkago.Transport{
 		ClientID: opts.Name, DialTimeout: dialTimeout, TLS: opts.TLS, SASL: login,
 		// No error makes the library look for a new leader; only this timer does.

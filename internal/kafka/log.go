@@ -27,7 +27,8 @@ func (q *Queue) produce(ctx context.Context, topic string, partition int, record
 		var request []kafkago.Record
 		for size := 0; len(records) > 0; records = records[1:] {
 			r := records[0]
-			if size += len(r.key) + len(r.value) + len(r.cache) + 32; size > maxRequestBytes && len(request) > 0 {
+			size += len(r.key) + len(r.value) + len(r.cache) + 32
+			if size > maxRequestBytes && len(request) > 0 {
 				break
 			}
 			out := kafkago.Record{Key: kafkago.NewBytes(r.key), Value: kafkago.NewBytes(r.value)}
@@ -62,7 +63,8 @@ func (q *Queue) fetch(ctx context.Context, topic string, partition int, from int
 	}
 	for err == nil {
 		var in *kafkago.Record
-		if in, err = reply.Records.ReadRecord(); errors.Is(err, io.EOF) {
+		in, err = reply.Records.ReadRecord()
+		if errors.Is(err, io.EOF) {
 			return records, reply.HighWatermark, nil
 		} else if err != nil {
 			break
@@ -74,7 +76,8 @@ func (q *Queue) fetch(ctx context.Context, topic string, partition int, from int
 			}
 		}
 		// A broker sends whole batches, which may start before the offset.
-		if err = errors.Join(take(in.Key, &r.key), take(in.Value, &r.value)); r.offset >= from {
+		err = errors.Join(take(in.Key, &r.key), take(in.Value, &r.value))
+		if r.offset >= from {
 			records = append(records, r)
 		}
 	}

@@ -27,7 +27,8 @@ func (q *Queue) enrol(ctx context.Context, cache string) (consumed bool, err err
 	}
 	start := map[int]int64{}
 	for p, s := range spans {
-		if consumed = consumed || committed[p] > 0; committed[p] < 0 {
+		consumed = consumed || committed[p] > 0
+		if committed[p] < 0 {
 			start[p] = s.first
 		}
 	}
@@ -55,7 +56,8 @@ func (q *Queue) progress(ctx context.Context, cache string, partitions ...int) (
 		err = reply.Error
 		committed = map[int]int64{}
 		for _, p := range reply.Topics[q.invalidations] {
-			committed[p.Partition], err = p.CommittedOffset, errors.Join(err, p.Error)
+			committed[p.Partition] = p.CommittedOffset
+			err = errors.Join(err, p.Error)
 		}
 	}
 	if err != nil {

@@ -66,7 +66,8 @@ func (q *Queue) Run(ctx context.Context) error {
 		// Order does not matter, so each attempt may take another partition.
 		err := q.persist(ctx, func() error {
 			count, err := q.partitions(ctx, q.invalidations)
-			if turn++; err != nil {
+			turn++
+			if err != nil {
 				return err
 			}
 			return q.produce(ctx, q.invalidations, turn%count, records)

@@ -32,7 +32,8 @@ func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
 	}
 	defer s.turn.Release(1)
 	if _, err := s.q.partitions(ctx, s.topic); err != nil {
-		if s.values = nil; missing(err) {
+		s.values = nil
+		if missing(err) {
 			return map[string][]byte{}, nil
 		}
 		return nil, s.q.named(err)
@@ -60,7 +61,8 @@ func (s *store) catchUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.values, s.next = map[string][]byte{}, spans[0].first
+		s.values = map[string][]byte{}
+		s.next = spans[0].first
 	}
 	for target := int64(-1); target < 0 || s.next < target; {
 		records, end, err := s.q.fetch(ctx, s.topic, 0, s.next, 0)
@@ -74,7 +76,8 @@ func (s *store) catchUp(ctx context.Context) error {
 			s.next++ // within a batch that compaction has emptied
 		}
 		for _, r := range records {
-			if s.values[string(r.key)], s.next = r.value, r.offset+1; len(r.value) == 0 {
+			s.values[string(r.key)], s.next = r.value, r.offset+1
+			if len(r.value) == 0 {
 				delete(s.values, string(r.key))
 			}
 		}

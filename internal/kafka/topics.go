@@ -55,7 +55,8 @@ func (q *Queue) createTopic(ctx context.Context, topic string) error {
 	}
 	if topic != q.invalidations {
 		// The newest segment is never compacted, and a takeover reads all of it.
-		config.NumPartitions, config.ConfigEntries = 1, []kafkago.ConfigEntry{
+		config.NumPartitions = 1
+		config.ConfigEntries = []kafkago.ConfigEntry{
 			{ConfigName: "cleanup.policy", ConfigValue: "compact"},
 			{ConfigName: "segment.bytes", ConfigValue: "2097152"},
 		}
@@ -90,7 +91,8 @@ func (q *Queue) Open(ctx context.Context) (lost bool, err error) {
 				continue
 			}
 			consumed, err := q.enrol(ctx, cache)
-			if lost = lost || consumed && len(state) == 0; err != nil {
+			lost = lost || consumed && len(state) == 0
+			if err != nil {
 				return err
 			}
 		}

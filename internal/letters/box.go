@@ -29,18 +29,21 @@ func (b *Box) List(ctx context.Context) ([]*Letter, error) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	known, merged := map[string]Summary{}, map[string]*Letter{}
+	known := map[string]Summary{}
+	merged := map[string]*Letter{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		s, ok := b.known[key]
 		if !ok {
 			s = summarise(key, values[key])
 		}
-		if known[key] = s; merged[s.ID] == nil {
+		known[key] = s
+		if merged[s.ID] == nil {
 			merged[s.ID] = &Letter{}
 		}
 		l := merged[s.ID]
 		l.merge(s)
-		l.Revisions, l.values = append(l.Revisions, key), append(l.values, values[key])
+		l.Revisions = append(l.Revisions, key)
+		l.values = append(l.values, values[key])
 	}
 	b.known = known
 	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) }), nil

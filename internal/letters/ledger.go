@@ -55,7 +55,8 @@ type merged struct {
 }
 
 func (d drafts) add(s Summary) *merged {
-	if s.ID = s.id(); d[s.Subject] == nil {
+	s.ID = s.id()
+	if d[s.Subject] == nil {
 		d[s.Subject] = &merged{}
 	}
 	d[s.Subject].merge(s)
@@ -72,7 +73,9 @@ func (l *Ledger) Add(all []Draft, stored func()) {
 		for _, each := range d.Deletes {
 			m.bytes += len(each.Key) + len(each.Field)
 		}
-		if m.deletes, m.bytes = append(m.deletes, d.Deletes), m.bytes+len(d.Record); d.Type == Record {
+		m.deletes = append(m.deletes, d.Deletes)
+		m.bytes = m.bytes + len(d.Record)
+		if d.Type == Record {
 			m.records = append(m.records, d.Record)
 		}
 		if (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded() {
@@ -97,7 +100,8 @@ func (l *Ledger) Run(ctx context.Context) error {
 		}
 		l.mu.Lock()
 		pending, waiting := l.pending, l.waiting
-		l.pending, l.waiting = drafts{}, nil
+		l.pending = drafts{}
+		l.waiting = nil
 		l.mu.Unlock()
 
 		if err := pause.Persist(ctx, report, func() error { return l.write(ctx, pending) }); err != nil {
@@ -137,7 +141,8 @@ func (l *Ledger) write(ctx context.Context, pending drafts) error {
 			used[letter.Cache] = used[letter.Cache].plus(letter.Count, 0, 0)
 		}
 	}
-	values, gaps := map[string][]byte{}, drafts{}
+	values := map[string][]byte{}
+	gaps := drafts{}
 	for _, m := range pending {
 		switch u := used[m.Cache].plus(m.Count, m.bytes, len(m.records)); {
 		case m.Type == Gap:
@@ -187,7 +192,8 @@ func (m *merged) encode(values map[string][]byte) {
 	}
 	for _, record := range m.records {
 		r := whole
-		r.Record, r.Count = record[:min(len(record), maxRecordBytes)], 1
+		r.Record = record[:min(len(record), maxRecordBytes)]
+		r.Count = 1
 		put(r)
 	}
 	if m.Type == Gap {

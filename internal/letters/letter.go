@@ -114,7 +114,8 @@ func (l *Letter) Contents() (deletes []sinks.Delete, records [][]byte) {
 		var r revision
 		_ = json.Unmarshal(value, &r) // List has read it before
 		more, _ := wire.Unpack(r.Deletes)
-		if deletes = append(deletes, more...); l.Type == Record {
+		deletes = append(deletes, more...)
+		if l.Type == Record {
 			records = append(records, r.Record)
 		}
 	}

@@ -38,7 +38,8 @@ func Run(ctx context.Context, mp *keymap.Mapper, db sources.Reader, b sources.Ba
 		flush()
 		for _, j := range mp.Joins() {
 			rows, failure := look(ctx, db, j)
-			if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = cmp.Or(err, ctx.Err())
+			if err == nil {
 				mp.Resolve(j, rows, failure, flushIfFull)
 			}
 		}
@@ -48,7 +49,8 @@ func Run(ctx context.Context, mp *keymap.Mapper, db sources.Reader, b sources.Ba
 		mp.AddGap(g)
 	}
 	for i := 0; i < len(b.Changes) && err == nil; i++ {
-		if mp.Add(&b.Changes[i]); mp.Size() >= maxBytes {
+		mp.Add(&b.Changes[i])
+		if mp.Size() >= maxBytes {
 			finish()
 		}
 	}

@@ -34,7 +34,8 @@ func Append(b []byte, deletes []sinks.Delete) []byte {
 	}
 	b = slices.Grow(b, size+64)
 	for i := range deletes {
-		d, head := &deletes[i], len(b)
+		d := &deletes[i]
+		head := len(b)
 		b = appendText(append(b, byte(d.Op)), d.Key)
 		if d.Field != "" {
 			b[head] |= hasField
@@ -64,7 +65,10 @@ func (p Deletes) Unpack(dst []sinks.Delete) []sinks.Delete {
 	for p != "" {
 		head := p[0]
 		p = p[1:]
-		if d.Op, d.Key, d.Field = sinks.Op(head&opMask), text(), ""; head&hasField != 0 {
+		d.Op = sinks.Op(head & opMask)
+		d.Key = text()
+		d.Field = ""
+		if head&hasField != 0 {
 			d.Field = text()
 		}
 		if head&hasOrigin != 0 {

@@ -80,7 +80,8 @@ func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int,
 	if s.next == nil {
 		s.next = &scan{}
 	}
-	shared, offset := s.next, len(s.next.targets)
+	shared := s.next
+	offset := len(s.next.targets)
 	shared.targets = append(shared.targets, targets...)
 	s.mu.Unlock()
 
@@ -92,7 +93,8 @@ func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int,
 		s.mu.Lock()
 		s.next = nil
 		s.mu.Unlock()
-		shared.err, shared.done = s.run(ctx, shared), true
+		shared.err = s.run(ctx, shared)
+		shared.done = true
 	}
 	removed := map[string]int{}
 	for i, t := range targets {
@@ -130,7 +132,8 @@ func (s *Scanner) Find(ctx context.Context, targets []Target, found func(entries
 		var fitted []int
 		for _, e := range page {
 			if i := index.find(e.Key); i >= 0 {
-				entries, fitted = append(entries, e), append(fitted, i)
+				entries = append(entries, e)
+				fitted = append(fitted, i)
 			}
 		}
 		if len(entries) == 0 {
@@ -152,7 +155,8 @@ func newIndex(targets []Target) index {
 	x := index{targets: targets, byPrefix: map[string][]int{}, common: targets[0].Prefix}
 	lengths := map[int]bool{}
 	for i, t := range targets {
-		x.byPrefix[t.Prefix], lengths[len(t.Prefix)] = append(x.byPrefix[t.Prefix], i), true
+		x.byPrefix[t.Prefix] = append(x.byPrefix[t.Prefix], i)
+		lengths[len(t.Prefix)] = true
 		for !strings.HasPrefix(t.Prefix, x.common) {
 			_, size := utf8.DecodeLastRuneInString(x.common)
 			x.common = x.common[:len(x.common)-size]

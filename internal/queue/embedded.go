@@ -71,7 +71,8 @@ func (q *Embedded) Publish(ctx context.Context, b Batch) error {
 		}
 		l.open.Add(1)
 		err := l.consumer.Submit(ctx, retry.Job{Deletes: deletes, Committed: b.Committed, Done: func() {
-			if l.open.Add(-1); left.Add(-1) == 0 {
+			l.open.Add(-1)
+			if left.Add(-1) == 0 {
 				done()
 			}
 		}})

@@ -27,7 +27,8 @@ func Purge(ctx context.Context, sys *system.System, rule string, cache *system.C
 	if dryRun != nil {
 		err := cache.Scanner.Find(ctx, targets, func(entries []sinks.Entry, _ []int) (err error) {
 			for _, e := range entries {
-				result.Keys, err = result.Keys+1, errors.Join(err, dryRun(mapping.Key{Rule: rule, Cache: cache.Name, Key: e.Key}))
+				result.Keys = result.Keys + 1
+				err = errors.Join(err, dryRun(mapping.Key{Rule: rule, Cache: cache.Name, Key: e.Key}))
 			}
 			return err
 		})
@@ -40,7 +41,9 @@ func Purge(ctx context.Context, sys *system.System, rule string, cache *system.C
 		return result, err
 	}
 	removed, err := cache.Scanner.Remove(ctx, targets)
-	if result.Keys, err = removed[rule], errors.Join(err, partial, unlisted); err != nil {
+	result.Keys = removed[rule]
+	err = errors.Join(err, partial, unlisted)
+	if err != nil {
 		return result, err
 	}
 	return result, sys.Letters.Remove(ctx, open...)

@@ -60,7 +60,8 @@ func Resolve(ctx context.Context, sys *system.System, cacheName string, open []*
 		if failure == nil {
 			failure = sys.Letters.Remove(ctx, l)
 		}
-		if failures[l] = failure; failure == nil {
+		failures[l] = failure
+		if failure == nil {
 			delete(failures, l)
 		}
 	}
@@ -79,7 +80,8 @@ func redo(ctx context.Context, cache *system.Cache, l *letters.Letter) error {
 	var unreadable error
 	for _, record := range records {
 		more, _, err := wire.ReadRecord(record)
-		if deletes = append(deletes, more...); err != nil {
+		deletes = append(deletes, more...)
+		if err != nil {
 			unreadable = fmt.Errorf("a record cannot be read: %w; if it may have held keys, purge the cache's rules, then drop it", err)
 		}
 	}
@@ -88,17 +90,20 @@ func redo(ctx context.Context, cache *system.Cache, l *letters.Letter) error {
 
 func purgeGaps(ctx context.Context, sys *system.System, cache *system.Cache, gaps []*letters.Letter, failures map[*letters.Letter]error) {
 	var all []purge.Target
-	byRule, planner := map[string]error{}, NewPlanner(sys, true)
+	byRule := map[string]error{}
+	planner := NewPlanner(sys, true)
 	for _, l := range gaps {
 		if _, planned := byRule[l.Rule]; !planned {
 			targets, err := planner.Targets(ctx, l.Rule, cache.Name)
-			all, byRule[l.Rule] = append(all, targets...), err
+			all = append(all, targets...)
+			byRule[l.Rule] = err
 		}
 	}
 	var err error
 	if len(all) > 0 {
 		var removed map[string]int
-		if removed, err = cache.Scanner.Remove(ctx, all); err == nil {
+		removed, err = cache.Scanner.Remove(ctx, all)
+		if err == nil {
 			for rule, n := range removed {
 				sys.Logger.Info("purged", "cache", cache.Name, "rule", rule, "keys", n)
 			}
@@ -162,13 +167,15 @@ func (p *Planner) columns(ctx context.Context, source *system.Source) (*keymap.C
 
 // Describe says of each letter what an operator can do about it.
 func Describe(ctx context.Context, sys *system.System, open []*letters.Letter) []status.Letter {
-	described, planner := make([]status.Letter, len(open)), NewPlanner(sys, false)
+	described := make([]status.Letter, len(open))
+	planner := NewPlanner(sys, false)
 	for i, l := range open {
 		var err error
 		verb := "retry"
 		switch {
 		case sys.Cache(l.Cache) == nil:
-			verb, err = "drop", obstacle(noCache(l))
+			verb = "drop"
+			err = obstacle(noCache(l))
 		case l.Type == letters.Gap:
 			_, err = planner.Targets(ctx, l.Rule, l.Cache)
 		}

@@ -35,10 +35,12 @@ func Locate(ctx context.Context, db sources.Source, from, to string) (r sources.
 	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
 		return r, ErrRange
 	}
-	if r.From, err = db.Locate(ctx, start); err != nil {
+	r.From, err = db.Locate(ctx, start)
+	if err != nil {
 		return r, err
 	}
-	if r.Until, err = db.Locate(ctx, sources.Target{}); err != nil || end == (sources.Target{}) || end.Time.After(now) {
+	r.Until, err = db.Locate(ctx, sources.Target{})
+	if err != nil || end == (sources.Target{}) || end.Time.After(now) {
 		return r, err
 	}
 	until, err := db.Locate(ctx, end)

@@ -82,7 +82,8 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 		pace = rate.NewLimiter(rate.Limit(r.Rate), r.Rate/20+1)
 	}
 
-	result, mapper := Result{Gaps: []Gap{}}, r.Source.Map.NewMapper()
+	result := Result{Gaps: []Gap{}}
+	mapper := r.Source.Map.NewMapper()
 	mapper.Only = r.Rule
 	send := func(cache string, deletes []sinks.Delete) error {
 		for part := range slices.Chunk(deletes, pace.Burst()) {
@@ -122,7 +123,8 @@ func (r Replay) newEngine(c *system.Cache, failed *atomic.Int64) *system.Engine 
 
 func (r Replay) take(result *Result, byCache map[string][]sinks.Delete, gaps []keymap.Gap, send func(string, []sinks.Delete) error) error {
 	for _, g := range gaps {
-		if g.Reason = r.System.Redact(g.Reason); !slices.Contains(result.Gaps, Gap(g)) {
+		g.Reason = r.System.Redact(g.Reason)
+		if !slices.Contains(result.Gaps, Gap(g)) {
 			result.Gaps = append(result.Gaps, Gap(g))
 		}
 	}

@@ -31,7 +31,9 @@ func Run(cfg *config.Config) []Result {
 	for _, rule := range cfg.Rules {
 		for i, test := range rule.Tests {
 			r := run(cfg.Sources[rule.Source], rule, test)
-			r.Rule, r.Name, r.Place = rule.Name, cmp.Or(test.Name, fmt.Sprint("test ", i+1)), test.Place
+			r.Rule = rule.Name
+			r.Name = cmp.Or(test.Name, fmt.Sprint("test ", i+1))
+			r.Place = test.Place
 			results = append(results, r)
 		}
 	}
@@ -39,8 +41,10 @@ func Run(cfg *config.Config) []Result {
 }
 
 func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result) {
-	mapper, rows := source.Map.NewMapper(), reader{source.Type == config.MySQL}
-	mapper.Only, mapper.Explain = rule.Name, func(_, why string) { r.Notes = append(r.Notes, why) }
+	mapper := source.Map.NewMapper()
+	rows := reader{source.Type == config.MySQL}
+	mapper.Only = rule.Name
+	mapper.Explain = func(_, why string) { r.Notes = append(r.Notes, why) }
 	watch, _ := source.Map.Watches().For(test.At)
 	change := sources.Change{Table: test.At, Before: rows.row(test.Before, watch.Fields), After: rows.row(test.After, watch.Fields)}
 	if test.Before != nil && test.After != nil {

@@ -66,7 +66,8 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			_, rest, _ = strings.Cut(rest, "\n")
 		case strings.HasPrefix(rest, "/*!"), strings.HasPrefix(rest, "/*M!"):
 			_, rest, _ = strings.Cut(rest, "!")
-			rest, executable = strings.TrimLeft(rest, "0123456789"), true
+			rest = strings.TrimLeft(rest, "0123456789")
+			executable = true
 		case executable && strings.HasPrefix(rest, "*/"):
 			rest, executable = rest[2:], false
 		case strings.HasPrefix(rest, "/*"):
@@ -109,7 +110,8 @@ func Clauses(tokens []Token) [][]Token {
 	start := 0
 	for i, t := range tokens {
 		if t.Depth == 0 && t.Is(",") {
-			clauses, start = append(clauses, tokens[start:i]), i+1
+			clauses = append(clauses, tokens[start:i])
+			start = i + 1
 		}
 	}
 	return append(clauses, tokens[start:])
@@ -128,7 +130,8 @@ func unquote(s string, backslash bool) (text, rest string, closed bool) {
 	quote := s[0]
 	var out []byte
 	for i := 1; i < len(s); i++ {
-		c, more := s[i], i+1 < len(s)
+		c := s[i]
+		more := i+1 < len(s)
 		switch {
 		case c == '\\' && backslash && more:
 			i++

@@ -57,8 +57,11 @@ func (b *Board) Snapshot() Status {
 	defer b.mu.Unlock()
 	s := b.status
 	s.Now = time.Now()
-	s.Sources, s.Caches, s.Rules = append([]Source{}, s.Sources...), append([]Cache{}, s.Caches...), slices.Clone(s.Rules)
-	s.Latency, s.DeadLetters = append([]Sample{}, s.Latency...), append([]Letter{}, s.DeadLetters...)
+	s.Sources = append([]Source{}, s.Sources...)
+	s.Caches = append([]Cache{}, s.Caches...)
+	s.Rules = slices.Clone(s.Rules)
+	s.Latency = append([]Sample{}, s.Latency...)
+	s.DeadLetters = append([]Letter{}, s.DeadLetters...)
 	for i := range s.Sources {
 		// Lag is counted from the clock, so that it grows when nothing is reported.
 		source := &s.Sources[i]
@@ -84,7 +87,8 @@ func (b *Board) Source(name string, change func(*Source)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := &b.status.Sources[slices.IndexFunc(b.status.Sources, func(s Source) bool { return s.Name == name })]
-	if change(s); s.Error != "" {
+	change(s)
+	if s.Error != "" {
 		s.Error = b.redact(s.Error)
 	}
 }
@@ -121,7 +125,8 @@ func (b *Board) rule(name string) *Rule {
 		name = other
 	}
 	if _, known := b.rules[name]; !known {
-		b.rules[other], b.status.Rules = len(b.status.Rules), append(b.status.Rules, NewRule(other, nil))
+		b.rules[other] = len(b.status.Rules)
+		b.status.Rules = append(b.status.Rules, NewRule(other, nil))
 	}
 	return &b.status.Rules[b.rules[name]]
 }
@@ -141,14 +146,16 @@ func (b *Board) Letters(open []Letter, err error) {
 func (b *Board) Deleted(cache string, r retry.Report) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c, now := b.cache(cache), time.Now()
+	c := b.cache(cache)
+	now := time.Now()
 	if r.Err != nil {
 		if c.awaySince.IsZero() {
 			c.awaySince = now
 		}
 		return
 	}
-	if c.awaySince = (time.Time{}); r.Retry {
+	c.awaySince = (time.Time{})
+	if r.Retry {
 		c.Retries += int64(len(r.Batch))
 	}
 	for name, done := range doneByRule(r) {
@@ -159,7 +166,8 @@ func (b *Board) Deleted(cache string, r retry.Report) {
 			tally = &passes.First
 		}
 		hits := int64(r.Result.Hits[name])
-		tally.Hits, tally.Misses = tally.Hits+hits, tally.Misses+max(done-hits, 0)
+		tally.Hits = tally.Hits + hits
+		tally.Misses = tally.Misses + max(done-hits, 0)
 		rule.Deletes[cache] = passes
 	}
 	if r.Pass == 0 && !r.Retry {
@@ -196,5 +204,6 @@ func (b *Board) sample(second int64, seconds float64) {
 	s := &samples[len(samples)-1]
 	s.count++
 	s.MeanSeconds += (seconds - s.MeanSeconds) / s.count
-	s.MaxSeconds, b.status.Latency = max(s.MaxSeconds, seconds), samples
+	s.MaxSeconds = max(s.MaxSeconds, seconds)
+	b.status.Latency = samples
 }

@@ -48,7 +48,8 @@ func (*Board) Describe(chan<- *prometheus.Desc) {}
 // Collect implements prometheus.Collector.
 func (b *Board) Collect(out chan<- prometheus.Metric) {
 	b.latency.Collect(out)
-	s, c := b.Snapshot(), collector(out)
+	s := b.Snapshot()
+	c := collector(out)
 	c.gauge(buildInfo, 1, s.Version)
 	for _, source := range s.Sources {
 		c.flag(capturing, source.captures(), source.Name)

@@ -45,7 +45,8 @@ func Pack(deletes []sinks.Delete) []Group {
 	for _, d := range deletes {
 		if k := (kind{d.Rule, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
 			if _, ok := indexes[k]; !ok {
-				indexes[k], groups = len(groups), append(groups, Group{Rule: k.rule, Op: opNames[k.op], Base64: k.binary})
+				indexes[k] = len(groups)
+				groups = append(groups, Group{Rule: k.rule, Op: opNames[k.op], Base64: k.binary})
 				if len(groups) == 1 { // as a rule it is the only one
 					groups[0].Keys = make([]string, 0, len(deletes))
 				}
@@ -53,9 +54,11 @@ func Pack(deletes []sinks.Delete) []Group {
 			g, last = &groups[indexes[k]], k
 		}
 		if g.Base64 {
-			d.Key, d.Field = base64.StdEncoding.EncodeToString([]byte(d.Key)), base64.StdEncoding.EncodeToString([]byte(d.Field))
+			d.Key = base64.StdEncoding.EncodeToString([]byte(d.Key))
+			d.Field = base64.StdEncoding.EncodeToString([]byte(d.Field))
 		}
-		if g.Keys = append(g.Keys, d.Key); d.Op == sinks.OpField {
+		g.Keys = append(g.Keys, d.Key)
+		if d.Op == sinks.OpField {
 			g.Fields = append(g.Fields, d.Field)
 		}
 	}

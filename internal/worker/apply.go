@@ -74,7 +74,8 @@ func (a *applier) bury(dead []retry.Dead, stored func()) {
 		}
 		if _, ok := indexes[s]; !ok {
 			a.logger.Error("dead letter for deletes", "rule", d.Rule, "node", d.Node, "error", d.Err)
-			indexes[s], all = len(all), append(all, letters.Draft{Subject: s, Reason: d.Err.Error()})
+			indexes[s] = len(all)
+			all = append(all, letters.Draft{Subject: s, Reason: d.Err.Error()})
 		}
 		l := &all[indexes[s]]
 		l.Deletes = append(l.Deletes, d.Delete)

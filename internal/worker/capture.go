@@ -48,7 +48,10 @@ func (w *Worker) lead(ctx context.Context, source *system.Source) error {
 	log := source.OnError
 	source.OnError = func(err error) {
 		log(err)
-		w.Board.Source(source.Name, func(s *status.Source) { s.State, s.Error = status.Connecting, err.Error() })
+		w.Board.Source(source.Name, func(s *status.Source) {
+			s.State = status.Connecting
+			s.Error = err.Error()
+		})
 	}
 	return w.Queue.Lead(ctx, duty(source.Name), func(ctx context.Context) error {
 		c := &capture{w: w, Source: source, logger: w.Logger.With("source", source.Name), mapper: source.Map.NewMapper()}
@@ -73,7 +76,8 @@ func (c *capture) run(ctx context.Context) error {
 		c.follower = newFollower(c)
 		helpers.Go(func() { _ = c.follower.run(finishing) }) // it holds the checkpoint back if it stops
 	}
-	if c.sampler = audit.NewSampler(c.w.System, c.Source); c.sampler != nil {
+	c.sampler = audit.NewSampler(c.w.System, c.Source)
+	if c.sampler != nil {
 		helpers.Go(func() { c.sampler.Run(ctx, c.audited) })
 	}
 
@@ -92,7 +96,8 @@ func (c *capture) run(ctx context.Context) error {
 func (c *capture) prepare(ctx context.Context) error {
 	report := func(err error) { c.logger.Warn("waiting for the checkpoint", "error", err) }
 	err := pause.Persist(ctx, report, func() (err error) {
-		if c.saved, err = checkpoint.Load(ctx, c.w.Queue.Checkpoints(), c.Name); errors.Is(err, checkpoint.ErrUnreadable) {
+		c.saved, err = checkpoint.Load(ctx, c.w.Queue.Checkpoints(), c.Name)
+		if errors.Is(err, checkpoint.ErrUnreadable) {
 			return pause.Final(err)
 		}
 		return err
@@ -100,7 +105,8 @@ func (c *capture) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.latest = c.saved; c.saved.Position.IsZero() {
+	c.latest = c.saved
+	if c.saved.Position.IsZero() {
 		c.latest.AsOf = time.Now()
 		c.logger.Info("first start: beginning at the present; keys that are stale already stay so")
 	} else {
@@ -148,14 +154,17 @@ func (c *capture) handle(ctx context.Context, b sources.Batch) error {
 	if !b.Position.IsZero() {
 		c.latest.Position = b.Position
 	}
-	if c.latest.AsOf = cmp.Or(b.AsOf, c.latest.AsOf); !c.latest.Position.IsZero() {
+	c.latest.AsOf = cmp.Or(b.AsOf, c.latest.AsOf)
+	if !c.latest.Position.IsZero() {
 		c.safe.Mark(c.latest)
 	}
 	if first {
 		c.save(ctx)
 	}
 	c.w.Board.Source(c.Name, func(s *status.Source) {
-		s.State, s.Error, s.Changes = status.Streaming, "", s.Changes+int64(len(b.Changes))
+		s.State = status.Streaming
+		s.Error = ""
+		s.Changes = s.Changes + int64(len(b.Changes))
 		s.ReadUpTo(b.AsOf, b.CaughtUp)
 	})
 	return nil

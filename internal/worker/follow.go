@@ -60,7 +60,8 @@ func (f *follower) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	}
 	for cache, more := range deletes {
 		for _, d := range more {
-			if f.open.rules[d.Rule] = true; f.bytes > maxHeldBytes {
+			f.open.rules[d.Rule] = true
+			if f.bytes > maxHeldBytes {
 				f.open.lose(d.Rule, "the replicas lagged by more deletes than can be held")
 			}
 		}

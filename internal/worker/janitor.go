@@ -81,7 +81,8 @@ func (a *applier) sweep(ctx context.Context, mine func(*letters.Letter) bool) er
 			return false, nil
 		}
 		open, _ := a.w.Letters.List(ctx) // watchLetters reports outages
-		if open = slices.DeleteFunc(open, idle); len(open) == 0 {
+		open = slices.DeleteFunc(open, idle)
+		if len(open) == 0 {
 			return false, nil
 		}
 		failures := repair.Resolve(ctx, a.w.System, a.Name, open)

@@ -60,7 +60,8 @@ func (a *applier) probe(ctx context.Context, memo []byte) sinks.Health {
 	a.nodes.Store(&health.Nodes)
 	nodes := make([]status.Node, len(health.Nodes))
 	for i, n := range health.Nodes {
-		if nodes[i].Name = n.Name; n.Err != nil {
+		nodes[i].Name = n.Name
+		if n.Err != nil {
 			a.logger.Warn("a node of the cache is away", "node", n.Name, "error", n.Err)
 			nodes[i].Error = a.w.Redact(n.Err.Error())
 		}

@@ -46,7 +46,8 @@ func Move(ctx context.Context, sys *system.System, source *system.Source, to sou
 }
 
 func storeGap(ctx context.Context, sys *system.System, source *system.Source) error {
-	w, mapper := New(sys, Capture, ""), source.Map.NewMapper()
+	w := New(sys, Capture, "")
+	mapper := source.Map.NewMapper()
 	mapper.AddGap(sources.Gap{Kind: sources.GapHistory, Reason: "the checkpoint was moved forward"})
 	_, gaps := mapper.Take()
 

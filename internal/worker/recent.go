@@ -43,15 +43,21 @@ func (r *recent) forget() {
 func (r *recent) add(deletes []sinks.Delete) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open, r.last = packed.Append(r.open, deletes), time.Now(); len(r.open) >= pageBytes {
-		r.pages, r.bytes, r.open = append(r.pages, page{packed.Deletes(r.open), r.last}), r.bytes+len(r.open), r.open[:0]
+	r.open = packed.Append(r.open, deletes)
+	r.last = time.Now()
+	if len(r.open) >= pageBytes {
+		r.pages = append(r.pages, page{packed.Deletes(r.open), r.last})
+		r.bytes = r.bytes + len(r.open)
+		r.open = r.open[:0]
 	}
 	for len(r.pages) > 0 && (r.bytes > recentBytes || r.last.Sub(r.pages[0].last) > recentSpan) {
 		old := r.pages[0]
 		if old.last.After(r.whole) {
 			r.whole = old.last
 		}
-		r.pages[0], r.pages, r.bytes = page{}, r.pages[1:], r.bytes-len(old.deletes)
+		r.pages[0] = page{}
+		r.pages = r.pages[1:]
+		r.bytes = r.bytes - len(old.deletes)
 	}
 }
 

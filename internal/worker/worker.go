@@ -51,12 +51,14 @@ func New(sys *system.System, role Role, version string) *Worker {
 	}
 	if role != Apply {
 		for _, source := range sys.Sources {
-			w.sources, s.Sources = append(w.sources, source), append(s.Sources, status.Source{Name: source.Name, Type: source.Type, State: status.Starting})
+			w.sources = append(w.sources, source)
+			s.Sources = append(s.Sources, status.Source{Name: source.Name, Type: source.Type, State: status.Starting})
 		}
 	}
 	if role != Capture {
 		for _, c := range sys.Caches {
-			w.appliers, s.Caches = append(w.appliers, newApplier(w, c)), append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}})
+			w.appliers = append(w.appliers, newApplier(w, c))
+			s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}})
 		}
 	}
 	for _, r := range sys.Config.Rules {

@@ -104,7 +104,8 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 	f, err := s.resolve(ctx)
 	if err != nil {
 		health.Nodes = []sinks.Node{{Name: "DNS", Err: err}}
-		if f, err = s.fleet(ctx); err != nil {
+		f, err = s.fleet(ctx)
+		if err != nil {
 			return health
 		}
 	}
@@ -118,7 +119,8 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 	}
 
 	asked := time.Now()
-	stats, moved := make([]map[string]string, len(f.nodes)), make([]bool, len(f.nodes))
+	stats := make([]map[string]string, len(f.nodes))
+	moved := make([]bool, len(f.nodes))
 	var wg sync.WaitGroup
 	for i, n := range f.nodes {
 		wg.Go(func() {
@@ -139,7 +141,8 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 				health.Lapses = append(health.Lapses, lapse)
 			}
 		}
-		if seen.member = asked; n.failure() == nil {
+		seen.member = asked
+		if n.failure() == nil {
 			seen.answered = asked
 		}
 		s.seen[n.name] = seen
@@ -167,7 +170,8 @@ func (s *Sink) follow(ctx context.Context, n *node) (moved bool) {
 	if err != nil {
 		return false // the next dial reports it
 	}
-	if moved = n.addresses != nil && !slices.Equal(addresses, n.addresses); moved {
+	moved = n.addresses != nil && !slices.Equal(addresses, n.addresses)
+	if moved {
 		n.hangUp()
 	}
 	n.addresses = addresses
@@ -200,7 +204,8 @@ func (n *node) probe(ctx context.Context) map[string]string {
 	})
 	n.setFailure(err)
 	stats := map[string]string{}
-	if n.proxy = n.proxy && err == nil; err != nil || n.proxy {
+	n.proxy = n.proxy && err == nil
+	if err != nil || n.proxy {
 		return stats
 	}
 	err = n.exchange(ctx, func(c *conn) error {

@@ -92,15 +92,18 @@ func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
 
 	var err error
 	if c != nil {
-		if err = talk(c); err != nil {
+		err = talk(c)
+		if err != nil {
 			_ = c.Close() // it is out of step
 		}
 	}
 	if c == nil || err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-		if c, err = n.connect(ctx); err != nil {
+		c, err = n.connect(ctx)
+		if err != nil {
 			return err
 		}
-		if err = talk(c); err != nil {
+		err = talk(c)
+		if err != nil {
 			_ = c.Close()
 		}
 	}

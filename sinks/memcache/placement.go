@@ -82,7 +82,8 @@ func dalli(nodes []string) func(string) int {
 
 func rendezvous(nodes []string) func(string) int {
 	return func(key string) int {
-		best, bestScore := 0, uint32(0)
+		best := 0
+		bestScore := uint32(0)
 		var text []byte
 		for i, name := range nodes {
 			text = text[:0]

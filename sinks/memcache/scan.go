@@ -30,7 +30,8 @@ func (c *conn) list(command string, visit func(line string) error) error {
 	}
 	for {
 		line, err := c.in.ReadString('\n')
-		switch line = strings.TrimSpace(line); {
+		line = strings.TrimSpace(line)
+		switch {
 		case err != nil:
 			return err
 		case line == "END":
@@ -132,7 +133,8 @@ func (n *node) entry(line string) (e sinks.Entry, err error) {
 		number, _ := strconv.ParseInt(value, 10, 64) // some values are words
 		switch {
 		case name == "key":
-			if e.Key, err = url.PathUnescape(value); err != nil {
+			e.Key, err = url.PathUnescape(value)
+			if err != nil {
 				return e, errors.New("a listed key is not percent-encoded")
 			}
 		case name == "size":

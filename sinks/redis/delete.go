@@ -134,7 +134,8 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 				pipe.Publish(ctx, s.opts.Notify, d.Key)
 			}
 		}
-		if _, err = pipe.Exec(ctx); err == nil {
+		_, err = pipe.Exec(ctx)
+		if err == nil {
 			return nil
 		}
 	}

@@ -72,7 +72,9 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 	}
 	wg.Wait()
 
-	first, down, seen := len(s.primaries) == 0, map[string]error{}, map[string]bool{}
+	first := len(s.primaries) == 0
+	down := map[string]error{}
+	seen := map[string]bool{}
 	for i, n := range health.Nodes {
 		if n.Err != nil {
 			down[n.Name] = n.Err

@@ -67,8 +67,10 @@ func (s *Sink) describe(ctx context.Context, n node, entries []sinks.Entry) erro
 	}
 	for i := range entries {
 		e := &entries[i]
-		e.Bytes, e.TTL = replies[3*i].(*goredis.IntCmd).Val(), replies[3*i+1].(*goredis.DurationCmd).Val()
-		if e.Idle, err = replies[3*i+2].(*goredis.DurationCmd).Result(); err != nil {
+		e.Bytes = replies[3*i].(*goredis.IntCmd).Val()
+		e.TTL = replies[3*i+1].(*goredis.DurationCmd).Val()
+		e.Idle, err = replies[3*i+2].(*goredis.DurationCmd).Result()
+		if err != nil {
 			e.Idle = -1 // under an LFU policy
 		}
 	}
@@ -89,7 +91,8 @@ func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
 	for i, key := range keys {
 		item := sinks.Item{Key: key, Node: s.nodeOf(ctx, s.encode(key))}
 		var err error
-		if item.Value, err = replies[i].Bytes(); goredis.HasErrorPrefix(err, "WRONGTYPE") {
+		item.Value, err = replies[i].Bytes()
+		if goredis.HasErrorPrefix(err, "WRONGTYPE") {
 			item.Fields, err = s.client.HGetAll(ctx, s.encode(key)).Result()
 		}
 		switch {

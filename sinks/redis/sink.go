@@ -76,7 +76,8 @@ func New(opts Options) (*Sink, error) {
 		s.cluster.OnNewNode(func(c *goredis.Client) { c.AddHook(slotsOnly{}) })
 		s.client = s.cluster
 	case opts.MasterName != "":
-		s.client, s.name = goredis.NewFailoverClient(common.Failover()), opts.MasterName
+		s.client = goredis.NewFailoverClient(common.Failover())
+		s.name = opts.MasterName
 	default:
 		s.client = goredis.NewClient(common.Simple())
 	}

@@ -41,10 +41,12 @@ func (s *Source) loadCascades(ctx context.Context) (cascades, error) {
 					return nil, err
 				}
 			}
-			i, all[parent] = len(all[parent]), append(all[parent], key)
+			i = len(all[parent])
+			all[parent] = append(all[parent], key)
 		}
 		k := &all[parent][i]
-		k.columns, k.refers = append(k.columns, strings.ToLower(row[5])), append(k.refers, strings.ToLower(row[6]))
+		k.columns = append(k.columns, strings.ToLower(row[5]))
+		k.refers = append(k.refers, strings.ToLower(row[6]))
 	}
 	return all, err
 }

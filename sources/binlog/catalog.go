@@ -44,7 +44,8 @@ type declared struct {
 func (s *Source) openCatalog(ctx context.Context, v server) (*catalog, error) {
 	c := &catalog{src: s, server: v, definitions: map[sources.Table]definition{}, cascadesStale: true}
 	var err error
-	if c.charsets, err = s.loadCharsets(ctx, v); err != nil {
+	c.charsets, err = s.loadCharsets(ctx, v)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := c.currentCascades(ctx); err != nil {
@@ -63,7 +64,8 @@ func (c *catalog) refresh(ctx context.Context, e effect) error {
 	tables := []listed{{table: e.table}}
 	if e.table.Name == "" {
 		var err error
-		if tables, err = c.src.listTables(ctx); err != nil {
+		tables, err = c.src.listTables(ctx)
+		if err != nil {
 			return err
 		}
 	}

@@ -84,7 +84,8 @@ func (c *charset) decode(ctx context.Context, dst, text []byte) ([]byte, error) 
 			}
 			utf8, c.known[string(char)] = row[0], row[0]
 		}
-		dst, text = append(dst, utf8...), text[len(char):]
+		dst = append(dst, utf8...)
+		text = text[len(char):]
 	}
 	return dst, nil
 }

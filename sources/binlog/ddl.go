@@ -166,7 +166,8 @@ func (r *ddlReader) drop() bool {
 }
 
 func (r *ddlReader) database(e effect) (ok bool) {
-	if e.table.DB, ok = r.name(); e.gap != "" {
+	e.table.DB, ok = r.name()
+	if e.gap != "" {
 		r.effects = append(r.effects, e)
 	}
 	return ok
@@ -247,7 +248,8 @@ func (r *ddlReader) alterClause() (effect, bool) {
 		switch {
 		case r.take("FORCE", "DEFAULT", "CHARACTER"):
 		case r.take("ENGINE"):
-			if r.take("="); !r.take("InnoDB") {
+			r.take("=")
+			if !r.take("InnoDB") {
 				return values, true
 			}
 		case r.take(tableOptions...):

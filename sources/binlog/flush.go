@@ -89,7 +89,8 @@ func (s *session) flush() error {
 	}
 	if o.moved {
 		var err error
-		if batch.Position, err = s.at.encode(); err != nil {
+		batch.Position, err = s.at.encode()
+		if err != nil {
 			return err
 		}
 	}
@@ -128,7 +129,8 @@ func (s *session) awaitReadable() error {
 		if err != nil {
 			return err
 		}
-		if o.readable, err = parseGTIDs(row[1]); err != nil {
+		o.readable, err = parseGTIDs(row[1])
+		if err != nil {
 			return err
 		}
 		if row[0] == "0" {

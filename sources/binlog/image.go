@@ -57,7 +57,8 @@ func newColumn(typ byte, meta uint16) (c column, known bool) {
 		c.prefix = 1 + min(high, 1)
 	case mysql.MYSQL_TYPE_STRING:
 		if high == int(mysql.MYSQL_TYPE_ENUM) || high == int(mysql.MYSQL_TYPE_SET) {
-			c.typ, c.size = byte(high), low
+			c.typ = byte(high)
+			c.size = low
 			break
 		}
 		// Two more bits of the length lie, inverted, in the type byte.
@@ -105,7 +106,8 @@ func cut(cells []cell, columns []column, logged, data []byte, partial bool) (res
 	}
 	take := func(n int) []byte {
 		if n > len(data) {
-			err, n = errShortRow, len(data)
+			err = errShortRow
+			n = len(data)
 		}
 		taken := data[:n]
 		data = data[n:]

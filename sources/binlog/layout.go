@@ -74,7 +74,8 @@ func (s *session) newLayout(m *replication.TableMapEvent) (*layout, error) {
 		return nil, err
 	}
 
-	l.onDelete, l.onUpdate = onlyWatched(keys.reach(l.table, "")), map[int][]sources.Table{}
+	l.onDelete = onlyWatched(keys.reach(l.table, ""))
+	l.onUpdate = map[int][]sources.Table{}
 	for i, c := range l.columns {
 		reached := downstream // any column might be the key
 		if l.unfit == "" {
@@ -111,7 +112,8 @@ func (s *session) describe(l *layout, m *replication.TableMapEvent) error {
 	l.columns = make([]column, len(m.ColumnType))
 	for i := range l.columns {
 		var known bool
-		if l.columns[i], known = newColumn(m.ColumnType[i], m.ColumnMeta[i]); !known {
+		l.columns[i], known = newColumn(m.ColumnType[i], m.ColumnMeta[i])
+		if !known {
 			l.unfit = fmt.Sprintf("column %d has type %d, which is not known", i+1, m.ColumnType[i])
 			return nil
 		}
@@ -138,11 +140,15 @@ func (s *session) describe(l *layout, m *replication.TableMapEvent) error {
 }
 
 func (s *session) nameFromMap(l *layout, m *replication.TableMapEvent) error {
-	unsigned, collations, labelCollations := m.UnsignedMap(), m.CollationMap(), m.EnumSetCollationMap()
-	enums, sets := m.EnumStrValueMap(), m.SetStrValueMap()
+	unsigned := m.UnsignedMap()
+	collations := m.CollationMap()
+	labelCollations := m.EnumSetCollationMap()
+	enums := m.EnumStrValueMap()
+	sets := m.SetStrValueMap()
 	for i := range l.columns {
 		c := &l.columns[i]
-		c.name, c.unsigned = string(m.ColumnName[i]), unsigned[i]
+		c.name = string(m.ColumnName[i])
+		c.unsigned = unsigned[i]
 		c.charset = s.catalog.charsets.byCollation(max(collations[i], labelCollations[i]))
 		for _, stored := range slices.Concat(enums[i], sets[i]) {
 			label, err := c.charset.decode(s.ctx, nil, []byte(stored))

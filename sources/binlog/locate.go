@@ -40,9 +40,11 @@ func (s *Source) locate(ctx context.Context, t sources.Target) (position, error)
 	case parts != nil:
 		var offset uint64
 		offset, err = strconv.ParseUint(parts[2], 10, 32)
-		p.File, p.Offset = parts[1], max(uint32(offset), firstOffset)
+		p.File = parts[1]
+		p.Offset = max(uint32(offset), firstOffset)
 	default:
-		if p.GTIDs, err = parseGTIDs(t.Text); err != nil {
+		p.GTIDs, err = parseGTIDs(t.Text)
+		if err != nil {
 			return p, fmt.Errorf("%q is not a GTID set, file:offset, time or duration", t.Text)
 		}
 		if !v.hasGTIDs() {

@@ -104,7 +104,8 @@ func (s *Source) query(ctx context.Context, q sources.Query) ([][]sources.Value,
 	}
 	fields := make([]field, len(q.Fields))
 	for i, name := range q.Fields {
-		if fields[i] = findField(name, len(types), func(i int) string { return types[i].Name() }); fields[i].column < 0 {
+		fields[i] = findField(name, len(types), func(i int) string { return types[i].Name() })
+		if fields[i].column < 0 {
 			return nil, fmt.Errorf("the result has no column %s", name)
 		}
 	}

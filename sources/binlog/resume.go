@@ -85,7 +85,8 @@ func (st *stream) resumeByGTID(ctx context.Context, at, fresh position) (_ posit
 		lost = purged + " has been purged"
 	}
 	// Whatever is left of the log still names its keys.
-	if at.GTIDs, err = parseGTIDs(shared); err == nil {
+	at.GTIDs, err = parseGTIDs(shared)
+	if err == nil {
 		err = at.GTIDs.Update(purged)
 	}
 	return at, lost, err

@@ -105,7 +105,8 @@ func (s *session) change(l *layout, op replication.EnumRowsEventType) (err error
 	case replication.EnumRowsEventTypeDelete:
 		change.Before, err = s.row(out, l, l.before)
 	default:
-		if change.Before, err = s.row(out, l, l.before); err == nil {
+		change.Before, err = s.row(out, l, l.before)
+		if err == nil {
 			change.After, err = s.row(out, l, l.after)
 		}
 	}
@@ -153,7 +154,8 @@ func (s *session) row(out *chunk, l *layout, cells []cell) ([]sources.Value, err
 			*v = sources.Value{Kind: sources.Null}
 		case whole:
 			var err error
-			if *v, err = s.value(&l.columns[f.column], c.data); err != nil {
+			*v, err = s.value(&l.columns[f.column], c.data)
+			if err != nil {
 				return nil, err
 			}
 			out.bytes += len(v.Text)

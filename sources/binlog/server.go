@@ -88,7 +88,8 @@ func (s *Source) logFiles(ctx context.Context) ([]logFile, error) {
 	files := make([]logFile, len(rows))
 	for i, row := range rows {
 		files[i].name = row[0]
-		if files[i].size, err = strconv.ParseUint(row[1], 10, 64); err != nil {
+		files[i].size, err = strconv.ParseUint(row[1], 10, 64)
+		if err != nil {
 			return nil, err
 		}
 	}

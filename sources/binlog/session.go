@@ -73,7 +73,8 @@ func (st *stream) connect(ctx context.Context) error {
 		return err
 	}
 	s := &session{stream: st, ctx: ctx, server: v, at: at, offset: at.Offset, layouts: map[uint64]*layout{}}
-	if s.catalog, err = st.openCatalog(ctx, v); err != nil {
+	s.catalog, err = st.openCatalog(ctx, v)
+	if err != nil {
 		return err
 	}
 	if lost != "" {
@@ -217,7 +218,8 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 		s.out.asOf, s.out.caughtUp, s.readUpTo = asked, true, asked
 		s.unreadable = 0
 		if !s.at.Time.IsZero() && asked.After(s.at.Time) {
-			s.at.Time, s.out.moved = time.Time{}, true
+			s.at.Time = time.Time{}
+			s.out.moved = true
 		}
 	}
 	s.out.due = true

@@ -69,7 +69,8 @@ func New(opts Options) (*Source, error) {
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
 
 	var err error
-	if s.db, err = s.pool(opts.Address); err != nil {
+	s.db, err = s.pool(opts.Address)
+	if err != nil {
 		return nil, err
 	}
 	for _, address := range opts.Replicas {
@@ -134,7 +135,8 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
 
 	var err error
-	if st.sent, err = decodePosition(r.From); err != nil {
+	st.sent, err = decodePosition(r.From)
+	if err != nil {
 		return err
 	}
 	if !r.Until.IsZero() {

@@ -25,7 +25,8 @@ func (s *session) query(e *replication.QueryEvent) error {
 		verb, xid, _ := strings.Cut(rest, " ")
 		switch verb {
 		case "START":
-			s.tx.explicit, s.tx.xa = true, &chunk{}
+			s.tx.explicit = true
+			s.tx.xa = &chunk{}
 		case "END":
 			s.tx.xid = xid
 		default:
@@ -100,7 +101,8 @@ func readStatusVars(vars []byte) (mode sqltext.Mode, collation uint64) {
 			size = 1 + int(rest[0])
 		case code == sqlMode && len(rest) >= 8:
 			bits := binary.LittleEndian.Uint64(rest)
-			mode, size = sqltext.Mode{ANSIQuotes: bits&ansiQuotes != 0, NoBackslashEscapes: bits&noBackslashEscapes != 0}, 8
+			mode = sqltext.Mode{ANSIQuotes: bits&ansiQuotes != 0, NoBackslashEscapes: bits&noBackslashEscapes != 0}
+			size = 8
 		case code == charset:
 			return mode, uint64(binary.LittleEndian.Uint16(rest))
 		default:

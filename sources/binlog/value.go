@@ -32,20 +32,25 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 		year := int64(data[0])
 		text = strconv.AppendInt(text, year+1900*min(year, 1), 10)
 	case mysql.MYSQL_TYPE_FLOAT:
-		text, kind = strconv.AppendFloat(text, float64(math.Float32frombits(binary.LittleEndian.Uint32(data))), 'g', -1, 32), sources.Float
+		text = strconv.AppendFloat(text, float64(math.Float32frombits(binary.LittleEndian.Uint32(data))), 'g', -1, 32)
+		kind = sources.Float
 	case mysql.MYSQL_TYPE_DOUBLE:
-		text, kind = strconv.AppendFloat(text, math.Float64frombits(binary.LittleEndian.Uint64(data)), 'g', -1, 64), sources.Float
+		text = strconv.AppendFloat(text, math.Float64frombits(binary.LittleEndian.Uint64(data)), 'g', -1, 64)
+		kind = sources.Float
 	case mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_VARCHAR, mysql.MYSQL_TYPE_BLOB:
 		if !c.charset.readable() {
 			return unknown("its character set is not known"), nil
 		}
 		var err error
-		if text, err = c.charset.decode(s.ctx, text, data); err != nil {
+		text, err = c.charset.decode(s.ctx, text, data)
+		if err != nil {
 			return sources.Value{}, err
 		}
-		if kind = sources.Text; c.charset.binary() {
+		kind = sources.Text
+		if c.charset.binary() {
 			// The log drops the zero bytes at the end of a BINARY(n).
-			text, kind = append(text, make([]byte, max(c.size-len(text), 0))...), sources.Binary
+			text = append(text, make([]byte, max(c.size-len(text), 0))...)
+			kind = sources.Binary
 		}
 	case mysql.MYSQL_TYPE_ENUM, mysql.MYSQL_TYPE_SET:
 		return c.label(mysql.FixedLengthInt(data)), nil

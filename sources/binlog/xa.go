@@ -40,7 +40,8 @@ func (s *session) prepareXA(onePhase bool) {
 		if s.at.Prepared == nil {
 			s.at.Prepared = map[string][]tableName{}
 		}
-		s.prepared[xid], s.at.Prepared[xid] = held, held.tables()
+		s.prepared[xid] = held
+		s.at.Prepared[xid] = held.tables()
 	}
 	s.end()
 }

@@ -29,7 +29,8 @@ func (s *Source) collections(ctx context.Context) ([]listed, error) {
 	if databases[0] == "" {
 		var err error
 		filter := bson.M{"name": bson.M{"$nin": bson.A{"admin", "config", "local"}}}
-		if databases, err = s.client.ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true)); err != nil {
+		databases, err = s.client.ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
+		if err != nil {
 			return nil, err
 		}
 	}

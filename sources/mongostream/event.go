@@ -28,7 +28,8 @@ func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) 
 		}
 	}
 	if at, ok := e.Lookup("wallTime").TimeOK(); ok {
-		if s.batch.AsOf = at; s.batch.Committed.IsZero() {
+		s.batch.AsOf = at
+		if s.batch.Committed.IsZero() {
 			s.batch.Committed = at
 		}
 	}

@@ -49,7 +49,8 @@ func (p *position) setToken(token string) error {
 		return fmt.Errorf("%q is not a resume token, time or duration", token)
 	}
 	p.Version, p.Token = positionVersion, token
-	p.Seconds, p.Increment = binary.BigEndian.Uint32(head[1:]), binary.BigEndian.Uint32(head[5:])
+	p.Seconds = binary.BigEndian.Uint32(head[1:])
+	p.Increment = binary.BigEndian.Uint32(head[5:])
 	return nil
 }
 

@@ -38,9 +38,11 @@ func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, pa
 }
 
 func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page func([][]sources.Value) error) error {
-	kept, paths := []string{"_id"}, make([][]string, len(q.Fields))
+	kept := []string{"_id"}
+	paths := make([][]string, len(q.Fields))
 	for i, f := range q.Fields {
-		kept, paths[i] = append(kept, projectable(f)), strings.Split(f, ".")
+		kept = append(kept, projectable(f))
+		paths[i] = strings.Split(f, ".")
 	}
 	projection := bson.M{}
 	for _, path := range shortest(kept) {
@@ -61,7 +63,8 @@ func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page 
 		for i, path := range paths {
 			row[i] = docpath.Resolve(doc, path)
 		}
-		if rows = append(rows, row); cursor.RemainingBatchLength() == 0 {
+		rows = append(rows, row)
+		if cursor.RemainingBatchLength() == 0 {
 			if err := page(slices.Clip(rows)); err != nil {
 				return err
 			}

@@ -87,10 +87,12 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	st := &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}}
 	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
 	var err error
-	if st.sent, err = decodePosition(r.From); err != nil {
+	st.sent, err = decodePosition(r.From)
+	if err != nil {
 		return err
 	}
-	if st.until, err = decodePosition(r.Until); err != nil {
+	st.until, err = decodePosition(r.Until)
+	if err != nil {
 		return err
 	}
 	return pause.Persist(ctx, func(err error) { s.opts.OnError(s.named(err)) }, func() error {

@@ -82,7 +82,8 @@ func (st *stream) recoverFrom(err error) bool {
 func (st *stream) connect(ctx context.Context) error {
 	s := &session{stream: st, at: st.sent}
 	var err error
-	if s.opened, err = st.now(ctx); err != nil {
+	s.opened, err = st.now(ctx)
+	if err != nil {
 		return err
 	}
 	if st.lost == "" && s.at.Seconds > s.opened.T+maxSecondsAhead {
@@ -141,9 +142,11 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 
 // read emits the events of a page.
 func (s *session) read(ctx context.Context, p page) (err error) {
-	events, past := len(p.events), false
+	events := len(p.events)
+	past := false
 	for i := 0; i < events && !past; i++ {
-		if past, err = s.event(ctx, p.events[i]); err != nil {
+		past, err = s.event(ctx, p.events[i])
+		if err != nil {
 			return err
 		}
 	}
@@ -158,7 +161,8 @@ func (s *session) read(ctx context.Context, p page) (err error) {
 			return err
 		}
 		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
-		if s.batch.CaughtUp = !s.at.time().Before(now); s.batch.CaughtUp {
+		s.batch.CaughtUp = !s.at.time().Before(now)
+		if s.batch.CaughtUp {
 			s.batch.AsOf = p.asked
 		}
 	}
@@ -181,7 +185,8 @@ func (s *session) advance(p page) error {
 	if p.token == "" {
 		return nil
 	}
-	if s.at.Scope = s.scope.fingerprint; p.token == s.at.Token {
+	s.at.Scope = s.scope.fingerprint
+	if p.token == s.at.Token {
 		return nil
 	}
 	first := s.at.isZero()
@@ -203,7 +208,8 @@ func (s *session) flush() (err error) {
 	if s.at.isZero() {
 		return errors.New("the server gave no resume token")
 	}
-	if s.batch.Position, err = s.at.encode(); err != nil {
+	s.batch.Position, err = s.at.encode()
+	if err != nil {
 		return err
 	}
 	if err := s.emit(s.batch); err != nil {
@@ -211,7 +217,8 @@ func (s *session) flush() (err error) {
 	}
 	s.sent, s.lost = s.at, ""
 	s.sent.Collections = maps.Clone(s.at.Collections)
-	s.batch, s.values = sources.Batch{Changes: s.batch.Changes[:0]}, s.values[:0]
+	s.batch = sources.Batch{Changes: s.batch.Changes[:0]}
+	s.values = s.values[:0]
 	return nil
 }
 
@@ -236,7 +243,8 @@ func (s *session) compareCollections(ctx context.Context) error {
 	}
 	for name, id := range s.at.Collections {
 		if t := parseNamespace(name); s.opts.Watches.Cover(t) && ids[name] != id {
-			ids[name], s.replaced = id, append(s.replaced, t)
+			ids[name] = id
+			s.replaced = append(s.replaced, t)
 		}
 	}
 	s.at.Collections = ids
