@@ -1,29 +1,30 @@
 # Servers and tools are fetched on first use; CONTRIBUTING.md says where to.
-E2E := go test -tags e2e -count=1
+E2E := go -C e2e test -tags e2e -count=1
 VERSION ?= $(shell git describe --tags --always)
 
 .PHONY: demo test lint soak bench generate dist
 
 demo: # KAFKA=1 goes through Kafka
-	go run ./e2e/demo $(if $(filter-out 0,$(KAFKA)),-kafka)
+	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka)
 
 test:
 	go test -race ./...
-	$(E2E) -race -parallel 8 -timeout 25m ./e2e
+	$(E2E) -race -parallel 8 -timeout 25m .
 
 lint:
-	go vet -tags e2e ./...
-	go run ./e2e/lint
+	go vet ./...
+	go -C e2e vet -tags e2e ./...
+	go -C e2e run ./lint
 
 soak:
-	$(E2E) -v -timeout 1h ./e2e -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 200 -outage 10m
+	$(E2E) -v -timeout 1h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 200 -outage 10m
 
 bench:
-	go run ./e2e/bench $(ARGS)
+	go -C e2e run ./bench $(ARGS)
 
 generate: # the schema, the reference of settings, the plain manifests and the screenshot
 	go test ./internal/config -update
-	$(E2E) ./e2e -run 'TestThePlainManifests|TestTheStatusPage' -update
+	$(E2E) . -run 'TestThePlainManifests|TestTheStatusPage' -update
 
 dist:
 	rm -rf dist

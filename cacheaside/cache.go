@@ -71,8 +71,18 @@ type Cache[V any] struct {
 	background sync.WaitGroup
 }
 
-// New returns a Cache on a store.
+// insist panics at a caller's mistake, which would otherwise show at some later Get.
+func insist(ok bool, mistake string) {
+	if !ok {
+		panic("cacheaside: " + mistake)
+	}
+}
+
+// New returns a Cache on a store. Like the other constructors of this package, it
+// panics if what it is to work on is nil. It also does if a TTL is negative.
 func New[V any](store Store, opts Options) *Cache[V] {
+	insist(store != nil, "the store is nil")
+	insist(min(opts.TTL, opts.HotTTL, opts.ColdTTL, opts.NotFoundTTL, opts.LeaseTTL) >= 0, "a TTL is negative")
 	opts.TTL = cmp.Or(opts.TTL, 10*time.Minute)
 	opts.NotFoundTTL = cmp.Or(opts.NotFoundTTL, time.Minute)
 	opts.Jitter = min(max(cmp.Or(opts.Jitter, 0.1), 0), 1)
@@ -95,6 +105,9 @@ func (c *Cache[V]) Close() { c.background.Wait() }
 // load serves all who miss the key together, in any process. Its context has the
 // values of ctx, but ends after LeaseTTL instead.
 func (c *Cache[V]) Get(ctx context.Context, key string, load func(context.Context) (V, error)) (value V, err error) {
+	if load == nil {
+		return value, errors.New("cacheaside: load is nil")
+	}
 	c.heat.touch(key)
 	e, ok := c.opts.Local.get(key)
 	if !ok {

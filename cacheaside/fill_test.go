@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/golden"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
 )
 
 func TestVersion1IsReadAndWritten(t *testing.T) {

@@ -32,6 +32,7 @@ const headerBits = 72
 // NewFilter returns the filter of that name, sized for so many keys with a share
 // of false positives such as 0.01. Filters of other sizes lie under other Redis keys.
 func NewFilter(client redis.UniversalClient, name string, keys int, falsePositives float64) *Filter {
+	insist(client != nil, "the client is nil")
 	hashes := min(max(math.Ceil(-math.Log2(max(falsePositives, 1e-9))), 1), 30)
 	f := &Filter{client: client, hashes: int(hashes), bits: uint64(min(float64(max(keys, 1))*hashes/math.Ln2+1, 1<<32-headerBits))}
 	f.key = fmt.Sprintf("%s:v1:%d:%d", name, f.bits, f.hashes)

@@ -30,6 +30,7 @@ type Local struct {
 
 // NewLocal returns a Local for so many keys. It keeps nothing until Run is called.
 func NewLocal(client redis.UniversalClient, channel string, keys int) *Local {
+	insist(client != nil, "the client is nil")
 	slots, _ := lru.New[string, *entry](max(keys, 1)) // fails only for a smaller size
 	return &Local{client: client, channel: channel, slots: slots}
 }

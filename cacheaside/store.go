@@ -20,7 +20,10 @@ type Store interface {
 
 // Redis returns a Store on Redis or Valkey, in any topology. The client must
 // read from primaries.
-func Redis(client redis.UniversalClient) Store { return redisStore{client} }
+func Redis(client redis.UniversalClient) Store {
+	insist(client != nil, "the client is nil")
+	return redisStore{client}
+}
 
 type redisStore struct{ client redis.UniversalClient }
 
@@ -42,7 +45,10 @@ func (s redisStore) swap(ctx context.Context, key string, old, next []byte, ttl 
 }
 
 // Memcached returns a Store on Memcached. It counts time in whole seconds.
-func Memcached(client *memcache.Client) Store { return memcachedStore{client} }
+func Memcached(client *memcache.Client) Store {
+	insist(client != nil, "the client is nil")
+	return memcachedStore{client}
+}
 
 type memcachedStore struct{ client *memcache.Client }
 

@@ -268,7 +268,7 @@ func TestFaultsLeaveNothingStale(t *testing.T) {
 
 func TestTheFaultTestFailsIfPositionsMoveBeforeTheWorkIsDone(t *testing.T) {
 	t.Parallel()
-	original, err := filepath.Abs("../internal/watermark/watermark.go")
+	original, err := filepath.Abs("../internal/queue/watermark/watermark.go")
 	require.NoError(t, err)
 	text, err := os.ReadFile(original)
 	require.NoError(t, err)

@@ -24,7 +24,11 @@ func leader(t *testing.T, replicas ...worker) (index int) {
 	lab.Await(t, "one leader", func() error {
 		leaders := 0
 		for i, w := range replicas {
-			if w.Metric("invalidator_source_streaming") == 1 {
+			streaming, err := w.Scrape("invalidator_source_streaming")
+			if err != nil {
+				return err
+			}
+			if streaming == 1 {
 				index, leaders = i, leaders+1
 			}
 		}
@@ -57,7 +61,7 @@ func TestAStandbyTakesOverAndAJoinerDoesNot(t *testing.T) {
 		successor.reaches(successor.Metric("invalidator_changes_total")+10, "invalidator_changes_total")
 		if signal == syscall.SIGSTOP {
 			old.Signal(syscall.SIGCONT)
-			lab.Await(t, "the woken leader to step down", func() error { return unless(old.Metric("invalidator_source_capturing") == 0, "it has not") })
+			old.becomes(0, "invalidator_source_capturing")
 		} else {
 			old.Wait()
 			old.Start()
@@ -195,7 +199,7 @@ func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 	db.Exec("RENAME TABLE p TO q, q TO p")
 	truncates := 0
 	lab.Await(t, "compaction", func() error {
-		db.Exec("TRUNCATE p")
+		db.Exec("TRUNCATE p") // not a look but a step, which is counted
 		truncates++
 		w.settle()
 		index, err := os.ReadFile(broker().Path("data/cleaner-offset-checkpoint"))

@@ -214,8 +214,16 @@ func (w worker) logs(text string) {
 func (w worker) reaches(least float64, metric string, labels ...string) {
 	w.t.Helper()
 	lab.Await(w.t, fmt.Sprint(metric, labels, " to reach ", least), func() error {
-		value := w.Metric(metric, labels...)
-		return unless(value >= least, "it is %v", value)
+		value, err := w.Scrape(metric, labels...)
+		return cmp.Or(err, unless(value >= least, "it is %v", value))
+	})
+}
+
+func (w worker) becomes(want float64, metric string, labels ...string) {
+	w.t.Helper()
+	lab.Await(w.t, fmt.Sprint(metric, labels, " to be ", want), func() error {
+		value, err := w.Scrape(metric, labels...)
+		return cmp.Or(err, unless(value == want, "it is %v", value))
 	})
 }
 
@@ -229,7 +237,11 @@ func unless(ok bool, format string, args ...any) error {
 func gone(t *testing.T, cache lab.Cache, keys ...string) {
 	t.Helper()
 	lab.Await(t, "keys to go", func() error {
-		keys = cache.Present(keys...)
+		left, err := cache.Find(keys...)
+		if err != nil {
+			return err
+		}
+		keys = left
 		return unless(len(keys) == 0, "%d are left, such as %q", len(keys), keys[:min(len(keys), 5)])
 	})
 }

@@ -150,9 +150,13 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			since := time.Now()
 			lab.Await(t, "the oplog to roll", func() error {
 				_, err := db.DB.Collection("filler").InsertOne(t.Context(), bson.M{"x": strings.Repeat("x", 1<<19)})
-				require.NoError(t, err)
+				if err != nil {
+					return err
+				}
 				first, err := db.DB.Client().Database("local").Collection("oplog.rs").FindOne(t.Context(), bson.M{}).Raw()
-				require.NoError(t, err)
+				if err != nil {
+					return err
+				}
 				return unless(first.Lookup("wall").Time().After(since.Add(time.Second)), "it starts with %.300s", first)
 			})
 		},

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -49,9 +50,7 @@ func TestTwoMillionRowsInOneTransactionFitIn200MiB(t *testing.T) {
 		cache.Nodes[0].Signal(syscall.SIGSTOP)
 		db.Exec("INSERT INTO p (id) SELECT a.n * 1000 + b.n FROM d a, d b WHERE b.n < 1000 ORDER BY 1")
 		if queue["kafka"] == nil {
-			lab.Await(t, "the server to drop the link", func() error {
-				return unless(db.Text("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'") == "0", "it has not")
-			})
+			db.AwaitText("0", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
 		} else {
 			w.reaches(rows, "invalidator_changes_total")
 		}
@@ -86,7 +85,7 @@ func TestAHalfOpenLinkIsNoticed(t *testing.T) {
 	w.reaches(5, "invalidator_source_lag_seconds")
 	link.Mend()
 	gone(t, cache, "p:1")
-	lab.Await(t, "an idle source to have no lag", func() error { return unless(w.Metric("invalidator_source_lag_seconds") == 0, "it has") })
+	w.becomes(0, "invalidator_source_lag_seconds")
 	w.parked()
 }
 
@@ -174,4 +173,20 @@ func TestDeletesFollowADelayedReplica(t *testing.T) {
 		clears(t, primary, following, 2, 2)
 		require.Contains(t, follower.parked("incomplete")[0].Reason, replica.Addr)
 	})
+}
+
+// The example needs a server, so `go test` only compiles it.
+func TestTheExampleOfPackageBinlogRuns(t *testing.T) {
+	t.Parallel()
+	db, example := mysqlWithP(t), lab.NewProcess(t)
+	db.Exec("CREATE TABLE orders (id INT PRIMARY KEY)")
+	text := strings.NewReplacer("package binlog_test", "package main", "func Example()", "func main()").Replace(read(t, "../sources/binlog/example_test.go"))
+	lab.Output(t, exec.Command("go", "build", "-o", example.Path("example"), example.Write("main.go", text)))
+	example.Cmd = exec.Command(example.Path("example"))
+	example.Cmd.Env = []string{"MYSQL_ADDRESS=" + db.Addr, "MYSQL_PASSWORD=" + lab.Password}
+	example.Launch()
+	prints := worker{&lab.Worker{Process: example}, t}.logs
+	prints("safe to resume from")
+	db.Exec("INSERT INTO orders VALUES (42)")
+	prints("order 42")
 }

@@ -185,7 +185,7 @@ func TestNoPasswordReachesALogAnErrorAPageOrADeadLetter(t *testing.T) {
 	w.logs("Access denied")
 	w.logs("Authentication failed")
 	w.logs("WRONGPASS")
-	lab.Await(t, "the good source", func() error { return unless(w.Metric("invalidator_source_streaming") == 1, "not yet") })
+	w.becomes(1, "invalidator_source_streaming")
 	insert(db, 1, 1)
 	require.Contains(t, w.parked("incomplete")[0].Reason, "[hidden]")
 	w.reaches(1, "invalidator_dead_letters")

@@ -50,6 +50,9 @@ func (c *Columns) UnmarshalJSON(data []byte) error {
 // Learn adds the tables as they are now to known. It never narrows: keys from
 // before an ALTER may still be in the cache.
 func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
+	if known == nil {
+		panic("keymap.Learn: known is nil")
+	}
 	for _, r := range m.rules {
 		for _, t := range tables {
 			b, ok := r.bind(t.Table, nil)

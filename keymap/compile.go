@@ -80,11 +80,13 @@ func Compile(rules []Rule, opts Options) (*Map, error) {
 	var faults []error
 	for i, spec := range rules {
 		r := &rule{Rule: spec, opts: opts}
-		r.compile(func(setting string, err error) {
+		fault := func(setting string, err error) {
 			if err != nil {
 				faults = append(faults, &RuleError{Rule: i, Setting: setting, Err: err})
 			}
-		})
+		}
+		r.checkLimits(fault)
+		r.compile(fault)
 		m.rules = append(m.rules, r)
 		for _, t := range r.Tables {
 			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows()})
@@ -96,12 +98,31 @@ func Compile(rules []Rule, opts Options) (*Map, error) {
 // Watches returns what the source must be asked for.
 func (m *Map) Watches() sources.Watches { return m.watches }
 
-func (r *rule) compile(fault func(setting string, err error)) {
+// checkLimits refuses a rule that could give no key, or too many.
+func (r *rule) checkLimits(fault func(setting string, err error)) {
+	if len(r.Tables) == 0 {
+		fault("table", errors.New("a rule needs at least one table"))
+	}
+	if len(r.Caches) == 0 {
+		fault("cache", errors.New("a rule needs at least one cache"))
+	}
+	if len(r.Keys) == 0 {
+		fault("keys", errors.New("a rule needs at least one key"))
+	}
+	if r.Lookup != nil && r.Lookup.MaxRows <= 0 {
+		fault("lookup", errors.New("max_rows must be above 0"))
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Vars)) {
-		if n := len(r.Vars[name].Items); n > maxVarItems {
-			fault("vars."+name, fmt.Errorf("it has %d items; the limit is %d", n, maxVarItems))
+		switch items := r.Vars[name].Items; {
+		case len(items) > maxVarItems:
+			fault("vars."+name, fmt.Errorf("it has %d items; the limit is %d", len(items), maxVarItems))
+		case items != nil && len(items) == 0:
+			fault("vars."+name, errors.New("an empty list would give no keys"))
 		}
 	}
+}
+
+func (r *rule) compile(fault func(setting string, err error)) {
 	if r.Lookup != nil {
 		r.compileLookup(fault)
 	}

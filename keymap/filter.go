@@ -20,7 +20,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/lestrrat-go/strftime"
 
-	"github.com/invalidator/invalidator/internal/nearest"
+	"github.com/invalidator/invalidator/internal/text/nearest"
 	"github.com/invalidator/invalidator/sources"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -191,7 +191,7 @@ func (mp *Mapper) Joins() []*Join {
 }
 
 // Resolve adds the keys of a lookup's rows, or a gap if it failed. It calls
-// between after each row that asked, when the caller may want to Take.
+// between, if set, after each row that asked, when the caller may want to Take.
 func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, between func()) {
 	for _, a := range j.askers {
 		err := failure
@@ -206,6 +206,10 @@ func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, betwee
 		// max_rows bounds the number of rows, and the budget in bytes all of them.
 		mp.spent = budget{}
 		for _, joined := range rows {
+			if len(joined) < len(j.Query.Fields) {
+				mp.gap(Gap{Rule: a.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow)})
+				continue
+			}
 			mp.spent.keys = 0
 			for _, k := range a.keys {
 				if k.joined {
@@ -213,6 +217,8 @@ func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, betwee
 				}
 			}
 		}
-		between()
+		if between != nil {
+			between()
+		}
 	}
 }

@@ -1,10 +1,11 @@
 package keymap
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/text/glob"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -42,8 +43,10 @@ type bound struct {
 	*rule
 	table    sources.Table
 	captures []string
-	// slots gives the place in a row of each of the rule's fields.
+	// slots gives the place in a row of each of the rule's fields, and width
+	// the length of a row.
 	slots   []int
+	width   int
 	outputs []*output
 }
 
@@ -90,7 +93,7 @@ func (r *rule) bind(t sources.Table, fields []string) (*bound, bool) {
 		inDB, okDB := glob.Captures(pattern.DB, t.DB)
 		inName, okName := glob.Captures(pattern.Name, t.Name)
 		if okDB && okName {
-			b := &bound{rule: r, table: t, captures: append(inDB, inName...)}
+			b := &bound{rule: r, table: t, captures: append(inDB, inName...), width: len(fields)}
 			for _, f := range r.fields {
 				b.slots = append(b.slots, slices.Index(fields, f))
 			}
@@ -108,6 +111,10 @@ func (r *rule) covers(t sources.Table) bool {
 // c must stay as they are until its Joins are resolved.
 func (mp *Mapper) Add(c *sources.Change) {
 	for _, b := range mp.rulesOf(c.Table) {
+		if !b.fits(c.Before) || !b.fits(c.After) {
+			mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("%s: %v", b.table, errShortRow)})
+			continue
+		}
 		update := c.Before != nil && c.After != nil
 		if update && !b.counts(c) {
 			mp.explain(b, "only columns that it ignores changed")
@@ -122,6 +129,11 @@ func (mp *Mapper) Add(c *sources.Change) {
 		}
 	}
 }
+
+var errShortRow = errors.New("a row lacks fields that were asked for")
+
+// fits reports whether row is absent, or holds all the fields that b was bound to.
+func (b *bound) fits(row []sources.Value) bool { return row == nil || len(row) >= b.width }
 
 // same reports whether two rows are sure to give the same keys.
 func (b *bound) same(before, after []sources.Value) bool {

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/invalidator/invalidator/internal/arena"
-	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/text/arena"
+	"github.com/invalidator/invalidator/internal/text/glob"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )

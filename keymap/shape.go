@@ -1,13 +1,14 @@
 package keymap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/text/glob"
 )
 
 // A Shape fits every key that one template can render in one cache.
@@ -19,11 +20,13 @@ type Shape struct {
 
 // Shapes returns what a purge of a rule removes from a cache. A template whose
 // keys cannot be told from their neighbours has no shape, and the error names it.
+// A nil known knows nothing.
 func (m *Map) Shapes(ruleName, cache string, known *Columns) ([]Shape, error) {
 	r, prefix, err := m.find(ruleName, cache)
 	if err != nil {
 		return nil, err
 	}
+	known = cmp.Or(known, &Columns{})
 	var shapes []Shape
 	for _, k := range r.keys {
 		shape, failure := (shaper{r, k, known.rules[r.Name]}).shape(prefix)

@@ -59,6 +59,9 @@ func (m *Map) Templates(t sources.Table) []*Template {
 
 // Render returns the keys of a row in one of t.Caches.
 func (t *Template) Render(row []sources.Value, c Cache) (keys []string, err error) {
+	if len(row) < t.bound.width {
+		return nil, errShortRow
+	}
 	if t.bound.when != nil && !t.bound.when.holds(t.bound, row) {
 		return nil, nil
 	}

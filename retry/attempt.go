@@ -3,13 +3,16 @@ package retry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/packed"
-	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/queue/packed"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
+
+var errStrayFailure = errors.New("the cache reported a failure that lies outside its batch")
 
 // attempt sends a round. While the whole cache is away it waits, and spends no retry.
 func (e *Engine) attempt(ctx context.Context, r *round) {
@@ -19,11 +22,14 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 		if ctx.Err() != nil {
 			return
 		}
+		if slices.ContainsFunc(report.Result.Failures, func(f sinks.Failure) bool { return f.Index < 0 || f.Index >= len(r.batch) }) {
+			report.Result, report.Err = sinks.Result{}, errStrayFailure
+		}
 		e.opts.Observe(report)
 		if report.Err == nil {
 			break
 		}
-		if pause.For(ctx, min(e.backoff(outages), time.Second)) != nil {
+		if wait.For(ctx, min(e.backoff(outages), time.Second)) != nil {
 			return
 		}
 	}
@@ -82,7 +88,7 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 	}
 	if t.deletes != "" && t.pass < len(e.opts.Delays) {
 		t.due = repeatAt(t.first, e.opts.Delays[t.pass])
-		t.pass = t.pass + 1
+		t.pass++
 		t.retries = 0
 		e.schedule(t)
 	}

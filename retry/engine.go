@@ -5,26 +5,29 @@
 package retry
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/invalidator/invalidator/internal/packed"
+	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/sinks"
 )
 
 // Options configure an Engine.
 type Options struct {
-	// Delays say how long after the first delete each repeat is due, in
-	// ascending order.
+	// Delays say how long after the first delete each repeat is due.
 	Delays []time.Duration
 	// MaxRetries is how often a failed delete is tried again.
 	MaxRetries int
-	// Backoff is the wait before the first retry. It doubles up to MaxBackoff.
+	// Backoff is the wait before the first retry. It doubles up to MaxBackoff,
+	// which by default is Backoff itself.
 	Backoff, MaxBackoff time.Duration
 	// MaxBytes bounds the memory of unfinished jobs. The default is 16 MiB.
 	MaxBytes int64
@@ -46,7 +49,7 @@ type Job struct {
 	Deletes []sinks.Delete
 	// Committed is when their cause was committed.
 	Committed time.Time
-	// Done is called once, when the last repeat of each is done or buried. It
+	// Done, if set, is called once, when the last repeat of each is done or buried. It
 	// is never called if the engine stops first. It must not block.
 	Done func()
 }
@@ -82,8 +85,19 @@ type Engine struct {
 	queue schedule
 }
 
-// New returns an Engine. Nothing happens until Run is called.
+// New returns an Engine. Nothing happens until Run is called. It panics if cache
+// or Options.Bury is nil, or if a limit or a delay is negative.
 func New(cache sinks.Deleter, opts Options) *Engine {
+	opts.Delays = slices.Sorted(slices.Values(opts.Delays))
+	switch {
+	case cache == nil:
+		panic("retry.New: the cache is nil")
+	case opts.Bury == nil:
+		panic("retry.New: Options.Bury is nil, so a delete that fails would have nowhere to go")
+	case opts.MaxBytes < 0, opts.MaxBatch < 0, len(opts.Delays) > 0 && opts.Delays[0] < 0:
+		panic("retry.New: a limit or a delay is negative")
+	}
+	opts.MaxBackoff = cmp.Or(opts.MaxBackoff, opts.Backoff)
 	if opts.MaxBytes == 0 {
 		opts.MaxBytes = 16 << 20
 	}
@@ -99,6 +113,11 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 // Submit hands over a job. It blocks while the engine is full.
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
+	for i := range job.Deletes {
+		if op := job.Deletes[i].Op; op > sinks.OpPattern {
+			return fmt.Errorf("retry: a delete has the unknown op %d", op)
+		}
+	}
 	deletes := packed.Pack(job.Deletes)
 	weight := min(int64(perJob+len(deletes)), e.opts.MaxBytes)
 	done := job.Done
@@ -107,7 +126,9 @@ func (e *Engine) Submit(ctx context.Context, job Job) error {
 	}
 	c := &claim{committed: job.Committed, done: func() {
 		e.room.Release(weight)
-		done()
+		if done != nil {
+			done()
+		}
 	}}
 	e.schedule(task{claim: c, deletes: deletes, due: time.Now()})
 	select {

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/packed"
+	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/sinks"
 )
 

@@ -3,7 +3,7 @@ package sources
 import (
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/text/glob"
 )
 
 // A Watch asks a source for the changes to some tables.

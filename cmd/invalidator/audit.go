@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/audit"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/audit"
 	"github.com/invalidator/invalidator/sinks"
 )
 

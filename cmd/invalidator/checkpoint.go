@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/replay"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/replay"
 	"github.com/invalidator/invalidator/internal/worker"
 )
 
@@ -27,7 +27,7 @@ func (a *app) checkpoint() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		moved, err := worker.Move(ctx, sys, s, replay.ParseTarget(*to, time.Now()))
+		moved, err := worker.New(sys, worker.Capture, version()).Move(ctx, s, replay.ParseTarget(*to, time.Now()))
 		if err != nil {
 			return err
 		}

@@ -13,15 +13,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/letters"
-	"github.com/invalidator/invalidator/internal/mapping"
-	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/capture/mapping"
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 )
 
 func (a *app) deadLetters() *cobra.Command {
-	command := func(use, short, example string, f func(context.Context, *system.System, []*letters.Letter, bool) error) *cobra.Command {
+	command := func(use, short, example string, f func(context.Context, *system.System, []*deadletter.Letter, bool) error) *cobra.Command {
 		cmd := a.reports(&cobra.Command{Use: use, Short: short, Example: example, Args: cobra.ArbitraryArgs})
 		return a.with(cmd, func(ctx context.Context, sys *system.System, ids []string) error {
 			chosen, err := chooseLetters(ctx, sys, ids)
@@ -45,25 +44,25 @@ func (a *app) deadLetters() *cobra.Command {
 		drop)
 }
 
-func chooseLetters(ctx context.Context, sys *system.System, ids []string) ([]*letters.Letter, error) {
-	open, err := sys.Letters.List(ctx)
+func chooseLetters(ctx context.Context, sys *system.System, ids []string) ([]*deadletter.Letter, error) {
+	open, err := sys.DeadLetters.List(ctx)
 	if err != nil || len(ids) == 0 {
 		return open, err
 	}
 	for _, id := range ids {
-		if !slices.ContainsFunc(open, func(l *letters.Letter) bool { return l.ID == id }) {
+		if !slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.ID == id }) {
 			return nil, fmt.Errorf("there is no dead letter %q; it may have been resolved", id)
 		}
 	}
-	return slices.DeleteFunc(open, func(l *letters.Letter) bool { return !slices.Contains(ids, l.ID) }), nil
+	return slices.DeleteFunc(open, func(l *deadletter.Letter) bool { return !slices.Contains(ids, l.ID) }), nil
 }
 
-func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, withKeys bool) error {
+func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*deadletter.Letter, withKeys bool) error {
 	type listed struct {
 		status.Letter
 		Keys []mapping.Key `json:"keys,omitempty"`
 	}
-	described := repair.Describe(ctx, sys, chosen)
+	described := sys.Resolver().Describe(ctx, chosen)
 	all := make([]listed, len(chosen))
 	for i, l := range chosen {
 		all[i].Letter = described[i]
@@ -108,31 +107,31 @@ type outcome struct {
 	Error string `json:"error,omitempty"`
 }
 
-func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, _ bool) error {
-	byCache := map[string][]*letters.Letter{}
-	failures := map[*letters.Letter]error{}
+func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*deadletter.Letter, _ bool) error {
+	byCache := map[string][]*deadletter.Letter{}
+	failures := map[*deadletter.Letter]error{}
 	for _, l := range chosen {
 		byCache[l.Cache] = append(byCache[l.Cache], l)
 	}
 	for cache, open := range byCache {
-		maps.Copy(failures, repair.Resolve(ctx, sys, cache, open))
+		maps.Copy(failures, sys.Resolver().Resolve(ctx, cache, open))
 	}
 	return a.printOutcomes(sys, "resolved", chosen, failures)
 }
 
-func (a *app) dropLetters(ctx context.Context, sys *system.System, chosen []*letters.Letter, _ bool) error {
-	if err := sys.Letters.Remove(ctx, chosen...); err != nil {
+func (a *app) dropLetters(ctx context.Context, sys *system.System, chosen []*deadletter.Letter, _ bool) error {
+	if err := sys.DeadLetters.Remove(ctx, chosen...); err != nil {
 		return err
 	}
 	return a.printOutcomes(sys, "dropped", chosen, nil)
 }
 
-func (a *app) printOutcomes(sys *system.System, verb string, chosen []*letters.Letter, failures map[*letters.Letter]error) error {
+func (a *app) printOutcomes(sys *system.System, verb string, chosen []*deadletter.Letter, failures map[*deadletter.Letter]error) error {
 	outcomes := make([]outcome, len(chosen))
 	for i, l := range chosen {
 		outcomes[i].ID = l.ID
 		if failures[l] != nil {
-			outcomes[i].Error = sys.Redact(failures[l].Error())
+			outcomes[i].Error = sys.Config.Redact(failures[l].Error())
 		}
 	}
 	err := a.print(outcomes, func(w io.Writer) {

@@ -7,9 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/nearest"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/text/nearest"
 )
 
 // A nameFlag is --source, --cache or --rule.
@@ -57,7 +58,7 @@ func known(sys *system.System, flags ...*nameFlag) error {
 }
 
 // oneSource returns the source that f names, or the only one.
-func oneSource(sys *system.System, f *nameFlag) (*system.Source, error) {
+func oneSource(sys *system.System, f *nameFlag) (*capture.Source, error) {
 	switch {
 	case f.value != "":
 		return sys.Source(f.value), known(sys, f)

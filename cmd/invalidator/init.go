@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/scaffold"
+	"github.com/invalidator/invalidator/internal/tools/scaffold"
 )
 
 func (a *app) init() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/inventory"
+	"github.com/invalidator/invalidator/internal/scan/inventory"
 	"github.com/invalidator/invalidator/internal/system"
 )
 
@@ -30,7 +30,7 @@ func (a *app) keys() *cobra.Command {
 		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
 			if cache.takes(c.Name) {
-				groups, err := inventory.Take(ctx, sys, c, func(keys int) { _ = bar.Add(keys) })
+				groups, err := inventory.Take(ctx, c.Name, c.Scanner, sys.Resolver().Planner(), func(keys int) { _ = bar.Add(keys) })
 				all = append(all, groups...)
 				failures = errors.Join(failures, err)
 			}

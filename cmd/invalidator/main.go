@@ -91,7 +91,7 @@ func (a *app) with(cmd *cobra.Command, f body) *cobra.Command {
 		if _, ok := errors.AsType[usage](err); ok || err == nil {
 			return err
 		}
-		return failure{errors.New(sys.Redact(err.Error()))}
+		return failure{errors.New(sys.Config.Redact(err.Error()))}
 	}
 	return cmd
 }

@@ -9,8 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/mapping"
-	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/system"
 )
 
@@ -40,7 +39,7 @@ func (a *app) purge() *cobra.Command {
 		}
 		for _, name := range r.Cache {
 			if cache.takes(name) {
-				result, err := repair.Purge(ctx, sys, r.Name, sys.Cache(name), found)
+				result, err := sys.Resolver().Purge(ctx, r.Name, sys.Cache(name), found)
 				failures = errors.Join(failures, err, a.print(result, func(w io.Writer) {
 					fmt.Fprintf(w, "cache %s: %s %s\n", name, verb, count(result.Keys, "key"))
 				}))

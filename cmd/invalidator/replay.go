@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/mapping"
-	"github.com/invalidator/invalidator/internal/replay"
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/replay"
 	"github.com/invalidator/invalidator/sinks"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/status/web"
 	"github.com/invalidator/invalidator/internal/system"
-	"github.com/invalidator/invalidator/internal/web"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/internal/worker"
 )
 
@@ -62,7 +62,7 @@ func serve(ctx context.Context, w *worker.Worker) error {
 	go func() { ended <- w.Run(ctx) }()
 
 	// kafka-go cannot be told to give up on a broker that has frozen.
-	overdue, cancel := pause.Linger(ctx, w.Config.ShutdownTimeout+3*time.Second)
+	overdue, cancel := wait.Linger(ctx, w.Config.ShutdownTimeout+3*time.Second)
 	defer cancel()
 	select {
 	case err = <-ended:

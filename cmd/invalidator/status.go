@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/checkpoint"
-	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/sources"
@@ -42,11 +42,11 @@ func (a *app) status() *cobra.Command {
 		Example: "  invalidator status\n  invalidator status --json",
 	})
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
-		open, err := sys.Letters.List(ctx)
+		open, err := sys.DeadLetters.List(ctx)
 		if err != nil {
 			return err
 		}
-		s := storedStatus{DeadLetters: repair.Describe(ctx, sys, open)}
+		s := storedStatus{DeadLetters: sys.Resolver().Describe(ctx, open)}
 		for _, source := range sys.Sources {
 			s.Sources = append(s.Sources, sourceStatus(ctx, sys, source))
 		}
@@ -63,8 +63,8 @@ func (a *app) status() *cobra.Command {
 
 // sourceStatus counts lag from the checkpoint's time, unless the database has
 // written nothing since.
-func sourceStatus(ctx context.Context, sys *system.System, source *system.Source) storedSource {
-	saved, err := checkpoint.Load(ctx, sys.Queue.Checkpoints(), source.Name)
+func sourceStatus(ctx context.Context, sys *system.System, source *capture.Source) storedSource {
+	saved, err := checkpoint.Load(ctx, sys.Checkpoints, source.Name)
 	s := storedSource{Name: source.Name, Position: saved.Position.Text, AsOf: saved.AsOf}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
@@ -73,7 +73,7 @@ func sourceStatus(ctx context.Context, sys *system.System, source *system.Source
 		s.LagSeconds = max(time.Since(saved.AsOf).Seconds(), 0)
 	}
 	if err := cmp.Or(err, away); err != nil {
-		s.Error = sys.Redact(err.Error())
+		s.Error = sys.Config.Redact(err.Error())
 	}
 	return s
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/ruletest"
+	"github.com/invalidator/invalidator/internal/tools/ruletest"
 )
 
 func (a *app) test() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/wait"
 )
 
 // A Broker is Apache Kafka on one node, in KRaft mode.
@@ -82,7 +82,7 @@ func (b *Broker) Settings() Map { return Map{"brokers": []string{b.Addr}, "parti
 type patientTransport struct{ *kafka.Transport }
 
 func (p patientTransport) RoundTrip(ctx context.Context, addr net.Addr, request kafka.Request) (reply kafka.Response, err error) {
-	_ = pause.Until(ctx, 50*time.Millisecond, func() (bool, error) { // if ctx ends, err says more
+	_ = wait.Until(ctx, 50*time.Millisecond, func() (bool, error) { // if ctx ends, err says more
 		reply, err = p.Transport.RoundTrip(ctx, addr, request)
 		return !errors.Is(err, kafka.BrokerNotAvailable), nil
 	})

@@ -74,18 +74,27 @@ func (c *MemcachedCache) Fill(keys ...string) {
 }
 
 // Present implements Cache.
-func (c *MemcachedCache) Present(keys ...string) (present []string) {
+func (c *MemcachedCache) Present(keys ...string) []string {
 	c.t.Helper()
+	present, err := c.Find(keys...)
+	Must(c.t, err)
+	return present
+}
+
+// Find implements Cache.
+func (c *MemcachedCache) Find(keys ...string) (present []string, err error) {
 	for part := range slices.Chunk(keys, 500) {
 		items, err := c.Client.GetMulti(part)
-		Must(c.t, err)
+		if err != nil {
+			return nil, err
+		}
 		for _, key := range part {
 			if items[key] != nil {
 				present = append(present, key)
 			}
 		}
 	}
-	return present
+	return present, nil
 }
 
 // Settings implements Cache.

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -130,6 +131,19 @@ func (m *MySQL) Text(query string, args ...any) (text string) {
 	return text
 }
 
+// AwaitText repeats a query until its one value is want.
+func (m *MySQL) AwaitText(want, query string, args ...any) {
+	m.t.Helper()
+	Await(m.t, query+" to give "+want, func() error {
+		var text string
+		err := m.DB.QueryRow(query, args...).Scan(&text)
+		if err == nil && text != want {
+			err = fmt.Errorf("it gives %s", text)
+		}
+		return err
+	})
+}
+
 // PurgeOldLogs removes every binary log but the newest.
 func (m *MySQL) PurgeOldLogs() {
 	m.t.Helper()
@@ -139,8 +153,8 @@ func (m *MySQL) PurgeOldLogs() {
 		if err != nil || len(files) == 1 {
 			return err
 		}
-		m.Exec("PURGE BINARY LOGS TO ?", filepath.Base(files[len(files)-1]))
-		return errors.New("one is still in use")
+		_, err = m.DB.Exec("PURGE BINARY LOGS TO ?", filepath.Base(files[len(files)-1]))
+		return cmp.Or(err, errors.New("one is still in use"))
 	})
 }
 

@@ -15,6 +15,8 @@ type Cache interface {
 	Fill(keys ...string)
 	// Present returns those of the keys that are stored.
 	Present(keys ...string) []string
+	// Find is Present for a wait, which must outlast a dropped connection.
+	Find(keys ...string) ([]string, error)
 	// Settings returns the cache as the configuration has it.
 	Settings() Map
 }
@@ -63,10 +65,11 @@ func (n *RedisNode) Do(args ...any) string {
 func (n *RedisNode) AwaitReply(want string, args ...any) {
 	n.t.Helper()
 	Await(n.t, want, func() error {
-		if reply := n.Do(args...); !strings.Contains(reply, want) {
-			return fmt.Errorf("%v gives %s", args, reply)
+		reply, err := n.Client.Do(context.Background(), args...).Result()
+		if err == nil && !strings.Contains(fmt.Sprint(reply), want) {
+			err = fmt.Errorf("%v gives %v", args, reply)
 		}
-		return nil
+		return err
 	})
 }
 
@@ -143,20 +146,29 @@ func (c *RedisCache) Fill(keys ...string) {
 }
 
 // Present implements Cache.
-func (c *RedisCache) Present(keys ...string) (present []string) {
+func (c *RedisCache) Present(keys ...string) []string {
 	c.t.Helper()
+	present, err := c.Find(keys...)
+	Must(c.t, err)
+	return present
+}
+
+// Find implements Cache.
+func (c *RedisCache) Find(keys ...string) (present []string, err error) {
 	pipe := c.Client.Pipeline()
 	for _, key := range keys {
 		pipe.Exists(context.Background(), key)
 	}
 	replies, err := pipe.Exec(context.Background())
-	Must(c.t, err)
+	if err != nil {
+		return nil, err
+	}
 	for i, reply := range replies {
 		if reply.(*redis.IntCmd).Val() > 0 {
 			present = append(present, keys[i])
 		}
 	}
-	return present
+	return present, nil
 }
 
 // Settings implements Cache.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -23,15 +22,6 @@ func (m Map) With(other Map) Map {
 	maps.Copy(merged, m)
 	maps.Copy(merged, other)
 	return merged
-}
-
-// Build compiles the worker, and returns the path of the binary.
-func Build(t T, flags ...string) string {
-	t.Helper()
-	binary := filepath.Join(Dir(t), "invalidator")
-	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/invalidator/invalidator/cmd/invalidator")
-	Output(t, exec.Command("go", args...))
-	return binary
 }
 
 // A Worker is the real binary with a configuration. It is ready when /readyz says so.
@@ -82,10 +72,19 @@ func (w *Worker) Get(path string) (string, error) {
 }
 
 // Metric sums the series of a metric that have all the labels, given as name="value".
-func (w *Worker) Metric(name string, labels ...string) (sum float64) {
+func (w *Worker) Metric(name string, labels ...string) float64 {
 	w.t.Helper()
-	page, err := w.Get("/metrics")
+	sum, err := w.Scrape(name, labels...)
 	Must(w.t, err)
+	return sum
+}
+
+// Scrape is Metric for a wait, which must outlast a dropped connection.
+func (w *Worker) Scrape(name string, labels ...string) (sum float64, err error) {
+	page, err := w.Get("/metrics")
+	if err != nil {
+		return 0, err
+	}
 	for line := range strings.Lines(page) {
 		fits := strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")
 		for _, label := range labels {
@@ -93,11 +92,13 @@ func (w *Worker) Metric(name string, labels ...string) (sum float64) {
 		}
 		if fits {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
-			Must(w.t, err)
+			if err != nil {
+				return 0, err
+			}
 			sum += value
 		}
 	}
-	return sum
+	return sum, nil
 }
 
 // PeakMemory returns the most bytes that p has had resident. It needs Linux.

@@ -7,6 +7,7 @@ package config
 
 import (
 	"crypto/tls"
+	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/keymap"
@@ -45,7 +46,7 @@ type Config struct {
 
 	// Warnings are about what is valid, but probably not meant.
 	Warnings []string
-	secrets  []string
+	hider    *strings.Replacer
 }
 
 // HTTP is the section http.
@@ -68,7 +69,7 @@ type Retry struct {
 
 // A Source is one database.
 type Source struct {
-	Type               string        `yaml:"type,required" enum:"mysql mongodb" doc:"mysql also serves MariaDB."`
+	Type               string        `yaml:"type,required" enum:"$sources" doc:"mysql also serves MariaDB."`
 	Address            string        `yaml:"address,required" for:"mysql" doc:"host:port of the primary."`
 	User               string        `yaml:"user,required" for:"mysql" doc:"The login."`
 	Password           string        `yaml:"password,secret" for:"mysql" doc:"Its password."`
@@ -85,9 +86,12 @@ type Source struct {
 	Map *keymap.Map
 }
 
+// WaitsForReplicas reports whether deletes are repeated once read replicas have their changes.
+func (s *Source) WaitsForReplicas() bool { return len(s.WaitForReplicas) > 0 || s.WaitForSecondaries }
+
 // A Cache is one Redis or Memcached deployment.
 type Cache struct {
-	Type             string          `yaml:"type,required" enum:"redis memcached" doc:"redis also serves Valkey."`
+	Type             string          `yaml:"type,required" enum:"$caches" doc:"redis also serves Valkey."`
 	Addresses        []string        `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name)."`
 	Mode             string          `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
 	MasterName       string          `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
@@ -194,9 +198,6 @@ type Test struct {
 	Place string
 	At    sources.Table
 }
-
-// Secrets returns the texts that must never be shown.
-func (c *Config) Secrets() []string { return c.secrets }
 
 // Rule returns the rule of that name, or nil.
 func (c *Config) Rule(name string) *Rule {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/text/glob"
 )
 
 // A Reach says which servers a command talks to. The variables and certificates
@@ -43,7 +43,7 @@ func Load(path string, reach Reach) (*Config, error) {
 	c.HTTP.Listen = cmp.Or(os.Getenv("INVALIDATOR_HTTP_LISTEN"), c.HTTP.Listen)
 	d.checkServers(c, dir)
 	d.compileRules(c)
-	c.secrets = d.secrets
+	c.hider = newHider(d.secrets)
 	if err := d.err(); err != nil {
 		return nil, err
 	}

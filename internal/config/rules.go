@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/invalidator/invalidator/internal/nearest"
+	"github.com/invalidator/invalidator/internal/text/nearest"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -41,10 +41,11 @@ func (d *decoder) compileRules(c *Config) {
 	for name, rules := range specs {
 		s := c.Sources[name]
 		var err error
-		s.Map, err = keymap.Compile(rules, keymap.Options{Columns: s.Type == MySQL, Location: s.Location})
+		s.Map, err = keymap.Compile(rules, keymap.Options{Columns: s.Kind().SQL, Location: s.Location})
 		if joined, ok := err.(interface{ Unwrap() []error }); ok {
 			for _, err := range joined.Unwrap() {
-				if e, ok := errors.AsType[*keymap.RuleError](err); ok {
+				// What is wrong with a rule's names has been said above, with a better hint.
+				if e, ok := errors.AsType[*keymap.RuleError](err); ok && e.Setting != "table" && e.Setting != "cache" {
 					d.report(paths[name][e.Rule]+"."+e.Setting, "%v", e.Err)
 				}
 			}
@@ -82,24 +83,21 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	if len(r.Cache) == 0 {
 		r.Cache = []string{""}
 	}
-	memcached := false
+	hashless := false
 	for i := range r.Cache {
 		r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches)
 		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
 			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix})
-			memcached = memcached || cache.Type == Memcached
+			hashless = hashless || cache.Kind().Open != nil && !cache.Kind().Hashes
 		}
-	}
-	if len(r.Keys) == 0 {
-		d.report(path+".keys", "a rule needs at least one key")
 	}
 	for i, k := range r.Keys {
 		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, PurgeMatch: k.PurgeMatch}
 		if k.Audit != nil {
 			key.Audit = k.Audit.Compare
 		}
-		if k.Field != "" && memcached {
+		if k.Field != "" && hashless {
 			d.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
 		}
 		spec.Keys = append(spec.Keys, key)
@@ -138,14 +136,15 @@ func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup 
 		return nil
 	}
 	spec := &keymap.Lookup{SQL: l.SQL, DB: source.Database, Fields: l.Fields, MaxRows: l.MaxRows, Timeout: l.Timeout, Match: map[string]keymap.Operand{}}
-	switch {
-	case l.MaxRows == 0 || l.Timeout == 0:
-		d.report(path, "max_rows and timeout must be above 0")
-	case source.Type == MySQL && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
+	switch sql := source.Kind().SQL; {
+	case l.Timeout == 0:
+		d.report(path, "timeout must be above 0")
+	case source.Kind().Open == nil: // its type has been reported
+	case sql && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
 		d.report(path, "on MySQL a lookup has sql, and no collection, match or fields")
-	case source.Type == MongoDB && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
+	case !sql && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
 		d.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
-	case source.Type == MongoDB:
+	case !sql:
 		spec.Collection = d.table(path+".collection", l.Collection, source)
 	}
 	for field, n := range l.Match {

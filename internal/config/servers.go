@@ -65,8 +65,6 @@ func (d *decoder) checkServers(c *Config, dir string) {
 	}
 }
 
-var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
-
 func (d *decoder) checkSource(path string, s *Source) {
 	var err error
 	s.Location, err = time.LoadLocation(s.Timezone)
@@ -78,26 +76,42 @@ func (d *decoder) checkSource(path string, s *Source) {
 			d.report(path+".timezone", "%q is not a zone such as UTC, Europe/Paris or +08:00", s.Timezone)
 		}
 	}
-	switch parts := uriParts.FindStringSubmatch(s.URI); {
-	case s.Type == MySQL:
-		d.checkAddress(path+".address", s.Address)
-		if len(s.WaitForReplicas) > 0 {
-			d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
-		}
-	case parts != nil:
-		plain, _ := url.PathUnescape(parts[1]) // the driver refuses what cannot be
-		d.secrets = append(d.secrets, parts[1], plain)
-	case s.Type == MongoDB:
-		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
+	if check := s.Kind().check; check != nil {
+		check(d, path, s)
 	}
+}
+
+func (d *decoder) checkMySQL(path string, s *Source) {
+	d.checkAddress(path+".address", s.Address)
+	if len(s.WaitForReplicas) > 0 {
+		d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
+	}
+}
+
+var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
+
+func (d *decoder) checkMongoDB(path string, s *Source) {
+	parts := uriParts.FindStringSubmatch(s.URI)
+	if parts == nil {
+		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
+		return
+	}
+	plain, _ := url.PathUnescape(parts[1]) // the driver refuses what cannot be
+	d.secrets = append(d.secrets, parts[1], plain)
 }
 
 func (d *decoder) checkCache(path string, c *Cache) {
 	d.checkAddresses(path+".addresses", c.Addresses)
-	switch {
-	case c.ScanRate == 0:
+	if c.ScanRate == 0 {
 		d.report(path+".scan_rate", "it must be at least 1")
-	case c.Type != Redis:
+	}
+	if check := c.Kind().check; check != nil {
+		check(d, path, c)
+	}
+}
+
+func (d *decoder) checkRedis(path string, c *Cache) {
+	switch {
 	case (c.Mode == "sentinel") != (c.MasterName != ""):
 		d.report(path+".mode", "mode: sentinel and master_name go together")
 	case c.Mode == "cluster" && c.DB != 0:

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -44,6 +45,10 @@ func settingsOf(t reflect.Type) []setting {
 
 func enum(tag string) (values []string) {
 	switch tag {
+	case "$sources":
+		return slices.Sorted(maps.Keys(sourceKinds))
+	case "$caches":
+		return slices.Sorted(maps.Keys(cacheKinds))
 	case "$placements":
 		return memcache.Placements()
 	case "$gaps":

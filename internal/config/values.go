@@ -32,21 +32,18 @@ func (d *decoder) decodeVar(n *Node, path string) Var {
 				v.Items = append(v.Items, item.text)
 			}
 		}
-		if len(v.Items) == 0 {
-			d.report(path, "an empty list would give no keys")
-		}
 		return v
 	}
 	first, last := n.get("from"), n.get("to")
 	if first == nil || last == nil || len(n.names) != 2 {
 		d.report(path, "expected a list, a range {from: 0, to: 9} or a template"+quoteHint)
-		return v
+		return Var{}
 	}
 	from, errFrom := strconv.ParseInt(first.text, 10, 32)
 	to, errTo := strconv.ParseInt(last.text, 10, 32)
 	if errFrom != nil || errTo != nil || from > to || to-from >= maxRange {
 		d.report(path, "a range goes upwards, over at most %d whole numbers", maxRange)
-		return v
+		return Var{}
 	}
 	width := 0
 	if strings.HasPrefix(first.text, "0") { // from: 00 keeps its zeros

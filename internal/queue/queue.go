@@ -1,5 +1,10 @@
-// Package queue defines what lies between capture and apply, and holds the
-// embedded form of it. It knows no database and no cache protocol.
+// Package queue defines what lies between capture and apply: a queue for the
+// deletes, stores for the worker's state, and an election among replicas.
+// Packages embedded and kafka implement all three. None of them knows a database
+// or a cache protocol.
+//
+// All methods may be called concurrently. Those that take part in running wait
+// out any outage, and return only when their context ends.
 package queue
 
 import (
@@ -11,14 +16,23 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// A Queue carries deletes and keeps the worker's state. Its methods may be
-// called concurrently. Those that take part in running wait out any outage, and
-// return only when ctx ends.
-type Queue interface {
+// A Backend is where a deployment's queue, stores and elections lie.
+type Backend interface {
+	Queue() Queue
+	Checkpoints() Store
+	DeadLetters() Store
+	Election() Election
+
 	// Open prepares for running. It reports whether the checkpoints of an
 	// earlier run have been lost.
 	Open(ctx context.Context) (lost bool, err error)
+	// Check reports what stands in the way of running, and changes nothing.
+	Check(ctx context.Context) ([]sources.Problem, error)
+	Close() error
+}
 
+// A Queue carries deletes from capture to apply.
+type Queue interface {
 	// Run does the queue's own work.
 	Run(ctx context.Context) error
 
@@ -29,25 +43,11 @@ type Queue interface {
 	// it first lets c finish what it has.
 	Consume(ctx context.Context, cache string, c Consumer) error
 
-	// Lead calls lead while this replica is the one chosen for a duty, and
-	// standby each time that another is. Two may overlap for a while.
-	Lead(ctx context.Context, duty string, lead func(context.Context) error, standby func()) error
-
-	// Exclude fails if a worker is performing the duty.
-	Exclude(ctx context.Context, duty string) error
-
 	// Backlog returns how many records a cache has yet to finish.
 	Backlog(ctx context.Context, cache string) (int64, error)
 
 	// Settle waits until a cache has finished all that checkpoints have passed.
 	Settle(ctx context.Context, cache string) error
-
-	// Check reports what stands in the way of running, and changes nothing.
-	Check(ctx context.Context) ([]sources.Problem, error)
-
-	Checkpoints() Store
-	Letters() Store
-	Close() error
 }
 
 // A Batch is deletes by cache.
@@ -76,4 +76,14 @@ type Store interface {
 	Load(ctx context.Context) (map[string][]byte, error)
 	// Write sets each key, or removes it if its value is nil.
 	Write(ctx context.Context, values map[string][]byte) error
+}
+
+// An Election chooses one replica as the leader of each named job.
+type Election interface {
+	// Lead calls lead while this replica is the leader, and standby each time
+	// that another is chosen. Two leaders may overlap for a while.
+	Lead(ctx context.Context, job string, lead func(context.Context) error, standby func()) error
+
+	// Exclude fails if a worker is doing the job.
+	Exclude(ctx context.Context, job string) error
 }

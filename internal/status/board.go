@@ -107,6 +107,14 @@ func (b *Board) Cache(name string, change func(*Cache)) {
 	change(b.cache(name))
 }
 
+// Nodes replaces the nodes of a cache.
+func (b *Board) Nodes(cache string, nodes []Node) {
+	for i := range nodes {
+		nodes[i].Error = b.redact(nodes[i].Error)
+	}
+	b.Cache(cache, func(c *Cache) { c.Nodes = nodes })
+}
+
 func (b *Board) cache(name string) *Cache {
 	return &b.status.Caches[slices.IndexFunc(b.status.Caches, func(c Cache) bool { return c.Name == name })]
 }
@@ -131,8 +139,8 @@ func (b *Board) rule(name string) *Rule {
 	return &b.status.Rules[b.rules[name]]
 }
 
-// Letters replaces the dead letters or, if they could not be read, says why.
-func (b *Board) Letters(open []Letter, err error) {
+// DeadLetters replaces the dead letters or, if they could not be read, says why.
+func (b *Board) DeadLetters(open []Letter, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
@@ -166,8 +174,8 @@ func (b *Board) Deleted(cache string, r retry.Report) {
 			tally = &passes.First
 		}
 		hits := int64(r.Result.Hits[name])
-		tally.Hits = tally.Hits + hits
-		tally.Misses = tally.Misses + max(done-hits, 0)
+		tally.Hits += hits
+		tally.Misses += max(done-hits, 0)
 		rule.Deletes[cache] = passes
 	}
 	if r.Pass == 0 && !r.Retry {

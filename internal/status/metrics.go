@@ -3,7 +3,7 @@ package status
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/invalidator/invalidator/internal/letters"
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -70,7 +70,7 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 	for _, kind := range sources.GapKinds() {
 		c.counter(gaps, byKind[kind], string(kind))
 	}
-	open := map[letters.Type]float64{letters.Gap: 0, letters.Failed: 0, letters.Refused: 0, letters.Record: 0, letters.Damaged: 0}
+	open := map[deadletter.Type]float64{deadletter.Gap: 0, deadletter.Failed: 0, deadletter.Refused: 0, deadletter.Record: 0, deadletter.Damaged: 0}
 	for _, l := range s.DeadLetters {
 		open[l.Type]++
 	}

@@ -5,7 +5,7 @@ package status
 import (
 	"time"
 
-	"github.com/invalidator/invalidator/internal/letters"
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -98,7 +98,7 @@ type Tally struct {
 
 // A Letter is a dead letter, and what to do about it.
 type Letter struct {
-	letters.Summary
+	deadletter.Summary
 	// Obstacle says why a retry would not resolve it, if that is known.
 	Obstacle string `json:"obstacle,omitempty"`
 	Command  string `json:"command"`

@@ -1,5 +1,5 @@
-// Package system turns a configuration into its sources, caches and queue. It
-// is the one place that knows every back end. Nothing connects until it is used.
+// Package system wires a configuration up to its sources, caches and queue, and
+// does nothing else. Nothing connects until it is used.
 package system
 
 import (
@@ -10,81 +10,85 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/kafka"
-	"github.com/invalidator/invalidator/internal/letters"
-	"github.com/invalidator/invalidator/internal/logging"
-	"github.com/invalidator/invalidator/internal/purge"
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/deadletter/resolver"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/sinks"
-	"github.com/invalidator/invalidator/sinks/memcache"
-	"github.com/invalidator/invalidator/sinks/redis"
+	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/queue/kafka"
+	"github.com/invalidator/invalidator/internal/status/logging"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog"
-	"github.com/invalidator/invalidator/sources/mongostream"
 )
 
 // A System is all that one configuration names.
 type System struct {
 	Config *config.Config
 	Logger *slog.Logger
-	// Redact hides the configuration's secrets in a text.
-	Redact func(string) string
 
 	// Sources are those that have rules. Both lists are in order of name.
-	Sources []*Source
-	Caches  []*Cache
-	Queue   queue.Queue
-	Letters *letters.Box
+	Sources []*capture.Source
+	Caches  []*apply.Cache
+
+	Backend queue.Backend
+	// These are the Backend's.
+	Queue       queue.Queue
+	Checkpoints queue.Store
+	DeadLetters *deadletter.Store
 }
 
-// A Database is what either kind of source can do.
-type Database interface {
-	sources.Source
-	sources.Reader
-	io.Closer
-}
-
-// A Source is a database and its settings.
-type Source struct {
-	Name string
-	*config.Source
-	// DB is nil if the System was opened without databases.
-	DB Database
-	// OnError receives each failure after which a stream reconnects.
-	OnError func(error)
-}
-
-// A Cache is a sink and its settings.
-type Cache struct {
-	Name string
-	*config.Cache
-	Sink    sinks.Sink
-	Scanner *purge.Scanner
+// New returns a System on a backend, with no source or cache yet.
+func New(cfg *config.Config, logger *slog.Logger, backend queue.Backend) *System {
+	return &System{
+		Config: cfg, Logger: logger, Backend: backend,
+		Queue: backend.Queue(), Checkpoints: backend.Checkpoints(), DeadLetters: deadletter.NewStore(backend.DeadLetters()),
+	}
 }
 
 // Open returns the System of cfg, which logs to log.
 func Open(cfg *config.Config, log io.Writer, databases bool) (*System, error) {
-	s := &System{Config: cfg, Redact: logging.Redactor(cfg.Secrets())}
-	s.Logger = logging.New(log, cfg.Log.Level, cfg.Log.Format, s.Redact)
+	logger := logging.New(log, cfg.Log.Level, cfg.Log.Format, cfg.Redact)
 	for _, warning := range cfg.Warnings {
-		s.Logger.Warn(warning)
+		logger.Warn(warning)
 	}
-	if err := errors.Join(s.openSources(databases), s.openCaches(), s.openQueue()); err != nil {
-		return nil, errors.New(s.Redact(errors.Join(err, s.Close()).Error()))
+	backend, err := openBackend(cfg, logger)
+	if err != nil {
+		return nil, err
+	}
+	s := New(cfg, logger, backend)
+	if err := errors.Join(s.openSources(databases), s.openCaches()); err != nil {
+		return nil, errors.New(cfg.Redact(errors.Join(err, s.Close()).Error()))
 	}
 	return s, nil
 }
 
+func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error) {
+	caches := slices.Sorted(maps.Keys(cfg.Caches))
+	k := cfg.Kafka
+	if k == nil {
+		return embedded.New(cfg.StateDir, caches), nil
+	}
+	opts := kafka.Options{
+		Name: cfg.Name, Brokers: k.Brokers, Partitions: k.Partitions, Caches: caches,
+		TLS: k.TLS.Config(), Grace: cfg.ShutdownTimeout, Logger: logger,
+	}
+	if k.SASL != nil {
+		opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Password
+	}
+	return kafka.New(opts)
+}
+
 func (s *System) openSources(databases bool) error {
 	for _, name := range slices.Sorted(maps.Keys(s.Config.Sources)) {
-		source, logger := &Source{Name: name, Source: s.Config.Sources[name]}, s.Logger.With("source", name)
+		source := &capture.Source{Name: name, Source: s.Config.Sources[name]}
 		if source.Map == nil {
 			continue
 		}
+		logger := s.Logger.With("source", name)
 		source.OnError = func(err error) { logger.Warn("waiting for the database", "error", err) }
 		if databases {
-			db, err := OpenDatabase(source.Source, source.Map.Watches(), logger, func(err error) { source.OnError(err) })
+			db, err := source.Kind().Open(source.Source, source.Map.Watches(), logger, func(err error) { source.OnError(err) })
 			if err != nil {
 				return fmt.Errorf("source %q: %w", name, err)
 			}
@@ -95,74 +99,44 @@ func (s *System) openSources(databases bool) error {
 	return nil
 }
 
-// OpenDatabase opens one source for some watches.
-func OpenDatabase(c *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error) {
-	if c.Type == config.MongoDB {
-		return mongostream.New(mongostream.Options{
-			URI: c.URI, TLS: c.TLS.Config(), Location: c.Location, Watches: watches,
-			ReplicaTimeout: c.ReplicaTimeout, Logger: logger, OnError: onError,
-		})
-	}
-	return binlog.New(binlog.Options{
-		Address: c.Address, User: c.User, Password: c.Password, TLS: c.TLS.Config(), Location: c.Location, Watches: watches,
-		Replicas: c.WaitForReplicas, ReplicaTimeout: c.ReplicaTimeout, Logger: logger, OnError: onError,
-	})
-}
-
 func (s *System) openCaches() error {
 	for _, name := range slices.Sorted(maps.Keys(s.Config.Caches)) {
 		c := s.Config.Caches[name]
-		sink, err := openSink(c)
+		sink, err := c.Kind().Open(c)
 		if err != nil {
 			return fmt.Errorf("cache %q: %w", name, err)
 		}
-		s.Caches = append(s.Caches, &Cache{Name: name, Cache: c, Sink: sink, Scanner: purge.NewScanner(sink, c.ScanRate)})
+		s.Caches = append(s.Caches, apply.NewCache(name, c, sink))
 	}
 	return nil
 }
 
-func openSink(c *config.Cache) (sinks.Sink, error) {
-	if c.Type == config.Memcached {
-		return memcache.New(memcache.Options{Addresses: c.Addresses, Placement: c.Placement, TLS: c.TLS.Config()})
+// Resolver returns the resolver of the System's dead letters.
+func (s *System) Resolver() *resolver.Resolver {
+	r := &resolver.Resolver{
+		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
+		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.Reader{},
 	}
-	return redis.New(redis.Options{
-		Addresses: c.Addresses, Cluster: c.Mode == "cluster", MasterName: c.MasterName, SentinelPassword: c.SentinelPassword,
-		DB: c.DB, User: c.User, Password: c.Password, TLS: c.TLS.Config(), JavaKeys: c.Encoding == "java", Notify: c.Notify,
-	})
-}
-
-func (s *System) openQueue() error {
-	caches := slices.Sorted(maps.Keys(s.Config.Caches))
-	s.Queue = queue.NewEmbedded(s.Config.StateDir, caches)
-	if k := s.Config.Kafka; k != nil {
-		opts := kafka.Options{
-			Name: s.Config.Name, Brokers: k.Brokers, Partitions: k.Partitions, Caches: caches,
-			TLS: k.TLS.Config(), Grace: s.Config.ShutdownTimeout, Logger: s.Logger,
-		}
-		if k.SASL != nil {
-			opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Password
-		}
-		q, err := kafka.New(opts)
-		if err != nil {
-			return err
-		}
-		s.Queue = q
+	for _, c := range s.Caches {
+		r.Caches[c.Name] = c
 	}
-	s.Letters = letters.NewBox(s.Queue.Letters())
-	return nil
+	for _, source := range s.Sources {
+		r.Databases[source.Name] = source.DB
+	}
+	return r
 }
 
 // Source returns the source of that name, or nil.
-func (s *System) Source(name string) *Source {
-	if i := slices.IndexFunc(s.Sources, func(x *Source) bool { return x.Name == name }); i >= 0 {
+func (s *System) Source(name string) *capture.Source {
+	if i := slices.IndexFunc(s.Sources, func(x *capture.Source) bool { return x.Name == name }); i >= 0 {
 		return s.Sources[i]
 	}
 	return nil
 }
 
 // Cache returns the cache of that name, or nil.
-func (s *System) Cache(name string) *Cache {
-	if i := slices.IndexFunc(s.Caches, func(x *Cache) bool { return x.Name == name }); i >= 0 {
+func (s *System) Cache(name string) *apply.Cache {
+	if i := slices.IndexFunc(s.Caches, func(x *apply.Cache) bool { return x.Name == name }); i >= 0 {
 		return s.Caches[i]
 	}
 	return nil
@@ -170,7 +144,7 @@ func (s *System) Cache(name string) *Cache {
 
 // Close releases every connection.
 func (s *System) Close() error {
-	err := s.Queue.Close()
+	err := s.Backend.Close()
 	for _, source := range s.Sources {
 		if source.DB != nil {
 			err = errors.Join(err, source.DB.Close())

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/golden"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
 )
 
 func TestPlacementsAgreeWithTheRealClients(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	gomemcache "github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/invalidator/invalidator/internal/pause"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -56,7 +56,7 @@ func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sink
 	}
 	for _, n := range f.nodes {
 		// A node serves one crawl at a time.
-		failure := pause.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+		failure := wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
 			if err := n.scan(ctx, prefix, page); !errors.Is(err, errBusy) {
 				return true, err
 			}

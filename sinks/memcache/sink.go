@@ -55,6 +55,11 @@ func New(opts Options) (*Sink, error) {
 	if len(opts.Addresses) == 0 {
 		return nil, errors.New("memcached: no address")
 	}
+	for _, address := range opts.Addresses {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return nil, fmt.Errorf("memcached: %w", err)
+		}
+	}
 	if opts.Placement != "" && !slices.Contains(Placements(), opts.Placement) {
 		return nil, fmt.Errorf("memcached: unknown placement %q", opts.Placement)
 	}
@@ -76,6 +81,8 @@ func (s *Sink) Close() error {
 	return nil
 }
 
+var errOp = errors.New("the Memcached sink deletes only whole keys; a pattern needs a scan")
+
 var errUnfitKey = errors.New("memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte")
 
 // fit reports whether key can be sent. One that cannot would be read as another
@@ -95,7 +102,9 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 	shares := make([][]int, len(f.nodes))
 	for i, d := range batch {
 		switch {
-		case d.Op != sinks.OpKey || !fit(d.Key):
+		case d.Op != sinks.OpKey:
+			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errOp, Permanent: true})
+		case !fit(d.Key):
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errUnfitKey, Permanent: true})
 		case d.Node == "" && f.home != nil:
 			home := f.home(d.Key)

@@ -34,7 +34,10 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 	return result, s.named(err)
 }
 
-var errSplit = errors.New("one of several keys was refused")
+var (
+	errSplit = errors.New("one of several keys was refused")
+	errOp    = errors.New("the Redis sink deletes only keys and fields; a pattern needs a scan")
+)
 
 func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (sinks.Result, error) {
 	result := sinks.Result{Hits: map[string]int{}}
@@ -47,6 +50,10 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 	for to := 0; to < len(batch); {
 		from, d := to, batch[to]
 		to++
+		if d.Op != sinks.OpKey && d.Op != sinks.OpField {
+			result.Failures = append(result.Failures, sinks.Failure{Index: from, Err: errOp, Permanent: true})
+			continue
+		}
 		if len(down) > 0 {
 			if node := s.nodeOf(ctx, s.encode(d.Key)); down[node] != nil {
 				result.Failures = append(result.Failures, sinks.Failure{Index: from, Node: node, Err: down[node]})
@@ -60,18 +67,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		for merge && to < min(len(batch), from+maxKeysPerCommand) && batch[to].Op == sinks.OpKey && batch[to].Rule == d.Rule {
 			to++
 		}
-		args := append(make([]any, 0, 1+to-from), "unlink")
-		for i := from; i < to; i++ {
-			if s.opts.JavaKeys {
-				args = append(args, s.encode(batch[i].Key))
-			} else {
-				args = append(args, &batch[i].Key) // a pointer needs no allocation
-			}
-		}
-		reply := goredis.NewIntCmd(ctx, args...)
-		if s.cluster != nil {
-			reply = goredis.NewIntCmd(ctx, "unlink", s.encode(d.Key)) // it finds the slot only in a string
-		}
+		reply := s.unlink(ctx, batch[from:to])
 		_ = pipe.Process(ctx, reply) // only queues it
 		commands = append(commands, command{from, to, reply})
 	}
@@ -105,6 +101,22 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		return result, errors.New("no node answers")
 	}
 	return result, ctx.Err()
+}
+
+// unlink returns the one command for some deletes: in a cluster, for just one.
+func (s *Sink) unlink(ctx context.Context, deletes []sinks.Delete) *goredis.IntCmd {
+	if s.cluster != nil {
+		return goredis.NewIntCmd(ctx, "unlink", s.encode(deletes[0].Key)) // it finds the slot only in a string
+	}
+	args := append(make([]any, 0, 1+len(deletes)), "unlink")
+	for i := range deletes {
+		if s.opts.JavaKeys {
+			args = append(args, s.encode(deletes[i].Key))
+		} else {
+			args = append(args, &deletes[i].Key) // a pointer needs no allocation
+		}
+	}
+	return goredis.NewIntCmd(ctx, args...)
 }
 
 func failedAny(commands []command) bool {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/golden"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
 )
 
 func TestTheMemoOfVersion1TellsTheSameProcessFromAnother(t *testing.T) {

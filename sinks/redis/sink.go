@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -54,8 +55,15 @@ type Sink struct {
 
 // New returns a Sink. It does not connect yet.
 func New(opts Options) (*Sink, error) {
-	if len(opts.Addresses) == 0 {
+	switch {
+	case len(opts.Addresses) == 0 || slices.Contains(opts.Addresses, ""):
 		return nil, errors.New("redis: no address")
+	case opts.Cluster && opts.MasterName != "":
+		return nil, errors.New("redis: Cluster and MasterName exclude each other")
+	case opts.DB < 0 || opts.Cluster && opts.DB != 0:
+		return nil, fmt.Errorf("redis: there is no database %d", opts.DB)
+	case !opts.Cluster && opts.MasterName == "" && len(opts.Addresses) > 1:
+		return nil, errors.New("redis: a standalone server has one address")
 	}
 	common := &goredis.UniversalOptions{
 		Addrs: opts.Addresses, DB: opts.DB, Username: opts.User, Password: opts.Password, TLSConfig: opts.TLS,

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
 )
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 )
 
 // charsets holds the server's character sets.

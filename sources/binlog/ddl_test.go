@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 )
 
 // statements maps each to its gaps. A lone dot is every table.

@@ -67,7 +67,32 @@ func newColumn(typ byte, meta uint16) (c column, known bool) {
 	default:
 		return c, false
 	}
-	return c, true
+	return c, c.possible()
+}
+
+// possible reports whether a server can have sent c's metadata. Any other would
+// cut rows in the wrong places.
+func (c *column) possible() bool {
+	high, low := int(c.meta>>8), int(c.meta&0xff)
+	switch c.typ {
+	case mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_TIMESTAMP2, mysql.MYSQL_TYPE_DATETIME2:
+		return c.meta <= 6
+	case mysql.MYSQL_TYPE_TIME:
+		return c.meta == 0
+	case mysql.MYSQL_TYPE_BIT:
+		return low < 8 && 1 <= c.size && c.size <= 8
+	case mysql.MYSQL_TYPE_NEWDECIMAL:
+		return low <= high && 1 <= high && high <= 65
+	case mysql.MYSQL_TYPE_BLOB, mysql.MYSQL_TYPE_JSON, mysql.MYSQL_TYPE_GEOMETRY, mysql.MYSQL_TYPE_VECTOR:
+		return 1 <= c.prefix && c.prefix <= 4
+	case mysql.MYSQL_TYPE_ENUM:
+		return c.size == 1 || c.size == 2
+	case mysql.MYSQL_TYPE_SET:
+		return 1 <= c.size && c.size <= 8
+	case mysql.MYSQL_TYPE_STRING:
+		return high|0x30 == int(mysql.MYSQL_TYPE_STRING)
+	}
+	return true
 }
 
 // decimalSize is the room for n digits: four bytes for each nine, and as few as

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/golden"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/sources"
 )
 

@@ -11,8 +11,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/invalidator/invalidator/internal/sqltext"
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
 
 // Tables implements sources.Reader. A JSON column has the kind List.
@@ -64,6 +65,9 @@ func (s *Source) uniqueKeys(ctx context.Context, t sources.Table) ([][]string, e
 // Query implements sources.Reader. It runs in a read-only transaction, in
 // q.Table.DB if that is set.
 func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value, error) {
+	if err := misuse.CheckQuery(q); err != nil {
+		return nil, err
+	}
 	if q.SQL == "" {
 		conditions := []string{"TRUE"}
 		for _, column := range q.Match {

@@ -5,12 +5,16 @@ import (
 	"database/sql"
 	"errors"
 
-	"github.com/invalidator/invalidator/internal/replicas"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/misuse"
+	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
 // AwaitReplicas implements sources.Source.
 func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
+	if p.IsZero() {
+		return nil, misuse.ErrNoPosition
+	}
 	at, err := decodePosition(p)
 	if err != nil {
 		return nil, err

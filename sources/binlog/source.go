@@ -18,9 +18,10 @@ import (
 
 	driver "github.com/go-sql-driver/mysql"
 
-	"github.com/invalidator/invalidator/internal/pause"
-	"github.com/invalidator/invalidator/internal/replicas"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/misuse"
+	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
 const (
@@ -59,6 +60,9 @@ type Source struct {
 
 // New returns a Source. It does not connect yet.
 func New(opts Options) (*Source, error) {
+	if opts.Address == "" {
+		return nil, errors.New("mysql: no address")
+	}
 	opts.Location = cmp.Or(opts.Location, time.UTC)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	if opts.OnError == nil {
@@ -131,8 +135,11 @@ var errEndOfRange = errors.New("end of range")
 
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	if emit == nil {
+		return misuse.ErrNoEmit
+	}
 	st := &stream{Source: s, prepared: map[string]*chunk{}}
-	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
+	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 
 	var err error
 	st.sent, err = decodePosition(r.From)
@@ -147,7 +154,7 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 		st.until = &until
 	}
 	report := func(err error) { s.opts.OnError(s.named(err)) }
-	err = pause.Persist(ctx, report, func() error {
+	err = wait.Retry(ctx, report, func() error {
 		if err := st.connect(ctx); !errors.Is(err, errEndOfRange) {
 			return err
 		}

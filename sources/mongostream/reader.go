@@ -2,6 +2,7 @@ package mongostream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,13 +10,20 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/invalidator/invalidator/internal/arena"
-	"github.com/invalidator/invalidator/internal/docpath"
+	"github.com/invalidator/invalidator/internal/text/arena"
+	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
 
 // Query implements sources.Reader.
 func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value, error) {
+	if err := misuse.CheckQuery(q); err != nil {
+		return nil, err
+	}
+	if q.SQL != "" {
+		return nil, errors.New("MongoDB takes no SQL")
+	}
 	filter := bson.D{}
 	for i, field := range q.Match {
 		value, err := parameter(q.Args[i])

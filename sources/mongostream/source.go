@@ -17,9 +17,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
-	"github.com/invalidator/invalidator/internal/pause"
-	"github.com/invalidator/invalidator/internal/replicas"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/misuse"
+	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
 const (
@@ -84,8 +85,11 @@ func (s *Source) Close() error {
 
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	if emit == nil {
+		return misuse.ErrNoEmit
+	}
 	st := &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}}
-	st.emit = func(b sources.Batch) error { return pause.Final(emit(b)) }
+	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 	var err error
 	st.sent, err = decodePosition(r.From)
 	if err != nil {
@@ -95,7 +99,7 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	if err != nil {
 		return err
 	}
-	return pause.Persist(ctx, func(err error) { s.opts.OnError(s.named(err)) }, func() error {
+	return wait.Retry(ctx, func(err error) { s.opts.OnError(s.named(err)) }, func() error {
 		for {
 			switch err := st.connect(ctx); {
 			case errors.Is(err, errEndOfRange):

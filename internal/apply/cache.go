@@ -1,0 +1,45 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// A Cache is a sink and its settings.
+type Cache struct {
+	Name string
+	*config.Cache
+	Sink    sinks.Sink
+	Scanner *scan.Scanner
+}
+
+// NewCache returns the Cache of a sink.
+func NewCache(name string, settings *config.Cache, sink sinks.Sink) *Cache {
+	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate)}
+}
+
+// DeleteOnce makes one attempt at deletes of any kind, and returns the first failure.
+func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
+	var first error
+	keys, patterns := split(deletes)
+	for batch := range slices.Chunk(keys, 4096) {
+		first = cmp.Or(first, attempt(ctx, c.Sink, batch))
+	}
+	if len(patterns) > 0 {
+		first = cmp.Or(first, attempt(ctx, c.Scanner, patterns))
+	}
+	return first
+}
+
+func attempt(ctx context.Context, d sinks.Deleter, batch []sinks.Delete) error {
+	result, err := d.Delete(ctx, batch)
+	if err == nil && len(result.Failures) > 0 {
+		return result.Failures[0].Err
+	}
+	return err
+}

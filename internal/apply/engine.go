@@ -1,0 +1,73 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// An Engine is the two retry engines of a cache. Patterns have one of their own,
+// so that a scan holds up no key.
+type Engine struct{ keys, patterns *retry.Engine }
+
+// NewEngine returns an Engine with the cache's delays and a policy of retries.
+func (c *Cache) NewEngine(policy config.Retry, bury func([]retry.Dead, func()), observe func(retry.Report)) *Engine {
+	opts := retry.Options{
+		Delays: c.DeleteAgainAfter, MaxRetries: policy.MaxRetries, Backoff: policy.Backoff, MaxBackoff: policy.MaxBackoff,
+		Bury: bury, Observe: observe,
+	}
+	keys := retry.New(c.Sink, opts)
+	opts.MaxBatch = 1 << 20 // one scan for all that wait
+	return &Engine{keys, retry.New(c.Scanner, opts)}
+}
+
+// Run works until ctx ends.
+func (e *Engine) Run(ctx context.Context) error {
+	var g errgroup.Group
+	g.Go(func() error { return e.keys.Run(ctx) })
+	g.Go(func() error { return e.patterns.Run(ctx) })
+	return g.Wait()
+}
+
+func isPattern(d sinks.Delete) bool { return d.Op == sinks.OpPattern }
+
+func split(deletes []sinks.Delete) (keys, patterns []sinks.Delete) {
+	if !slices.ContainsFunc(deletes, isPattern) {
+		return deletes, nil
+	}
+	for _, d := range deletes {
+		if isPattern(d) {
+			patterns = append(patterns, d)
+		} else {
+			keys = append(keys, d)
+		}
+	}
+	return keys, patterns
+}
+
+// Submit is retry.Engine.Submit.
+func (e *Engine) Submit(ctx context.Context, job retry.Job) error {
+	keys, patterns := split(job.Deletes)
+	switch {
+	case len(patterns) == 0:
+		return e.keys.Submit(ctx, job)
+	case len(keys) == 0:
+		return e.patterns.Submit(ctx, job)
+	}
+	var halves atomic.Int32
+	done := func() {
+		if halves.Add(1) == 2 {
+			job.Done()
+		}
+	}
+	if err := e.keys.Submit(ctx, retry.Job{Deletes: keys, Committed: job.Committed, Done: done}); err != nil {
+		return err
+	}
+	return e.patterns.Submit(ctx, retry.Job{Deletes: patterns, Committed: job.Committed, Done: done})
+}

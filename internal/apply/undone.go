@@ -1,0 +1,104 @@
+package apply
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// watchNodes probes the cache, and makes up for deletes that a node has undone.
+func (a *Applier) watchNodes(ctx context.Context) error {
+	var saved []byte
+	store := a.Checkpoints
+	report := func(err error) { a.Logger.Warn("waiting for the checkpoints", "error", err) }
+	if err := wait.Retry(ctx, report, func() (err error) { saved, err = checkpoint.LoadMemo(ctx, store, a.Name); return err }); err != nil {
+		return err
+	}
+	var redoing sync.WaitGroup
+	defer redoing.Wait()
+	var undone atomic.Int32
+	first := saved
+	return wait.Every(ctx, time.Second, func() {
+		health := a.probe(ctx, first)
+		for _, lapse := range health.Lapses {
+			// Repeating may wait for a node that only the next probe can find well.
+			undone.Add(1)
+			redoing.Go(func() {
+				if a.redo(ctx, lapse) == nil {
+					undone.Add(-1)
+				}
+			})
+		}
+		// Until the memo is saved, the next process notices the same lapses.
+		if health.Memo != nil && !bytes.Equal(health.Memo, saved) && undone.Load() == 0 {
+			limited, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if checkpoint.SaveMemo(limited, store, a.Name, health.Memo) == nil {
+				saved = health.Memo
+			}
+		}
+	})
+}
+
+func (a *Applier) probe(ctx context.Context, memo []byte) sinks.Health {
+	a.probing.Store(new(time.Now()))
+	health := a.Sink.Probe(ctx, memo)
+	a.probing.Store(nil)
+	if ctx.Err() != nil {
+		return sinks.Health{}
+	}
+	a.nodes.Store(&health.Nodes)
+	nodes := make([]status.Node, len(health.Nodes))
+	for i, n := range health.Nodes {
+		nodes[i].Name = n.Name
+		if n.Err != nil {
+			a.Logger.Warn("a node of the cache is away", "node", n.Name, "error", n.Err)
+			nodes[i].Error = n.Err.Error()
+		}
+	}
+	a.Board.Nodes(a.Name, nodes)
+	return health
+}
+
+// Answers reports whether a node, or with no name every node, is not known to be away.
+func (a *Applier) Answers(node string) bool {
+	nodes := a.nodes.Load()
+	return nodes != nil && !slices.ContainsFunc(*nodes, func(n sinks.Node) bool { return n.Err != nil && (node == "" || node == n.Name) })
+}
+
+// redo repeats the deletes since a lapse if it has them all, and else raises a gap.
+func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
+	pages, whole := a.recent.since(lapse.Since)
+	a.Logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason)
+	if !whole {
+		if err := wait.Callback(ctx, func(stored func()) { a.DeadLetters.RaiseForAll(a.Name, lapse.Node, lapse.Reason, stored) }); err != nil {
+			return err
+		}
+	}
+	var left atomic.Int32
+	for _, p := range pages {
+		left.Add(1)
+		if err := a.Submit(ctx, retry.Job{Deletes: p.Unpack(nil), Done: func() { left.Add(-1) }}); err != nil {
+			return err
+		}
+	}
+	return wait.Until(ctx, 100*time.Millisecond, func() (bool, error) { return left.Load() == 0, nil })
+}
+
+// Stuck reports whether a call to the cache has taken far longer than any may.
+func (a *Applier) Stuck() bool {
+	since := a.probing.Load()
+	return since != nil && time.Since(*since) > 2*time.Minute
+}
+
+// Bypassed says that deletes were done which this Applier cannot repeat.
+func (a *Applier) Bypassed() { a.recent.forget() }

@@ -1,0 +1,60 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Moved is the result of Move.
+type Moved struct {
+	Position string `json:"position"`
+	Gap      bool   `json:"gap"`
+}
+
+// Move sets the checkpoint of a stopped source. Unless that is known to skip
+// nothing, it first stores a gap, for which it runs opts.DeadLetters itself.
+func Move(ctx context.Context, source *Source, to sources.Target, opts Options) (Moved, error) {
+	if to.Time.After(time.Now()) {
+		return Moved{}, errors.New("that time lies in the future, and changes until then would be skipped")
+	}
+	if err := opts.Election.Exclude(ctx, job(source.Name)); err != nil {
+		return Moved{}, err
+	}
+	old, err := checkpoint.Load(ctx, opts.Checkpoints, source.Name)
+	unreadable := errors.Is(err, checkpoint.ErrUnreadable)
+	if err != nil && !unreadable {
+		return Moved{}, err
+	}
+	p, err := source.DB.Locate(ctx, to)
+	if err != nil {
+		return Moved{}, err
+	}
+	back := source.DB.Reached(old.Position, p) || !to.Time.IsZero() && to.Time.Before(old.AsOf)
+	moved := Moved{Position: p.Text, Gap: unreadable || !old.Position.IsZero() && !back}
+	if moved.Gap {
+		if err := storeGap(ctx, source, opts.DeadLetters); err != nil {
+			return moved, err
+		}
+	}
+	return moved, checkpoint.Save(ctx, opts.Checkpoints, source.Name, checkpoint.Checkpoint{Position: p, AsOf: to.Time})
+}
+
+func storeGap(ctx context.Context, source *Source, deadLetters *deadletter.Writer) error {
+	mapper := source.Map.NewMapper()
+	mapper.AddGap(sources.Gap{Kind: sources.GapHistory, Reason: "the checkpoint was moved forward"})
+	_, gaps := mapper.Take()
+
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	defer cancel()
+	writing.Go(func() { _ = deadLetters.Run(ctx) }) // only ctx ends it
+	return wait.Callback(ctx, func(stored func()) { deadLetters.Raise(gaps, stored) })
+}

@@ -1,0 +1,169 @@
+package capture
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/packed"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
+	maxHeldBytes = 16 << 20
+	// heldTogether is the stretch of time for which the replicas are asked once.
+	heldTogether = 100 * time.Millisecond
+)
+
+// A replicaWait sends deletes once more when the read replicas have their changes:
+// until then, a reader can refill a key from the old row.
+type replicaWait struct {
+	*capture
+	wake chan struct{}
+
+	mu sync.Mutex
+	// open gathers what has no position yet, and sealed awaits the replicas.
+	open   *held
+	sealed []*held
+	bytes  int
+}
+
+type held struct {
+	// deletes are packed, by cache.
+	deletes map[string][]byte
+	rules   map[string]bool
+	gaps    map[keymap.Gap]bool
+	bytes   int
+	// done releases the checkpoint, so that a crash loses none of this.
+	done     func()
+	position sources.Position
+	since    time.Time
+}
+
+func newReplicaWait(c *capture) *replicaWait {
+	return &replicaWait{capture: c, wake: make(chan struct{}, 1)}
+}
+
+func (w *replicaWait) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.open == nil {
+		w.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.safe.Add(), since: time.Now()}
+	}
+	for _, g := range gaps {
+		w.open.gaps[g] = true
+	}
+	for cache, more := range deletes {
+		for _, d := range more {
+			w.open.rules[d.Rule] = true
+			if w.bytes > maxHeldBytes {
+				w.open.lose(d.Rule, "the replicas lagged by more deletes than can be held")
+			}
+		}
+		if before := w.open.deletes[cache]; w.bytes <= maxHeldBytes {
+			w.open.deletes[cache] = packed.Append(before, more)
+			grown := len(w.open.deletes[cache]) - len(before)
+			w.open.bytes, w.bytes = w.open.bytes+grown, w.bytes+grown
+		}
+	}
+}
+
+func (h *held) lose(rule, reason string) {
+	h.gaps[keymap.Gap{Rule: rule, Kind: sources.GapIncomplete, Reason: reason}] = true
+}
+
+// seal notes a position that lies after all that is held so far.
+func (w *replicaWait) seal(p sources.Position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	h := w.open
+	if h == nil || p.IsZero() {
+		return
+	}
+	w.open, h.position = nil, p
+	n := len(w.sealed)
+	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 {
+		w.sealed = append(w.sealed, h)
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+		return
+	}
+	last := w.sealed[n-1]
+	last.position, last.bytes = p, last.bytes+h.bytes
+	maps.Copy(last.gaps, h.gaps)
+	maps.Copy(last.rules, h.rules)
+	for cache, deletes := range h.deletes {
+		last.deletes[cache] = append(last.deletes[cache], deletes...)
+	}
+	h.done() // last holds the checkpoint further back
+}
+
+func (w *replicaWait) next(ctx context.Context) (*held, error) {
+	for {
+		w.mu.Lock()
+		if len(w.sealed) > 0 {
+			h := w.sealed[0]
+			w.sealed[0], w.sealed = nil, w.sealed[1:]
+			w.mu.Unlock()
+			return h, nil
+		}
+		w.mu.Unlock()
+		select {
+		case <-w.wake:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (w *replicaWait) run(ctx context.Context) error {
+	for {
+		h, err := w.next(ctx)
+		if err != nil {
+			return err
+		}
+		away, err := w.DB.AwaitReplicas(ctx, h.position)
+		if err != nil {
+			return err
+		}
+		for rule := range h.rules {
+			if len(away) > 0 {
+				h.lose(rule, strings.Join(away, ", ")+" stayed away for longer than replica_timeout, and may serve old rows when back")
+			}
+		}
+		if err := w.release(ctx, h); err != nil {
+			return err
+		}
+		w.mu.Lock()
+		w.bytes -= h.bytes
+		w.mu.Unlock()
+	}
+}
+
+func (w *replicaWait) release(ctx context.Context, h *held) error {
+	// A purge that ran before the replicas caught up must run again.
+	if len(h.gaps) > 0 {
+		if err := wait.Callback(ctx, func(stored func()) { w.DeadLetters.Raise(slices.Collect(maps.Keys(h.gaps)), stored) }); err != nil {
+			return err
+		}
+	}
+	if len(h.deletes) == 0 {
+		h.done()
+		return nil
+	}
+	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.done}
+	for cache, deletes := range h.deletes {
+		b.Deletes[cache] = packed.Deletes(deletes).Unpack(nil)
+	}
+	return w.Queue.Publish(ctx, b)
+}

@@ -1,0 +1,50 @@
+package deadletter
+
+import (
+	"slices"
+
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Raise logs and counts gaps, stores those that their rules do not ignore, and
+// calls stored once that is done.
+func (w *Writer) Raise(gaps []keymap.Gap, stored func()) {
+	w.Add(w.draftGaps(gaps), stored)
+}
+
+// RaiseForAll raises a gap in history for every rule of one cache or, with no
+// name, of all. Node may be empty.
+func (w *Writer) RaiseForAll(cache, node, reason string, stored func()) {
+	var gaps []keymap.Gap
+	for _, r := range w.config.Rules {
+		if cache == "" || slices.Contains(r.Cache, cache) {
+			gaps = append(gaps, keymap.Gap{Rule: r.Name, Kind: sources.GapHistory, Reason: reason})
+		}
+	}
+	all := slices.DeleteFunc(w.draftGaps(gaps), func(d Draft) bool { return cache != "" && d.Cache != cache })
+	for i := range all {
+		all[i].Node = node
+	}
+	w.Add(all, stored)
+}
+
+// draftGaps notes each gap, and returns a draft for each of its caches unless its rule ignores it.
+func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
+	for _, g := range gaps {
+		w.noteGap(g.Rule, g.Kind, g.Reason)
+		rule := w.config.Rule(g.Rule)
+		if slices.Contains(rule.IgnoreGaps, g.Kind) {
+			continue
+		}
+		for _, cache := range rule.Cache {
+			all = append(all, Draft{Subject: Subject{Type: Gap, Kind: g.Kind, Cache: cache, Rule: g.Rule}, Reason: g.Reason})
+		}
+	}
+	return all
+}
+
+func (w *Writer) noteGap(rule string, kind sources.GapKind, reason string) {
+	w.logger.Warn("gap: some keys may be stale", "rule", rule, "kind", kind, "reason", reason)
+	w.onGap(rule, kind)
+}

@@ -1,0 +1,64 @@
+package deadletter
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/invalidator/invalidator/internal/queue"
+)
+
+// A Store reads and removes the dead letters of a queue.Store. Its methods may be called concurrently.
+type Store struct {
+	raw queue.Store
+
+	mu    sync.Mutex
+	known map[string]Summary // by revision
+}
+
+// NewStore returns the Store whose revisions lie in raw.
+func NewStore(raw queue.Store) *Store { return &Store{raw: raw} }
+
+// List returns the open letters, the oldest first.
+func (st *Store) List(ctx context.Context) ([]*Letter, error) {
+	values, err := st.raw.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	known := map[string]Summary{}
+	merged := map[string]*Letter{}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		s, ok := st.known[key]
+		if !ok {
+			s = summarise(key, values[key])
+		}
+		known[key] = s
+		if merged[s.ID] == nil {
+			merged[s.ID] = &Letter{}
+		}
+		l := merged[s.ID]
+		l.merge(s)
+		l.Revisions = append(l.Revisions, key)
+		l.values = append(l.values, values[key])
+	}
+	st.known = known
+	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) }), nil
+}
+
+// Remove removes the letters as they were when they were listed.
+func (st *Store) Remove(ctx context.Context, all ...*Letter) error {
+	values := map[string][]byte{}
+	for _, l := range all {
+		for _, key := range l.Revisions {
+			values[key] = nil
+		}
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	return st.raw.Write(ctx, values)
+}

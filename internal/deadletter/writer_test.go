@@ -1,0 +1,123 @@
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+type flaky struct {
+	queue.Store
+	broken atomic.Bool
+}
+
+func (f *flaky) Write(ctx context.Context, values map[string][]byte) error {
+	if f.broken.Load() {
+		return errors.New("the disk is full")
+	}
+	return f.Store.Write(ctx, values)
+}
+
+type rig struct {
+	*Store
+	t      *testing.T
+	store  *flaky
+	writer *Writer
+}
+
+func withRig(t *testing.T, test func(*testing.T, rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &flaky{Store: embedded.New(t.TempDir(), nil).DeadLetters()}
+		letters := NewStore(store)
+		r := rig{letters, t, store, NewWriter(letters, &config.Config{}, slog.New(slog.DiscardHandler), func(string, sources.GapKind) {})}
+		go func() { _ = r.writer.Run(t.Context()) }()
+		test(t, r)
+	})
+}
+
+func (r rig) add(d Draft) {
+	stored := make(chan bool)
+	r.writer.Add([]Draft{d}, func() { close(stored) })
+	<-stored
+}
+
+func (r rig) list() []*Letter {
+	open, err := r.List(r.t.Context())
+	require.NoError(r.t, err)
+	return open
+}
+
+var gap = Draft{Subject: Subject{Type: Gap, Kind: sources.GapAlter, Cache: "cache", Rule: "r"}, Reason: "again"}
+
+func TestVersion1IsReadAndARepeatJoinsIt(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		require.NoError(t, r.store.Write(t.Context(), map[string][]byte{
+			"7b21462bcb.A": golden.Read(t, "gap.v1.json"), "0a1b2c3d4e.A": golden.Read(t, "failed.v1.json"), "5f6a7b8c9d.A": golden.Read(t, "record.v1.json"),
+			"torn.A": []byte(`{"v":1,`),
+		}))
+		open := r.list()
+		require.Len(t, open, 4)
+		require.Equal(t, Damaged, open[0].Type)
+		deletes, _ := open[2].Contents()
+		require.Equal(t, []sinks.Delete{{Rule: "r", Key: "p:1", Node: "mc-1:11211"}, {Rule: "r", Key: "p:\xff", Node: "mc-1:11211"}}, deletes)
+		_, records := open[3].Contents()
+		require.Equal(t, [][]byte{[]byte("junk")}, records)
+
+		r.add(gap)
+		open = r.list()
+		require.Equal(t, []any{4, 3, 1}, []any{len(open), open[1].Count, len(open[1].Revisions)})
+	})
+}
+
+func TestAGapRecordedDuringItsPurgeStaysOpen(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		r.add(gap)
+		beforePurge := r.list()
+		r.add(gap)
+		require.NoError(t, r.Remove(t.Context(), beforePurge...))
+		require.Len(t, r.list(), 1)
+		require.NoError(t, r.Remove(t.Context(), r.list()...))
+		require.Empty(t, r.list())
+	})
+}
+
+func TestNothingCountsAsStoredUntilItIs(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		var stored atomic.Bool
+		r.store.broken.Store(true)
+		r.writer.Add([]Draft{gap}, func() { stored.Store(true) })
+		time.Sleep(time.Minute)
+		require.False(t, stored.Load())
+		r.store.broken.Store(false)
+		time.Sleep(time.Minute)
+		require.True(t, stored.Load())
+	})
+}
+
+func TestDeletesPastTheCapBecomeOneGapForTheirNode(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		failed := Draft{Subject: Subject{Type: Failed, Cache: "cache", Rule: "r", Node: "n"}, Deletes: make([]sinks.Delete, maxDeletes/2)}
+		for range 4 {
+			r.add(failed)
+		}
+		open := r.list()
+		require.Len(t, open, 2)
+		deletes, _ := open[0].Contents()
+		require.Len(t, deletes, maxDeletes)
+		require.Equal(t, Subject{Type: Gap, Kind: sources.GapIncomplete, Cache: "cache", Rule: "r", Node: "n"}, open[1].Subject)
+		require.Equal(t, maxDeletes, open[1].Count)
+	})
+}

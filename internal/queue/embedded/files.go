@@ -1,0 +1,60 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+)
+
+// files is a queue.Store in a directory, with one file for each key.
+type files string
+
+const suffix = ".json"
+
+func (dir files) Load(context.Context) (map[string][]byte, error) {
+	entries, err := os.ReadDir(string(dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	values := map[string][]byte{}
+	for _, entry := range entries {
+		key, ok := strings.CutSuffix(entry.Name(), suffix)
+		if !ok || strings.HasPrefix(key, ".") {
+			continue
+		}
+		switch value, err := os.ReadFile(filepath.Join(string(dir), entry.Name())); {
+		case err == nil:
+			values[key] = value
+		case !errors.Is(err, fs.ErrNotExist): // else it was removed meanwhile
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+func (dir files) Write(_ context.Context, values map[string][]byte) error {
+	if err := os.MkdirAll(string(dir), 0o750); err != nil {
+		return err
+	}
+	for key, value := range values {
+		path := filepath.Join(string(dir), key+suffix)
+		if value != nil {
+			if err := renameio.WriteFile(path, value, 0o640, renameio.WithTempDir(string(dir))); err != nil {
+				return err
+			}
+		} else if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// A checkpoint must not outlive, in a power cut, the dead letter that it passed.
+	d, err := os.Open(string(dir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}

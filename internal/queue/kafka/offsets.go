@@ -1,0 +1,121 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/invalidator/invalidator/internal/wait"
+)
+
+func (b *Backend) applyGroup(cache string) string { return b.opts.Name + ".apply." + cache }
+
+// enrolled is the key, among the checkpoints, that says that a cache's group was
+// given offsets. If it has none later, they were lost, and records may have been.
+func enrolled(cache string) string { return "group." + cache }
+
+// enrol starts a cache's group at the earliest records, before any of its own is
+// written. It reports whether the group had consumed before.
+func (b *Backend) enrol(ctx context.Context, cache string) (consumed bool, err error) {
+	committed, spans, err := b.progress(ctx, cache)
+	if err != nil {
+		return false, err
+	}
+	start := map[int]int64{}
+	for p, s := range spans {
+		consumed = consumed || committed[p] > 0
+		if committed[p] < 0 {
+			start[p] = s.first
+		}
+	}
+	// A group with members refuses this, and has been enrolled by one of them.
+	if err := b.commit(ctx, cache, &kafkago.Generation{ID: -1}, start); err != nil && !errors.Is(err, kafkago.UnknownMemberId) {
+		return consumed, err
+	}
+	return consumed, b.checkpoints.Write(ctx, map[string][]byte{enrolled(cache): []byte(`{"v":1}`)})
+}
+
+// progress returns a group's offsets, -1 where it has none, and what the
+// partitions hold. With none named, it is about all.
+func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]int64, spans map[int]span, err error) {
+	if len(partitions) == 0 {
+		count, err := b.partitions(ctx, b.invalidations)
+		if err != nil {
+			return nil, nil, err
+		}
+		for p := range count {
+			partitions = append(partitions, p)
+		}
+	}
+	reply, err := b.client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}})
+	if err == nil {
+		err = reply.Error
+		committed = map[int]int64{}
+		for _, p := range reply.Topics[b.invalidations] {
+			committed[p.Partition] = p.CommittedOffset
+			err = errors.Join(err, p.Error)
+		}
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the offsets of group %s: %w", b.applyGroup(cache), err)
+	}
+	spans, err = b.spans(ctx, b.invalidations, partitions...)
+	return committed, spans, err
+}
+
+// commit is refused if the partitions have passed to another generation.
+func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generation, offsets map[int]int64) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	var commits []kafkago.OffsetCommit
+	for p, offset := range offsets {
+		commits = append(commits, kafkago.OffsetCommit{Partition: p, Offset: offset})
+	}
+	reply, err := b.client.OffsetCommit(ctx, &kafkago.OffsetCommitRequest{
+		GroupID: b.applyGroup(cache), GenerationID: int(as.ID), MemberID: as.MemberID,
+		Topics: map[string][]kafkago.OffsetCommit{b.invalidations: commits},
+	})
+	if err == nil {
+		for _, p := range reply.Topics[b.invalidations] {
+			err = cmp.Or(err, p.Error)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("commit the offsets of group %s: %w", b.applyGroup(cache), err)
+	}
+	return nil
+}
+
+// Backlog implements queue.Queue.
+func (q *topicQueue) Backlog(ctx context.Context, cache string) (records int64, err error) {
+	committed, spans, err := q.progress(ctx, cache)
+	if missing(err) {
+		return 0, nil
+	}
+	for p, s := range spans {
+		records += max(s.end-max(committed[p], s.first), 0)
+	}
+	return records, q.named(err)
+}
+
+// Settle implements queue.Queue.
+func (q *topicQueue) Settle(ctx context.Context, cache string) error {
+	var targets map[int]span
+	return q.named(wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+		committed, spans, err := q.progress(ctx, cache)
+		if targets == nil {
+			targets = spans
+		}
+		for p, s := range targets {
+			if max(committed[p], 0) < s.end {
+				return false, err
+			}
+		}
+		return true, err
+	}))
+}

@@ -1,0 +1,98 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"golang.org/x/sync/semaphore"
+)
+
+// A store is a queue.Store in partition 0 of a compacted topic. Each Load reads
+// only what has been written since the last.
+type store struct {
+	b     *Backend
+	topic string
+
+	turn   *semaphore.Weighted // a mutex whose wait can be cancelled
+	values map[string][]byte
+	next   int64
+	loaded time.Time
+}
+
+func newStore(b *Backend, topic string) *store {
+	return &store{b: b, topic: topic, turn: semaphore.NewWeighted(1)}
+}
+
+func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
+	if err := s.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.turn.Release(1)
+	if _, err := s.b.partitions(ctx, s.topic); err != nil {
+		s.values = nil
+		if missing(err) {
+			return map[string][]byte{}, nil
+		}
+		return nil, s.b.named(err)
+	}
+	// Compaction drops the records of removals in the end.
+	if time.Since(s.loaded) > time.Hour {
+		s.values = nil
+	}
+	err := s.catchUp(ctx)
+	if errors.Is(err, kafkago.OffsetOutOfRange) { // the topic is another one now
+		s.values = nil
+		err = s.catchUp(ctx)
+	}
+	if err != nil {
+		s.values = nil
+		return nil, s.b.named(err)
+	}
+	s.loaded = time.Now()
+	return maps.Clone(s.values), nil
+}
+
+func (s *store) catchUp(ctx context.Context) error {
+	if s.values == nil {
+		spans, err := s.b.spans(ctx, s.topic, 0)
+		if err != nil {
+			return err
+		}
+		s.values = map[string][]byte{}
+		s.next = spans[0].first
+	}
+	for target := int64(-1); target < 0 || s.next < target; {
+		records, end, err := s.b.fetch(ctx, s.topic, 0, s.next, 0)
+		if err != nil {
+			return err
+		}
+		if target < 0 {
+			target = end
+		}
+		if len(records) == 0 && s.next < end {
+			s.next++ // within a batch that compaction has emptied
+		}
+		for _, r := range records {
+			s.values[string(r.key)], s.next = r.value, r.offset+1
+			if len(r.value) == 0 {
+				delete(s.values, string(r.key))
+			}
+		}
+	}
+	return nil
+}
+
+func (s *store) Write(ctx context.Context, values map[string][]byte) error {
+	var records []record
+	for key, value := range values {
+		records = append(records, record{key: []byte(key), value: value})
+	}
+	err := s.b.produce(ctx, s.topic, 0, records)
+	if err != nil && ctx.Err() == nil && s.b.createTopics(ctx) == nil {
+		err = s.b.produce(ctx, s.topic, 0, records)
+	}
+	return s.b.named(err)
+}

@@ -1,0 +1,154 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources"
+)
+
+func (b *Backend) topics() []string {
+	return []string{b.invalidations, b.checkpoints.topic, b.deadLetters.topic}
+}
+
+// partitions counts those of a topic, as of a few seconds ago.
+func (b *Backend) partitions(ctx context.Context, topic string) (int, error) {
+	reply, err := b.client.Metadata(ctx, &kafkago.MetadataRequest{Topics: []string{topic}})
+	switch {
+	case err != nil:
+		return 0, err
+	case len(reply.Topics) == 1 && reply.Topics[0].Error != nil:
+		return 0, fmt.Errorf("topic %s: %w", topic, reply.Topics[0].Error)
+	case len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) == 0:
+		return 0, fmt.Errorf("topic %s: %w", topic, kafkago.UnknownTopicOrPartition)
+	}
+	return len(reply.Topics[0].Partitions), nil
+}
+
+func missing(err error) bool { return errors.Is(err, kafkago.UnknownTopicOrPartition) }
+
+// createTopics asks only for those that are missing, so that a user who may not
+// create any can work on topics made beforehand.
+func (b *Backend) createTopics(ctx context.Context) error {
+	for _, topic := range b.topics() {
+		_, err := b.partitions(ctx, topic)
+		if missing(err) {
+			err = b.createTopic(ctx, topic)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Backend) createTopic(ctx context.Context, topic string) error {
+	config := kafkago.TopicConfig{
+		Topic: topic, NumPartitions: b.opts.Partitions, ReplicationFactor: -1,
+		ConfigEntries: []kafkago.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: "delete"}},
+	}
+	if topic != b.invalidations {
+		// The newest segment is never compacted, and a takeover reads all of it.
+		config.NumPartitions = 1
+		config.ConfigEntries = []kafkago.ConfigEntry{
+			{ConfigName: "cleanup.policy", ConfigValue: "compact"},
+			{ConfigName: "segment.bytes", ConfigValue: "2097152"},
+		}
+	}
+	reply, err := b.client.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{config}})
+	if err == nil {
+		err = reply.Errors[topic]
+	}
+	if err != nil && !errors.Is(err, kafkago.TopicAlreadyExists) {
+		return fmt.Errorf("create topic %s: %w", topic, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return wait.Until(ctx, 50*time.Millisecond, func() (bool, error) {
+		_, err := b.partitions(ctx, topic)
+		return err == nil, nil
+	})
+}
+
+// Open implements queue.Backend.
+func (b *Backend) Open(ctx context.Context) (lost bool, err error) {
+	err = b.retry(ctx, func() error {
+		if err := b.createTopics(ctx); err != nil {
+			return err
+		}
+		state, err := b.checkpoints.Load(ctx)
+		if err != nil {
+			return err
+		}
+		for _, cache := range b.opts.Caches {
+			if state[enrolled(cache)] != nil {
+				continue
+			}
+			consumed, err := b.enrol(ctx, cache)
+			lost = lost || consumed && len(state) == 0
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	problems, _ := b.Check(ctx) // advice only
+	for _, p := range problems {
+		b.opts.Logger.Warn(p.What, "remedy", p.Remedy)
+	}
+	return lost, err
+}
+
+// Check implements queue.Backend.
+func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error) {
+	for _, topic := range b.topics() {
+		switch _, err := b.partitions(ctx, topic); {
+		case missing(err):
+			found = append(found, sources.Problem{
+				Warning: true, What: "topic " + topic + " does not exist yet", Remedy: "let `invalidator run` create it, or create it as docs/kafka.md says",
+			})
+		case errors.Is(err, kafkago.TopicAuthorizationFailed):
+			found = append(found, sources.Problem{What: "the user may not use topic " + topic, Remedy: "allow it Read and Write on the prefix " + b.opts.Name + "."})
+		case err != nil:
+			return nil, b.named(err)
+		default:
+			found = append(found, b.checkTopic(ctx, topic)...)
+		}
+	}
+	return found, nil
+}
+
+func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources.Problem) {
+	reply, err := b.client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
+		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy", "min.insync.replicas"}},
+	}})
+	layout, errLayout := b.client.Metadata(ctx, &kafkago.MetadataRequest{Topics: []string{topic}})
+	if err != nil || errLayout != nil || len(reply.Resources) != 1 || reply.Resources[0].Error != nil || len(layout.Topics) != 1 {
+		return []sources.Problem{{Warning: true, What: "the settings of topic " + topic + " cannot be read", Remedy: "allow the user DescribeConfigs on it"}}
+	}
+	alter := "run kafka-configs.sh --bootstrap-server " + b.opts.Brokers[0] + " --alter --topic " + topic + " --add-config "
+	policy := "compact"
+	if topic == b.invalidations {
+		policy = "delete"
+	}
+	replicated := slices.ContainsFunc(layout.Topics[0].Partitions, func(p kafkago.Partition) bool { return len(p.Replicas) > 2 })
+	for _, e := range reply.Resources[0].ConfigEntries {
+		switch {
+		case e.ConfigName == "cleanup.policy" && e.ConfigValue != policy:
+			found = append(found, sources.Problem{
+				What: fmt.Sprintf("topic %s has cleanup.policy %s, which loses records", topic, e.ConfigValue), Remedy: alter + "cleanup.policy=" + policy,
+			})
+		case e.ConfigName == "min.insync.replicas" && e.ConfigValue == "1" && replicated:
+			found = append(found, sources.Problem{
+				Warning: true, What: "topic " + topic + " takes writes that only one broker holds", Remedy: alter + "min.insync.replicas=2",
+			})
+		}
+	}
+	return found
+}

@@ -1,0 +1,117 @@
+// Package inventory groups the keys of a cache by their shape.
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// The bounds of big, hot and warm.
+const (
+	BigBytes = 100 << 10
+	HotIdle  = time.Minute
+	WarmIdle = time.Hour
+)
+
+// A Group is the keys of one shape.
+type Group struct {
+	Cache string `json:"cache"`
+	Shape string `json:"shape"`
+	// Rule is the one that deletes them, if any does.
+	Rule  string `json:"rule"`
+	Keys  int64  `json:"keys"`
+	Bytes int64  `json:"bytes"`
+	Big   int64  `json:"big"`
+	NoTTL int64  `json:"no_ttl"`
+	// These three are 0 if the server does not tell idle times.
+	Hot  int64 `json:"hot"`
+	Warm int64 `json:"warm"`
+	Cold int64 `json:"cold"`
+
+	Biggest      string `json:"biggest"`
+	BiggestBytes int64  `json:"biggest_bytes"`
+}
+
+func groupOf(e sinks.Entry) Group {
+	g := Group{Keys: 1, Bytes: e.Bytes, Biggest: e.Key, BiggestBytes: e.Bytes}
+	if e.Bytes >= BigBytes {
+		g.Big++
+	}
+	if e.TTL < 0 {
+		g.NoTTL++
+	}
+	switch {
+	case e.Idle < 0:
+	case e.Idle < HotIdle:
+		g.Hot++
+	case e.Idle < WarmIdle:
+		g.Warm++
+	default:
+		g.Cold++
+	}
+	return g
+}
+
+func (g *Group) add(o Group) {
+	if o.Keys > 0 && o.BiggestBytes >= g.BiggestBytes {
+		g.Biggest, g.BiggestBytes = o.Biggest, o.BiggestBytes
+	}
+	g.Keys, g.Bytes, g.Big, g.NoTTL = g.Keys+o.Keys, g.Bytes+o.Bytes, g.Big+o.Big, g.NoTTL+o.NoTTL
+	g.Hot, g.Warm, g.Cold = g.Hot+o.Hot, g.Warm+o.Warm, g.Cold+o.Cold
+}
+
+// Take scans a cache, and returns its groups, the largest first.
+func Take(ctx context.Context, cache string, scanner *scan.Scanner, planner *scan.Planner, progress func(keys int)) ([]Group, error) {
+	covers := coverage(ctx, planner, cache)
+	byRule := map[string]*tree{}
+	err := scanner.Walk(ctx, "", true, func(entries []sinks.Entry) error {
+		for _, e := range entries {
+			rule := covers(e.Key)
+			if byRule[rule] == nil {
+				byRule[rule] = &tree{}
+			}
+			byRule[rule].add(segments(e.Key), groupOf(e), maxFamilies)
+		}
+		progress(len(entries))
+		return nil
+	})
+	var groups []Group
+	for rule, t := range byRule {
+		t.each("", func(shape string, g Group) {
+			g.Cache, g.Shape, g.Rule = cache, shape, rule
+			groups = append(groups, g)
+		})
+	}
+	slices.SortFunc(groups, func(a, b Group) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Shape, b.Shape)) })
+	return groups, err
+}
+
+// coverage returns a function that names the rule of a key. Exact shapes come
+// first; a template with free text is taken to cover all that it might.
+func coverage(ctx context.Context, planner *scan.Planner, cache string) func(key string) string {
+	var exact, loose []scan.Target
+	for _, r := range planner.Config.Rules {
+		targets, err := planner.Targets(ctx, r.Name, cache)
+		exact = append(exact, targets...)
+		if err != nil {
+			for _, shape := range planner.Config.Sources[r.Source].Map.Outlines(r.Name, cache) {
+				loose = append(loose, scan.Target{Rule: r.Name, Shape: shape})
+			}
+		}
+	}
+	all := slices.Concat(exact, loose)
+	return func(key string) string {
+		for _, t := range all {
+			if strings.HasPrefix(key, t.Prefix) && t.Fits(key) {
+				return t.Rule
+			}
+		}
+		return ""
+	}
+}

@@ -1,0 +1,27 @@
+package scan
+
+import (
+	"context"
+	"errors"
+
+	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// Delete makes a Scanner the sinks.Deleter of patterns.
+func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	targets := make([]Target, len(batch))
+	for i, d := range batch {
+		targets[i] = Target{Rule: d.Rule, Shape: keymap.Shape{Prefix: glob.Prefix(d.Key), Fits: func(key string) bool { return glob.Match(d.Key, key) }}}
+	}
+	removed, err := s.Remove(ctx, targets)
+	result := sinks.Result{Hits: removed}
+	if err == nil || errors.Is(err, ErrAway) {
+		return result, err
+	}
+	for i := range batch {
+		result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: err})
+	}
+	return result, nil
+}

@@ -1,0 +1,75 @@
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// ErrObstacle marks what no purge or retry can resolve, however often it is tried.
+var ErrObstacle = errors.New("it stays parked")
+
+// Obstacle marks err, unless it is nil, as an ErrObstacle.
+func Obstacle(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrObstacle, err)
+}
+
+// A Planner says what a purge removes. It reads each source's columns once.
+type Planner struct {
+	Config      *config.Config
+	Checkpoints queue.Store
+	// Databases, by source, add what they say of their columns to what is stored.
+	Databases map[string]sources.Reader
+
+	known map[string]*keymap.Columns
+}
+
+// Targets returns the shapes of a rule's keys in a cache. If some have none, it
+// returns the others and an ErrObstacle.
+func (p *Planner) Targets(ctx context.Context, ruleName, cache string) ([]Target, error) {
+	rule := p.Config.Rule(ruleName)
+	if rule == nil {
+		return nil, Obstacle(fmt.Errorf("rule %q is no longer configured", ruleName))
+	}
+	known, err := p.columns(ctx, rule.Source)
+	if err != nil {
+		return nil, err
+	}
+	shapes, err := p.Config.Sources[rule.Source].Map.Shapes(ruleName, cache, known)
+	targets := make([]Target, len(shapes))
+	for i, shape := range shapes {
+		targets[i] = Target{Rule: ruleName, Shape: shape}
+	}
+	return targets, Obstacle(err)
+}
+
+func (p *Planner) columns(ctx context.Context, source string) (*keymap.Columns, error) {
+	if known := p.known[source]; known != nil {
+		return known, nil
+	}
+	known, err := checkpoint.LoadColumns(ctx, p.Checkpoints, source)
+	if err != nil {
+		return nil, err
+	}
+	if db := p.Databases[source]; db != nil {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		tables, _ := db.Tables(ctx) // what is stored serves during an outage
+		p.Config.Sources[source].Map.Learn(known, tables)
+	}
+	if p.known == nil {
+		p.known = map[string]*keymap.Columns{}
+	}
+	p.known[source] = known
+	return known, nil
+}

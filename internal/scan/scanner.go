@@ -1,0 +1,140 @@
+// Package scan walks a cache at a limited rate, for keys that are known only by
+// their shape: those of patterns, and those that a purge removes.
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// keysPerPage is about how many keys a sink passes for each page.
+const keysPerPage = 1000
+
+// ErrAway marks a scan that no node answered.
+var ErrAway = errors.New("no node answers")
+
+// A Target is keys to remove, and the rule that describes them.
+type Target struct {
+	Rule string
+	keymap.Shape
+}
+
+// A Scanner runs one scan of its cache at a time, for all that waits.
+type Scanner struct {
+	sink sinks.Sink
+	pace *rate.Limiter
+	turn *semaphore.Weighted
+
+	mu   sync.Mutex
+	next *scan
+}
+
+// A scan is the requests that share one pass over the cache, and its result.
+type scan struct {
+	targets []Target
+	done    bool
+	// removed counts keys for each target.
+	removed []int
+	err     error
+}
+
+// NewScanner returns a Scanner that passes at most so many keys a second.
+func NewScanner(sink sinks.Sink, keysPerSecond int) *Scanner {
+	return &Scanner{sink: sink, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
+}
+
+// Walk is a paced sinks.Sink.Scan.
+func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page func([]sinks.Entry) error) error {
+	answered := false
+	err := s.sink.Scan(ctx, prefix, details, func(entries []sinks.Entry) error {
+		answered = true
+		if err := page(entries); err != nil {
+			return err
+		}
+		return s.pace.Wait(ctx)
+	})
+	// A server that takes the link but refuses to list keys is not away.
+	if _, broken := errors.AsType[net.Error](err); broken && !answered {
+		return fmt.Errorf("%w: %w", ErrAway, err)
+	}
+	return err
+}
+
+// Remove deletes what fits the targets, in a scan that starts after the call,
+// and counts it by rule. A nil error means that the scan was whole.
+func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int, error) {
+	s.mu.Lock()
+	if s.next == nil {
+		s.next = &scan{}
+	}
+	shared := s.next
+	offset := len(s.next.targets)
+	shared.targets = append(shared.targets, targets...)
+	s.mu.Unlock()
+
+	if err := s.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.turn.Release(1)
+	if !shared.done {
+		s.mu.Lock()
+		s.next = nil
+		s.mu.Unlock()
+		shared.err = s.run(ctx, shared)
+		shared.done = true
+	}
+	removed := map[string]int{}
+	for i, t := range targets {
+		removed[t.Rule] += shared.removed[offset+i]
+	}
+	return removed, shared.err
+}
+
+func (s *Scanner) run(ctx context.Context, shared *scan) error {
+	shared.removed = make([]int, len(shared.targets))
+	var failure error
+	err := s.Find(ctx, shared.targets, func(entries []sinks.Entry, fitted []int) error {
+		batch := make([]sinks.Delete, len(entries))
+		for i, e := range entries {
+			batch[i] = sinks.Delete{Key: e.Key, Node: e.Node, Rule: shared.targets[fitted[i]].Rule}
+			shared.removed[fitted[i]]++
+		}
+		result, err := s.sink.Delete(ctx, batch)
+		if len(result.Failures) > 0 {
+			failure = fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
+		}
+		return err
+	})
+	return errors.Join(err, failure)
+}
+
+// Find calls found with the keys that fit a target, and the index of each one's.
+func (s *Scanner) Find(ctx context.Context, targets []Target, found func(entries []sinks.Entry, fitted []int) error) error {
+	if len(targets) == 0 {
+		return nil
+	}
+	index := newIndex(targets)
+	return s.Walk(ctx, index.common, false, func(page []sinks.Entry) error {
+		var entries []sinks.Entry
+		var fitted []int
+		for _, e := range page {
+			if i := index.find(e.Key); i >= 0 {
+				entries = append(entries, e)
+				fitted = append(fitted, i)
+			}
+		}
+		if len(entries) == 0 {
+			return nil
+		}
+		return found(entries, fitted)
+	})
+}

@@ -1,0 +1,91 @@
+package testbed
+
+import (
+	"context"
+	"sort"
+	"strconv"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Transaction is one entry of a scripted log.
+type Transaction struct {
+	Changes []sources.Change
+	Gaps    []sources.Gap
+	// Committed is when the primary has it, and Replicated when its replicas do.
+	Committed, Replicated time.Time
+}
+
+// A Source is a database whose log is written beforehand. A position is a count
+// of transactions. It has no tables to read.
+type Source struct {
+	sources.Reader
+	Log []Transaction
+}
+
+// Position returns the place after so many transactions.
+func Position(n int) sources.Position {
+	return sources.Position{Text: strconv.Itoa(n), State: []byte(strconv.Itoa(n))}
+}
+
+// Count reverses Position. The zero position gives 0.
+func Count(p sources.Position) int {
+	n, _ := strconv.Atoi(p.Text)
+	return n
+}
+
+// Stream implements sources.Source. Each transaction comes in batches of one change.
+func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	n := Count(r.From)
+	for ; n < len(s.Log) && (r.Until.IsZero() || n < Count(r.Until)); n++ {
+		if err := wait.For(ctx, time.Until(s.Log[n].Committed)); err != nil {
+			return err
+		}
+		if err := s.send(n, emit); err != nil {
+			return err
+		}
+	}
+	if !r.Until.IsZero() {
+		return nil
+	}
+	return wait.Until(ctx, time.Second, func() (bool, error) {
+		return false, emit(sources.Batch{Position: Position(n), AsOf: time.Now(), CaughtUp: true})
+	})
+}
+
+func (s *Source) send(n int, emit func(sources.Batch) error) error {
+	tx := s.Log[n]
+	for i := range len(tx.Changes) - 1 {
+		if err := emit(sources.Batch{Changes: tx.Changes[i : i+1], Partial: true}); err != nil {
+			return err
+		}
+	}
+	return emit(sources.Batch{Changes: tx.Changes[max(len(tx.Changes)-1, 0):], Gaps: tx.Gaps, Position: Position(n + 1), AsOf: tx.Committed})
+}
+
+// AwaitReplicas implements sources.Source.
+func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
+	if Count(p) == 0 {
+		return nil, nil
+	}
+	return nil, wait.For(ctx, time.Until(s.Log[Count(p)-1].Replicated))
+}
+
+// Locate implements sources.Source, for the present only.
+func (s *Source) Locate(context.Context, sources.Target) (sources.Position, error) {
+	return Position(sort.Search(len(s.Log), func(i int) bool { return s.Log[i].Committed.After(time.Now()) })), nil
+}
+
+// Reached implements sources.Source.
+func (*Source) Reached(a, b sources.Position) bool { return !a.IsZero() && Count(a) >= Count(b) }
+
+// Tables implements sources.Reader.
+func (*Source) Tables(context.Context) ([]sources.TableInfo, error) { return nil, nil }
+
+// Check implements sources.Reader.
+func (*Source) Check(context.Context) ([]sources.Problem, error) { return nil, nil }
+
+// Close implements io.Closer.
+func (*Source) Close() error { return nil }

@@ -1,0 +1,45 @@
+package testbed
+
+import (
+	"context"
+	"maps"
+	"sync"
+)
+
+// A Store is a queue.Store in memory. The zero value is quick and never fails.
+type Store struct {
+	// Dice, if set, make it slow and unreliable.
+	Dice *Dice
+	// OnWrite, if set, is called after each write.
+	OnWrite func()
+
+	mu     sync.Mutex
+	values map[string][]byte
+}
+
+// Load implements queue.Store.
+func (s *Store) Load(context.Context) (map[string][]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.values), nil
+}
+
+// Write implements queue.Store.
+func (s *Store) Write(ctx context.Context, values map[string][]byte) error {
+	if s.Dice != nil {
+		if err := s.Dice.Call(ctx); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	if s.values == nil {
+		s.values = map[string][]byte{}
+	}
+	maps.Copy(s.values, values)
+	maps.DeleteFunc(s.values, func(_ string, value []byte) bool { return value == nil })
+	s.mu.Unlock()
+	if s.OnWrite != nil {
+		s.OnWrite()
+	}
+	return nil
+}

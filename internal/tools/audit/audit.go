@@ -1,0 +1,184 @@
+// Package audit compares cached values with the rows that they were made from.
+//
+// A difference is usually a delete on its way. It counts as stale only if neither
+// side changes while the worker twice finishes all that was committed.
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Report is what an audit found.
+type Report struct {
+	// Compared counts, by rule, the cached values that could be judged.
+	Compared map[string]int `json:"compared"`
+	Stale    []Finding      `json:"stale"`
+}
+
+// A Finding is one stale copy.
+type Finding struct {
+	Rule  string `json:"rule"`
+	Cache string `json:"cache"`
+	Node  string `json:"node"`
+	Key   string `json:"key"`
+}
+
+// StaleOf counts the findings of a rule.
+func (r Report) StaleOf(rule string) (n int) {
+	for _, f := range r.Stale {
+		if f.Rule == rule {
+			n++
+		}
+	}
+	return n
+}
+
+type auditor struct {
+	sys    *system.System
+	source *capture.Source
+}
+
+// A subject is one key, and how to find its row.
+type subject struct {
+	template *keymap.Template
+	identity []sources.Value
+	cache    string
+	key      string
+}
+
+// A suspect is a copy that differed from its row.
+type suspect struct {
+	subject
+	node string
+	// sight is both sides as they were seen.
+	sight string
+}
+
+// templates returns those of t that are audited, and whose rows can be found again.
+func (a auditor) templates(t sources.Table) []*keymap.Template {
+	return slices.DeleteFunc(a.source.Map.Templates(t), func(t *keymap.Template) bool {
+		inJSON := func(i int) bool { return a.source.Kind().SQL && strings.Contains(t.Fields[i], ".") }
+		return len(t.Audit) == 0 || len(t.Identity) == 0 || slices.ContainsFunc(t.Identity, inJSON)
+	})
+}
+
+// subjects returns the keys of a row in the order of t.Fields.
+func subjects(t *keymap.Template, row []sources.Value) (all []subject) {
+	identity := make([]sources.Value, len(t.Identity))
+	for i, field := range t.Identity {
+		identity[i] = row[field]
+		if row[field].Kind == sources.List {
+			return nil
+		}
+	}
+	for _, c := range t.Caches {
+		keys, _ := t.Render(row, c) // what has no key is the worker's gap
+		for _, key := range keys {
+			all = append(all, subject{t, identity, c.Name, key})
+		}
+	}
+	return all
+}
+
+// judge compares a copy with its row, which is nil if there is none.
+func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdict, who suspect) {
+	return compare(s.template, item, row, a.source.Location), suspect{s, item.Node, fmt.Sprint(string(item.Value), item.Fields, row)}
+}
+
+// look reads the copies of a key and then its row, on the primary.
+func (a auditor) look(ctx context.Context, s subject) (fresh int, suspects []suspect, err error) {
+	items, err := a.sys.Cache(s.cache).Sink.Read(ctx, []string{s.key})
+	if err != nil || len(items) == 0 {
+		return 0, nil, err
+	}
+	t := s.template
+	q := sources.Query{Table: t.Table, Args: s.identity, Fields: t.Fields, Limit: 2}
+	for _, field := range t.Identity {
+		q.Match = append(q.Match, t.Fields[field])
+	}
+	rows, err := a.source.DB.Query(ctx, q)
+	// A key that several rows share has no one row to equal. A filter, such as
+	// lower, may give the key to a row that the query does not find.
+	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {
+		return 0, nil, err
+	}
+	for _, item := range items {
+		switch v, who := a.judge(s, item, append(rows, nil)[0]); v {
+		case equal:
+			fresh++
+		case different:
+			suspects = append(suspects, who)
+		case unknown:
+		}
+	}
+	return fresh, suspects, nil
+}
+
+// confirm adds to r the suspects that last.
+func (a auditor) confirm(ctx context.Context, suspects []suspect, settle func(context.Context) error, r *Report) error {
+	for round := 0; round < 2 && len(suspects) > 0; round++ {
+		if err := settle(ctx); err != nil {
+			return err
+		}
+		var lasting []suspect
+		for _, s := range suspects {
+			_, now, err := a.look(ctx, s.subject)
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(now, func(n suspect) bool { return n.node == s.node && n.sight == s.sight }) {
+				lasting = append(lasting, s)
+			}
+		}
+		suspects = lasting
+	}
+	for _, s := range suspects {
+		r.Stale = append(r.Stale, Finding{s.template.Rule, s.cache, s.node, s.key})
+	}
+	return nil
+}
+
+var errUnsettled = errors.New("the worker is stopped, or is behind")
+
+// settle waits until the worker has done the last delete for all that is committed.
+func (a auditor) settle(ctx context.Context) error {
+	patience := 10 * time.Second
+	for _, c := range a.sys.Caches {
+		patience = max(patience, 10*time.Second+2*c.LongestDelay())
+	}
+	now, err := a.source.DB.Locate(ctx, sources.Target{})
+	if err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err = wait.Until(limited, 200*time.Millisecond, func() (bool, error) {
+		saved, err := checkpoint.Load(limited, a.sys.Checkpoints, a.source.Name)
+		if err == nil && saved.Position.IsZero() {
+			err = errUnsettled
+		}
+		return a.source.DB.Reached(saved.Position, now), err
+	})
+	for _, c := range a.sys.Caches {
+		if err == nil {
+			err = a.sys.Queue.Settle(limited, c.Name)
+		}
+	}
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return errUnsettled
+	}
+	return err
+}

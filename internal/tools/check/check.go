@@ -1,0 +1,119 @@
+// Package check compares a configuration with the live servers. It changes nothing.
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// timeout bounds the questions to one server.
+const timeout = time.Minute
+
+// A Report is all that a check found.
+type Report struct {
+	Problems []Problem `json:"problems"`
+	Samples  []Sample  `json:"samples"`
+}
+
+// A Problem is a sources.Problem and where it lies.
+type Problem struct {
+	Where   string `json:"where"`
+	Warning bool   `json:"warning"`
+	What    string `json:"what"`
+	Remedy  string `json:"remedy"`
+}
+
+// Errors counts the problems that are not warnings.
+func (r Report) Errors() (n int) {
+	for _, p := range r.Problems {
+		if !p.Warning {
+			n++
+		}
+	}
+	return n
+}
+
+type checker struct {
+	*system.System
+	Report
+	// away holds the caches that cannot be read, and listed some keys of the others.
+	away   map[string]bool
+	listed map[string][]string
+}
+
+// Run checks everything, and goes on past whatever fails.
+func Run(ctx context.Context, sys *system.System) Report {
+	c := &checker{System: sys, Report: Report{Problems: []Problem{}, Samples: []Sample{}}, away: map[string]bool{}, listed: map[string][]string{}}
+	c.queue(ctx)
+	for _, cache := range sys.Caches {
+		for _, n := range cache.Sink.Probe(ctx, nil).Nodes {
+			if n.Err != nil {
+				c.away[cache.Name] = true
+				c.unreachable("cache "+cache.Name, fmt.Errorf("%s: %w", n.Name, n.Err))
+			}
+		}
+	}
+	for _, source := range sys.Sources {
+		c.source(ctx, source)
+	}
+	return c.Report
+}
+
+func (c *checker) add(where string, problems ...sources.Problem) {
+	for _, p := range problems {
+		c.Problems = append(c.Problems, Problem{where, p.Warning, c.Config.Redact(p.What), p.Remedy})
+	}
+}
+
+func (c *checker) unreachable(where string, err error) {
+	if err != nil {
+		c.add(where, sources.Problem{What: err.Error(), Remedy: "check that it runs, and its address, login and tls"})
+	}
+}
+
+func (c *checker) queue(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	problems, err := c.Backend.Check(ctx)
+	c.add("queue", problems...)
+	c.unreachable("queue", err)
+}
+
+func (c *checker) source(ctx context.Context, source *capture.Source) {
+	where := "source " + source.Name
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	problems, err := source.DB.Check(limited)
+	c.add(where, problems...)
+	var tables []sources.TableInfo
+	if err == nil {
+		tables, err = source.DB.Tables(limited)
+	}
+	c.unreachable(where, err)
+	if err != nil {
+		return
+	}
+	c.add(where, source.Map.Check(tables)...)
+
+	known := &keymap.Columns{}
+	source.Map.Learn(known, tables)
+	for _, r := range c.Config.Rules {
+		if r.Source != source.Name {
+			continue
+		}
+		if _, err := source.Map.Shapes(r.Name, r.Cache[0], known); err != nil {
+			for line := range strings.Lines(err.Error()) {
+				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")
+				c.add("rule "+r.Name, sources.Problem{Warning: true, What: what, Remedy: "give it " + remedy + ", or its gaps stay parked"})
+			}
+		}
+	}
+	c.sampleTables(ctx, source, tables)
+}

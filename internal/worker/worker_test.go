@@ -1,0 +1,243 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	seeds        = 20
+	transactions = 30
+	delay        = 2 * time.Second
+)
+
+// A world is what outlives a worker: the database, the cache and the stores.
+// Transaction n changes the rows 2n and 2n+1, and may truncate the table gN.
+type world struct {
+	t                        *testing.T
+	dice                     *testbed.Dice
+	config                   *config.Config
+	db                       *testbed.Source
+	cache                    *testbed.Sink
+	checkpoints, deadLetters *testbed.Store
+}
+
+func load(t *testing.T, text string) *config.Config {
+	path := filepath.Join(t.TempDir(), "invalidator.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	cfg, err := config.Load(path, config.Nothing)
+	require.NoError(t, err)
+	return cfg
+}
+
+func configText(replicas bool) string {
+	text := fmt.Sprintf(`version: 1
+delete_again_after: %v
+retry: {max_retries: 1}
+caches: {cache: {type: redis, addresses: "cache:1"}}
+sources: {db: {type: mysql, address: "db:1", user: u, database: t%s}}
+rules:
+  - {name: p, table: p, keys: ["p:{id}"]}
+`, delay, map[bool]string{true: `, wait_for_replicas: "replica:1"`}[replicas])
+	for n := range transactions {
+		text += fmt.Sprintf("  - {name: g%d, table: g%[1]d, keys: [g]}\n", n)
+	}
+	return text
+}
+
+func newWorld(t *testing.T, cfg *config.Config, seed uint64) *world {
+	dice := testbed.NewDice(seed)
+	w := &world{
+		t: t, dice: dice, config: cfg, db: &testbed.Source{}, cache: &testbed.Sink{Dice: dice},
+		checkpoints: &testbed.Store{Dice: dice}, deadLetters: &testbed.Store{Dice: dice},
+	}
+	var tx testbed.Transaction
+	for n := range transactions {
+		committed := cmp.Or(tx.Committed, time.Now()).Add(dice.Span(10 * time.Second))
+		replicated := slices.MaxFunc([]time.Time{tx.Replicated, committed.Add(dice.Span(time.Minute))}, time.Time.Compare)
+		tx = testbed.Transaction{Committed: committed, Replicated: replicated}
+		if dice.OneIn(4) {
+			tx.Gaps = []sources.Gap{{Kind: sources.GapTruncate, Table: sources.Table{DB: "t", Name: fmt.Sprint("g", n)}}}
+		} else {
+			tx.Changes = []sources.Change{inserted(2 * n), inserted(2*n + 1)}
+		}
+		w.db.Log = append(w.db.Log, tx)
+	}
+	return w
+}
+
+func inserted(id int) sources.Change {
+	return sources.Change{Table: sources.Table{DB: "t", Name: "p"}, After: []sources.Value{{Kind: sources.Integer, Text: fmt.Sprint(id)}}}
+}
+
+func eachSeed(t *testing.T, test func(*world)) {
+	for _, replicas := range []bool{false, true} {
+		cfg := load(t, configText(replicas))
+		for seed := range uint64(seeds) {
+			t.Run(fmt.Sprintf("replicas %v seed %d", replicas, seed), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { test(newWorld(t, cfg, seed)) })
+			})
+		}
+	}
+}
+
+// A life is the queue.Backend of one process, and its way to the cache. Once it
+// is killed, nothing that the process does has an effect.
+type life struct {
+	queue.Backend
+	sinks.Sink
+	world *world
+	alive context.Context
+}
+
+func (l life) Checkpoints() queue.Store { return mortalStore{l.world.checkpoints, l.alive} }
+func (l life) DeadLetters() queue.Store { return mortalStore{l.world.deadLetters, l.alive} }
+func (l life) Close() error             { return l.Backend.Close() }
+
+func (l life) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	return l.Sink.Delete(within(ctx, l.alive), batch)
+}
+
+type mortalStore struct {
+	queue.Store
+	alive context.Context
+}
+
+func (s mortalStore) Write(ctx context.Context, values map[string][]byte) error {
+	return s.Store.Write(within(ctx, s.alive), values)
+}
+
+// within returns a context that ends with either.
+func within(ctx, alive context.Context) context.Context {
+	both, cancel := context.WithCancel(alive)
+	context.AfterFunc(ctx, cancel)
+	return both
+}
+
+// A process is a running worker.
+type process struct {
+	*Worker
+	stop, kill func()
+}
+
+func (w *world) start() process {
+	alive, die := context.WithCancel(context.Background())
+	l := life{embedded.New(w.t.TempDir(), slices.Collect(maps.Keys(w.config.Caches))), w.cache, w, alive}
+	sys := system.New(w.config, slog.New(slog.DiscardHandler), l)
+	for name, s := range w.config.Sources {
+		sys.Sources = append(sys.Sources, &capture.Source{Name: name, Source: s, DB: w.db, OnError: func(error) {}})
+	}
+	for name, c := range w.config.Caches {
+		sys.Caches = append(sys.Caches, apply.NewCache(name, c, l))
+	}
+
+	p := process{Worker: New(sys, All, "")}
+	ctx, cancel := context.WithCancel(alive)
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(w.t, p.Run(ctx)) })
+	p.stop = func() {
+		cancel()
+		running.Wait()
+		die()
+		assert.NoError(w.t, l.Close())
+	}
+	p.kill = func() {
+		die()
+		p.stop()
+	}
+	return p
+}
+
+// passed counts the transactions before the saved position.
+func (w *world) passed() int {
+	saved, err := checkpoint.Load(context.Background(), w.checkpoints, slices.Collect(maps.Keys(w.config.Sources))[0])
+	assert.NoError(w.t, err)
+	return testbed.Count(saved.Position)
+}
+
+// finish runs a worker until its position is at the end of the log.
+func (w *world) finish() {
+	p := w.start()
+	defer p.stop()
+	for deadline := time.Now().Add(time.Hour); w.passed() < transactions; time.Sleep(time.Second) {
+		require.True(w.t, time.Now().Before(deadline), "the position stays at %d", w.passed())
+	}
+}
+
+// owed lists what is unfinished of the first n transactions.
+func (w *world) owed(n int) (owed []string) {
+	open, err := deadletter.NewStore(w.deadLetters).List(context.Background())
+	assert.NoError(w.t, err)
+	parked := map[string]bool{}
+	for _, l := range open {
+		deletes, _ := l.Contents()
+		for _, d := range deletes {
+			parked[d.Key] = true
+		}
+		parked[l.Rule] = true
+	}
+	for i, tx := range w.db.Log[:n] {
+		if len(tx.Gaps) > 0 && !parked[fmt.Sprint("g", i)] {
+			owed = append(owed, fmt.Sprint("the gap of transaction ", i))
+		}
+		for _, c := range tx.Changes {
+			key := "p:" + c.After[0].Text
+			switch times := w.cache.Deleted(key); {
+			case parked[key]:
+			case len(times) == 0 || times[len(times)-1].Sub(times[0]) < delay:
+				owed = append(owed, "a pass over "+key)
+			case w.config.Sources[w.config.Rules[0].Source].WaitsForReplicas() && times[len(times)-1].Before(tx.Replicated):
+				owed = append(owed, "the delete of "+key+" after its replicas")
+			}
+		}
+	}
+	return owed
+}
+
+func TestAPositionNeverPassesUnfinishedWork(t *testing.T) {
+	eachSeed(t, func(w *world) {
+		w.checkpoints.OnWrite = func() { assert.Empty(w.t, w.owed(w.passed()), "at position %d", w.passed()) }
+		w.finish()
+	})
+}
+
+func TestAStopOrAKillAtAnyPointLosesNothing(t *testing.T) {
+	eachSeed(t, func(w *world) {
+		for range 8 {
+			p := w.start()
+			time.Sleep(w.dice.Span(40 * time.Second))
+			if w.dice.OneIn(2) {
+				p.stop()
+			} else {
+				p.kill()
+			}
+		}
+		w.finish()
+		require.Empty(w.t, w.owed(transactions))
+	})
+}
