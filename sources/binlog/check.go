@@ -43,8 +43,11 @@ func (v server) problems() []sources.Problem {
 }
 
 // admit refuses a server that cannot be followed, and says once what would be better.
-func (s *Source) admit(v server) error {
+func (s *Source) admit(v server, hidden hidings) error {
 	problems := v.problems()
+	if hidden.total {
+		problems = append(problems, hidden.each[0].problem())
+	}
 	for _, p := range problems {
 		if !p.Warning {
 			return fmt.Errorf("%s; %s", p.What, p.Remedy)
@@ -60,7 +63,7 @@ func (s *Source) admit(v server) error {
 
 // Check implements sources.Reader.
 func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
-	v, err := s.server(ctx)
+	v, err := s.settings(ctx)
 	if err != nil {
 		return nil, s.named(err)
 	}
@@ -86,7 +89,14 @@ func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
 	if err != nil {
 		return []sources.Problem{{What: "the position of the log cannot be read: " + err.Error(), Remedy: grant}}
 	}
+	hidden, err := s.findHidden(ctx, v)
+	if err != nil {
+		return []sources.Problem{{What: "the filters of the log cannot be read: " + err.Error(), Remedy: grant}}
+	}
 	var found []sources.Problem
+	for _, h := range hidden.each {
+		found = append(found, h.problem())
+	}
 	if status[2] != "" || status[3] != "" {
 		found = append(found, sources.Problem{
 			Warning: true,

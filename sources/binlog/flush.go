@@ -1,6 +1,7 @@
 package binlog
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -73,9 +74,15 @@ func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
 
 // flush emits the batch, if there is anything to say.
 func (s *session) flush() error {
+	if !s.streaming {
+		return nil
+	}
+	if err := s.accountForEnds(); err != nil {
+		return err
+	}
 	o := &s.out
 	work := len(o.changes) > 0 || len(o.gaps) > 0
-	if !s.streaming || !work && !o.moved && !o.due {
+	if !work && !o.moved && !o.due {
 		return nil
 	}
 	if work {
@@ -136,10 +143,28 @@ func (s *session) awaitReadable() error {
 		if row[0] == "0" {
 			break
 		}
-		if time.Since(started) > silence {
-			s.opts.Logger.Warn("a logged commit is not readable yet; is semi-synchronous replication waiting?")
+		if err := s.waitLonger(time.Since(started)); err != nil {
+			return err
 		}
 	}
 	clear(o.unconfirmed.MysqlGTIDSet)
 	return nil
+}
+
+var errNotReadable = errors.New("a logged commit is not readable yet; is semi-synchronous replication waiting?")
+
+// waitLonger has the position remember what is awaited, since a failover may now
+// lose it. In the end it gives up: the next session sees whether it is still logged.
+func (s *session) waitLonger(waited time.Duration) error {
+	switch {
+	case waited > 2*silence:
+		return errNotReadable
+	case waited > silence:
+		s.opts.Logger.Warn(errNotReadable.Error())
+	}
+	if s.sent.GTIDs == nil || s.sent.Ahead.holds(s.out.unconfirmed) {
+		return nil
+	}
+	s.sent.remember(s.out.unconfirmed)
+	return s.emitInPlace(nil)
 }

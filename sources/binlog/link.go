@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 )
@@ -30,6 +31,8 @@ type link struct {
 	event func(*replication.BinlogEvent) error
 	// drained is called when the events at hand are used up.
 	drained func() error
+	// server, if set, is what whoIsIt must give on the connection.
+	server string
 
 	bodies  map[*replication.RowsEvent][]byte
 	failure error
@@ -104,6 +107,7 @@ func (l *link) config(ctx context.Context, opts Options, v server) replication.B
 			l.bodies[e] = data[n:]
 			return err
 		},
+		Option: l.confirmServer,
 		Dialer: func(_ context.Context, network, address string) (net.Conn, error) {
 			// Close dials again to KILL the old connection's id, which after a
 			// restart belongs to somebody else.
@@ -129,6 +133,22 @@ func (l *link) config(ctx context.Context, opts Options, v server) replication.B
 		}
 	}
 	return cfg
+}
+
+func (l *link) confirmServer(conn *client.Conn) error {
+	if l.server == "" {
+		return nil
+	}
+	reply, err := conn.Execute(whoIsIt)
+	if err != nil {
+		return err
+	}
+	defer reply.Close()
+	server, err := reply.GetString(0, 0)
+	if err == nil && server != l.server {
+		return errMoved
+	}
+	return err
 }
 
 // A linkConn sits below the library's buffer. A Read therefore means that

@@ -26,7 +26,7 @@ func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position
 }
 
 func (s *Source) locate(ctx context.Context, t sources.Target) (position, error) {
-	v, err := s.server(ctx)
+	v, err := s.settings(ctx)
 	if err != nil {
 		return position{}, err
 	}

@@ -7,9 +7,6 @@ import (
 	"maps"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/google/uuid"
-
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -31,6 +28,11 @@ func (p point) reached(q point) bool {
 	if p.GTIDs != nil && q.GTIDs != nil {
 		return p.GTIDs.Contain(&q.GTIDs.MysqlGTIDSet)
 	}
+	return p.beyond(q)
+}
+
+// beyond is reached by file and offset alone.
+func (p point) beyond(q point) bool {
 	if p.Server != q.Server || p.Offset == 0 || q.Offset == 0 {
 		return false
 	}
@@ -53,6 +55,11 @@ type position struct {
 	Unsure map[string]point `json:"unsure,omitempty"`
 	// Prepared lists the watched tables that each open XA transaction wrote.
 	Prepared map[string][]tableName `json:"prepared,omitempty"`
+	// Ahead holds transactions that were seen, though GTIDs does not have them all
+	// yet. The set is replaced, never changed.
+	Ahead *gtidSet `json:"ahead,omitempty"`
+	// Hidden lists the watched tables that the server left out of its log.
+	Hidden []tableName `json:"hidden,omitempty"`
 }
 
 // A tableName is the stored form of a sources.Table.
@@ -68,6 +75,15 @@ func (p position) clone() position {
 	p.Unsure = maps.Clone(p.Unsure)
 	p.Prepared = maps.Clone(p.Prepared)
 	return p
+}
+
+// remember adds to Ahead those of the sets that the position has not reached.
+func (p *position) remember(sets ...*gtidSet) {
+	for _, seen := range sets {
+		if p.GTIDs != nil && !p.GTIDs.holds(seen) {
+			p.Ahead = p.Ahead.union(seen)
+		}
+	}
 }
 
 func (p position) String() string {
@@ -109,46 +125,4 @@ func (s *Source) Reached(a, b sources.Position) bool {
 	}
 	// A position by time lies somewhere after its point.
 	return q.Time.IsZero() && p.reached(q.point)
-}
-
-// A gtid names one transaction. Its number is 0 if GTIDs are off.
-type gtid struct {
-	server uuid.UUID
-	tag    mysql.Tag
-	number int64
-}
-
-type gtidSet struct{ mysql.MysqlGTIDSet }
-
-func newGTIDSet() *gtidSet { return &gtidSet{mysql.NewMysqlGTIDSet()} }
-
-func parseGTIDs(text string) (*gtidSet, error) {
-	s := newGTIDSet()
-	return s, s.Update(text)
-}
-
-func (s *gtidSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
-
-func (s *gtidSet) UnmarshalText(text []byte) error {
-	s.MysqlGTIDSet = mysql.NewMysqlGTIDSet()
-	return s.Update(string(text))
-}
-
-func (s *gtidSet) clone() *gtidSet {
-	if s == nil {
-		return nil
-	}
-	return &gtidSet{*s.Clone().(*mysql.MysqlGTIDSet)}
-}
-
-func (s *gtidSet) add(id gtid) {
-	if id.number == 0 {
-		return
-	}
-	// Nearly every transaction extends the last run; the library would sort.
-	if runs := s.MysqlGTIDSet[id.server][id.tag]; len(runs) > 0 && runs[len(runs)-1].Stop == id.number {
-		runs[len(runs)-1].Stop++
-		return
-	}
-	s.AddGTIDWithTag(id.server, id.tag, id.number)
 }

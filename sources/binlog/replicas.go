@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/misuse"
@@ -24,6 +25,12 @@ func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]strin
 		for i, db := range s.replicas {
 			states[i].Name = s.opts.Replicas[i]
 			states[i].Applied, states[i].Err = applied(ctx, db, at.point)
+		}
+		// What a failover has lost will never arrive. The stream raises the gap for it.
+		if slices.ContainsFunc(states, func(r replicas.State) bool { return !r.Applied && r.Err == nil }) {
+			if now, err := s.locate(ctx, sources.Target{}); err == nil && !now.reached(at.point) {
+				at = now
+			}
 		}
 		return states
 	})

@@ -41,7 +41,7 @@ func (st *stream) resume(ctx context.Context, v server) (at position, lost strin
 	i := slices.IndexFunc(files, func(f logFile) bool { return f.name == at.File })
 	sameServer := at.Server == now.Server
 	if !v.hasGTIDs() {
-		at.GTIDs = nil
+		at.GTIDs, at.Ahead = nil, nil
 	}
 	switch {
 	case sameServer && at.Offset != 0 && i >= 0 && uint64(at.Offset) <= files[i].size:
@@ -62,8 +62,13 @@ func (st *stream) resume(ctx context.Context, v server) (at position, lost strin
 }
 
 func (st *stream) resumeByGTID(ctx context.Context, at, fresh position) (_ position, lost string, err error) {
+	// On the same server, what lies ahead may be logged and not yet executed.
+	read := at.GTIDs.String()
+	seen := read
+	if at.Server != fresh.Server {
+		seen = at.GTIDs.union(at.Ahead).String()
+	}
 	at.Server, at.File, at.Offset, at.FileCreated = fresh.Server, fresh.File, 0, 0
-	seen := at.GTIDs.String()
 	// A replica that was just promoted may still be applying its relay log.
 	if _, err := textRow(ctx, st.db, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 3)", seen); err != nil {
 		return at, "", err
@@ -71,15 +76,16 @@ func (st *stream) resumeByGTID(ctx context.Context, at, fresh position) (_ posit
 	sets, err := textRow(ctx, st.db, `SELECT
 		GTID_SUBTRACT(?, @@global.gtid_executed),
 		GTID_SUBTRACT(@@global.gtid_purged, ?),
-		GTID_SUBTRACT(?, GTID_SUBTRACT(?, @@global.gtid_executed))`, seen, seen, seen, seen)
+		GTID_SUBTRACT(?, GTID_SUBTRACT(?, @@global.gtid_executed))`, seen, read, read, read)
 	if err != nil {
 		return at, "", err
 	}
 	missing, purged, shared := sets[0], sets[1], sets[2]
 	switch {
-	case missing != "" && shared == "":
+	case missing != "" && shared == "" && read != "":
 		return fresh, fmt.Sprintf("server %s has none of the transactions read so far", fresh.Server), nil
 	case missing != "":
+		at.Ahead = nil
 		lost = fmt.Sprintf("server %s lacks %s, which the cache may reflect", fresh.Server, missing)
 	case purged != "":
 		lost = purged + " has been purged"

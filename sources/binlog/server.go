@@ -29,10 +29,11 @@ func (v server) identity() string {
 	return v["server_uuid"]
 }
 
-func (s *Source) server(ctx context.Context) (server, error) {
+func (s *Source) settings(ctx context.Context) (server, error) {
 	rows, err := textRows(ctx, s.db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
 		'version', 'server_id', 'server_uuid', 'gtid_mode', 'log_bin', 'lower_case_table_names',
-		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options')`)
+		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options',
+		'log_replica_updates', 'log_slave_updates', 'read_only', 'wsrep_on') OR Variable_name LIKE 'replicate\_%'`)
 	v := server{}
 	for _, row := range rows {
 		v[row[0]] = row[1]
@@ -134,6 +135,27 @@ func textRows(ctx context.Context, q querier, query string, args ...any) ([][]st
 		row := make([]string, len(cells))
 		for i, c := range cells {
 			row[i] = string(c)
+		}
+		all = append(all, row)
+		return true
+	})
+	return all, err
+}
+
+// namedRows is textRows with each value under the name of its column, in lower case.
+func namedRows(ctx context.Context, q querier, query string) ([]map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	rows, err := q.QueryContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	names, _ := rows.Columns() // eachRow reports a failure
+	var all []map[string]string
+	err = eachRow(rows, func(cells []sql.RawBytes) bool {
+		row := map[string]string{}
+		for i, c := range cells {
+			row[strings.ToLower(names[i])] = string(c)
 		}
 		all = append(all, row)
 		return true

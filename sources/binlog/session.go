@@ -2,7 +2,6 @@ package binlog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -31,6 +30,9 @@ type session struct {
 	tx        transaction
 	// readUpTo is when the session was last at the end of the log.
 	readUpTo time.Time
+	// ends are points at which the watch saw the log end; nextEnd is the one to reach.
+	ends    chan point
+	nextEnd *point
 
 	out     outbox
 	layouts map[uint64]*layout // by table id
@@ -57,36 +59,6 @@ type transaction struct {
 type progress struct {
 	start  point
 	events int
-}
-
-// connect runs one session. It returns only on failure.
-func (st *stream) connect(ctx context.Context) error {
-	v, err := st.server(ctx)
-	if err != nil {
-		return err
-	}
-	if err := st.admit(v); err != nil {
-		return err
-	}
-	at, lost, err := st.resume(ctx, v)
-	if err != nil {
-		return err
-	}
-	s := &session{stream: st, ctx: ctx, server: v, at: at, offset: at.Offset, layouts: map[uint64]*layout{}}
-	s.catalog, err = st.openCatalog(ctx, v)
-	if err != nil {
-		return err
-	}
-	if lost != "" {
-		s.gap(sources.GapHistory, sources.Table{}, lost)
-	}
-	s.out.unconfirmed, s.out.readable = newGTIDSet(), newGTIDSet()
-	s.link.event, s.link.drained = s.handle, s.flush
-	err = s.link.follow(ctx, st.opts, v, at.point)
-	if errors.Is(err, errUnreadable) {
-		st.unreadable++
-	}
-	return err
 }
 
 func (s *session) handle(e *replication.BinlogEvent) error {
@@ -144,14 +116,27 @@ func (s *session) apply(e *replication.BinlogEvent) error {
 		}
 	case *replication.PreviousGTIDsEvent:
 		if s.at.GTIDs == nil && s.server.hasGTIDs() {
-			var err error
-			s.at.GTIDs, err = parseGTIDs(event.GTIDSets)
-			return err
+			return s.adoptGTIDs(event.GTIDSets)
 		}
 	default:
 		s.other(e)
 	}
 	return nil
+}
+
+// adoptGTIDs gives a position by offset its set. The head of a file does not list
+// the transactions that were never logged.
+func (s *session) adoptGTIDs(previous string) error {
+	purged, err := textRow(s.ctx, s.db, "SELECT @@global.gtid_purged")
+	if err != nil {
+		return err
+	}
+	set, err := parseGTIDs(previous)
+	if err != nil {
+		return err
+	}
+	s.at.GTIDs = set
+	return set.Update(purged[0])
 }
 
 // other handles the events that the library gives no useful type.
@@ -214,6 +199,10 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 	if err != nil {
 		return err
 	}
+	if err := s.account(end); err != nil {
+		return err
+	}
+	s.accountForAhead(end)
 	if s.at.reached(end) {
 		s.out.asOf, s.out.caughtUp, s.readUpTo = asked, true, asked
 		s.unreadable = 0
@@ -284,6 +273,9 @@ func (s *session) advance() {
 	if s.offset != 0 {
 		s.at.Offset, s.out.moved = s.offset, true
 	}
+	if s.at.Ahead != nil && s.at.GTIDs.holds(s.at.Ahead) {
+		s.at.Ahead = nil
+	}
 	if len(s.at.Unsure) > 0 {
 		maps.DeleteFunc(s.at.Unsure, func(_ string, p point) bool { return s.at.reached(p) })
 	}
@@ -295,7 +287,8 @@ func (s *session) finished() bool {
 	case s.until == nil || !s.streaming || s.tx.open:
 		return false
 	case s.until.Time.IsZero():
-		return s.at.reached(s.until.point)
+		// After a failover, the end of the range may be among what was lost.
+		return s.at.reached(s.until.point) || s.at.beyond(s.until.point) || s.until.Server != s.at.Server && !s.readUpTo.IsZero()
 	}
 	return s.readUpTo.After(s.until.Time)
 }

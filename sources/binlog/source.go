@@ -3,6 +3,7 @@
 //
 // One change goes from link.go (bytes) through session.go (transactions) and
 // rows.go (values) to flush.go, which hands it on once it is readable.
+// Meanwhile, watch.go keeps checking what that relies on.
 package binlog
 
 import (
@@ -10,6 +11,7 @@ import (
 	"context"
 	"crypto/tls"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -51,8 +53,10 @@ type Options struct {
 
 // A Source is a sources.Source and a sources.Reader for one server.
 type Source struct {
-	opts     Options
+	opts Options
+	// db holds connections to the server at which pin is.
 	db       *sql.DB
+	pin      *pin
 	replicas []*sql.DB
 	waiter   replicas.Waiter
 	advise   sync.Once
@@ -72,22 +76,23 @@ func New(opts Options) (*Source, error) {
 	s.waiter.Timeout = opts.ReplicaTimeout
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
 
-	var err error
-	s.db, err = s.pool(opts.Address)
+	primary, err := s.connector(opts.Address)
 	if err != nil {
 		return nil, err
 	}
+	s.pin = &pin{Connector: primary}
+	s.db = pool(s.pin)
 	for _, address := range opts.Replicas {
-		db, err := s.pool(address)
+		replica, err := s.connector(address)
 		if err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
-		s.replicas = append(s.replicas, db)
+		s.replicas = append(s.replicas, pool(replica))
 	}
 	return s, nil
 }
 
-func (s *Source) pool(address string) (*sql.DB, error) {
+func (s *Source) connector(address string) (sqldriver.Connector, error) {
 	cfg := driver.NewConfig()
 	cfg.Net, cfg.Addr, cfg.User, cfg.Passwd = "tcp", address, s.opts.User, s.opts.Password
 	cfg.TLS = s.opts.TLS
@@ -98,11 +103,15 @@ func (s *Source) pool(address string) (*sql.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mysql at %s: %w", address, err)
 	}
+	return connector, nil
+}
+
+func pool(connector sqldriver.Connector) *sql.DB {
 	db := sql.OpenDB(connector)
 	db.SetMaxIdleConns(4)
 	// After a failover the address may lead elsewhere while the old server lives on.
 	db.SetConnMaxLifetime(time.Minute)
-	return db, nil
+	return db
 }
 
 // Close releases the connections. Streams must have ended.

@@ -121,6 +121,12 @@ func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
 	if err != nil {
 		problems = append(problems, sources.Problem{What: "the change stream cannot be opened: " + err.Error(), Remedy: "grant the user the role " + role})
 	}
+	if id, sharded, err := s.clusterID(ctx); err == nil && sharded && id == "" {
+		problems = append(problems, sources.Problem{
+			Warning: true, What: "the cluster's id cannot be read, so resharding or movePrimary is taken for a rebuilt cluster, and is a gap",
+			Remedy: "grant the user find on config.version",
+		})
+	}
 	for _, c := range found {
 		watch, _ := s.opts.Watches.For(c.table)
 		switch {

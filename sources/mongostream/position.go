@@ -31,6 +31,9 @@ type position struct {
 	// Collections holds the UUID of each watched collection. It stands in for
 	// the identity of the cluster: a rebuilt one accepts an old token in silence.
 	Collections map[string]string `json:"collections,omitempty"`
+	// Cluster is the id of a sharded cluster, if it may be read. Within one, a
+	// collection gets a new UUID when it is moved or resharded.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 func (p position) isZero() bool { return p.Version == 0 }

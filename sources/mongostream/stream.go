@@ -49,10 +49,14 @@ type session struct {
 	at     position
 	opened bson.Timestamp
 	// replaced lists the collections whose UUID is not the stored one. A drop or
-	// a rename before opened explains that; otherwise this is another cluster.
+	// a rename before listed explains that; otherwise this is another cluster.
 	replaced []sources.Table
-	batch    sources.Batch
-	values   []sources.Value
+	// listed and compared are when they were last compared, by the cluster's clock and by ours.
+	listed   bson.Timestamp
+	compared time.Time
+
+	batch  sources.Batch
+	values []sources.Value
 }
 
 // recoverFrom prepares the next cursor if err lies in the history rather than
@@ -111,6 +115,11 @@ func (st *stream) connect(ctx context.Context) error {
 			st.oversize = false
 			break
 		}
+		if len(s.replaced) == 0 && time.Since(s.compared) > compareInterval {
+			if err := s.compareCollections(ctx); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -166,7 +175,7 @@ func (s *session) read(ctx context.Context, p page) (err error) {
 			s.batch.AsOf = p.asked
 		}
 	}
-	if s.passed(s.opened, events) {
+	if s.passed(s.listed, events) {
 		for _, t := range s.replaced {
 			s.gap(sources.GapHistory, t, "the collection is not the one that was read before: the cluster was rebuilt or restored")
 			delete(s.at.Collections, t.String())
@@ -226,27 +235,4 @@ func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
 	if s.opts.Watches.Cover(t) {
 		s.batch.Gaps = append(s.batch.Gaps, sources.Gap{Kind: kind, Table: t, Reason: reason})
 	}
-}
-
-// compareCollections notes which collections are no longer the stored ones, and
-// stores those that are new.
-func (s *session) compareCollections(ctx context.Context) error {
-	existing, err := s.collections(ctx)
-	if err != nil {
-		return err
-	}
-	ids := map[string]string{}
-	for _, c := range existing {
-		if c.id != "" {
-			ids[c.table.String()] = c.id
-		}
-	}
-	for name, id := range s.at.Collections {
-		if t := parseNamespace(name); s.opts.Watches.Cover(t) && ids[name] != id {
-			ids[name] = id
-			s.replaced = append(s.replaced, t)
-		}
-	}
-	s.at.Collections = ids
-	return nil
 }
