@@ -60,7 +60,7 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 				continue
 			}
 			for _, k := range r.keys {
-				for _, a := range k.axes {
+				for _, a := range k.allAxes() {
 					switch a.from {
 					case fromList, fromLookup:
 					case fromRow:

@@ -39,9 +39,19 @@ type key struct {
 	text, field []part
 	// joined says that it uses a column of the lookup.
 	joined bool
+	// match is its PurgeMatch as a pattern, if that has placeholders.
+	match *key
 }
 
 func (k *key) String() string { return cmp.Or(k.Key.Key, k.Pattern) }
+
+// allAxes returns those of the key and of its purge_match.
+func (k *key) allAxes() []axis {
+	if k.match == nil {
+		return k.axes
+	}
+	return slices.Concat(k.axes, k.match.axes)
+}
 
 // An axis is one source of values. A name that a key uses twice is one axis, and
 // so has the same value in both places.
@@ -172,7 +182,8 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	if len(spec.Audit) > 0 && (k.joined || spec.Key == "" || spec.Field != "") {
 		return k, errors.New("audit needs a plain key that the row's own columns name")
 	}
-	return k, nil
+	k.match, err = r.compileMatch(k)
+	return k, err
 }
 
 // fieldIndex returns the place of a field in r.fields, adding it if need be.

@@ -16,6 +16,8 @@ type Mapper struct {
 	Explain func(rule, why string)
 	// Only, if set before the first change, is the one rule to apply.
 	Only string
+	// Skip, if set before the first change, says which rules to leave out.
+	Skip func(rule string) bool
 
 	m      *Map
 	tables map[sources.Table][]*bound
@@ -61,7 +63,9 @@ func (m *Map) NewMapper() *Mapper {
 	return &Mapper{m: m, tables: map[sources.Table][]*bound{}, outputs: map[string]*output{}, joinIDs: map[string]*Join{}}
 }
 
-func (mp *Mapper) applies(r *rule) bool { return mp.Only == "" || mp.Only == r.Name }
+func (mp *Mapper) applies(r *rule) bool {
+	return (mp.Only == "" || mp.Only == r.Name) && (mp.Skip == nil || !mp.Skip(r.Name))
+}
 
 func (mp *Mapper) rulesOf(t sources.Table) []*bound {
 	if t == mp.lastTable {

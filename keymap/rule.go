@@ -49,7 +49,8 @@ type Key struct {
 	Field string
 	// Pattern is a glob, in which the values of placeholders stay text.
 	Pattern string
-	// PurgeMatch is a glob for all that the template can render.
+	// PurgeMatch is a glob for all that the template can render. It may name
+	// placeholders of the template, vars, and parts of the table's name.
 	PurgeMatch string
 	// Audit maps paths in the cached value to the columns that they should equal.
 	Audit map[string]string

@@ -48,18 +48,7 @@ func (m *Map) Outlines(ruleName, cache string) []Shape {
 	}
 	shapes := make([]Shape, len(r.keys))
 	for i, k := range r.keys {
-		pattern := glob.Escape(prefix)
-		for _, p := range k.text {
-			switch {
-			case p.name != "":
-				pattern += "*"
-			case k.Pattern != "":
-				pattern += p.text
-			default:
-				pattern += glob.Escape(p.text)
-			}
-		}
-		shapes[i] = globShape(pattern)
+		shapes[i] = globShape(glob.Escape(prefix) + outline(k.text, k.Pattern != ""))
 	}
 	return shapes
 }
@@ -88,7 +77,7 @@ type shaper struct {
 func (s shaper) shape(prefix string) (Shape, error) {
 	switch k := s.key; {
 	case k.PurgeMatch != "":
-		return globShape(glob.Escape(prefix) + k.PurgeMatch), nil
+		return s.matchShape(prefix)
 	case k.Field != "":
 		return Shape{}, errors.New("a purge removes whole hashes, not fields")
 	}

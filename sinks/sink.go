@@ -4,6 +4,7 @@ package sinks
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -60,6 +61,7 @@ type Sink interface {
 	// Scan calls page with the keys that start with prefix, from every node.
 	// With details it fills in all of each Entry. It goes on past a node that
 	// fails and then returns the error, so nil means that the scan was whole.
+	// If keys may have moved meanwhile, the error is an ErrChanged.
 	Scan(ctx context.Context, prefix string, details bool, page func([]Entry) error) error
 
 	// Read returns the copies of the keys that exist, wherever they lie.
@@ -72,6 +74,10 @@ type Sink interface {
 
 	Close() error
 }
+
+// ErrChanged marks a scan during which a node was replaced, or keys moved between
+// nodes. It may have missed some, and another may succeed.
+var ErrChanged = errors.New("the nodes of the cache changed during the scan")
 
 // An Entry is a key found by a scan.
 type Entry struct {
@@ -102,6 +108,13 @@ type Health struct {
 	Lapses []Lapse
 	// Memo identifies the nodes, so that a later process can notice lapses too.
 	Memo []byte
+	// Doubts are reported by every probe.
+	Doubts []Doubt
+}
+
+// A Doubt is a way in which a node could lose deletes unnoticed.
+type Doubt struct {
+	What, Remedy string
 }
 
 // A Node is one server of a cache.

@@ -132,6 +132,12 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 
 	for i, n := range f.nodes {
 		health.Nodes = append(health.Nodes, sinks.Node{Name: n.name, Err: n.failure()})
+		if n.proxy {
+			health.Doubts = append(health.Doubts, sinks.Doubt{
+				What:   n.name + " is a proxy; with auto_eject_hosts it sends the deletes of a node that is away to another, which cannot be seen from here",
+				Remedy: "keep auto_eject_hosts: false, or name the nodes behind it in addresses",
+			})
+		}
 		seen, known := s.seen[n.name]
 		if moved[i] || !known || !seen.member.Equal(s.probed) {
 			if n.failure() != nil {

@@ -69,6 +69,9 @@ func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sink
 			err = errors.Join(err, fmt.Errorf("scan memcached at %s: %w", n.name, failure))
 		}
 	}
+	if now, failure := s.resolve(ctx); failure == nil && now != f {
+		return errors.Join(sinks.ErrChanged, err)
+	}
 	return err
 }
 

@@ -34,10 +34,25 @@ const keptSamples = 5 * time.Minute
 type memo struct {
 	Version int      `json:"v"`
 	RunIDs  []string `json:"run_ids"`
+	// ReplicationIDs are by run id.
+	ReplicationIDs map[string]string `json:"replication_ids,omitempty"`
 }
 
 // An info is the reply to INFO.
 type info map[string]string
+
+func parseInfo(text string) info {
+	reply := info{}
+	for line := range strings.Lines(text) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			reply[name] = value
+		}
+	}
+	return reply
+}
+
+// promoted reports whether the process has been a replica.
+func (i info) promoted() bool { return strings.Trim(i["master_replid2"], "0") != "" }
 
 func (i info) number(name string) int64 {
 	n, _ := strconv.ParseInt(i[name], 10, 64) // absent counts as 0
@@ -51,7 +66,7 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 		var m memo
 		_ = json.Unmarshal(stored, &m) // with none, this is the first sight of the cache
 		for _, id := range m.RunIDs {
-			s.primaries[id] = &primary{}
+			s.primaries[id] = &primary{replicationID: m.ReplicationIDs[id]}
 		}
 	}
 	nodes, err := s.nodes(ctx)
@@ -72,24 +87,21 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 	}
 	wg.Wait()
 
-	first := len(s.primaries) == 0
 	down := map[string]error{}
-	seen := map[string]bool{}
+	replies := map[string]info{}
 	for i, n := range health.Nodes {
-		if n.Err != nil {
+		switch {
+		case n.Err != nil:
 			down[n.Name] = n.Err
-		} else if id := infos[i]["run_id"]; id != "" {
-			if lapse, ok := s.lapse(infos[i]); ok && !first {
-				lapse.Node = n.Name
-				health.Lapses = append(health.Lapses, lapse)
-			}
-			seen[id] = true
-			s.remember(infos[i], asked)
+		case infos[i]["run_id"] != "":
+			replies[n.Name] = infos[i]
+		default:
+			health.Doubts = append(health.Doubts, sinks.Doubt{
+				What: n.Name + " does not answer INFO, so a failover or a restart that brings keys back goes unnoticed", Remedy: "allow the user +info",
+			})
 		}
 	}
-	if len(down) == 0 {
-		maps.DeleteFunc(s.primaries, func(id string, _ *primary) bool { return !seen[id] })
-	}
+	health.Lapses = s.compare(replies, asked, len(down) == 0)
 	if s.cluster != nil {
 		s.mu.Lock()
 		s.down = down
@@ -98,8 +110,43 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 			s.cluster.ReloadState(ctx) // a replica may have taken over
 		}
 	}
-	health.Memo, _ = json.Marshal(memo{Version: 1, RunIDs: slices.Sorted(maps.Keys(s.primaries))}) // cannot fail
+	health.Memo = s.memo()
 	return health
+}
+
+// compare returns the lapses that the replies of the nodes show, and remembers
+// them. All says that no node failed to give one.
+func (s *Sink) compare(replies map[string]info, asked time.Time, all bool) (lapses []sinks.Lapse) {
+	missing := maps.Clone(s.primaries)
+	for _, reply := range replies {
+		delete(missing, reply["run_id"])
+	}
+	for _, name := range slices.Sorted(maps.Keys(replies)) {
+		// A node that takes no other's place was given its keys by migration.
+		added := len(missing) == 0 && !replies[name].promoted()
+		if lapse, ok := s.lapse(replies[name]); ok && len(s.primaries) > 0 && !added {
+			lapse.Node = name
+			lapses = append(lapses, lapse)
+		}
+	}
+	for _, reply := range replies {
+		s.remember(reply, asked)
+	}
+	if all {
+		maps.DeleteFunc(s.primaries, func(id string, _ *primary) bool { return missing[id] != nil })
+	}
+	return lapses
+}
+
+func (s *Sink) memo() []byte {
+	m := memo{Version: 1, RunIDs: slices.Sorted(maps.Keys(s.primaries)), ReplicationIDs: map[string]string{}}
+	for id, p := range s.primaries {
+		if p.replicationID != "" {
+			m.ReplicationIDs[id] = p.replicationID
+		}
+	}
+	stored, _ := json.Marshal(m) // cannot fail
+	return stored
 }
 
 func (s *Sink) ask(ctx context.Context, n node) (info, error) {
@@ -110,12 +157,7 @@ func (s *Sink) ask(ctx context.Context, n node) (info, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply := info{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			reply[name] = value
-		}
-	}
+	reply := parseInfo(text)
 	switch {
 	case reply["loading"] == "1":
 		return nil, errors.New("it is loading its data")
@@ -133,6 +175,9 @@ func (s *Sink) remember(reply info, at time.Time) {
 		p = &primary{}
 		s.primaries[reply["run_id"]] = p
 	}
+	if p.replicationID != reply["master_replid"] && reply.promoted() {
+		p.samples = nil // they count another stream
+	}
 	p.replicationID = reply["master_replid"]
 	p.samples = slices.DeleteFunc(p.samples, func(old sample) bool { return at.Sub(old.at) > keptSamples })
 	p.samples = append(p.samples, sample{at, reply.number("master_repl_offset")})
@@ -140,7 +185,8 @@ func (s *Sink) remember(reply info, at time.Time) {
 
 // lapse judges whether the primary that gave reply holds keys that were deleted.
 func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
-	if s.primaries[reply["run_id"]] != nil {
+	// The replication id of a known process also changes with its first replica.
+	if p := s.primaries[reply["run_id"]]; p != nil && (p.replicationID == "" || p.replicationID == reply["master_replid"] || !reply.promoted()) {
 		return sinks.Lapse{}, false
 	}
 	started := time.Now().Add(-time.Duration(reply.number("uptime_in_seconds")+1) * time.Second)
@@ -158,10 +204,9 @@ func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
 		}
 		return lapse, true
 	}
-	promoted := strings.Trim(reply["master_replid2"], "0") != ""
 	_, tellsLoaded := reply["rdb_last_load_keys_loaded"]
 	loaded := reply.number("rdb_last_load_keys_loaded") > 0 || reply["aof_enabled"] == "1" || !tellsLoaded
 	holdsKeys := reply["db"+strconv.Itoa(s.opts.DB)] != ""
-	return sinks.Lapse{Reason: "another process answers, with keys from a snapshot or a replica of unknown age"},
-		holdsKeys && (promoted || loaded)
+	return sinks.Lapse{Reason: "it answers with keys from a snapshot or a replica of unknown age"},
+		holdsKeys && (reply.promoted() || loaded)
 }

@@ -30,3 +30,15 @@ func TestTheMemoOfVersion1TellsTheSameProcessFromAnother(t *testing.T) {
 		require.Equal(t, c.lapsed, lapsed, name)
 	}
 }
+
+func TestTheReplicationIDsOfVersion1TellAProcessThatWasAReplicaMeanwhile(t *testing.T) {
+	s, err := New(Options{Addresses: []string{"127.0.0.1:1"}})
+	require.NoError(t, err)
+	require.NoError(t, s.Close())
+	stored := golden.Read(t, "memo.v1.replication.json")
+	require.Equal(t, stored, s.Probe(t.Context(), stored).Memo)
+	for former, lapsed := range map[string]bool{"0000": false, "9999": true} {
+		_, got := s.lapse(info{"run_id": "aaaa", "master_replid": "2222", "master_replid2": former, "db0": "keys=1"})
+		require.Equal(t, lapsed, got, former)
+	}
+}

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,12 +20,25 @@ func (s *Sink) Scan(ctx context.Context, prefix string, details bool, page func(
 		match = javaHeader + "??" + glob.Escape(javaText(prefix)) + "*"
 	}
 	nodes, err := s.nodes(ctx)
+	if err != nil {
+		return err
+	}
+	before := s.survey(ctx, nodes)
+	whole := true
 	for _, n := range nodes {
-		if failure := s.scan(ctx, n, match, details, page); failure != nil {
+		failure := before[n.name].err
+		whole = whole && failure == nil
+		if failure == nil {
+			failure = s.scan(ctx, n, match, details, page)
+		}
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("scan redis at %s: %w", n.name, failure))
 		}
 	}
-	return err
+	if whole && ctx.Err() == nil && !s.unchanged(ctx, before) {
+		return errors.Join(s.named(sinks.ErrChanged), err)
+	}
+	return cmp.Or(err, ctx.Err())
 }
 
 func (s *Sink) scan(ctx context.Context, n node, match string, details bool, page func([]sinks.Entry) error) error {

@@ -1,0 +1,77 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// A cursor is good only on the process that gave it, and a key that moves to a
+// node which has been scanned is missed. So a scan counts only if a survey after
+// it equals the one before.
+
+// A stamp changes when a node is replaced, resynchronised, or gives or takes keys.
+type stamp struct {
+	text string
+	// strays says that it knows of keys on a node that is not among the primaries.
+	strays bool
+	err    error
+}
+
+// survey returns the stamp of each node, by name.
+func (s *Sink) survey(ctx context.Context, nodes []node) map[string]stamp {
+	stamps := map[string]stamp{}
+	for _, n := range nodes {
+		reply, err := s.ask(ctx, n)
+		st := stamp{text: reply["run_id"] + " " + reply["master_replid"], err: err}
+		if err == nil && s.cluster != nil {
+			st.err = st.addSlots(ctx, n, nodes)
+		}
+		stamps[n.name] = st
+	}
+	return stamps
+}
+
+func (s *Sink) unchanged(ctx context.Context, before map[string]stamp) bool {
+	nodes, err := s.nodes(ctx)
+	return err == nil && maps.EqualFunc(before, s.survey(ctx, nodes), func(a, b stamp) bool {
+		return b.err == nil && a.text == b.text && !a.strays && !b.strays
+	})
+}
+
+var migration = regexp.MustCompile(`\[\d+->-(\w+)]`)
+
+// addSlots adds a node's own view of the cluster, and how often keys have come
+// and gone: a slot keeps its owner until the last of its keys has moved.
+func (st *stamp) addSlots(ctx context.Context, n node, primaries []node) error {
+	slots, err := n.client.ClusterSlots(ctx).Result()
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(slots, func(a, b goredis.ClusterSlot) int { return a.Start - b.Start })
+	owners := map[string]bool{}
+	for _, slot := range slots {
+		owners[slot.Nodes[0].ID] = true
+		st.text += fmt.Sprint(" ", slot.Start, "-", slot.End, " ", slot.Nodes[0].ID)
+	}
+	st.strays = len(owners) > len(primaries)
+
+	// The user may lack the right to either of these.
+	counts, errCounts := n.client.Info(ctx, "commandstats").Result()
+	members, errMembers := n.client.ClusterNodes(ctx).Result()
+	for _, err := range []error{errCounts, errMembers} {
+		if err != nil && !answered(err) {
+			return err
+		}
+	}
+	calls := parseInfo(counts)
+	st.text += " " + calls["cmdstat_migrate"] + " " + calls["cmdstat_restore-asking"]
+	for _, to := range migration.FindAllStringSubmatch(members, -1) {
+		st.strays = st.strays || !owners[to[1]]
+	}
+	return nil
+}
