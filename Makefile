@@ -17,7 +17,7 @@ lint:
 	go -C e2e run ./lint
 
 soak:
-	$(E2E) -v -timeout 1h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 200 -outage 10m
+	$(E2E) -v -timeout 3h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 500 -outage 10m
 
 bench:
 	go -C e2e run ./bench $(ARGS)

@@ -6,25 +6,19 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/require"
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/e2e/lab"
 )
@@ -34,250 +28,213 @@ var (
 	faultSeed  = flag.Uint64("seed", 1, "the seed of the faults")
 )
 
-// A plant is the whole system, with a link from the workers to each server.
-type plant struct {
-	t         *testing.T
-	mysql     *lab.MySQL
-	mongo     *lab.Mongo
-	redis     *lab.RedisCache
-	memcached *lab.MemcachedCache
-	servers   map[string]*lab.Process
-	links     map[string]*lab.Link
-	workers   []worker
-	rows      []*rows
+// A place is the keys of one rule in one cache, which is what a gap covers.
+type place struct{ cache, rule string }
+
+// A trial is one run of faults on a plant, and its verdict so far.
+type trial struct {
+	*plant
+	random *rand.Rand
+	// allowed is how many more gaps each place may have, for the faults so far.
+	allowed map[place]int
+
+	compared, covered, gaps int
+	// missed are stale keys that no gap covered, or that a retry left. Alarms are
+	// gaps that no fault accounts for.
+	missed, alarms []string
 }
 
-func newPlant(t *testing.T, binary string) *plant {
-	p := &plant{
-		t: t, mysql: mysqlWithP(t), mongo: lab.StartMongo(t, 1), memcached: lab.StartMemcached(t, 2), links: map[string]*lab.Link{},
-		// Redis keeps its keys through a restart, and gaps are not purged, so that nothing wipes out a stale key.
-		redis: lab.StartRedis(t, lab.Redis, "--appendonly", "yes"),
-	}
-	inner := lab.Loopback(lab.Port(t))
-	p.links["kafka"] = lab.NewLink(t, inner)
-	kafka := lab.StartKafka(t, &lab.Listener{Protocol: "PLAINTEXT", Addr: inner, Advertised: p.links["kafka"].Addr})
-	p.servers = map[string]*lab.Process{"mysql": p.mysql.Process, "mongodb": p.mongo.Nodes[0], "redis": p.redis.Nodes[0].Process, "memcached": p.memcached.Nodes[0]}
-	for name, s := range p.servers {
-		p.links[name] = lab.NewLink(t, s.Addr)
-	}
-	p.servers["kafka"] = kafka.Process
-	p.mongo.Exec(`{"create": "u"}`)
-	config := lab.Map{
-		"kafka": lab.Map{"brokers": p.links["kafka"].Addr}, "shutdown_timeout": "2s",
-		"sources": lab.Map{
-			"mysql": p.mysql.Source().With(lab.Map{"address": p.links["mysql"].Addr}),
-			"mongo": lab.Map{"type": "mongodb", "uri": "mongodb://" + p.links["mongodb"].Addr + "/?directConnection=true"},
-		},
-		"caches": lab.Map{
-			"redis":     lab.Map{"type": "redis", "addresses": p.links["redis"].Addr},
-			"memcached": lab.Map{"type": "memcached", "addresses": []string{p.links["memcached"].Addr, p.memcached.Nodes[1].Addr}},
-		},
-		"rules": parse(`[{name: p, source: mysql, table: p, cache: [redis, memcached], keys: ["p:{id}"]},
-			{name: u, source: mongo, collection: t.u, cache: [redis, memcached], keys: ["u:{_id}"]}]`),
-	}
-	for i := range 3 {
-		p.workers = append(p.workers, newWorkerOf(t, binary, config))
-		p.workers[i].Start()
-	}
-	p.rows = []*rows{p.mysqlRows(), p.mongoRows()}
-	return p
-}
+// gapsPerFault allows each replica to notice a fault, and again after a restart.
+const gapsPerFault = 6
 
-// rows are counters in one database. One that does not exist is 0.
-type rows struct {
-	prefix        string
-	read          func(ctx context.Context, id int) (int, error)
-	increment     func(ctx context.Context, id int) error
-	last, written int
-}
-
-func (p *plant) mysqlRows() *rows {
-	return &rows{
-		prefix: "p:",
-		read: func(ctx context.Context, id int) (n int, err error) {
-			err = p.mysql.DB.QueryRowContext(ctx, "SELECT COALESCE(MAX(n), 0) FROM p WHERE id = ?", id).Scan(&n)
-			return n, err
-		},
-		increment: func(ctx context.Context, id int) error {
-			_, err := p.mysql.DB.ExecContext(ctx, "INSERT INTO p VALUES (?, 1) ON DUPLICATE KEY UPDATE n = n + 1", id)
-			return err
-		},
-	}
-}
-
-func (p *plant) mongoRows() *rows {
-	u := p.mongo.DB.Collection("u")
-	return &rows{
-		prefix: "u:",
-		read: func(ctx context.Context, id int) (int, error) {
-			var doc struct{ N int }
-			if err := u.FindOne(ctx, bson.M{"_id": id}).Decode(&doc); !errors.Is(err, mongo.ErrNoDocuments) {
-				return doc.N, err
-			}
-			return 0, nil
-		},
-		increment: func(ctx context.Context, id int) error {
-			_, err := u.UpdateOne(ctx, bson.M{"_id": id}, bson.M{"$inc": bson.M{"n": 1}}, options.UpdateOne().SetUpsert(true))
-			return err
-		},
-	}
-}
-
-// write is an application without the stale-fill race: it caches a row and only
-// then changes it. Most rows are written once, so that no later delete hides a
-// lost one, and some are cached again for good.
-func (p *plant) write(ctx context.Context, r *rows, random *rand.Rand) {
-	fill := func(id int) bool {
-		n, err := r.read(ctx, id)
-		if err == nil {
-			key, value := fmt.Sprint(r.prefix, id), fmt.Sprint(n)
-			_, _ = p.redis.Client.Set(context.Background(), key, value, 0), p.memcached.Client.Set(&memcache.Item{Key: key, Value: []byte(value)})
-		}
-		return err == nil
-	}
-	for ; ctx.Err() == nil; time.Sleep(15 * time.Millisecond) {
-		r.last++
-		id := r.last
-		if random.IntN(10) == 0 {
-			id = 1 + random.IntN(r.last)
-		}
-		if fill(id) && r.increment(context.Background(), id) == nil {
-			r.written++
-		}
-		if random.IntN(10) == 0 {
-			fill(1 + random.IntN(r.last))
-		}
-	}
-}
-
-// A fault begins when it is called, and ends when its result is.
-type fault func(random *rand.Rand) (end func())
-
-// faults are named "what happens: to what".
-func (p *plant) faults() map[string]fault {
-	signal := func(s, undo syscall.Signal) fault {
-		return func(random *rand.Rand) func() {
-			w := p.workers[random.IntN(len(p.workers))]
-			w.AwaitReady()
-			w.Signal(s)
-			if undo != 0 {
-				return func() { time.Sleep(5 * time.Second); w.Signal(undo) } // past its session
-			}
-			return func() { w.Wait(); w.Launch() }
-		}
-	}
-	all := map[string]fault{
-		"kill: workers": signal(syscall.SIGKILL, 0), "stop: workers": signal(syscall.SIGTERM, 0), "freeze: workers": signal(syscall.SIGSTOP, syscall.SIGCONT),
-		"kill all while redis is cut off: workers": p.killAllDuringAnOutage,
-	}
-	for name, s := range p.servers {
-		all["restart: "+name] = func(*rand.Rand) func() { s.Kill(); return s.Start }
-		all["cut: "+name] = func(*rand.Rand) func() { p.links[name].Cut(); return p.links[name].Mend }
-		all["stall: "+name] = func(*rand.Rand) func() { p.links[name].Stall(); return p.links[name].Mend }
-	}
-	return all
-}
-
-func (p *plant) killAllDuringAnOutage(*rand.Rand) func() {
-	p.links["redis"].Cut()
-	return func() {
-		time.Sleep(3 * time.Second) // long enough for positions to be saved
-		for _, w := range p.workers {
-			w.Kill()
-			w.Launch()
-		}
-		p.links["redis"].Mend()
-	}
-}
-
-// suffer runs the faults, two at a time where they strike different things, and
-// returns the cached values that differ from the database afterwards.
-func (p *plant) suffer(names []string, random *rand.Rand) (stale []string) {
-	ctx, stop := context.WithCancel(p.t.Context())
-	defer stop()
-	var writing sync.WaitGroup
-	p.t.Cleanup(writing.Wait)
-	for i, r := range p.rows {
-		writing.Go(func() { p.write(ctx, r, rand.New(rand.NewPCG(*faultSeed, uint64(i)))) })
-	}
-	hold := func() { time.Sleep(time.Duration(200+random.IntN(2000)) * time.Millisecond) }
-	target := func(name string) string { return name[strings.LastIndex(name, " "):] }
-	for faults, left := p.faults(), names; len(left) > 0; hold() {
-		p.t.Log(left[0])
-		end := faults[left[0]](random)
-		hold()
-		if len(left) > 1 && target(left[1]) != " workers" && !strings.Contains(left[0], target(left[1])) {
-			p.t.Log("and", left[1])
-			second := faults[left[1]](random)
-			hold()
-			second()
-			left = left[1:]
-		}
-		end()
-		left = left[1:]
-	}
-	stop()
-	writing.Wait()
-	for _, w := range p.workers {
-		w.AwaitReady()
-	}
-	lab.Await(p.t, "only the gaps of Redis's restarts to be left", func() error {
-		open := slices.DeleteFunc(p.workers[0].settle().DeadLetters, func(l letter) bool { return l.Node == p.links["redis"].Addr && l.Kind == "history" })
-		return unless(len(open) == 0, "%+v", open)
-	})
-	return p.compare(len(names))
-}
-
-func (p *plant) compare(faults int) (stale []string) {
-	cached, written := 0, 0
-	for _, r := range p.rows {
-		require.Positive(p.t, r.written)
-		written += r.written
-		for id := 1; id <= r.last; id++ {
-			key := fmt.Sprint(r.prefix, id)
-			values := []string{p.redis.Client.Get(p.t.Context(), key).Val()}
-			if item, err := p.memcached.Client.Get(key); err == nil {
-				values = append(values, string(item.Value))
-			}
-			for _, value := range slices.DeleteFunc(values, func(v string) bool { return v == "" }) {
-				n, err := r.read(p.t.Context(), id)
-				require.NoError(p.t, err)
-				cached++
-				if value != fmt.Sprint(n) {
-					stale = append(stale, key)
+// allow notes the gaps that a fault may raise. Most may raise none.
+func (tr *trial) allow(fault string) {
+	for _, cache := range tr.cacheNames() {
+		for i, table := range tr.tables {
+			lostWrites := fault == lossyFailover && i == 0
+			lostDeletes := fault == "failover: "+cache || fault == "restart: redis" && cache == "redis"
+			for _, rule := range table.rules {
+				if lostWrites || lostDeletes {
+					tr.allowed[place{cache, rule}] += gapsPerFault
 				}
 			}
 		}
 	}
-	require.Positive(p.t, cached)
-	p.t.Logf("seed %d: %d faults, %d writes, %d cached values compared, %d stale", *faultSeed, faults, written, cached, len(stale))
+}
+
+// pause stops the application until its result is called.
+func (p *plant) pause() (resume func()) {
+	each(p.tables, func(table *counters) { table.mu.Lock() })
+	return func() { each(p.tables, func(table *counters) { table.mu.Unlock() }) }
+}
+
+// suffer runs the faults, two at a time where they strike different things. It judges
+// at the end, and around each lossy failover, whose gaps would cover other misses.
+func suffer(p *plant, names []string, random *rand.Rand) *trial {
+	tr := &trial{plant: p, random: random, allowed: map[place]int{}}
+	ctx, stop := context.WithCancel(p.t.Context())
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	defer stop()
+	for i, table := range p.tables {
+		writing.Go(func() { p.write(ctx, table, rand.New(rand.NewPCG(*faultSeed, uint64(i)))) })
+	}
+	faults := p.faults()
+	for left := names; len(left) > 0; {
+		together := left[:1]
+		if len(left) > 1 && mayOverlap(left[0], left[1]) {
+			together = left[:2]
+		}
+		left = left[len(together):]
+		if together[0] == lossyFailover {
+			tr.judge()
+		}
+		tr.inject(faults, together)
+		if together[0] == lossyFailover || len(left) == 0 {
+			tr.judge()
+		}
+	}
+	stop()
+	writing.Wait()
+
+	written := 0
+	for _, table := range p.tables {
+		require.Positive(p.t, table.written)
+		written += table.written
+	}
+	require.Positive(p.t, tr.compared)
+	p.t.Logf("seed %d: %d faults, %d writes, %d comparisons of a cached value; %d stale under a gap, %d missed; %d gaps, %d without cause",
+		*faultSeed, len(names), written, tr.compared, tr.covered, len(tr.missed), tr.gaps, len(tr.alarms))
+	return tr
+}
+
+func mayOverlap(first, second string) bool {
+	target := second[strings.LastIndex(second, " "):]
+	return target != " workers" && !strings.Contains(first, target) && first != lossyFailover && second != lossyFailover
+}
+
+// inject runs each fault within the one before it.
+func (tr *trial) inject(faults map[string]fault, names []string) {
+	hold := func() { time.Sleep(time.Duration(200+tr.random.IntN(2000)) * time.Millisecond) }
+	tr.t.Log(time.Now().Format(time.TimeOnly), names[0])
+	end := faults[names[0]](tr.random)
+	hold()
+	if len(names) > 1 {
+		tr.inject(faults, names[1:])
+	}
+	end()
+	tr.allow(names[0])
+	hold()
+}
+
+// judge requires that every stale key is covered by an open gap, and that none is
+// stale after `dead-letters retry`.
+func (tr *trial) judge() {
+	defer tr.pause()()
+	open := map[place]bool{}
+	for _, l := range tr.quiesce() {
+		at := place{l.Cache, l.Rule}
+		open[at] = true
+		tr.gaps += l.Count
+		tr.allowed[at] -= l.Count
+		if l.Kind != "history" || tr.allowed[at] < 0 {
+			tr.alarms = append(tr.alarms, fmt.Sprintf("%+v", l))
+			tr.allowed[at] = 0
+		}
+	}
+	for at, keys := range tr.stale() {
+		if open[at] {
+			tr.covered += len(keys)
+		} else {
+			tr.missed = append(tr.missed, fmt.Sprint(at, keys))
+		}
+	}
+	tr.workers[0].run(0, "dead-letters", "retry")
+	for at, keys := range tr.stale() {
+		if open[at] {
+			tr.missed = append(tr.missed, fmt.Sprint("after the retry: ", at, keys))
+		}
+	}
+	tr.t.Logf("%s judged: %d gaps so far; missed %.500q; without cause %.500q", time.Now().Format(time.TimeOnly), tr.gaps, tr.missed, tr.alarms)
+}
+
+// quiesce waits until the workers have nothing left to do, and returns the open gaps.
+func (tr *trial) quiesce() (open []letter) {
+	each(tr.workers, worker.AwaitReady)
+	w := tr.workers[0]
+	for range 2 { // the first round gives every probe the time to notice a failover
+		w.stopsSaying("behind")
+		each(tr.workers, func(w worker) { w.becomes(0, "invalidator_cache_nodes", `state="down"`) })
+		lab.Await(tr.t, "only gaps to be left", func() error {
+			open = w.settle().DeadLetters
+			return unless(!slices.ContainsFunc(open, func(l letter) bool { return l.Type != "gap" }), "%+v", open)
+		})
+	}
+	return open
+}
+
+// stale compares every cached value with its row.
+func (tr *trial) stale() map[place][]string {
+	rows := map[string]map[int]int{} // by rule
+	for _, table := range tr.tables {
+		lab.Await(tr.t, "the rows", func() error {
+			all, err := table.read(1, table.last)
+			each(table.rules, func(rule string) { rows[rule] = all })
+			return err
+		})
+	}
+	stale := map[place][]string{}
+	for _, cache := range tr.cacheNames() {
+		for key, value := range tr.cached(cache) {
+			rule, text, _ := strings.Cut(key, ":")
+			id, err := strconv.Atoi(text)
+			require.NoError(tr.t, err)
+			tr.compared++
+			if value != fmt.Sprint(rows[rule][id]) {
+				stale[place{cache, rule}] = append(stale[place{cache, rule}], key)
+			}
+		}
+	}
 	return stale
 }
 
 func TestFaultsLeaveNothingStale(t *testing.T) {
 	t.Parallel()
-	p, random := newPlant(t, binary()), rand.New(rand.NewPCG(*faultSeed, 99))
+	p, random := newPlant(t, binary(), true), rand.New(rand.NewPCG(*faultSeed, 99))
 	kinds := slices.Sorted(maps.Keys(p.faults()))
+	count := cmp.Or(*faultCount, len(kinds))
 	var names []string
-	for len(names) < cmp.Or(*faultCount, len(kinds)) {
+	for len(names) < count {
 		random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
 		names = append(names, kinds...)
 	}
-	require.Empty(t, p.suffer(names[:cmp.Or(*faultCount, len(kinds))], random))
+	tr := suffer(p, names[:count], random)
+	require.Empty(t, tr.missed)
+	require.Empty(t, tr.alarms)
+	if slices.Contains(names[:count], lossyFailover) {
+		require.Positive(t, tr.covered, "a lossy failover leaves stale keys")
+	}
+}
+
+// brokenBinary builds the worker with one line of a file replaced.
+func brokenBinary(t *testing.T, file, right, wrong string) string {
+	original := filepath.Join(lab.Root(t), file)
+	text := read(t, original)
+	require.Contains(t, text, right)
+	files := lab.NewProcess(t)
+	overlay, err := json.Marshal(lab.Map{"Replace": lab.Map{original: files.Write("broken.go", strings.Replace(text, right, wrong, 1))}})
+	require.NoError(t, err)
+	return lab.Build(t, "-overlay", files.Write("overlay.json", string(overlay)))
 }
 
 func TestTheFaultTestFailsIfPositionsMoveBeforeTheWorkIsDone(t *testing.T) {
 	t.Parallel()
-	original, err := filepath.Abs("../internal/queue/watermark/watermark.go")
-	require.NoError(t, err)
-	text, err := os.ReadFile(original)
-	require.NoError(t, err)
-	const right, wrong = "t.markAfter(t.open.Back(), &position)", "t.markAfter(nil, &position)"
-	require.Contains(t, string(text), right)
-	files := lab.NewProcess(t)
-	overlay, err := json.Marshal(lab.Map{"Replace": lab.Map{original: files.Write("watermark.go", strings.Replace(string(text), right, wrong, 1))}})
-	require.NoError(t, err)
+	broken := brokenBinary(t, "internal/queue/watermark/watermark.go", "t.markAfter(t.open.Back(), &position)", "t.markAfter(nil, &position)")
+	require.NotEmpty(t, suffer(newPlant(t, broken, false), []string{killAll}, rand.New(rand.NewPCG(1, 99))).missed)
+}
 
-	p := newPlant(t, lab.Build(t, "-overlay", files.Write("overlay.json", string(overlay))))
-	require.NotEmpty(t, p.suffer([]string{"kill all while redis is cut off: workers"}, rand.New(rand.NewPCG(1, 99))))
+func TestTheFaultTestFailsIfEveryStartIsAGap(t *testing.T) {
+	t.Parallel()
+	broken := brokenBinary(t, "internal/worker/start.go", "range renames.InDoubt", `range []string{""}`)
+	require.NotEmpty(t, suffer(newPlant(t, broken, false), []string{"stop: workers"}, rand.New(rand.NewPCG(1, 99))).alarms)
 }

@@ -95,6 +95,23 @@ func TestARebalanceLosesNoPendingSecondDelete(t *testing.T) {
 
 func topicOf(queue lab.Map, suffix string) string { return fmt.Sprint(queue["name"], ".", suffix) }
 
+// produce writes records for the cache named cache.
+func produce(t *testing.T, topic string, partition int, values ...string) {
+	lab.Await(t, "the partition", func() error {
+		var records []kafka.Record
+		for _, value := range values {
+			records = append(records, kafka.Record{Value: kafka.NewBytes([]byte(value)), Headers: []kafka.Header{{Key: "cache", Value: []byte("cache")}}})
+		}
+		reply, err := broker().Client.Produce(t.Context(), &kafka.ProduceRequest{
+			Topic: topic, Partition: partition, RequiredAcks: kafka.RequireAll, Records: kafka.NewRecordReader(records...),
+		})
+		if err != nil {
+			return err
+		}
+		return reply.Error
+	})
+}
+
 func deleteTopic(t *testing.T, topic string) {
 	reply, err := broker().Client.DeleteTopics(t.Context(), &kafka.DeleteTopicsRequest{Topics: []string{topic}})
 	require.NoError(t, err)
@@ -148,28 +165,16 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
 	topic := topicOf(queue, "invalidations")
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
-	produce := func(partition int, value string) {
-		lab.Await(t, "the partition", func() error {
-			reply, err := broker().Client.Produce(t.Context(), &kafka.ProduceRequest{
-				Topic: topic, Partition: partition, RequiredAcks: kafka.RequireAll,
-				Records: kafka.NewRecordReader(kafka.Record{Value: kafka.NewBytes([]byte(value)), Headers: []kafka.Header{{Key: "cache", Value: []byte("cache")}}}),
-			})
-			if err != nil {
-				return err
-			}
-			return reply.Error
-		})
-	}
 
 	clears(t, db, cache, 1, 1)
 	_, err := broker().Client.CreatePartitions(t.Context(), &kafka.CreatePartitionsRequest{Topics: []kafka.TopicPartitionsConfig{{Name: topic, Count: 5}}})
 	require.NoError(t, err)
 	cache.Fill("from-outside")
-	produce(4, `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["from-outside"]}]}`)
+	produce(t, topic, 4, `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["from-outside"]}]}`)
 	gone(t, cache, "from-outside")
 	require.Empty(t, w.settle().DeadLetters)
 
-	produce(0, "not a record")
+	produce(t, topic, 0, "not a record")
 	id := w.parked("record")[0].ID
 	w.settle()
 	require.Contains(t, w.run(1, "dead-letters", "retry"), "cannot be read")

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/invalidator/invalidator/e2e/lab"
@@ -27,8 +29,13 @@ import (
 var (
 	session *lab.Session
 
+	otherBinary = flag.String("binary", "", "test this build, as to see a new test fail on an old one")
+
 	// binary has the race detector if the tests do. Memory is measured without it.
 	binary = sync.OnceValue(func() string {
+		if *otherBinary != "" {
+			return *otherBinary
+		}
 		info, _ := debug.ReadBuildInfo()
 		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			return lab.Build(session, "-race")
@@ -141,6 +148,7 @@ func (w worker) run(status int, args ...string) string {
 type letter struct {
 	ID, Type, Kind, Rule, Node, Reason, Obstacle string
 	Count                                        int
+	Cache                                        string
 }
 
 type stored struct {
@@ -204,6 +212,16 @@ func (w worker) parked(want ...string) (open []letter) {
 		return err
 	})
 	return open
+}
+
+// shows waits until a path of /status holds text or, if that is empty, nothing.
+func (w worker) shows(path, text string) {
+	w.t.Helper()
+	lab.Await(w.t, fmt.Sprintf("%s of /status to show %q", path, text), func() error {
+		page, err := w.Get("/status")
+		value := gjson.Get(page, path).String()
+		return cmp.Or(err, unless(strings.Contains(value, text) && (text != "" || value == ""), "it is %q", value))
+	})
 }
 
 func (w worker) logs(text string) {

@@ -14,16 +14,22 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
+// commitUnseen inserts a row under semi-synchronous replication. With no replica to
+// acknowledge it, the commit is logged and sent, but not visible.
+func commitUnseen(db *lab.MySQL, id int) <-chan error {
+	db.Exec(`INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
+		SET GLOBAL rpl_semi_sync_source_timeout = 600000, GLOBAL rpl_semi_sync_source_enabled = ON`)
+	committed := make(chan error, 1)
+	go func() { committed <- mysqlTable(db).insert(id) }()
+	return committed
+}
+
 func TestTheFirstDeleteWaitsUntilTheChangeIsReadable(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(lab.Map{"delete_again_after": []string{}}))
 	cache.Fill("p:1")
-	// With no replica to acknowledge it, a commit is logged and sent, but not visible.
-	db.Exec(`INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
-		SET GLOBAL rpl_semi_sync_source_timeout = 600000, GLOBAL rpl_semi_sync_source_enabled = ON`)
-	committed := make(chan error)
-	go func() { committed <- mysqlTable(db).insert(1) }()
+	committed := commitUnseen(db, 1)
 	w.logs("a logged commit is not readable yet")
 	require.Equal(t, "0", db.Text("SELECT COUNT(*) FROM p"))
 	kept(t, cache, "p:1")
@@ -89,12 +95,16 @@ func TestAHalfOpenLinkIsNoticed(t *testing.T) {
 	w.parked()
 }
 
-func replicaOf(t *testing.T, primary *lab.MySQL, delay int) *lab.MySQL {
-	replica := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--server-id=2")...)
-	replica.Exec(fmt.Sprintf(`CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT=%s, SOURCE_USER='%s', SOURCE_PASSWORD='%s',
-		SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1, SOURCE_DELAY=%d; START REPLICA`, primary.Port, lab.User, lab.Password, delay))
+func replicaOf(t *testing.T, primary *lab.MySQL, delay int, flags ...string) *lab.MySQL {
+	replica := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended(append(flags, "--server-id=2")...)...)
+	replicate(replica, primary, delay)
 	catchUp(t, replica, primary)
 	return replica
+}
+
+func replicate(replica, primary *lab.MySQL, delay int) {
+	replica.Exec(fmt.Sprintf(`CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT=%s, SOURCE_USER='%s', SOURCE_PASSWORD='%s',
+		SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1, SOURCE_CONNECT_RETRY=1, SOURCE_DELAY=%d; START REPLICA`, primary.Port, lab.User, lab.Password, delay))
 }
 
 func catchUp(t *testing.T, replica, primary *lab.MySQL) {

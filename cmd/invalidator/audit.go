@@ -71,6 +71,7 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 		byCache[f.Cache] = append(byCache[f.Cache], sinks.Delete{Key: f.Key, Node: f.Node})
 	}
 	for cache, deletes := range byCache {
+		defer sys.Cache(cache).Direct(ctx, sys.Checkpoints)()
 		if err := sys.Cache(cache).DeleteOnce(ctx, deletes); err != nil {
 			return fmt.Errorf("%s, and could not delete them all: %w", found, err)
 		}

@@ -30,10 +30,11 @@ func (a *app) check() *cobra.Command {
 	}).RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report := check.Report{Problems: []check.Problem{}, Samples: []check.Sample{}}
+		reach := config.Everything
 		if *offline {
-			a.reach = config.Nothing
+			reach = config.Nothing
 		}
-		cfg, err := config.Load(a.configPath, a.reach)
+		cfg, err := config.Load(a.configPath, reach)
 		if e, ok := errors.AsType[*config.Error](err); ok {
 			for _, fault := range e.Faults {
 				report.Problems = append(report.Problems, check.Problem{Where: "configuration", What: fault})

@@ -8,12 +8,28 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/queue/inherit"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/replay"
 	"github.com/invalidator/invalidator/internal/worker"
 )
 
 func (a *app) checkpoint() *cobra.Command {
+	return group("checkpoint", "Change where a source resumes", a.setCheckpoint(), a.forgetCheckpoint())
+}
+
+func (a *app) forgetCheckpoint() *cobra.Command {
+	return a.with(&cobra.Command{
+		Use:     "forget NAME...",
+		Short:   "Remove what is stored about sources and caches that are no longer configured",
+		Example: "  invalidator checkpoint forget old-shop",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(ctx context.Context, sys *system.System, names []string) error {
+		return inherit.Forget(ctx, sys.Checkpoints, sys.Config, names...)
+	})
+}
+
+func (a *app) setCheckpoint() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "set",
 		Short:   "Move a stopped source; moving it forward is a gap",
@@ -22,7 +38,7 @@ func (a *app) checkpoint() *cobra.Command {
 	source := a.name(cmd, "source", "the source to move")
 	to := cmd.Flags().String("to", "", "now, or "+positionHelp)
 	required(cmd, "to")
-	return group("checkpoint", "Change where a source resumes", a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
+	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, err := oneSource(sys, source)
 		if err != nil {
 			return err
@@ -37,5 +53,5 @@ func (a *app) checkpoint() *cobra.Command {
 				fmt.Fprintln(w, "that may skip changes, which is a gap; see `invalidator dead-letters list`")
 			}
 		})
-	}))
+	})
 }

@@ -46,7 +46,6 @@ func exitStatus(err error) int {
 type app struct {
 	configPath string
 	json       bool
-	reach      config.Reach
 }
 
 func newRoot() *cobra.Command {
@@ -78,11 +77,11 @@ func (a *app) with(cmd *cobra.Command, f body) *cobra.Command {
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, err := config.Load(a.configPath, a.reach)
+		cfg, err := config.Load(a.configPath, config.Everything)
 		if err != nil {
 			return err
 		}
-		sys, err := system.Open(cfg, os.Stderr, a.reach == config.Everything)
+		sys, err := system.Open(cfg, os.Stderr, true)
 		if err != nil {
 			return err
 		}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,48 +29,107 @@ func (a *app) run() *cobra.Command {
 	roles := []string{string(worker.All), string(worker.Capture), string(worker.Apply)}
 	role := cmd.Flags().String("role", roles[0], "all; or, with Kafka, capture or apply")
 	_ = cmd.RegisterFlagCompletionFunc("role", cobra.FixedCompletions(roles, cobra.ShellCompDirectiveNoFileComp))
-	cmd.PreRun = func(*cobra.Command, []string) {
-		if *role == string(worker.Apply) {
-			a.reach = config.NoDatabases
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !slices.Contains(roles, *role) {
+			return fmt.Errorf("--role: %q is not all, capture or apply", *role)
 		}
+		// What waits is packed, so collecting more often is cheap, and keeps the peak low.
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(35)
+		}
+		s := &service{configPath: a.configPath, role: worker.Role(*role)}
+		return s.run(cmd.Context())
 	}
-	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
-		switch {
-		case !slices.Contains(roles, *role):
-			return usage{fmt.Errorf("--role: %q is not all, capture or apply", *role)}
-		case *role != string(worker.All) && sys.Config.Kafka == nil:
-			return usage{errors.New("--role needs a kafka section: the embedded queue lies within one process")}
-		}
-		return serve(ctx, worker.New(sys, worker.Role(*role), version()))
-	})
+	return cmd
 }
 
-func serve(ctx context.Context, w *worker.Worker) error {
-	// What waits is packed, so collecting more often is cheap, and keeps the peak low.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(35)
-	}
-	listener, err := net.Listen("tcp", w.Config.HTTP.Listen)
-	if err != nil {
-		return fmt.Errorf("http.listen: %w", err)
-	}
-	server := &http.Server{Handler: web.Handler(w.Board, w.Stuck), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	defer server.Close()
-	w.Logger.Info("starting", "version", version(), "page", "http://"+listener.Addr().String())
-	ended := make(chan error, 2)
-	go func() { ended <- server.Serve(listener) }()
-	go func() { ended <- w.Run(ctx) }()
+// A service runs one worker after another: SIGHUP replaces it by one that has read
+// the files again.
+type service struct {
+	configPath string
+	role       worker.Role
+	page       page
+}
 
-	// kafka-go cannot be told to give up on a broker that has frozen.
-	overdue, cancel := wait.Linger(ctx, w.Config.ShutdownTimeout+3*time.Second)
-	defer cancel()
-	select {
-	case err = <-ended:
-	case <-overdue.Done():
-		w.Logger.Warn("a server did not answer during the stop; the next start repeats what was due")
-	}
-	if err == nil {
-		w.Logger.Info("stopped")
+func (s *service) run(ctx context.Context) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer s.page.close()
+	w, err := s.prepare()
+	for err == nil && w != nil {
+		w, err = s.serve(ctx, w, hangups)
 	}
 	return err
+}
+
+// prepare returns a worker of the files as they are now, with the page at its address.
+func (s *service) prepare() (*worker.Worker, error) {
+	reach := config.Everything
+	if s.role == worker.Apply {
+		reach = config.NoDatabases
+	}
+	cfg, err := config.Load(s.configPath, reach)
+	if err != nil {
+		return nil, err
+	}
+	if s.role != worker.All && cfg.Kafka == nil {
+		return nil, errors.New("--role needs a kafka section: the embedded queue lies within one process")
+	}
+	sys, err := system.Open(cfg, os.Stderr, reach == config.Everything)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.page.listen(cfg.HTTP.Listen); err != nil {
+		return nil, failure{errors.Join(err, sys.Close())}
+	}
+	return worker.New(sys, s.role, version()), nil
+}
+
+// serve runs w until ctx ends, or until there is a next worker, which it returns.
+func (s *service) serve(ctx context.Context, w *worker.Worker, hangups <-chan os.Signal) (next *worker.Worker, err error) {
+	defer w.Close()
+	s.page.show(web.Handler(w.Board, w.Stuck))
+	w.Logger.Info("starting", "version", version(), "configuration", w.Config.Digest(), "page", "http://"+s.page.bound)
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- w.Run(running) }()
+
+	// kafka-go cannot be told to give up on a broker that has frozen.
+	overdue, cancel := wait.Linger(running, w.Config.ShutdownTimeout+3*time.Second)
+	defer cancel()
+	for stopped := false; !stopped; {
+		select {
+		case <-hangups:
+			next = s.reload(w)
+			if next != nil {
+				hangups = nil // a further one is for the next worker
+				stop()
+			}
+		case err = <-ended:
+			stopped = true
+		case <-overdue.Done():
+			w.Logger.Warn("a server did not answer during the stop; the next start repeats what was due")
+			stopped = true
+		}
+	}
+	if err != nil {
+		return nil, failure{errors.New(w.Config.Redact(err.Error()))}
+	}
+	w.Logger.Info("stopped")
+	if ctx.Err() != nil {
+		return nil, nil //nolint:nilnil // there is no next worker
+	}
+	return next, nil
+}
+
+// reload returns nil if the files are faulty.
+func (s *service) reload(w *worker.Worker) *worker.Worker {
+	next, err := s.prepare()
+	if err != nil {
+		w.Logger.Error("the configuration is faulty, so the worker goes on as it was", "error", err)
+		w.Board.ConfigError(err)
+	}
+	return next
 }

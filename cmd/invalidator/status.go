@@ -13,6 +13,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/check"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -20,14 +21,17 @@ type storedStatus struct {
 	Sources     []storedSource  `json:"sources"`
 	Caches      []storedCache   `json:"caches"`
 	DeadLetters []status.Letter `json:"dead_letters"`
+	// Unclaimed is stored work that no name of the configuration claims.
+	Unclaimed []string `json:"unclaimed,omitempty"`
 }
 
 type storedSource struct {
-	Name       string    `json:"name"`
-	Position   string    `json:"position"`
-	AsOf       time.Time `json:"as_of,omitzero"`
-	LagSeconds float64   `json:"lag_seconds"`
-	Error      string    `json:"error,omitempty"`
+	Name        string    `json:"name"`
+	Position    string    `json:"position"`
+	AsOf        time.Time `json:"as_of,omitzero"`
+	LagSeconds  float64   `json:"lag_seconds"`
+	Error       string    `json:"error,omitempty"`
+	RulesBehind []string  `json:"rules_behind,omitempty"`
 }
 
 type storedCache struct {
@@ -47,8 +51,19 @@ func (a *app) status() *cobra.Command {
 			return err
 		}
 		s := storedStatus{DeadLetters: sys.Resolver().Describe(ctx, open)}
+		state, err := sys.Checkpoints.Load(ctx)
+		if err != nil {
+			return err
+		}
 		for _, source := range sys.Sources {
-			s.Sources = append(s.Sources, sourceStatus(ctx, sys, source))
+			s.Sources = append(s.Sources, sourceStatus(ctx, sys, state, source))
+		}
+		unclaimed, err := check.Unclaimed(ctx, sys)
+		if err != nil {
+			return err
+		}
+		for _, p := range unclaimed {
+			s.Unclaimed = append(s.Unclaimed, p.What+"; "+p.Remedy)
 		}
 		for _, c := range sys.Caches {
 			backlog, err := sys.Queue.Backlog(ctx, c.Name)
@@ -63,9 +78,10 @@ func (a *app) status() *cobra.Command {
 
 // sourceStatus counts lag from the checkpoint's time, unless the database has
 // written nothing since.
-func sourceStatus(ctx context.Context, sys *system.System, source *capture.Source) storedSource {
-	saved, err := checkpoint.Load(ctx, sys.Checkpoints, source.Name)
+func sourceStatus(ctx context.Context, sys *system.System, state checkpoint.State, source *capture.Source) storedSource {
+	saved, err := state.Checkpoint(source.Name)
 	s := storedSource{Name: source.Name, Position: saved.Position.Text, AsOf: saved.AsOf}
+	s.RulesBehind = state.RulesBehind(source.Name, sys.Config.RulesOf(source.Name))
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	now, away := source.DB.Locate(ctx, sources.Target{})
@@ -85,6 +101,9 @@ func (s storedStatus) print(w io.Writer, kafka bool) {
 		if x.Error != "" {
 			fmt.Fprintf(w, "\t\t%s\n", x.Error)
 		}
+		for _, rule := range x.RulesBehind {
+			fmt.Fprintf(w, "\t\trule %s is behind: the log was read without it, and a leader that has it goes back\n", rule)
+		}
 	}
 	if kafka {
 		fmt.Fprintln(w, "\nCACHE\tQUEUED RECORDS")
@@ -94,4 +113,7 @@ func (s storedStatus) print(w io.Writer, kafka bool) {
 	}
 	fmt.Fprintln(w)
 	printLetters(w, s.DeadLetters)
+	for _, what := range s.Unclaimed {
+		fmt.Fprintln(w, what)
+	}
 }

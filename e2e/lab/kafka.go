@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -12,7 +14,7 @@ import (
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
-// A Broker is Apache Kafka on one node, in KRaft mode.
+// A Broker is one node of Apache Kafka, in KRaft mode.
 type Broker struct {
 	*Process
 	Client *kafka.Client
@@ -28,23 +30,50 @@ type Listener struct {
 // StartKafka starts a broker.
 func StartKafka(t T, outside *Listener) *Broker {
 	t.Helper()
+	return StartKafkaCluster(t, outside)[0]
+}
+
+// StartKafkaCluster starts a broker for each listener, which may be nil. Every
+// partition lies on all of them, and a majority must have each write.
+func StartKafkaCluster(t T, outsides ...*Listener) []*Broker {
+	t.Helper()
+	var controllers []string
+	for i := range outsides {
+		controllers = append(controllers, fmt.Sprint(i+1, "@", Loopback(Port(t))))
+	}
+	var brokers []*Broker
+	for i, outside := range outsides {
+		brokers = append(brokers, newBroker(t, i, controllers, outside))
+		brokers[i].Launch()
+	}
+	for _, b := range brokers {
+		b.AwaitReady()
+	}
+	return brokers
+}
+
+func newBroker(t T, index int, controllers []string, outside *Listener) *Broker {
+	t.Helper()
 	b := &Broker{Process: NewProcess(t)}
-	controller := Loopback(Port(t))
+	_, controller, _ := strings.Cut(controllers[index], "@")
 	listeners, advertised := "PLAINTEXT://"+b.Addr+",CONTROLLER://"+controller, "PLAINTEXT://"+b.Addr
 	protocols, more := "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT", ""
 	if outside != nil {
 		listeners, advertised = listeners+",OUTSIDE://"+outside.Addr, advertised+",OUTSIDE://"+outside.Advertised
 		protocols, more = protocols+",OUTSIDE:"+outside.Protocol, outside.Properties
 	}
+	size := len(controllers)
 	config := b.Write("server.properties", fmt.Sprintf(`process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@%s
+node.id=%d
+controller.quorum.voters=%s
 controller.listener.names=CONTROLLER
 listeners=%s
 advertised.listeners=%s
 listener.security.protocol.map=%s
 log.dirs=%s
-offsets.topic.replication.factor=1
+offsets.topic.replication.factor=%d
+default.replication.factor=%d
+min.insync.replicas=%d
 offsets.topic.num.partitions=1
 group.initial.rebalance.delay.ms=0
 broker.session.timeout.ms=4000
@@ -54,10 +83,13 @@ log.retention.check.interval.ms=1000
 log.initial.task.delay.ms=0
 log.cleaner.dedupe.buffer.size=8388608
 %s
-`, controller, listeners, advertised, protocols, b.Path("data"), more))
+`, index+1, strings.Join(controllers, ","), listeners, advertised, protocols, b.Path("data"), size, size, size/2+1, more))
 	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
 	b.Cmd = Kafka.Java(t, quiet, "-Xmx768m", "-XX:+UseSerialGC", "kafka.Kafka", config)
+	if size > 1 { // several that compile their best code at once would starve each other
+		b.Cmd.Args = slices.Insert(b.Cmd.Args, 1, "-XX:TieredStopAtLevel=1")
+	}
 
 	transport := &kafka.Transport{MetadataTTL: time.Second}
 	t.Cleanup(transport.CloseIdleConnections)
@@ -70,7 +102,6 @@ log.cleaner.dedupe.buffer.size=8388608
 		}
 		return reply.Error
 	}
-	b.Start()
 	return b
 }
 

@@ -116,7 +116,7 @@ func StartShardedMongo(t T) *Mongo {
 	// A router sends an event only once every shard has passed its time.
 	const brisk = "--setParameter=periodicNoopIntervalSecs=1"
 	address := func(m *Mongo) string { return m.name() + "/" + m.Nodes[0].Addr }
-	configServer := StartMongo(t, 1, "--configsvr", brisk)
+	configServer := StartMongo(t, 1, "--configsvr", brisk, "--setParameter=reshardingMinimumOperationDurationMillis=0")
 	router := NewProcess(t)
 	router.Cmd = MongoDB.Command(t, "mongos", "--configdb", address(configServer), "--bind_ip", "127.0.0.1", "--port", router.Port, "--nounixsocket")
 	router.Start()

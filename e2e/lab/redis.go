@@ -34,6 +34,8 @@ type RedisCache struct {
 type RedisNode struct {
 	*Process
 	Client *redis.Client
+
+	bus string // the port on which a cluster gossips
 }
 
 func startRedisNode(t T, program Program, flags ...string) *RedisNode {
@@ -78,36 +80,6 @@ func StartRedis(t T, program Program, flags ...string) *RedisCache {
 	t.Helper()
 	n := startRedisNode(t, program, flags...)
 	return &RedisCache{t: t, Nodes: []*RedisNode{n}, Client: n.Client, settings: Map{"addresses": []string{n.Addr}}}
-}
-
-// StartRedisCluster starts three primaries. Each goes on while another is away.
-func StartRedisCluster(t T) *RedisCache {
-	t.Helper()
-	c := &RedisCache{t: t}
-	for i := range 3 {
-		bus := Port(t)
-		n := startRedisNode(t, Redis, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
-		n.Do("cluster", "addslotsrange", i*16384/3, (i+1)*16384/3-1)
-		n.Do("cluster", "set-config-epoch", i+1)
-		for _, other := range c.Nodes {
-			other.Do("cluster", "meet", "127.0.0.1", n.Port, bus)
-		}
-		c.Nodes = append(c.Nodes, n)
-	}
-	c.AwaitWhole()
-	addresses := []string{c.Nodes[0].Addr, c.Nodes[1].Addr}
-	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses}), Map{"mode": "cluster", "addresses": addresses}
-	t.Cleanup(func() { _ = c.Client.Close() })
-	return c
-}
-
-// AwaitWhole waits until each node of a cluster finds every slot served.
-func (c *RedisCache) AwaitWhole() {
-	c.t.Helper()
-	for _, n := range c.Nodes {
-		n.AwaitReply("cluster_slots_ok:16384", "cluster", "info")
-		n.AwaitReply("cluster_state:ok", "cluster", "info")
-	}
 }
 
 // StartRedisSentinel starts a primary, its replica, and a sentinel.

@@ -25,11 +25,12 @@ type Applier struct {
 	*Cache
 	Options
 	engine *Engine
-	recent recent
 
 	// nodes are those of the last probe, and probing is when the current one began.
 	nodes   atomic.Pointer[[]sinks.Node]
 	probing atomic.Pointer[time.Time]
+	// doubts are those that have been logged.
+	doubts []sinks.Doubt
 }
 
 // Options are what an Applier works with.
@@ -39,22 +40,21 @@ type Options struct {
 	Checkpoints queue.Store
 	DeadLetters *deadletter.Writer
 	Board       *status.Board
-	Logger      *slog.Logger
 }
 
 // New returns an Applier. Nothing happens until Consume and Finish are called.
 func New(c *Cache, opts Options) *Applier {
-	opts.Logger = opts.Logger.With("cache", c.Name)
 	a := &Applier{Cache: c, Options: opts}
 	a.engine = c.NewEngine(opts.Retry, a.bury, a.observe)
-	a.recent.forget()
+	c.recent = &recent{}
+	c.recent.forget()
 	return a
 }
 
-// Consume takes in work until ctx ends.
-func (a *Applier) Consume(ctx context.Context) error {
+// Consume takes in work until ctx ends. Formerly are earlier names of the cache.
+func (a *Applier) Consume(ctx context.Context, formerly []string) error {
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return a.watchNodes(ctx) })
+	g.Go(func() error { return a.watchNodes(ctx, formerly) })
 	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a) })
 	return g.Wait()
 }

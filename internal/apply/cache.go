@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 
 	"github.com/invalidator/invalidator/internal/config"
@@ -16,12 +17,19 @@ type Cache struct {
 	*config.Cache
 	Sink    sinks.Sink
 	Scanner *scan.Scanner
+	Logger  *slog.Logger
+	// recent is that of this process's Applier, if it has one.
+	recent *recent
 }
 
 // NewCache returns the Cache of a sink.
-func NewCache(name string, settings *config.Cache, sink sinks.Sink) *Cache {
-	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate)}
+func NewCache(name string, settings *config.Cache, sink sinks.Sink, logger *slog.Logger) *Cache {
+	logger = logger.With("cache", name)
+	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, logger), Logger: logger}
 }
+
+// Repeats reports whether this process would repeat the keys of DeleteOnce after a failover.
+func (c *Cache) Repeats() bool { return c.recent != nil }
 
 // DeleteOnce makes one attempt at deletes of any kind, and returns the first failure.
 func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
@@ -32,6 +40,9 @@ func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
 	}
 	if len(patterns) > 0 {
 		first = cmp.Or(first, attempt(ctx, c.Scanner, patterns))
+	}
+	if c.Repeats() {
+		c.recent.add(deletes)
 	}
 	return first
 }

@@ -16,17 +16,16 @@ import (
 )
 
 // watchNodes probes the cache, and makes up for deletes that a node has undone.
-func (a *Applier) watchNodes(ctx context.Context) error {
-	var saved []byte
-	store := a.Checkpoints
-	report := func(err error) { a.Logger.Warn("waiting for the checkpoints", "error", err) }
-	if err := wait.Retry(ctx, report, func() (err error) { saved, err = checkpoint.LoadMemo(ctx, store, a.Name); return err }); err != nil {
+func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
+	state, err := a.loadState(ctx)
+	if err != nil {
 		return err
 	}
+	first := state.Memo(append([]string{a.Name}, formerly...)...)
+	saved := state.Memo(a.Name)
 	var redoing sync.WaitGroup
 	defer redoing.Wait()
 	var undone atomic.Int32
-	first := saved
 	return wait.Every(ctx, time.Second, func() {
 		health := a.probe(ctx, first)
 		for _, lapse := range health.Lapses {
@@ -42,11 +41,20 @@ func (a *Applier) watchNodes(ctx context.Context) error {
 		if health.Memo != nil && !bytes.Equal(health.Memo, saved) && undone.Load() == 0 {
 			limited, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			if checkpoint.SaveMemo(limited, store, a.Name, health.Memo) == nil {
+			if checkpoint.SaveMemo(limited, a.Checkpoints, a.Name, health.Memo) == nil {
 				saved = health.Memo
 			}
 		}
 	})
+}
+
+func (a *Applier) loadState(ctx context.Context) (state checkpoint.State, err error) {
+	report := func(err error) { a.Logger.Warn("waiting for the checkpoints", "error", err) }
+	err = wait.Retry(ctx, report, func() (err error) {
+		state, err = a.Checkpoints.Load(ctx)
+		return err
+	})
+	return state, err
 }
 
 func (a *Applier) probe(ctx context.Context, memo []byte) sinks.Health {
@@ -65,6 +73,12 @@ func (a *Applier) probe(ctx context.Context, memo []byte) sinks.Health {
 			nodes[i].Error = n.Err.Error()
 		}
 	}
+	for _, doubt := range health.Doubts {
+		if !slices.Contains(a.doubts, doubt) {
+			a.doubts = append(a.doubts, doubt)
+			a.Logger.Warn(doubt.What, "remedy", doubt.Remedy)
+		}
+	}
 	a.Board.Nodes(a.Name, nodes)
 	return health
 }
@@ -75,21 +89,23 @@ func (a *Applier) Answers(node string) bool {
 	return nodes != nil && !slices.ContainsFunc(*nodes, func(n sinks.Node) bool { return n.Err != nil && (node == "" || node == n.Name) })
 }
 
-// redo repeats the deletes since a lapse if it has them all, and else raises a gap.
+// redo repeats the deletes since a lapse, and raises a gap unless it has them all.
 func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
 	pages, whole := a.recent.since(lapse.Since)
 	a.Logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason)
-	if !whole {
-		if err := wait.Callback(ctx, func(stored func()) { a.DeadLetters.RaiseForAll(a.Name, lapse.Node, lapse.Reason, stored) }); err != nil {
-			return err
-		}
-	}
 	var left atomic.Int32
 	for _, p := range pages {
 		left.Add(1)
 		if err := a.Submit(ctx, retry.Job{Deletes: p.Unpack(nil), Done: func() { left.Add(-1) }}); err != nil {
 			return err
 		}
+	}
+	state, err := a.loadState(ctx)
+	if err == nil && (!whole || !lapse.Since.After(state.DirectUntil(a.Name))) {
+		err = wait.Callback(ctx, func(stored func()) { a.DeadLetters.RaiseForAll(a.Name, lapse.Node, lapse.Reason, stored) })
+	}
+	if err != nil {
+		return err
 	}
 	return wait.Until(ctx, 100*time.Millisecond, func() (bool, error) { return left.Load() == 0, nil })
 }
@@ -99,6 +115,3 @@ func (a *Applier) Stuck() bool {
 	since := a.probing.Load()
 	return since != nil && time.Since(*since) > 2*time.Minute
 }
-
-// Bypassed says that deletes were done which this Applier cannot repeat.
-func (a *Applier) Bypassed() { a.recent.forget() }

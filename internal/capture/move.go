@@ -47,10 +47,7 @@ func Move(ctx context.Context, source *Source, to sources.Target, opts Options) 
 }
 
 func storeGap(ctx context.Context, source *Source, deadLetters *deadletter.Writer) error {
-	mapper := source.Map.NewMapper()
-	mapper.AddGap(sources.Gap{Kind: sources.GapHistory, Reason: "the checkpoint was moved forward"})
-	_, gaps := mapper.Take()
-
+	gaps := lostHistory(source.Map.NewMapper(), "the checkpoint was moved forward")
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	var writing sync.WaitGroup
 	defer writing.Wait()

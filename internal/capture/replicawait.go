@@ -26,8 +26,10 @@ const (
 // A replicaWait sends deletes once more when the read replicas have their changes:
 // until then, a reader can refill a key from the old row.
 type replicaWait struct {
-	*capture
+	*flow
 	wake chan struct{}
+	// begun is where the transaction that has been read in part begins, if there is one.
+	begun sources.Position
 
 	mu sync.Mutex
 	// open gathers what has no position yet, and sealed awaits the replicas.
@@ -48,8 +50,8 @@ type held struct {
 	since    time.Time
 }
 
-func newReplicaWait(c *capture) *replicaWait {
-	return &replicaWait{capture: c, wake: make(chan struct{}, 1)}
+func newReplicaWait(f *flow) *replicaWait {
+	return &replicaWait{flow: f, wake: make(chan struct{}, 1)}
 }
 
 func (w *replicaWait) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
@@ -80,12 +82,26 @@ func (h *held) lose(rule, reason string) {
 	h.gaps[keymap.Gap{Rule: rule, Kind: sources.GapIncomplete, Reason: reason}] = true
 }
 
-// seal notes a position that lies after all that is held so far.
+// endBatch follows each batch, with the latest position.
+func (w *replicaWait) endBatch(b sources.Batch, latest sources.Position) {
+	if b.Partial {
+		w.begun = latest
+	} else {
+		w.seal(b.Position)
+	}
+}
+
+// seal gives all that is held so far its position, if p lies after it. A stream that
+// reconnects within a transaction gives the position before that one again.
 func (w *replicaWait) seal(p sources.Position) {
+	if p.IsZero() || !w.begun.IsZero() && w.DB.Reached(w.begun, p) {
+		return
+	}
+	w.begun = sources.Position{}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	h := w.open
-	if h == nil || p.IsZero() {
+	if h == nil {
 		return
 	}
 	w.open, h.position = nil, p

@@ -7,6 +7,7 @@ package config
 
 import (
 	"crypto/tls"
+	"slices"
 	"strings"
 	"time"
 
@@ -159,6 +160,9 @@ type Rule struct {
 	Tests         []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
 
 	Tables []sources.Table
+	// Digest changes with whatever decides which keys the rule deletes, and where.
+	// KeysDigest changes only with its tables and templates, and so outlives a name.
+	Digest, KeysDigest string
 }
 
 // A Key is one template. Text alone stands for the setting key.
@@ -166,7 +170,7 @@ type Key struct {
 	Key        string `yaml:"key,short" doc:"The template of a key."`
 	Field      string `yaml:"field" doc:"The template of one field of the hash at key."`
 	Pattern    string `yaml:"pattern" doc:"Instead of key: a glob, found by scanning."`
-	PurgeMatch string `yaml:"purge_match" doc:"A glob for all that the template can render."`
+	PurgeMatch string `yaml:"purge_match" doc:"A glob for all that the template can render; it may name the template's placeholders."`
 	Audit      *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
 }
 
@@ -197,6 +201,16 @@ type Test struct {
 	// Place is file:line:column, and At the table with its database.
 	Place string
 	At    sources.Table
+}
+
+// RulesOf returns the rules of a source.
+func (c *Config) RulesOf(source string) []*Rule {
+	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *Rule) bool { return r.Source != source })
+}
+
+// RulesFor returns the rules that delete from a cache.
+func (c *Config) RulesFor(cache string) []*Rule {
+	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *Rule) bool { return !slices.Contains(r.Cache, cache) })
 }
 
 // Rule returns the rule of that name, or nil.

@@ -105,6 +105,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	for i, t := range r.Tests {
 		d.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
 	}
+	r.sign(spec, c)
 	return spec
 }
 

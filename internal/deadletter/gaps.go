@@ -44,7 +44,25 @@ func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
 	return all
 }
 
+// gapsFor returns the gaps that stand for dead letters past the cap. What has no
+// rule of today's, such as an unreadable record, may be of any rule of its cache.
+func (w *Writer) gapsFor(s Summary) (gaps []Summary) {
+	rules := []string{s.Rule}
+	if others := w.config.RulesFor(s.Cache); w.config.Rule(s.Rule) == nil && len(others) > 0 {
+		rules = nil
+		for _, r := range others {
+			rules = append(rules, r.Name)
+		}
+	}
+	s.Type, s.Kind, s.Reason = Gap, sources.GapIncomplete, "dead letters passed their cap: "+s.Reason
+	for _, s.Rule = range rules {
+		w.noteGap(s.Rule, s.Kind, "dead letters passed their cap")
+		gaps = append(gaps, s)
+	}
+	return gaps
+}
+
 func (w *Writer) noteGap(rule string, kind sources.GapKind, reason string) {
 	w.logger.Warn("gap: some keys may be stale", "rule", rule, "kind", kind, "reason", reason)
-	w.onGap(rule, kind)
+	w.monitor.Gap(rule, kind)
 }

@@ -13,6 +13,8 @@ import (
 // A Store reads and removes the dead letters of a queue.Store. Its methods may be called concurrently.
 type Store struct {
 	raw queue.Store
+	// Rename, if set, gives the letters that List returns today's names of their caches and rules.
+	Rename func(ctx context.Context, open []*Letter) error
 
 	mu    sync.Mutex
 	known map[string]Summary // by revision
@@ -27,6 +29,14 @@ func (st *Store) List(ctx context.Context) ([]*Letter, error) {
 	if err != nil {
 		return nil, err
 	}
+	open := st.merge(values)
+	if st.Rename != nil && len(open) > 0 {
+		err = st.Rename(ctx, open)
+	}
+	return open, err
+}
+
+func (st *Store) merge(values map[string][]byte) []*Letter {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	known := map[string]Summary{}
@@ -46,7 +56,7 @@ func (st *Store) List(ctx context.Context) ([]*Letter, error) {
 		l.values = append(l.values, values[key])
 	}
 	st.known = known
-	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) }), nil
+	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) })
 }
 
 // Remove removes the letters as they were when they were listed.

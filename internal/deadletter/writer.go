@@ -26,23 +26,30 @@ const (
 	maxRecordBytes = 512 << 10
 )
 
+// A Monitor is told what a Writer does.
+type Monitor interface {
+	// Gap counts a gap, also one that is ignored.
+	Gap(rule string, kind sources.GapKind)
+	// Unstored says why dead letters cannot be stored, or with nil that they can again.
+	Unstored(err error)
+}
+
 // A Writer stores dead letters. What is added during one write is merged into the next.
 type Writer struct {
-	store  *Store
-	config *config.Config
-	logger *slog.Logger
-	onGap  func(rule string, kind sources.GapKind)
-	wake   chan struct{}
+	store   *Store
+	config  *config.Config
+	logger  *slog.Logger
+	monitor Monitor
+	wake    chan struct{}
 
 	mu      sync.Mutex
 	pending drafts
 	waiting []func()
 }
 
-// NewWriter returns a Writer that writes nothing until Run is called. It tells
-// onGap of each gap, ignored ones too.
-func NewWriter(store *Store, cfg *config.Config, logger *slog.Logger, onGap func(rule string, kind sources.GapKind)) *Writer {
-	return &Writer{store: store, config: cfg, logger: logger, onGap: onGap, wake: make(chan struct{}, 1), pending: drafts{}}
+// NewWriter returns a Writer that writes nothing until Run is called.
+func NewWriter(store *Store, cfg *config.Config, logger *slog.Logger, monitor Monitor) *Writer {
+	return &Writer{store: store, config: cfg, logger: logger, monitor: monitor, wake: make(chan struct{}, 1), pending: drafts{}}
 }
 
 // drafts are merged by their subject.
@@ -54,6 +61,7 @@ type merged struct {
 	deletes [][]sinks.Delete
 	records [][]byte
 	bytes   int
+	dropped bool
 }
 
 func (d drafts) add(s Summary) *merged {
@@ -84,8 +92,8 @@ func (w *Writer) Add(all []Draft, stored func()) {
 		if d.Type == Record {
 			m.records = append(m.records, d.Record)
 		}
-		if (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded() {
-			m.deletes, m.records = nil, nil
+		if (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded() || m.dropped {
+			m.deletes, m.records, m.dropped = nil, nil, true
 		}
 	}
 	w.waiting = append(w.waiting, stored)
@@ -97,7 +105,10 @@ func (w *Writer) Add(all []Draft, stored func()) {
 
 // Run writes until ctx ends.
 func (w *Writer) Run(ctx context.Context) error {
-	report := func(err error) { w.logger.Error("cannot store dead letters; positions wait for that", "error", err) }
+	report := func(err error) {
+		w.logger.Error("cannot store dead letters; positions wait for that", "error", err)
+		w.monitor.Unstored(err)
+	}
 	for {
 		select {
 		case <-w.wake:
@@ -113,6 +124,7 @@ func (w *Writer) Run(ctx context.Context) error {
 		if err := wait.Retry(ctx, report, func() error { return w.write(ctx, pending) }); err != nil {
 			return err
 		}
+		w.monitor.Unstored(nil)
 		for _, stored := range waiting {
 			stored()
 		}
@@ -153,11 +165,10 @@ func (w *Writer) write(ctx context.Context, pending drafts) error {
 		switch u := used[m.Cache].plus(m.Count, m.bytes, len(m.records)); {
 		case m.Type == Gap:
 			gaps.add(m.Summary)
-		case u.exceeded():
-			gap := m.Summary
-			gap.Type, gap.Kind, gap.Reason = Gap, sources.GapIncomplete, "dead letters passed their cap: "+m.Reason
-			w.noteGap(gap.Rule, gap.Kind, "dead letters passed their cap")
-			gaps.add(gap)
+		case m.dropped || u.exceeded():
+			for _, gap := range w.gapsFor(m.Summary) {
+				gaps.add(gap)
+			}
 		default:
 			used[m.Cache] = u
 			m.encode(values)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -31,6 +32,11 @@ func (f *flaky) Write(ctx context.Context, values map[string][]byte) error {
 	return f.Store.Write(ctx, values)
 }
 
+type unmonitored struct{}
+
+func (unmonitored) Gap(string, sources.GapKind) {}
+func (unmonitored) Unstored(error)              {}
+
 type rig struct {
 	*Store
 	t      *testing.T
@@ -42,7 +48,7 @@ func withRig(t *testing.T, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &flaky{Store: embedded.New(t.TempDir(), nil).DeadLetters()}
 		letters := NewStore(store)
-		r := rig{letters, t, store, NewWriter(letters, &config.Config{}, slog.New(slog.DiscardHandler), func(string, sources.GapKind) {})}
+		r := rig{letters, t, store, NewWriter(letters, &config.Config{Rules: []*config.Rule{{Name: "r", Cache: []string{"cache"}}, {Name: "s", Cache: []string{"cache"}}}}, slog.New(slog.DiscardHandler), unmonitored{})}
 		go func() { _ = r.writer.Run(t.Context()) }()
 		test(t, r)
 	})
@@ -120,4 +126,22 @@ func TestDeletesPastTheCapBecomeOneGapForTheirNode(t *testing.T) {
 		require.Equal(t, Subject{Type: Gap, Kind: sources.GapIncomplete, Cache: "cache", Rule: "r", Node: "n"}, open[1].Subject)
 		require.Equal(t, maxDeletes, open[1].Count)
 	})
+}
+
+func TestRecordsPastTheCapBecomeAGapForEachRuleAndNoneVanishes(t *testing.T) {
+	for _, lot := range []int{3000, 500} {
+		withRig(t, func(t *testing.T, r rig) {
+			for range 3000 / lot {
+				stored := make(chan bool)
+				r.writer.Add(slices.Repeat([]Draft{{Subject: Subject{Type: Record, Cache: "cache"}, Record: []byte("junk")}}, lot), func() { close(stored) })
+				<-stored
+			}
+			counts := map[string]int{}
+			for _, l := range r.list() {
+				counts[string(l.Type)+" "+l.Rule] = l.Count
+			}
+			require.Positive(t, counts["gap r"])
+			require.Equal(t, []int{3000, 3000}, []int{counts["record "] + counts["gap r"], counts["record "] + counts["gap s"]})
+		})
+	}
 }

@@ -23,12 +23,20 @@ type Backend interface {
 	DeadLetters() Store
 	Election() Election
 
-	// Open prepares for running. It reports whether the checkpoints of an
-	// earlier run have been lost.
-	Open(ctx context.Context) (lost bool, err error)
+	// Open prepares for running.
+	Open(ctx context.Context, start Start) error
 	// Check reports what stands in the way of running, and changes nothing.
 	Check(ctx context.Context) ([]sources.Problem, error)
 	Close() error
+}
+
+// A Start is what a Backend needs to open.
+type Start struct {
+	// Formerly lists the earlier names of each cache. Their records are its own.
+	Formerly map[string][]string
+	// Lost is told that an earlier run's state is gone, and returns once the gap is
+	// stored. Until then the Backend keeps the evidence.
+	Lost func(ctx context.Context, reason string) error
 }
 
 // A Queue carries deletes from capture to apply.
@@ -80,10 +88,19 @@ type Store interface {
 
 // An Election chooses one replica as the leader of each named job.
 type Election interface {
-	// Lead calls lead while this replica is the leader, and standby each time
-	// that another is chosen. Two leaders may overlap for a while.
-	Lead(ctx context.Context, job string, lead func(context.Context) error, standby func()) error
+	// Stand enters this replica for a job. Two leaders may overlap for a while.
+	Stand(ctx context.Context, job string, c Candidate) error
 
 	// Exclude fails if a worker is doing the job.
 	Exclude(ctx context.Context, job string) error
+}
+
+// A Candidate is one replica's part in an election. Lead and Standby never overlap,
+// and an error from either, before its context ends, ends the candidacy.
+type Candidate struct {
+	// Lead runs while this replica is the leader, and Standby, if set, while another is.
+	Lead, Standby func(context.Context) error
+	// Fit, if set, says whether it could do the job now. A leader that could not
+	// gives way to a replica that could.
+	Fit func() bool
 }

@@ -35,8 +35,11 @@ type Planner struct {
 }
 
 // Targets returns the shapes of a rule's keys in a cache. If some have none, it
-// returns the others and an ErrObstacle.
+// returns the others and an ErrObstacle. With no name it is about every rule of the cache.
 func (p *Planner) Targets(ctx context.Context, ruleName, cache string) ([]Target, error) {
+	if ruleName == "" {
+		return p.allTargets(ctx, cache)
+	}
 	rule := p.Config.Rule(ruleName)
 	if rule == nil {
 		return nil, Obstacle(fmt.Errorf("rule %q is no longer configured", ruleName))
@@ -51,6 +54,15 @@ func (p *Planner) Targets(ctx context.Context, ruleName, cache string) ([]Target
 		targets[i] = Target{Rule: ruleName, Shape: shape}
 	}
 	return targets, Obstacle(err)
+}
+
+func (p *Planner) allTargets(ctx context.Context, cache string) (all []Target, failures error) {
+	for _, rule := range p.Config.RulesFor(cache) {
+		targets, err := p.Targets(ctx, rule.Name, cache)
+		all = append(all, targets...)
+		failures = errors.Join(failures, err)
+	}
+	return all, failures
 }
 
 func (p *Planner) columns(ctx context.Context, source string) (*keymap.Columns, error) {

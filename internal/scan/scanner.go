@@ -6,18 +6,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 )
 
 // keysPerPage is about how many keys a sink passes for each page.
 const keysPerPage = 1000
+
+// failoverTime is how long after a change of nodes their failures are put down to it.
+const failoverTime = time.Minute
 
 // ErrAway marks a scan that no node answered.
 var ErrAway = errors.New("no node answers")
@@ -30,9 +36,10 @@ type Target struct {
 
 // A Scanner runs one scan of its cache at a time, for all that waits.
 type Scanner struct {
-	sink sinks.Sink
-	pace *rate.Limiter
-	turn *semaphore.Weighted
+	sink   sinks.Sink
+	logger *slog.Logger
+	pace   *rate.Limiter
+	turn   *semaphore.Weighted
 
 	mu   sync.Mutex
 	next *scan
@@ -48,8 +55,8 @@ type scan struct {
 }
 
 // NewScanner returns a Scanner that passes at most so many keys a second.
-func NewScanner(sink sinks.Sink, keysPerSecond int) *Scanner {
-	return &Scanner{sink: sink, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
+func NewScanner(sink sinks.Sink, keysPerSecond int, logger *slog.Logger) *Scanner {
+	return &Scanner{sink: sink, logger: logger, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
 }
 
 // Walk is a paced sinks.Sink.Scan.
@@ -69,9 +76,29 @@ func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page fu
 	return err
 }
 
-// Remove deletes what fits the targets, in a scan that starts after the call,
-// and counts it by rule. A nil error means that the scan was whole.
+// Remove deletes what fits the targets, and counts it by rule. A nil error means
+// that one scan, which started after the call, was whole. While the cache's nodes
+// change it scans again, and bears with their failures for a while.
 func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int, error) {
+	removed := map[string]int{}
+	var changed time.Time
+	for {
+		err := s.share(ctx, targets, removed)
+		if errors.Is(err, sinks.ErrChanged) {
+			changed = time.Now()
+		}
+		if err == nil || time.Since(changed) > failoverTime {
+			return removed, err
+		}
+		s.logger.Warn("scanning again", "error", err)
+		if err := wait.For(ctx, 500*time.Millisecond); err != nil {
+			return removed, err
+		}
+	}
+}
+
+// share takes part in the next scan, and adds what that removed.
+func (s *Scanner) share(ctx context.Context, targets []Target, removed map[string]int) error {
 	s.mu.Lock()
 	if s.next == nil {
 		s.next = &scan{}
@@ -82,7 +109,7 @@ func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int,
 	s.mu.Unlock()
 
 	if err := s.turn.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return err
 	}
 	defer s.turn.Release(1)
 	if !shared.done {
@@ -92,11 +119,10 @@ func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int,
 		shared.err = s.run(ctx, shared)
 		shared.done = true
 	}
-	removed := map[string]int{}
 	for i, t := range targets {
 		removed[t.Rule] += shared.removed[offset+i]
 	}
-	return removed, shared.err
+	return shared.err
 }
 
 func (s *Scanner) run(ctx context.Context, shared *scan) error {

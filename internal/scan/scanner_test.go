@@ -3,6 +3,7 @@ package scan
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"testing"
@@ -39,7 +40,7 @@ func (p *pages) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, e
 func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cache, started := &pages{}, time.Now()
-		s := NewScanner(cache, keysPerPage)
+		s := NewScanner(cache, keysPerPage, slog.Default())
 		var all sync.WaitGroup
 		for _, key := range []string{"k9", "k0", "k1", "k2"} {
 			all.Go(func() {

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -26,6 +27,8 @@ type Board struct {
 	mu     sync.Mutex
 	status Status
 	rules  map[string]int // index in status.Rules
+	// unstored is why dead letters cannot be stored.
+	unstored string
 }
 
 // NewBoard returns a Board that starts as s, whose sources and caches are all
@@ -57,6 +60,7 @@ func (b *Board) Snapshot() Status {
 	defer b.mu.Unlock()
 	s := b.status
 	s.Now = time.Now()
+	s.QueueError = cmp.Or(b.unstored, s.QueueError)
 	s.Sources = append([]Source{}, s.Sources...)
 	s.Caches = append([]Cache{}, s.Caches...)
 	s.Rules = slices.Clone(s.Rules)
@@ -67,6 +71,11 @@ func (b *Board) Snapshot() Status {
 		source := &s.Sources[i]
 		if lag := s.Now.Sub(source.asOf); source.captures() && (!source.caughtUp || lag > idleReport) {
 			source.LagSeconds = max(lag.Seconds(), 0)
+		}
+		// What has been read is worth little while a restart would forget it.
+		if source.captures() && source.unsaved != "" {
+			source.Error = cmp.Or(source.Error, b.redact(source.unsaved))
+			source.LagSeconds = max(source.LagSeconds, s.Now.Sub(source.savedAsOf).Seconds())
 		}
 	}
 	for i, c := range s.Caches {
@@ -98,6 +107,45 @@ func (s *Source) ReadUpTo(asOf time.Time, caughtUp bool) {
 	if !asOf.IsZero() {
 		s.asOf, s.caughtUp = asOf, caughtUp
 	}
+}
+
+// Saved notes the checkpoint that is stored and, unless err is nil, why no later one is.
+func (s *Source) Saved(position string, asOf time.Time, err error) {
+	s.Position, s.savedAsOf, s.unsaved = position, asOf, ""
+	if err != nil {
+		s.unsaved = "the checkpoint cannot be saved: " + err.Error()
+	}
+}
+
+// Problems replaces those of a source.
+func (b *Board) Problems(source string, problems []sources.Problem) {
+	var texts []string
+	for _, p := range problems {
+		texts = append(texts, b.redact(p.What+"; "+p.Remedy))
+	}
+	b.Source(source, func(s *Source) { s.Problems = texts })
+}
+
+// Gap implements deadletter.Monitor.
+func (b *Board) Gap(rule string, kind sources.GapKind) {
+	b.Rule(rule, func(r *Rule) { r.Gaps[kind]++ })
+}
+
+// Unstored implements deadletter.Monitor.
+func (b *Board) Unstored(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.unstored = ""
+	if err != nil {
+		b.unstored = b.redact("dead letters cannot be stored: " + err.Error())
+	}
+}
+
+// ConfigError notes why the configuration was not taken when it was read again.
+func (b *Board) ConfigError(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.status.ConfigError = b.redact(err.Error())
 }
 
 // Cache changes what is known of a cache.

@@ -9,7 +9,8 @@ import (
 
 // Labels come from the configuration or from a fixed list, never from rows.
 var (
-	buildInfo = describe("build_info", "Always 1.", "version")
+	buildInfo  = describe("build_info", "Always 1.", "version")
+	configInfo = describe("config_info", "Always 1; replicas that run the same configuration have the same digest.", "digest")
 
 	capturing = describe("source_capturing", "1 if this replica is the one that captures the source.", "source")
 	streaming = describe("source_streaming", "1 if it is also connected.", "source")
@@ -51,6 +52,7 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 	s := b.Snapshot()
 	c := collector(out)
 	c.gauge(buildInfo, 1, s.Version)
+	c.gauge(configInfo, 1, s.ConfigDigest)
 	for _, source := range s.Sources {
 		c.flag(capturing, source.captures(), source.Name)
 		c.flag(streaming, source.State == Streaming, source.Name)

@@ -16,12 +16,16 @@ type Status struct {
 	Queue   string    `json:"queue"`
 	Role    string    `json:"role"`
 	Now     time.Time `json:"now"`
+	// ConfigDigest tells the configuration that runs, and ConfigError why the files
+	// were not taken when they were last read again.
+	ConfigDigest string `json:"config_digest"`
+	ConfigError  string `json:"config_error,omitempty"`
 
 	Sources     []Source `json:"sources"`
 	Caches      []Cache  `json:"caches"`
 	Rules       []Rule   `json:"rules"`
 	DeadLetters []Letter `json:"dead_letters"`
-	// QueueError is why the dead letters could not be read just now.
+	// QueueError is why the dead letters could not be read, or stored, just now.
 	QueueError string `json:"queue_error,omitempty"`
 	// Latency has a sample for each recent second in which something was deleted.
 	Latency []Sample `json:"latency"`
@@ -48,9 +52,16 @@ type Source struct {
 	LagSeconds float64 `json:"lag_seconds"`
 	Changes    int64   `json:"changes"`
 	Error      string  `json:"error,omitempty"`
+	// Problems are what keeps rules from seeing their changes.
+	Problems []string `json:"problems,omitempty"`
+	// RulesBehind are yet to be applied to a stretch of the log that was read without them.
+	RulesBehind []string `json:"rules_behind,omitempty"`
 
 	asOf     time.Time
 	caughtUp bool
+	// unsaved is why the checkpoint cannot be saved, and savedAsOf the time of the last that was.
+	unsaved   string
+	savedAsOf time.Time
 }
 
 // A Cache is one cache.

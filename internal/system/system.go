@@ -3,6 +3,7 @@
 package system
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 	"github.com/invalidator/invalidator/internal/deadletter/resolver"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/queue/inherit"
 	"github.com/invalidator/invalidator/internal/queue/kafka"
 	"github.com/invalidator/invalidator/internal/status/logging"
 	"github.com/invalidator/invalidator/sources"
@@ -40,10 +42,14 @@ type System struct {
 
 // New returns a System on a backend, with no source or cache yet.
 func New(cfg *config.Config, logger *slog.Logger, backend queue.Backend) *System {
-	return &System{
+	s := &System{
 		Config: cfg, Logger: logger, Backend: backend,
 		Queue: backend.Queue(), Checkpoints: backend.Checkpoints(), DeadLetters: deadletter.NewStore(backend.DeadLetters()),
 	}
+	s.DeadLetters.Rename = func(ctx context.Context, open []*deadletter.Letter) error {
+		return inherit.Rename(ctx, s.Checkpoints, cfg, open)
+	}
+	return s
 }
 
 // Open returns the System of cfg, which logs to log.
@@ -106,7 +112,7 @@ func (s *System) openCaches() error {
 		if err != nil {
 			return fmt.Errorf("cache %q: %w", name, err)
 		}
-		s.Caches = append(s.Caches, apply.NewCache(name, c, sink))
+		s.Caches = append(s.Caches, apply.NewCache(name, c, sink, s.Logger))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"sort"
 	"strconv"
@@ -19,10 +20,12 @@ type Transaction struct {
 }
 
 // A Source is a database whose log is written beforehand. A position is a count
-// of transactions. It has no tables to read.
+// of transactions. It has no rows to read.
 type Source struct {
 	sources.Reader
 	Log []Transaction
+	// Describe, if set, answers Tables.
+	Describe func() ([]sources.TableInfo, error)
 }
 
 // Position returns the place after so many transactions.
@@ -36,14 +39,15 @@ func Count(p sources.Position) int {
 	return n
 }
 
-// Stream implements sources.Source. Each transaction comes in batches of one change.
+// Stream implements sources.Source. Each transaction comes in batches of one change,
+// and between them it reconnects: it gives the position before the transaction again.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
 	n := Count(r.From)
 	for ; n < len(s.Log) && (r.Until.IsZero() || n < Count(r.Until)); n++ {
 		if err := wait.For(ctx, time.Until(s.Log[n].Committed)); err != nil {
 			return err
 		}
-		if err := s.send(n, emit); err != nil {
+		if err := s.send(ctx, n, emit); err != nil {
 			return err
 		}
 	}
@@ -55,10 +59,13 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	})
 }
 
-func (s *Source) send(n int, emit func(sources.Batch) error) error {
+func (s *Source) send(ctx context.Context, n int, emit func(sources.Batch) error) error {
 	tx := s.Log[n]
 	for i := range len(tx.Changes) - 1 {
 		if err := emit(sources.Batch{Changes: tx.Changes[i : i+1], Partial: true}); err != nil {
+			return err
+		}
+		if err := cmp.Or(emit(sources.Batch{Position: Position(n)}), wait.For(ctx, time.Second)); err != nil {
 			return err
 		}
 	}
@@ -82,7 +89,12 @@ func (s *Source) Locate(context.Context, sources.Target) (sources.Position, erro
 func (*Source) Reached(a, b sources.Position) bool { return !a.IsZero() && Count(a) >= Count(b) }
 
 // Tables implements sources.Reader.
-func (*Source) Tables(context.Context) ([]sources.TableInfo, error) { return nil, nil }
+func (s *Source) Tables(context.Context) ([]sources.TableInfo, error) {
+	if s.Describe == nil {
+		return nil, nil
+	}
+	return s.Describe()
+}
 
 // Check implements sources.Reader.
 func (*Source) Check(context.Context) ([]sources.Problem, error) { return nil, nil }

@@ -4,6 +4,7 @@ package wait
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -57,6 +58,12 @@ func Retry(ctx context.Context, report func(error), try func() error) error {
 
 // Final marks err as one that Retry returns instead of trying again.
 func Final(err error) error { return backoff.Permanent(err) }
+
+// IsFinal reports whether err was marked by Final.
+func IsFinal(err error) bool {
+	_, final := errors.AsType[*backoff.PermanentError](err)
+	return final
+}
 
 // Linger returns a context that ends grace after ctx does, for work that
 // should be finished during a shutdown.

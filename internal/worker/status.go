@@ -5,13 +5,12 @@ import (
 	"errors"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
 func (w *Worker) firstStatus(version string) status.Status {
-	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role)}
+	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), ConfigDigest: w.Config.Digest()}
 	if w.Config.Kafka != nil {
 		s.Queue = "kafka"
 	}
@@ -35,19 +34,7 @@ func (w *Worker) watchStores(ctx context.Context) error {
 			w.open.Store(&open)
 		}
 		w.Board.DeadLetters(w.resolver.Describe(ctx, open), err)
-		w.watchStandbys(ctx)
 	})
-}
-
-func (w *Worker) watchStandbys(ctx context.Context) {
-	for _, source := range w.Board.Snapshot().Sources {
-		if source.State != status.Standby {
-			continue
-		}
-		if saved, err := checkpoint.Load(ctx, w.Checkpoints, source.Name); err == nil {
-			w.Board.Source(source.Name, func(s *status.Source) { s.Position = saved.Position.Text })
-		}
-	}
 }
 
 // Stuck returns an error if a restart might help. An outage of a server is no

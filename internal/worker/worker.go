@@ -14,6 +14,7 @@ import (
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/deadletter/resolver"
+	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/audit"
@@ -48,13 +49,11 @@ type Worker struct {
 func New(sys *system.System, role Role, version string) *Worker {
 	w := &Worker{System: sys, role: role, resolver: sys.Resolver()}
 	w.Board = status.NewBoard(w.firstStatus(version), sys.Config.Redact)
-	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, func(rule string, kind sources.GapKind) {
-		w.Board.Rule(rule, func(r *status.Rule) { r.Gaps[kind]++ })
-	})
+	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, w.Board)
 	w.open.Store(&[]*deadletter.Letter{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: sys.Logger,
+			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
 		}))
 	}
 	return w
@@ -79,17 +78,13 @@ func (w *Worker) applied() []*apply.Cache {
 func (w *Worker) captureOptions(source *capture.Source) capture.Options {
 	return capture.Options{
 		Queue: w.Queue, Election: w.Backend.Election(), Checkpoints: w.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: w.Logger,
-		Grace: w.Config.ShutdownTimeout, Observer: audit.NewSampler(w.System, source, w.Board),
+		Config: w.Config, Observer: audit.NewSampler(w.System, source, w.Board),
 	}
 }
 
 // Run works until ctx ends or something fails that waiting cannot mend. Then
 // it finishes what is due, within the shutdown timeout.
 func (w *Worker) Run(ctx context.Context) error {
-	lost, err := w.Backend.Open(ctx)
-	if err != nil {
-		return unlessCancelled(err)
-	}
 	// The front takes in work and stops first. The back finishes that work.
 	front, ctx := errgroup.WithContext(ctx)
 	finishing, finished := wait.Linger(ctx, w.Config.ShutdownTimeout)
@@ -99,19 +94,17 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, run := range []func(context.Context) error{w.Queue.Run, w.writer.Run, w.watchStores} {
 		back.Go(func() { _ = run(finishing) }) // only its context ends each
 	}
-	if lost {
-		err := wait.Callback(ctx, func(stored func()) { w.writer.RaiseForAll("", "", "the checkpoints in Kafka are gone", stored) })
-		if err != nil {
-			return unlessCancelled(err)
-		}
+	formerly, err := w.start(ctx)
+	if err != nil {
+		return unlessCancelled(err)
 	}
 
 	for _, a := range w.appliers {
 		back.Go(func() { _ = a.Finish(finishing) })
-		front.Go(func() error { return a.Consume(ctx) })
+		front.Go(func() error { return a.Consume(ctx, formerly[a.Name]) })
 	}
 	if len(w.appliers) > 0 {
-		front.Go(func() error { return w.Backend.Election().Lead(ctx, "repair", w.resolve, func() {}) })
+		front.Go(func() error { return w.Backend.Election().Stand(ctx, "repair", queue.Candidate{Lead: w.resolve}) })
 	}
 	for _, source := range w.captured() {
 		front.Go(func() error { return capture.Run(ctx, source, w.captureOptions(source)) })

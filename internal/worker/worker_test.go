@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/sinks"
@@ -153,7 +155,7 @@ func (w *world) start() process {
 		sys.Sources = append(sys.Sources, &capture.Source{Name: name, Source: s, DB: w.db, OnError: func(error) {}})
 	}
 	for name, c := range w.config.Caches {
-		sys.Caches = append(sys.Caches, apply.NewCache(name, c, l))
+		sys.Caches = append(sys.Caches, apply.NewCache(name, c, l, sys.Logger))
 	}
 
 	p := process{Worker: New(sys, All, "")}
@@ -240,4 +242,53 @@ func TestAStopOrAKillAtAnyPointLosesNothing(t *testing.T) {
 		w.finish()
 		require.Empty(w.t, w.owed(transactions))
 	})
+}
+
+func TestColumnTypesAreLearntThoughTheFirstAttemptsFail(t *testing.T) {
+	cfg := load(t, configText(false))
+	synctest.Test(t, func(t *testing.T) {
+		w, answers := newWorld(t, cfg, 1), time.Now().Add(20*time.Second)
+		w.db.Describe = func() ([]sources.TableInfo, error) {
+			if time.Now().Before(answers) {
+				return nil, testbed.ErrScripted
+			}
+			return []sources.TableInfo{{Table: sources.Table{DB: "t", Name: "p"}, Columns: []sources.Column{{Name: "id", Kind: sources.Integer}}}}, nil
+		}
+		defer w.start().stop()
+		time.Sleep(5 * time.Minute)
+		_, err := (&scan.Planner{Config: cfg, Checkpoints: w.checkpoints}).Targets(t.Context(), "p", "cache")
+		require.NoError(t, err)
+	})
+}
+
+func TestGoingBackForARuleLosesNothingWhereverItStops(t *testing.T) {
+	for _, replicas := range []bool{false, true} {
+		with := load(t, configText(replicas))
+		without := load(t, strings.Replace(configText(replicas), `"p:{id}"`, `"other:{id}"`, 1))
+		for seed := range uint64(seeds) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, with, seed)
+				behind := func() []string {
+					state, _ := w.checkpoints.Load(t.Context())
+					return checkpoint.State(state).RulesBehind("db", with.Rules)
+				}
+				first := w.start()
+				for w.passed() == 0 {
+					time.Sleep(100 * time.Millisecond)
+				}
+				first.kill()
+				for range 8 {
+					w.config = []*config.Config{with, without}[w.dice.N(2)]
+					p := w.start()
+					time.Sleep(w.dice.Span(time.Minute))
+					p.kill()
+				}
+				w.config = with
+				defer w.start().stop()
+				time.Sleep(10 * time.Minute)
+				require.Empty(t, behind(), "seed %d", seed)
+				require.Empty(t, w.owed(transactions), "seed %d", seed)
+			})
+		}
+	}
 }

@@ -244,3 +244,12 @@
   steps: ["INSERT INTO g VALUES (1),(2)"]
   gone: ["g:1", "g:1:page:1", "g:1:page:2", "g:2:page:é"]
   kept: ["g:11:page:1", "g:1:other"]
+
+- name: purge-match-with-a-placeholder
+  source: mysql
+  settings: {on_gap: purge}
+  rules: [{name: r, table: "users_*", keys: [{key: "{$1}:user:{name}", purge_match: "{$1}:user:*"}]}]
+  setup: ["CREATE TABLE users_a (name VARCHAR(9) PRIMARY KEY)"]
+  steps: ["TRUNCATE users_a"]
+  gone: ["a:user:ann"]
+  kept: ["other:user:ann", "a:session:1"]

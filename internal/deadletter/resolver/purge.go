@@ -42,6 +42,7 @@ func (r *Resolver) Purge(ctx context.Context, rule string, cache *apply.Cache, d
 	if err := wait.For(ctx, cache.LongestDelay()); err != nil {
 		return result, err
 	}
+	defer cache.Direct(ctx, r.Checkpoints)()
 	removed, err := cache.Scanner.Remove(ctx, targets)
 	result.Keys = removed[rule]
 	err = errors.Join(err, partial, unlisted)

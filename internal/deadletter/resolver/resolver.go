@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/config"
@@ -40,6 +41,10 @@ func (r *Resolver) Planner() *scan.Planner {
 func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadletter.Letter) map[*deadletter.Letter]error {
 	failures := map[*deadletter.Letter]error{}
 	cache := r.Caches[cacheName]
+	purges := slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.Type == deadletter.Gap })
+	if cache != nil && (purges || !cache.Repeats()) {
+		defer cache.Direct(ctx, r.Checkpoints)()
+	}
 	var gaps []*deadletter.Letter
 	for _, l := range open {
 		switch {

@@ -72,7 +72,6 @@ func (s *sweeper) sweep(ctx context.Context) {
 		return
 	}
 	failures := s.Resolve(ctx, s.applier.Name, open)
-	s.applier.Bypassed()
 	for _, l := range open {
 		if err := failures[l]; err == nil {
 			s.applier.Logger.Info("resolved a dead letter", "id", l.ID, "rule", l.Rule, "node", l.Node)

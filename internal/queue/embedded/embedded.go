@@ -4,7 +4,11 @@ package embedded
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 
 	"github.com/gofrs/flock"
 
@@ -33,16 +37,40 @@ func (b *Backend) Checkpoints() queue.Store { return files(filepath.Join(b.dir, 
 // DeadLetters implements queue.Backend.
 func (b *Backend) DeadLetters() queue.Store { return files(filepath.Join(b.dir, "dead-letters")) }
 
+// Notes is a store for what the directory says of itself, which no other backend has.
+func (b *Backend) Notes() queue.Store { return files(b.dir) }
+
 // Election implements queue.Backend.
 func (b *Backend) Election() queue.Election { return b.lock }
 
 // Open implements queue.Backend.
-func (b *Backend) Open(ctx context.Context) (bool, error) { return false, b.lock.Exclude(ctx, "") }
+func (b *Backend) Open(ctx context.Context, _ queue.Start) error { return b.lock.Exclude(ctx, "") }
 
 // Check implements queue.Backend.
 func (b *Backend) Check(ctx context.Context) ([]sources.Problem, error) {
 	_, err := b.Checkpoints().Load(ctx)
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	return b.checkWritable(), nil
+}
+
+// checkWritable asks of the stores' directories or, where there is none yet, of
+// the nearest above.
+func (b *Backend) checkWritable() []sources.Problem {
+	const writable = 2 // W_OK
+	for _, store := range []queue.Store{b.Checkpoints(), b.DeadLetters()} {
+		dir := string(store.(files))
+		err := syscall.Access(dir, writable)
+		for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
+			dir = filepath.Dir(dir)
+			err = syscall.Access(dir, writable)
+		}
+		if err != nil {
+			return []sources.Problem{{What: fmt.Sprintf("%s cannot be written: %v", dir, err), Remedy: "give the worker's user a state_dir that it may write"}}
+		}
+	}
+	return nil
 }
 
 // Close implements queue.Backend.

@@ -44,7 +44,8 @@ func (dir files) Write(_ context.Context, values map[string][]byte) error {
 	for key, value := range values {
 		path := filepath.Join(string(dir), key+suffix)
 		if value != nil {
-			if err := renameio.WriteFile(path, value, 0o640, renameio.WithTempDir(string(dir))); err != nil {
+			// The directory keeps others out. The worker must read what root's commands write.
+			if err := renameio.WriteFile(path, value, 0o644, renameio.WithTempDir(string(dir)), renameio.IgnoreUmask()); err != nil {
 				return err
 			}
 		} else if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -2,11 +2,17 @@ package embedded
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/gofrs/flock"
+
+	"github.com/invalidator/invalidator/internal/queue"
 )
+
+// ErrRunning says that another process holds the directory.
+var ErrRunning = errors.New("a worker is running")
 
 // A lock is a queue.Election with one candidate: whoever holds it leads every job.
 type lock struct {
@@ -14,8 +20,8 @@ type lock struct {
 	file *flock.Flock
 }
 
-func (lock) Lead(ctx context.Context, _ string, lead func(context.Context) error, _ func()) error {
-	return lead(ctx)
+func (lock) Stand(ctx context.Context, _ string, c queue.Candidate) error {
+	return c.Lead(ctx)
 }
 
 // Exclude takes the lock, and holds it until the Backend is closed.
@@ -25,7 +31,7 @@ func (l lock) Exclude(context.Context, string) error {
 	}
 	ok, err := l.file.TryLock()
 	if err == nil && !ok {
-		err = fmt.Errorf("a worker is running on %s; stop it first, or add a kafka section to run several", l.dir)
+		err = fmt.Errorf("%w on %s; stop it first, or add a kafka section to run several", ErrRunning, l.dir)
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func (q *topicQueue) Consume(ctx context.Context, cache string, c queue.Consumer
 	config := kafkago.ConsumerGroupConfig{ID: q.applyGroup(cache), Topics: []string{q.invalidations}, HeartbeatInterval: time.Second}
 	return q.eachGeneration(ctx, config, func(generation *kafkago.Generation) {
 		s := &share{
-			feed: member{q.Backend, cache, generation}, topic: q.invalidations, cache: cache, consumer: c,
+			feed: member{q.Backend, cache, generation}, topic: q.invalidations, cache: cache, formerly: q.formerly[cache], consumer: c,
 			grace: q.opts.Grace, logger: q.opts.Logger, known: &partitions, readers: map[int]*reader{},
 		}
 		for _, a := range generation.Assignments[q.invalidations] {

@@ -11,60 +11,101 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
 // An election is a queue.Election with a consumer group for each job.
 type election struct{ *Backend }
 
-// Lead implements queue.Election. The leader is the member of a group that is given
+// Stand implements queue.Election. The leader is the member of a group that is given
 // partition 0 of the checkpoints. It goes on through rebalances and outages, until
 // a generation gives that to another: an overlap only repeats deletes.
-func (e election) Lead(ctx context.Context, job string, lead func(context.Context) error, standby func()) error {
+func (e election) Stand(ctx context.Context, job string, c queue.Candidate) error {
 	terms, ctx := errgroup.WithContext(ctx)
-	var office incumbency
-	var resign func()
-	stepDown := func() {
-		if resign != nil {
-			office.since.Store(0)
-			resign()
-			resign = nil
-		}
+	office := &incumbency{fit: c.Fit}
+	if office.fit == nil {
+		office.fit = func() bool { return true }
 	}
+	var current term
 	config := kafkago.ConsumerGroupConfig{
 		ID: e.opts.Name + "." + job, Topics: []string{e.checkpoints.topic},
-		GroupBalancers: []kafkago.GroupBalancer{&office}, HeartbeatInterval: 500 * time.Millisecond,
+		GroupBalancers: []kafkago.GroupBalancer{office}, HeartbeatInterval: 500 * time.Millisecond,
 	}
 	err := e.eachGeneration(ctx, config, func(generation *kafkago.Generation) {
-		switch chosen := len(generation.Assignments[e.checkpoints.topic]) > 0; {
-		case !chosen:
-			stepDown()
-			standby()
-		case resign == nil:
+		chosen := len(generation.Assignments[e.checkpoints.topic]) > 0
+		switch {
+		case current.end != nil && current.leading == chosen:
+		case chosen:
+			current.finish()
 			office.since.Store(time.Now().UnixNano())
-			term, cancel := context.WithCancel(ctx)
-			ended := make(chan struct{})
-			resign = func() { cancel(); <-ended }
-			terms.Go(func() error {
-				defer close(ended)
-				if err := lead(term); term.Err() == nil {
-					return err
-				}
-				return nil
-			})
+			current = startTerm(ctx, terms, true, c.Lead)
+		default:
+			office.since.Store(0)
+			current.finish()
+			current = startTerm(ctx, terms, false, c.Standby)
 		}
-	}, stepDown)
+		generation.Start(office.awaitChange)
+	}, current.finish)
 	return cmp.Or(terms.Wait(), err)
 }
 
-// An incumbency is a balancer that leaves the lead where it is. Of two that claim
-// it, as when a frozen leader wakes, the later keeps it.
-type incumbency struct{ since atomic.Int64 }
+// A term is a stretch of time as the leader, or as a standby.
+type term struct {
+	leading bool
+	end     func()
+}
+
+func startTerm(ctx context.Context, terms *errgroup.Group, leading bool, work func(context.Context) error) term {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	terms.Go(func() error {
+		defer close(ended)
+		if work == nil {
+			return nil
+		}
+		if err := work(ctx); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	return term{leading, func() {
+		cancel()
+		<-ended
+	}}
+}
+
+func (t *term) finish() {
+	if t.end != nil {
+		t.end()
+	}
+}
+
+// An incumbency is a balancer that prefers a member who is fit, and else leaves
+// the lead where it is. Of two that claim it, as when a frozen leader wakes, the
+// later keeps it.
+type incumbency struct {
+	since atomic.Int64
+	fit   func() bool
+	// joinedFit is what the group was last told.
+	joinedFit atomic.Bool
+}
 
 func (*incumbency) ProtocolName() string { return "incumbent" }
 
+// UserData is compared as text, in which a minus comes before every digit.
 func (i *incumbency) UserData() ([]byte, error) {
+	fit := i.fit()
+	i.joinedFit.Store(fit)
+	if !fit {
+		return fmt.Appendf(nil, "-%020d", i.since.Load()), nil
+	}
 	return fmt.Appendf(nil, "%020d", i.since.Load()), nil
+}
+
+// awaitChange returns, and so ends its generation, once the group must be told anew.
+func (i *incumbency) awaitChange(generation context.Context) {
+	_ = wait.Until(generation, 250*time.Millisecond, func() (bool, error) { return i.fit() != i.joinedFit.Load(), nil })
 }
 
 func (*incumbency) AssignGroups(members []kafkago.GroupMember, _ []kafkago.Partition) kafkago.GroupMemberAssignments {

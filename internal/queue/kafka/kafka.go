@@ -56,6 +56,8 @@ type Backend struct {
 	invalidations            string
 	queue                    *topicQueue
 	checkpoints, deadLetters *store
+	// formerly is that of Open.
+	formerly map[string][]string
 }
 
 // New returns a Backend. It does not connect yet.

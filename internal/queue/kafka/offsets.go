@@ -9,34 +9,62 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
 func (b *Backend) applyGroup(cache string) string { return b.opts.Name + ".apply." + cache }
 
-// enrolled is the key, among the checkpoints, that says that a cache's group was
-// given offsets. If it has none later, they were lost, and records may have been.
-func enrolled(cache string) string { return "group." + cache }
-
-// enrol starts a cache's group at the earliest records, before any of its own is
-// written. It reports whether the group had consumed before.
-func (b *Backend) enrol(ctx context.Context, cache string) (consumed bool, err error) {
+// enrol starts a cache's group, before any of its records is written: where the
+// groups of its former names stopped, or else at the earliest records.
+func (b *Backend) enrol(ctx context.Context, cache string) error {
 	committed, spans, err := b.progress(ctx, cache)
 	if err != nil {
-		return false, err
+		return err
+	}
+	inherited := map[int]int64{}
+	for _, name := range b.formerly[cache] {
+		offsets, _, err := b.progress(ctx, name)
+		if err != nil {
+			return err
+		}
+		for p, offset := range offsets {
+			if offset >= 0 {
+				inherited[p] = max(inherited[p], offset)
+			}
+		}
 	}
 	start := map[int]int64{}
 	for p, s := range spans {
-		consumed = consumed || committed[p] > 0
+		offset, ok := inherited[p]
+		if !ok {
+			offset = s.first
+		}
 		if committed[p] < 0 {
-			start[p] = s.first
+			start[p] = offset
 		}
 	}
 	// A group with members refuses this, and has been enrolled by one of them.
 	if err := b.commit(ctx, cache, &kafkago.Generation{ID: -1}, start); err != nil && !errors.Is(err, kafkago.UnknownMemberId) {
-		return consumed, err
+		return err
 	}
-	return consumed, b.checkpoints.Write(ctx, map[string][]byte{enrolled(cache): []byte(`{"v":1}`)})
+	return b.checkpoints.Write(ctx, map[string][]byte{checkpoint.GroupKey + cache: []byte(`{"v":1}`)})
+}
+
+// hasConsumed reports whether the group of any cache has.
+func (b *Backend) hasConsumed(ctx context.Context) (bool, error) {
+	for _, cache := range b.opts.Caches {
+		committed, _, err := b.progress(ctx, cache)
+		if err != nil {
+			return false, err
+		}
+		for _, offset := range committed {
+			if offset > 0 {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
 }
 
 // progress returns a group's offsets, -1 where it has none, and what the

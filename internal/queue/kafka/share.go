@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,9 +34,11 @@ type feed interface {
 type share struct {
 	feed         feed
 	topic, cache string
-	consumer     queue.Consumer
-	grace        time.Duration
-	logger       *slog.Logger
+	// formerly are earlier names of the cache.
+	formerly []string
+	consumer queue.Consumer
+	grace    time.Duration
+	logger   *slog.Logger
 
 	// known is how many partitions there were before the generation began.
 	known   *int
@@ -155,7 +158,7 @@ func resume(partition int, committed int64, held span) (next int64, lost string)
 }
 
 func (s *share) apply(ctx context.Context, r record, done *watermark.Tracker[int64]) error {
-	if r.cache != "" && r.cache != s.cache {
+	if r.cache != "" && r.cache != s.cache && !slices.Contains(s.formerly, r.cache) {
 		return nil
 	}
 	deletes, committed, err := wire.ReadRecord(r.value)

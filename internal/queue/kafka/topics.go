@@ -9,6 +9,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -77,32 +79,43 @@ func (b *Backend) createTopic(ctx context.Context, topic string) error {
 }
 
 // Open implements queue.Backend.
-func (b *Backend) Open(ctx context.Context) (lost bool, err error) {
-	err = b.retry(ctx, func() error {
-		if err := b.createTopics(ctx); err != nil {
-			return err
-		}
-		state, err := b.checkpoints.Load(ctx)
-		if err != nil {
-			return err
-		}
-		for _, cache := range b.opts.Caches {
-			if state[enrolled(cache)] != nil {
-				continue
-			}
-			consumed, err := b.enrol(ctx, cache)
-			lost = lost || consumed && len(state) == 0
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+func (b *Backend) Open(ctx context.Context, start queue.Start) error {
+	b.formerly = start.Formerly
+	err := b.retry(ctx, func() error { return b.open(ctx, start.Lost) })
 	problems, _ := b.Check(ctx) // advice only
 	for _, p := range problems {
 		b.opts.Logger.Warn(p.What, "remedy", p.Remedy)
 	}
-	return lost, err
+	return err
+}
+
+func (b *Backend) open(ctx context.Context, lost func(context.Context, string) error) error {
+	if err := b.createTopics(ctx); err != nil {
+		return err
+	}
+	values, err := b.checkpoints.Load(ctx)
+	if err != nil {
+		return err
+	}
+	state := checkpoint.State(values)
+	enrolled := state.Names(checkpoint.GroupKey)
+	if len(enrolled) == 0 && len(state.Names(checkpoint.SourceKey)) == 0 {
+		consumed, err := b.hasConsumed(ctx)
+		if err == nil && consumed {
+			err = lost(ctx, "the checkpoints in Kafka are gone")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, cache := range b.opts.Caches {
+		if !slices.Contains(enrolled, cache) {
+			if err := b.enrol(ctx, cache); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Check implements queue.Backend.

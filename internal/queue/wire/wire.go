@@ -23,6 +23,8 @@ const maxBytes = 256 << 10
 type Group struct {
 	Rule string `json:"rule"`
 	Op   string `json:"op"`
+	// Node, if set, is the only node that needs them.
+	Node string `json:"node,omitempty"`
 	// Base64 applies to keys and fields.
 	Base64 bool     `json:"base64,omitempty"`
 	Keys   []string `json:"keys"`
@@ -31,22 +33,22 @@ type Group struct {
 
 var opNames = []string{sinks.OpKey: "key", sinks.OpField: "field", sinks.OpPattern: "pattern"}
 
-// Pack groups deletes, leaving out their nodes. Their order is not kept.
+// Pack groups deletes. Their order is not kept.
 func Pack(deletes []sinks.Delete) []Group {
 	var groups []Group
 	type kind struct {
-		rule   string
-		op     sinks.Op
-		binary bool
+		rule, node string
+		op         sinks.Op
+		binary     bool
 	}
 	indexes := map[kind]int{}
 	var last kind
 	var g *Group
 	for _, d := range deletes {
-		if k := (kind{d.Rule, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
+		if k := (kind{d.Rule, d.Node, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
 			if _, ok := indexes[k]; !ok {
 				indexes[k] = len(groups)
-				groups = append(groups, Group{Rule: k.rule, Op: opNames[k.op], Base64: k.binary})
+				groups = append(groups, Group{Rule: k.rule, Node: k.node, Op: opNames[k.op], Base64: k.binary})
 				if len(groups) == 1 { // as a rule it is the only one
 					groups[0].Keys = make([]string, 0, len(deletes))
 				}
@@ -84,7 +86,7 @@ func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 		}
 		deletes = slices.Grow(deletes, len(g.Keys))
 		for i, key := range g.Keys {
-			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule}
+			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule, Node: g.Node}
 			if d.Op == sinks.OpField {
 				d.Field = text(g.Fields[i])
 			}

@@ -34,7 +34,7 @@ func TestAnyBytesComeBackWholeInSmallRecords(t *testing.T) {
 	want, got := map[sinks.Delete]int{}, map[sinks.Delete]int{}
 	var deletes []sinks.Delete
 	for range 1000 {
-		d := sinks.Delete{Op: sinks.Op(r.IntN(3)), Key: text(), Rule: []string{"a", "b"}[r.IntN(2)]}
+		d := sinks.Delete{Op: sinks.Op(r.IntN(3)), Key: text(), Rule: []string{"a", "b"}[r.IntN(2)], Node: []string{"", "mc-1:11211"}[r.IntN(2)]}
 		if d.Op == sinks.OpField {
 			d.Field = text()
 		}

@@ -3,12 +3,13 @@
 
 /**
  * @typedef {{hits: number, misses: number}} Tally
- * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string}} Source
+ * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string,
+ *   problems?: string[], rules_behind?: string[]}} Source
  * @typedef {{name: string, type: string, consuming: boolean, backlog: number, waiting_seconds: number, nodes: {name: string, error?: string}[]}} Cache
  * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number}} Rule
  * @typedef {{type: string, kind?: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, obstacle?: string, command: string}} Letter
  * @typedef {{second: number, mean_seconds: number, max_seconds: number}} Sample
- * @typedef {{name: string, version: string, queue: string, role: string, now: string, queue_error?: string,
+ * @typedef {{name: string, version: string, queue: string, role: string, now: string, queue_error?: string, config_digest: string, config_error?: string,
  *   sources: Source[], caches: Cache[], rules: Rule[], dead_letters: Letter[], latency: Sample[]}} Status
  * @typedef {string | Node | (string | Node)[]} Cell
  */
@@ -58,10 +59,14 @@ function table(id, head, rows) {
 
 /** @type {(s: Status) => string[]} */
 function troubles(s) {
-  const found = s.queue_error ? [`The queue does not answer: ${s.queue_error}`] : [];
+  const found = s.queue_error ? [`The queue fails: ${s.queue_error}`] : [];
+  if (s.config_error) found.push(`The changed configuration was not taken: ${s.config_error}`);
   for (const x of s.sources) {
     if (x.state === "starting" || x.state === "connecting") found.push(`Source ${x.name} is not being read.`);
     else if (x.lag_seconds > lagLimit) found.push(`Source ${x.name} is ${span(x.lag_seconds)} behind.`);
+    else if (x.error) found.push(`Source ${x.name}: ${x.error}`);
+    for (const problem of x.problems ?? []) found.push(`Source ${x.name}: ${problem}`);
+    if (x.rules_behind) found.push(`Rules that have yet to catch up: ${x.rules_behind.join(", ")}.`);
   }
   for (const c of s.caches) {
     const down = c.nodes.filter((n) => n.error).length;
@@ -135,7 +140,7 @@ function verdict(className, text) {
 
 /** @type {(s: Status, earlier: Status) => void} */
 function render(s, earlier) {
-  byId("about").textContent = `${s.name} · ${s.queue} queue · role ${s.role} · ${s.version}`;
+  byId("about").textContent = `${s.name} · ${s.queue} queue · role ${s.role} · ${s.version} · configuration ${s.config_digest}`;
   const found = troubles(s);
   if (found.length) verdict("bad", ["Keys may be stale.", ...found].join("\n"));
   else if (s.role !== "all" || s.sources.some((x) => x.state === "standby")) verdict("good", "All is well on this replica. Others do part of the work.");

@@ -53,7 +53,11 @@ func Run(ctx context.Context, sys *system.System) Report {
 	c := &checker{System: sys, Report: Report{Problems: []Problem{}, Samples: []Sample{}}, away: map[string]bool{}, listed: map[string][]string{}}
 	c.queue(ctx)
 	for _, cache := range sys.Caches {
-		for _, n := range cache.Sink.Probe(ctx, nil).Nodes {
+		health := cache.Sink.Probe(ctx, nil)
+		for _, doubt := range health.Doubts {
+			c.add("cache "+cache.Name, sources.Problem{Warning: true, What: doubt.What, Remedy: doubt.Remedy})
+		}
+		for _, n := range health.Nodes {
 			if n.Err != nil {
 				c.away[cache.Name] = true
 				c.unreachable("cache "+cache.Name, fmt.Errorf("%s: %w", n.Name, n.Err))
@@ -83,6 +87,10 @@ func (c *checker) queue(ctx context.Context) {
 	defer cancel()
 	problems, err := c.Backend.Check(ctx)
 	c.add("queue", problems...)
+	if err == nil {
+		problems, err = Unclaimed(ctx, c.System)
+		c.add("queue", problems...)
+	}
 	c.unreachable("queue", err)
 }
 
@@ -104,10 +112,7 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 
 	known := &keymap.Columns{}
 	source.Map.Learn(known, tables)
-	for _, r := range c.Config.Rules {
-		if r.Source != source.Name {
-			continue
-		}
+	for _, r := range c.Config.RulesOf(source.Name) {
 		if _, err := source.Map.Shapes(r.Name, r.Cache[0], known); err != nil {
 			for line := range strings.Lines(err.Error()) {
 				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")

@@ -1,5 +1,5 @@
 // Package replay deletes again what a stretch of a source's log calls for. It
-// goes straight to the caches, and touches neither the queue nor the checkpoint.
+// goes straight to the caches, and moves neither the queue nor the checkpoint.
 package replay
 
 import (
@@ -75,6 +75,9 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	var pending, failed atomic.Int64
 	engines := map[string]*apply.Engine{}
 	for _, c := range r.System.Caches {
+		if r.DryRun == nil && (r.Cache == "" || r.Cache == c.Name) {
+			defer c.Direct(ctx, r.System.Checkpoints)()
+		}
 		e := r.newEngine(c, &failed)
 		engines[c.Name] = e
 		running.Go(func() { _ = e.Run(ctx) }) // only ctx ends it
@@ -111,14 +114,13 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 }
 
 func (r Replay) newEngine(c *apply.Cache, failed *atomic.Int64) *apply.Engine {
-	logger := r.System.Logger.With("cache", c.Name)
 	return c.NewEngine(r.System.Config.Retry, func(dead []retry.Dead, stored func()) {
-		logger.Error("deletes failed", "rule", dead[0].Rule, "node", dead[0].Node, "error", dead[0].Err)
+		c.Logger.Error("deletes failed", "rule", dead[0].Rule, "node", dead[0].Node, "error", dead[0].Err)
 		failed.Add(int64(len(dead)))
 		stored()
 	}, func(report retry.Report) {
 		if report.Err != nil {
-			logger.Warn("waiting for the cache", "error", report.Err)
+			c.Logger.Warn("waiting for the cache", "error", report.Err)
 		}
 	})
 }

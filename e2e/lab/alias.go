@@ -1,0 +1,47 @@
+package lab
+
+import (
+	"io"
+	"net"
+	"sync/atomic"
+)
+
+// An Alias is an address that leads to one server at a time, as a name in DNS or
+// a Service does: a connection stays with the server that it reached.
+type Alias struct {
+	Addr     string
+	upstream atomic.Pointer[string]
+}
+
+// NewAlias returns an Alias that leads to upstream.
+func NewAlias(t T, upstream string) *Alias {
+	t.Helper()
+	a := &Alias{Addr: Loopback(Port(t))}
+	a.LeadTo(upstream)
+	listener, err := net.Listen("tcp", a.Addr)
+	Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go forward(client, *a.upstream.Load())
+		}
+	}()
+	return a
+}
+
+// LeadTo sends new connections to another server.
+func (a *Alias) LeadTo(upstream string) { a.upstream.Store(&upstream) }
+
+// forward returns when either side hangs up.
+func forward(client net.Conn, upstream string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", upstream)
+	if err != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, client)
+	}()
+	_, _ = io.Copy(client, server)
+}

@@ -1,0 +1,83 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+func TestUnreadableRecordsPastTheCapAreAGapThatARetryResolves(t *testing.T) {
+	t.Parallel()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	cache.Fill("p:1", "session:1")
+	produce(t, topicOf(queue, "invalidations"), 0, slices.Repeat([]string{"junk"}, 3000)...)
+	var gap letter
+	counted := 0
+	for _, l := range w.settle().DeadLetters {
+		counted += l.Count
+		if l.Type == "gap" {
+			gap = l
+		}
+	}
+	require.Equal(t, 3000, counted)
+	require.Equal(t, "r", gap.Rule)
+	w.run(0, "dead-letters", "retry", gap.ID)
+	require.Equal(t, []string{"session:1"}, cache.Present("p:1", "session:1"))
+}
+
+func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+		// Root may write anywhere, so a link to nowhere stands for a volume that went away.
+		spoil := func(store string) (mend func()) {
+			if queue["kafka"] != nil {
+				configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1"})
+				return func() { configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1048588"}) }
+			}
+			dir := w.Path("invalidator-state/" + store)
+			lab.Await(t, "the link", func() error { return errors.Join(os.RemoveAll(dir), os.Symlink("nowhere", dir)) })
+			return func() { require.NoError(t, os.Remove(dir)) }
+		}
+
+		mend := spoil("checkpoints")
+		clears(t, db, cache, 1, 1)
+		w.shows("sources.0.error", "checkpoint cannot be saved")
+		w.reaches(3, "invalidator_source_lag_seconds")
+		mend()
+		w.shows("sources.0.error", "")
+		w.becomes(0, "invalidator_source_lag_seconds")
+
+		mend = spoil("dead-letters")
+		db.Exec("TRUNCATE p")
+		w.shows("queue_error", "dead letters cannot be stored")
+		mend()
+		w.parked("truncate")
+		w.shows("queue_error", "")
+	})
+}
+
+func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
+	t.Parallel()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	clears(t, db, cache, 1, 1)
+	w.settle()
+	require.Zero(t, w.Stop())
+	deleteTopic(t, topicOf(queue, "checkpoints"))
+	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"max.message.bytes": "1"})
+	w.Launch()
+	w.logs("cannot store dead letters")
+	w.Kill()
+	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"max.message.bytes": "1048588"})
+	w.Start()
+	require.Contains(t, w.parked("history")[0].Reason, "checkpoints in Kafka are gone")
+}

@@ -1,0 +1,79 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/invalidator/invalidator/keymap"
+)
+
+// digest is short enough for a label, and long enough never to repeat.
+func digest(v any) string {
+	text, _ := json.Marshal(v) // texts, numbers, lists and maps cannot fail
+	return fmt.Sprintf("%.6x", sha256.Sum256(text))
+}
+
+// Digest changes with every setting but the secrets, and those that say where
+// one replica listens and keeps its files. Comments and layout do not count.
+func (c *Config) Digest() string {
+	shared := *c
+	shared.StateDir, shared.HTTP, shared.RuleFiles = "", HTTP{}, nil
+	return digest(settingValues(reflect.ValueOf(shared)))
+}
+
+// settingValues returns the settings in v as plain lists and maps.
+func settingValues(v reflect.Value) any {
+	var values []any
+	switch {
+	case v.IsZero():
+		return nil
+	case v.Type() == nodeType:
+		return v.Interface().(*Node).plain()
+	case v.Type() == varType:
+		return v.Interface()
+	case v.Kind() == reflect.Pointer:
+		return settingValues(v.Elem())
+	case v.Kind() == reflect.Struct:
+		named := map[string]any{}
+		for _, s := range settingsOf(v.Type()) {
+			if value := settingValues(v.FieldByIndex(s.Index)); value != nil && !s.secret {
+				named[s.name] = value
+			}
+		}
+		return named
+	case v.Kind() == reflect.Map:
+		named := map[string]any{}
+		for name, item := range v.Seq2() {
+			named[name.String()] = settingValues(item)
+		}
+		return named
+	case v.Kind() == reflect.Slice:
+		for _, item := range v.Seq2() {
+			values = append(values, settingValues(item))
+		}
+		return values
+	}
+	return v.Interface()
+}
+
+func (n *Node) plain() any {
+	values := []any{n.text}
+	for _, child := range slices.Concat(n.names, n.items) {
+		values = append(values, child.plain())
+	}
+	return values
+}
+
+// sign gives a rule its digests.
+func (r *Rule) sign(spec keymap.Rule, c *Config) {
+	places := []any{c.Sources[r.Source].Timezone}
+	for _, cache := range spec.Caches {
+		settings := c.Caches[cache.Name]
+		places = append(places, settings.Addresses, settings.MasterName, settings.DB, settings.Encoding)
+	}
+	r.Digest = digest([]any{spec, places})
+	r.KeysDigest = digest([]any{spec.Tables, spec.Keys, spec.Vars})
+}

@@ -1,0 +1,61 @@
+package inherit
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// ErrUnfit says that a new source may be a renamed one, whose checkpoint it cannot use.
+var ErrUnfit = errors.New("the source is new, and cannot carry on from the checkpoint of one that is no longer configured")
+
+// Source gives a source without a checkpoint the earliest unclaimed one, and all
+// that is stored with it. If that belongs to another server, the stream says so
+// in a gap. With none unclaimed, it returns the zero Checkpoint.
+func Source(ctx context.Context, store queue.Store, state checkpoint.State, cfg *config.Config, name string, db sources.Source) (checkpoint.Checkpoint, error) {
+	var earliest checkpoint.Checkpoint
+	unclaimed := Sources(state, cfg)
+	for _, former := range unclaimed {
+		c, err := state.Checkpoint(former)
+		fits := err == nil && db.Reached(c.Position, c.Position)
+		if fits && (earliest.Position.IsZero() || c.AsOf.Before(earliest.AsOf)) {
+			earliest = c
+			earliest.Formerly = former
+		}
+	}
+	switch {
+	case len(unclaimed) == 0:
+		return earliest, nil
+	case earliest.Position.IsZero():
+		return earliest, ErrUnfit
+	}
+
+	copies := map[string][]byte{}
+	for _, key := range sourceKeys(state, earliest.Formerly) {
+		if prefix, rest, _ := strings.Cut(key, "."); prefix+"." != checkpoint.SourceKey {
+			copies[prefix+"."+name+strings.TrimPrefix(rest, earliest.Formerly)] = state[key]
+		}
+	}
+	if err := store.Write(ctx, copies); err != nil {
+		return earliest, err
+	}
+	return earliest, checkpoint.Save(ctx, store, name, earliest)
+}
+
+// Retire forgets the name that a source had before, once the source has passed
+// that checkpoint and no other source can want it.
+func Retire(ctx context.Context, store queue.Store, state checkpoint.State, cfg *config.Config, name string, db sources.Source) error {
+	own, _ := state.Checkpoint(name) // one that cannot be read has passed nothing
+	former, _ := state.Checkpoint(own.Formerly)
+	waiting := slices.ContainsFunc(cfg.Rules, func(r *config.Rule) bool { return state[checkpoint.SourceKey+r.Source] == nil })
+	if waiting || !slices.Contains(Sources(state, cfg), own.Formerly) || !db.Reached(own.Position, former.Position) {
+		return nil
+	}
+	return remove(ctx, store, sourceKeys(state, own.Formerly))
+}

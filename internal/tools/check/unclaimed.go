@@ -1,0 +1,30 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/invalidator/invalidator/internal/queue/inherit"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Unclaimed returns a warning for all stored work that no name of the configuration claims.
+func Unclaimed(ctx context.Context, sys *system.System) ([]sources.Problem, error) {
+	state, err := sys.Checkpoints.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := slices.Concat(inherit.NewStateDir(sys.Config).Unclaimed(ctx), inherit.Unclaimed(state, sys.Config))
+	open, err := sys.DeadLetters.List(ctx)
+	for _, l := range open {
+		if inherit.Orphaned(l, sys.Config) {
+			found = append(found, sources.Problem{
+				Warning: true, What: fmt.Sprintf("no name claims dead letter %s, of rule %q and cache %q", l.ID, l.Rule, l.Cache),
+				Remedy: "purge whatever took their place, then run `invalidator dead-letters drop " + l.ID + "`",
+			})
+		}
+	}
+	return found, err
+}
