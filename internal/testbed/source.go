@@ -43,6 +43,9 @@ func Count(p sources.Position) int {
 // and between them it reconnects: it gives the position before the transaction again.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
 	n := Count(r.From)
+	if err := emit(sources.Batch{Position: Position(n)}); err != nil {
+		return err
+	}
 	for ; n < len(s.Log) && (r.Until.IsZero() || n < Count(r.Until)); n++ {
 		if err := wait.For(ctx, time.Until(s.Log[n].Committed)); err != nil {
 			return err
