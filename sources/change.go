@@ -1,5 +1,10 @@
 package sources
 
+import (
+	"slices"
+	"strings"
+)
+
 // A Table names a table or a collection.
 type Table struct {
 	DB   string
@@ -46,4 +51,27 @@ type Gap struct {
 	Table Table
 	// Reason is for an operator. It never holds row values.
 	Reason string
+
+	// Column, if set, is the only column whose values may have changed. With
+	// Presence, it has only come or gone, which concerns just the rules that name it.
+	Column   string
+	Presence bool
+	// Known, if set, is what the rows had in common, before or after the change.
+	Known *Known
+}
+
+// Known holds the values of some columns. It never changes.
+type Known struct {
+	Columns []string
+	Values  []Value
+}
+
+// Value returns that of a column, whose case does not count. A nil Known has none.
+func (k *Known) Value(column string) (Value, bool) {
+	if k != nil {
+		if i := slices.IndexFunc(k.Columns, func(name string) bool { return strings.EqualFold(name, column) }); i >= 0 {
+			return k.Values[i], true
+		}
+	}
+	return Value{}, false
 }

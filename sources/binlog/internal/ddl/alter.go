@@ -1,0 +1,239 @@
+package ddl
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/text/sqltext"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// An alteration is one ALTER TABLE. Its methods report whether they understood.
+type alteration struct {
+	*reader
+	effect Effect
+	// old is nil if it is not known. def is then built on nothing, and thrown away.
+	old, def *Table
+	edits    []edit
+	// converted is the character set that all text is given.
+	converted string
+	renamed   sources.Table
+	// lost says that def cannot be trusted.
+	lost bool
+}
+
+// An edit adds a column if from is empty, and drops one if to is nil.
+type edit struct {
+	from string
+	to   *declaration
+}
+
+func (r *reader) alter() bool {
+	r.take("ONLINE")
+	ignore := r.take("IGNORE")
+	if !r.take("TABLE") {
+		return r.take("DATABASE", "SCHEMA") || r.otherObject()
+	}
+	optional := r.optional()
+	t, ok := r.table(r.DB)
+	if optional && r.absent(t) {
+		return ok
+	}
+	r.patience()
+	if ignore { // drops the rows that a new key refuses
+		r.gap(sources.GapAlter, t, "ALTER IGNORE TABLE")
+	}
+	a := &alteration{reader: r, effect: Effect{Table: t}, old: r.schema[t], def: &Table{}}
+	if a.old != nil {
+		a.def = a.old.clone()
+	}
+	clauses, partitions := r.splitAtPartitions()
+	for _, clause := range clauses.list() {
+		r.cursor = clause
+		if !a.clause() {
+			a.notUnderstood()
+		}
+	}
+	r.cursor = partitions
+	ok = a.partitions() && ok
+	a.finish()
+	return ok
+}
+
+// splitAtPartitions cuts off the clause on partitions, which has commas of its own.
+func (r *reader) splitAtPartitions() (before, from cursor) {
+	i := slices.IndexFunc(r.rest, func(t sqltext.Token) bool { return t.Depth == 0 && t.Is("PARTITION") })
+	switch {
+	case i < 0:
+		i = len(r.rest)
+	case i > 0 && (i+1 == len(r.rest) || !r.rest[i+1].Is("BY")):
+		i-- // its verb
+		if r.rest[0].Is("CONVERT") {
+			i = 0
+		}
+	}
+	return cursor{r.Context, r.rest[:i]}, cursor{r.Context, r.rest[i:]}
+}
+
+func (a *alteration) partitions() bool {
+	const reason = "rows came or went with a partition"
+	switch {
+	case len(a.rest) == 0, a.take("PARTITION", "ADD", "COALESCE", "ANALYZE", "CHECK", "OPTIMIZE", "REBUILD"):
+	case a.take("REORGANIZE") && !a.holds("IN"): // a new list drops the rows that it leaves out
+	case a.take("EXCHANGE", "CONVERT"):
+		found := a.skipTo("TABLE")
+		other, ok := a.table(a.DB)
+		a.gap(sources.GapTruncate, other, reason)
+		a.gap(sources.GapTruncate, a.effect.Table, reason)
+		if _, exists := a.schema[other]; !exists { // CONVERT has made it
+			a.schema[other] = nil
+		}
+		a.Effects = append(a.Effects, Effect{Table: other, Refills: true})
+		a.effect.Refills = true
+		return found && ok
+	default:
+		a.gap(sources.GapTruncate, a.effect.Table, reason)
+		a.effect.Refills = true
+	}
+	return true
+}
+
+func (a *alteration) notUnderstood() {
+	a.gap(sources.GapAlter, a.effect.Table, "an ALTER TABLE was not understood")
+	a.lost, a.effect.Reshapes, a.effect.Refills = true, true, true
+}
+
+func (a *alteration) clause() bool {
+	switch {
+	case a.take("ADD"):
+		return a.add()
+	case a.take("DROP"):
+		return a.drop()
+	case a.at("MODIFY", "CHANGE"):
+		return a.change()
+	case a.take("RENAME"):
+		return a.rename()
+	case a.phrase("CONVERT", "TO"):
+		for a.charset(&a.converted) {
+			a.def.Charset, a.effect.Reshapes = a.converted, true
+		}
+		return a.converted != ""
+	case a.take("DISCARD", "IMPORT"):
+		a.gap(sources.GapTruncate, a.effect.Table, "rows came or went with a tablespace")
+		a.effect.Refills = true
+		return true
+	case a.take("ALTER", "ENABLE", "DISABLE"), a.phrase("REMOVE", "PARTITIONING"), a.phrase("WITH", "VALIDATION"):
+		return true
+	case a.phrase("ORDER", "BY"), len(a.rest) == 1, len(a.rest) == 2 && a.rest[1].Is("ASC", "DESC"): // and its further columns
+		return true
+	}
+	engine, union := a.def.Engine, a.def.Union
+	for len(a.rest) > 0 {
+		if !a.option(a.effect.Table, a.def) {
+			return false
+		}
+	}
+	return slices.Equal(union, a.def.Union) && (engine == a.def.Engine || slices.Contains([]string{"innodb", "myisam", "aria"}, a.def.Engine))
+}
+
+func (a *alteration) add() bool {
+	if a.phrase("SYSTEM", "VERSIONING") {
+		a.def.Versioned, a.effect.Reshapes = true, true
+		return true
+	}
+	a.take("COLUMN")
+	optional := a.optional()
+	items := []cursor{a.cursor}
+	if several, ok := a.group(); ok {
+		items = several.list()
+	}
+	for _, item := range items {
+		if item.constraint(a.effect.Table, a.def) {
+			continue
+		}
+		d, ok := item.column(a.effect.Table)
+		if !ok {
+			return false
+		}
+		if _, exists := a.old.Column(d.Name); !optional || !exists {
+			a.edit(edit{to: &d})
+		}
+	}
+	return true
+}
+
+func (a *alteration) drop() bool {
+	switch {
+	case a.take(indexes...), a.phrase("PERIOD", "FOR"):
+	case a.take("PRIMARY"):
+		if a.old != nil && slices.Equal(a.def.Primary, a.old.Primary) {
+			a.def.Primary = nil
+		}
+	case a.phrase("SYSTEM", "VERSIONING"):
+		a.def.Versioned, a.effect.Reshapes = false, true
+	case a.phrase("FOREIGN", "KEY"), a.take("CONSTRAINT"):
+		a.optional()
+		name, ok := a.name()
+		if i := slices.IndexFunc(a.def.Keys, func(k ForeignKey) bool { return strings.EqualFold(k.Name, name) }); i >= 0 {
+			a.def.Keys = slices.Delete(a.def.Keys, i, i+1)
+		}
+		a.effect.DropsKey = true
+		return ok
+	default:
+		a.take("COLUMN")
+		optional := a.optional()
+		name, ok := a.name()
+		if ok && (!optional || a.mayHave(name)) {
+			a.edit(edit{from: name})
+		}
+		return ok
+	}
+	return true
+}
+
+func (a *alteration) change() bool {
+	renames := a.next() == "change"
+	a.take("COLUMN")
+	optional := a.optional()
+	var from string
+	if renames {
+		from, _ = a.name()
+	}
+	d, ok := a.column(a.effect.Table)
+	if ok && (!optional || a.mayHave(cmp.Or(from, d.Name))) {
+		a.edit(edit{cmp.Or(from, d.Name), &d})
+	}
+	return ok
+}
+
+func (a *alteration) rename() (ok bool) {
+	switch {
+	case a.take("INDEX", "KEY"):
+		return true
+	case a.take("COLUMN"):
+		optional := a.optional()
+		from, _ := a.name()
+		d := &declaration{}
+		d.Column, _ = a.old.Column(from)
+		a.take("TO")
+		d.Name, ok = a.name()
+		if ok && (!optional || a.mayHave(from)) {
+			a.edit(edit{from, d})
+		}
+		return ok
+	}
+	a.take("TO", "AS", "=")
+	a.renamed, ok = a.table(a.DB)
+	return ok
+}
+
+func (a *alteration) mayHave(column string) bool { return a.old == nil || a.old.index(column) >= 0 }
+
+func (a *alteration) edit(e edit) {
+	a.edits = append(a.edits, e)
+	a.effect.Reshapes = true
+	if e.to != nil {
+		a.def.adopt(*e.to)
+	}
+}

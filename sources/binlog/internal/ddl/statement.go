@@ -1,0 +1,213 @@
+package ddl
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/text/sqltext"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Statement is what a logged query means for tables.
+type Statement struct {
+	Gaps    []sources.Gap
+	Effects []Effect
+	// Write is set for a write that was logged as its text.
+	Write *Write
+	// Reprograms says that a trigger, a view or a routine may not be what it was.
+	Reprograms bool
+	// OpensTransaction says that the rows of a CREATE ... SELECT follow.
+	OpensTransaction bool
+}
+
+// An Effect is what a statement did to one table, database or server.
+type Effect struct {
+	Table sources.Table
+	// Reshapes says that the columns under this name may be others now, and Refills
+	// that the rows may. Empties says that there are none.
+	Reshapes, Refills, Empties bool
+	// Renames says that foreign keys now know the table, or a column, by another name.
+	Renames  bool
+	DropsKey bool
+}
+
+// Covers reports whether e concerns t.
+func (e Effect) Covers(t sources.Table) bool {
+	return (e.Table.DB == "" || e.Table.DB == t.DB) && (e.Table.Name == "" || e.Table.Name == t.Name)
+}
+
+// Apply changes s as a query did. Only what is known to be harmless is let pass;
+// what it cannot follow is a gap on every table.
+func (s Schema) Apply(query string, c Context) Statement {
+	tokens, err := sqltext.Split(query, c.Mode)
+	r := &reader{cursor: cursor{&c, tokens}, schema: s}
+	if !r.statement() || err != nil && (len(r.Effects) > 0 || r.Write != nil) {
+		for t := range s {
+			s[t] = nil
+		}
+		return Statement{
+			Gaps:    []sources.Gap{{Kind: sources.GapAlter, Reason: "a statement in the log was not understood"}},
+			Effects: []Effect{{Reshapes: true, Refills: true}},
+		}
+	}
+	n := len(tokens)
+	r.OpensTransaction = n > 2 && tokens[0].Is("CREATE") && tokens[n-2].Is("START") && tokens[n-1].Is("TRANSACTION")
+	return r.Statement
+}
+
+// A reader's methods report whether they understood what they read.
+type reader struct {
+	cursor
+	Statement
+	schema Schema
+}
+
+func (r *reader) gap(kind sources.GapKind, t sources.Table, reason string) {
+	r.Gaps = append(r.Gaps, sources.Gap{Kind: kind, Table: t, Reason: reason})
+}
+
+// absent reports whether a table or a database is known not to exist.
+func (r *reader) absent(t sources.Table) bool {
+	for known := range r.schema {
+		if (Effect{Table: t}).Covers(known) {
+			return false
+		}
+	}
+	return r.Absent != nil && r.Absent(t)
+}
+
+func (r *reader) statement() bool {
+	switch {
+	case r.at("INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "SELECT", "WITH", "DO", "CALL"):
+		r.Write = r.write()
+		return true
+	case r.take("TRUNCATE"):
+		r.take("TABLE")
+		t, ok := r.table(r.DB)
+		r.gap(sources.GapTruncate, t, "TRUNCATE")
+		r.Effects = append(r.Effects, Effect{Table: t, Empties: true})
+		return ok
+	case r.take("REPAIR"):
+		return r.skipTo("TABLE") && r.eachTable(func(t sources.Table) {
+			r.gap(sources.GapAlter, t, "REPAIR TABLE")
+			r.Effects = append(r.Effects, Effect{Table: t, Refills: true})
+		})
+	case r.take("CREATE"):
+		return r.create()
+	case r.take("DROP"):
+		return r.drop()
+	case r.take("RENAME"):
+		return r.take("USER") || r.take("TABLE", "TABLES") && r.rename()
+	case r.take("ALTER"):
+		return r.alter()
+	case r.take("SET"):
+		if r.take("STATEMENT") {
+			r.Strict = false // which it may have set
+			return r.skipTo("FOR") && r.statement()
+		}
+		return r.take("PASSWORD", "DEFAULT")
+	}
+	return r.take("SAVEPOINT", "ROLLBACK", "RELEASE", "GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "INSTALL", "UNINSTALL")
+}
+
+func (r *reader) eachTable(visit func(sources.Table)) bool {
+	for {
+		t, ok := r.table(r.DB)
+		visit(t)
+		if !ok || !r.take(",") {
+			return ok
+		}
+	}
+}
+
+// programs and inert objects can be created, altered or dropped without a change to rows.
+var (
+	programs = strings.Fields("VIEW TRIGGER PROCEDURE FUNCTION AGGREGATE DEFINER ALGORITHM SQL PACKAGE")
+	inert    = strings.Fields(`USER ROLE EVENT INDEX UNIQUE FULLTEXT SPATIAL VECTOR TABLESPACE UNDO LOGFILE SERVER RESOURCE
+		INSTANCE SEQUENCE LIBRARY TEMPORARY`)
+)
+
+func (r *reader) otherObject() bool {
+	r.Reprograms = r.take(programs...)
+	return r.Reprograms || r.take(inert...)
+}
+
+func (r *reader) create() bool {
+	replaces := r.phrase("OR", "REPLACE")
+	switch {
+	case r.take("DATABASE", "SCHEMA"):
+		return !replaces || r.dropDatabase(true, "CREATE OR REPLACE")
+	case !r.take("TABLE"):
+		return r.otherObject()
+	}
+	optional := r.optional()
+	t, ok := r.table(r.DB)
+	if replaces && !r.absent(t) {
+		r.gap(sources.GapTruncate, t, "CREATE OR REPLACE")
+	}
+	switch {
+	case optional && r.schema[t] != nil:
+	case r.holds("SELECT"):
+		r.gap(sources.GapStatement, t, "CREATE TABLE ... SELECT was logged as a statement")
+		r.schema[t] = nil
+		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Refills: true})
+	case optional && !r.absent(t):
+		r.schema[t] = nil
+		r.Effects = append(r.Effects, Effect{Table: t})
+	default:
+		r.schema[t] = r.definition(t)
+		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Empties: true})
+	}
+	return ok
+}
+
+func (r *reader) drop() bool {
+	switch {
+	case r.take("DATABASE", "SCHEMA"):
+		return r.dropDatabase(r.optional(), "DROP DATABASE")
+	case r.take("TABLE", "TABLES"):
+		optional := r.optional()
+		return r.eachTable(func(t sources.Table) { r.remove(t, optional, "DROP TABLE") })
+	}
+	return r.otherObject()
+}
+
+func (r *reader) dropDatabase(optional bool, reason string) bool {
+	name, ok := r.name()
+	r.remove(sources.Table{DB: r.fold(name)}, optional, reason)
+	return ok
+}
+
+func (r *reader) remove(t sources.Table, optional bool, reason string) {
+	if optional && r.absent(t) {
+		return
+	}
+	e := Effect{Table: t, Reshapes: true, Refills: true}
+	maps.DeleteFunc(r.schema, func(t sources.Table, _ *Table) bool { return e.Covers(t) })
+	r.gap(sources.GapTruncate, t, reason)
+	r.Effects, r.Reprograms = append(r.Effects, e), true
+}
+
+func (r *reader) rename() bool {
+	r.optional()
+	for {
+		from, ok := r.table(r.DB)
+		ok = ok && r.skipTo("TO")
+		to, named := r.table(r.DB)
+		r.move(from, to)
+		if !ok || !named || !r.take(",") {
+			return ok && named
+		}
+	}
+}
+
+func (r *reader) move(from, to sources.Table) {
+	def := r.schema[from]
+	delete(r.schema, from)
+	r.schema[to], r.Reprograms = def, true
+	r.schema.repoint(from, func(k *ForeignKey) { k.Parent = Name(to) })
+	for _, t := range []sources.Table{from, to} {
+		r.gap(sources.GapRename, t, "RENAME TABLE")
+		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Refills: true, Renames: true})
+	}
+}
