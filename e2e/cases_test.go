@@ -57,7 +57,7 @@ func TestCasesOnOtherServers(t *testing.T) {
 	t.Parallel()
 	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
 		for _, s := range scenarios(t) {
-			if s.Source != "mongodb" && !slices.Contains(s.Not, name) {
+			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
 				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, lab.Map{}) })
 			}
 		}
@@ -77,16 +77,35 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 		}
 	}
 	var flags []string
-	if s.Source == "mysql" {
+	switch s.Source {
+	case "mysql":
 		flags = program.Recommended()
+	case "mysql-lower":
+		flags = program.Recommended(lab.FoldNames)
+	case "mysql-9":
+		program, flags = lab.MySQL96, lab.MySQL96.Recommended()
+	case "mariadb":
+		program = lab.MariaDB
+	case "mariadb-full":
+		program, flags = lab.MariaDB, lab.MariaDB.Recommended()
+	default:
+		require.Equal(t, "mysql-stock", s.Source)
 	}
 	db := lab.StartMySQL(t, program, flags...)
-	conn, err := db.DB.Conn(t.Context())
+	db.Exec("GRANT SELECT ON `t\\_%`.* TO " + lab.User)
+	first, err := db.DB.Conn(t.Context())
+	require.NoError(t, err)
+	second, err := db.DB.Conn(t.Context())
 	require.NoError(t, err)
 	return db.Source(), func(statement string) {
 		if statement == "PURGE OLD LOGS" {
 			db.PurgeOldLogs()
 			return
+		}
+		conn := first
+		statement, other := strings.CutPrefix(statement, "other ")
+		if other {
+			conn = second
 		}
 		_, err := conn.ExecContext(t.Context(), statement)
 		require.NoError(t, err, statement)

@@ -48,7 +48,7 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 	w := newWorker(t, lab.Map{})
 	written := func(file string, args ...string) string {
 		w.run(0, append([]string{"init", "-c", file}, args...)...)
-		w.run(0, "check", "-c", file)
+		require.NotContains(t, w.run(0, "check", "-c", file), "cannot be purged")
 		require.Contains(t, w.run(1, append([]string{"init", "-c", file}, args...)...), "exists")
 		text, err := os.ReadFile(w.Path(file))
 		require.NoError(t, err)
@@ -56,13 +56,13 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 	}
 	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
 	text := written("a.yaml", "--database", "mysql://"+lab.User+"@"+db.Addr+"/t", "--cache", "redis://"+redis.Nodes[0].Addr)
-	for _, want := range []string{`- "p:{id}"`, `- "odd: {{name}}:{id|hex}"`, `- "odd: {{name}}:a:b:{a}:{b}"`, `# "log" has no unique key`} {
+	for _, want := range []string{`- "p:{id}"`, `- "odd: {{name}}:{id|hex}"`, `- {key: "odd: {{name}}:a:b:{a}:{b}", purge_match: "odd: {name}:a:b:*:*"}`, `# "log" has no unique key`} {
 		require.Contains(t, text, want)
 	}
 	require.NotContains(t, text, lab.Password)
 	text = written("b.yaml", "--database", strings.Replace(mongo.URI, "/?", "/t?", 1), "--cache", "memcached://"+memcached.Nodes[0].Addr+","+memcached.Nodes[1].Addr)
-	require.Contains(t, text, `  - "with:email:{email}"`)
-	require.Contains(t, text, `# - "without:email:{email}"`)
+	require.Contains(t, text, `  - {key: "with:email:{email}", purge_match: "with:email:*"}`)
+	require.Contains(t, text, `# - {key: "without:email:{email}", purge_match: "without:email:*"}`)
 }
 
 func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {
@@ -84,7 +84,7 @@ func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {
 	})
 	out := w.run(1, "check")
 	for _, want := range []string{
-		"SET PERSIST binlog_format = 'ROW'", "--gtid-mode=ON", "GRANT REPLICATION SLAVE", "t.v is a view", "t.typo does not exist", "writes to t.a cascade into t.b",
+		"SET PERSIST binlog_format = 'ROW'", "--gtid-mode=ON", "GRANT REPLICATION SLAVE", "t.v is a view", "t.typo does not exist", "writes to t.a cascade into t.b", "GRANT TRIGGER",
 		"t.b.price has no agreed spelling", `did you mean "name"?`, `"n:{name}" cannot be purged`, "add a rule for t.unwatched", "Unknown column 'nope'",
 		`collMod: "u"`, "cache locked", "2 of 3", "nearest to user:1: users:1",
 	} {

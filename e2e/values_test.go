@@ -96,6 +96,25 @@ func sampledColumns(t *testing.T, db *lab.MySQL, r *rand.Rand) (all []sampled) {
 		add([]string{"CHAR(16)", "TEXT", "TINYTEXT"}[i%3]+" CHARSET "+charset, text)
 	}
 	add("CHAR(255) CHARSET utf8mb4", text)
+	if strings.Contains(db.Text("SELECT VERSION()"), "MariaDB") {
+		groups := func() string {
+			return "'" + strings.Join(slices.Collect(func(yield func(string) bool) {
+				for range 8 {
+					yield(pick("0", "0", "0", "ffff", fmt.Sprintf("%x", r.IntN(1<<16)))())
+				}
+			}), ":") + "'"
+		}
+		add("INET6", func() string { return pick(groups(), groups(), "'::'", "'::1'", "'::1.2.3.4'", "'::ffff:1.2.3.0'")() })
+		add("INET4", pick("'0.0.0.0'", "'10.0.0.0'", "'255.1.2.3'"))
+		add("UUID", pick("'00000000-0000-0000-0000-000000000000'", "'550e8400-e29b-11d4-a716-446655440000'", "'018f3c2a-7b1e-7c4d-9e2f-0123456789ab'", "'550e8400-e29b-41d4-a716-446655440001'"))
+		add("BINARY(16)", pick("x'550e8400e29b41d4a716446655440000'"))
+		for _, name := range []string{"VARCHAR(20)", "VARCHAR(255) CHARSET latin1", "VARBINARY(254)", "TEXT", "LONGBLOB"} {
+			all = slices.Insert(all, r.IntN(len(all)), sampled{strings.Replace(name+" ", " ", " COMPRESSED ", 1), pick("''", "'é'", "REPEAT('né', 60)"), "%s"})
+		}
+		add("TEXT UNIQUE", func() string { return fmt.Sprint(r.Int64()) }) // which adds a hidden column
+	} else if strings.HasPrefix(db.Text("SELECT VERSION()"), "9.") {
+		all = slices.Insert(all, 0, sampled{"VECTOR(2)", pick("NULL"), "HEX(%s)"})
+	}
 	require.Greater(t, len(all), 120)
 	return all
 }
@@ -109,6 +128,8 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 	}{
 		"mysql": {lab.MySQL84, lab.MySQL84.Recommended()}, "mysql-stock": {lab.MySQL84, nil}, "mysql-8.0": {lab.MySQL80, lab.MySQL80.Recommended()},
 		"mariadb": {lab.MariaDB, lab.MariaDB.Recommended()}, "mariadb-stock": {lab.MariaDB, nil},
+		"mariadb-old-times": {lab.MariaDB, []string{"--mysql56-temporal-format=OFF", "--column-compression-zlib-wrap=ON"}},
+		"mysql-9":           {lab.MySQL96, lab.MySQL96.Recommended()}, "mysql-9-stock": {lab.MySQL96, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

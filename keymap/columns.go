@@ -64,7 +64,7 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 					switch a.from {
 					case fromList, fromLookup:
 					case fromRow:
-						if c, ok := r.column(t, a.name); ok {
+						for _, c := range r.columns(t, a.name) {
 							known.add(r.Name, a.name, column{Kind: c.Kind, Labels: c.Labels, Set: c.Set, Size: c.Size})
 						}
 					default:
@@ -76,12 +76,16 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 	}
 }
 
+// columns returns a column or, once for each of its kinds, a field.
+func (r *rule) columns(t sources.TableInfo, name string) []sources.Column {
+	return slices.DeleteFunc(slices.Concat(t.Columns, t.Fields), func(c sources.Column) bool { return !r.sameName(c.Name, name) })
+}
+
 func (r *rule) column(t sources.TableInfo, name string) (sources.Column, bool) {
-	i := slices.IndexFunc(t.Columns, func(c sources.Column) bool { return r.sameName(c.Name, name) })
-	if i < 0 {
-		return sources.Column{}, false
+	if found := r.columns(t, name); len(found) > 0 {
+		return found[0], true
 	}
-	return t.Columns[i], true
+	return sources.Column{}, false
 }
 
 func (c *Columns) add(rule, name string, next column) {
@@ -93,7 +97,7 @@ func (c *Columns) add(rule, name string, next column) {
 	}
 	old, known := c.rules[rule][name]
 	switch {
-	case !known:
+	case !known, old.Kind == sources.Unknown: // a type that was not known then
 	case old.Kind != next.Kind || old.Set != next.Set || old.Size != next.Size || (old.Labels == nil) != (next.Labels == nil):
 		next = column{Kind: sources.Text}
 	default:

@@ -11,6 +11,7 @@ import (
 	"hash"
 	"maps"
 	"math/big"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -103,11 +104,16 @@ func onBytes(f func([]byte) string) applyFunc {
 	return func(v sources.Value) (sources.Value, error) { return text(f(bytesOf(v))), nil }
 }
 
-// bytesOf returns the bytes that an id stands for, and those of any other text.
+// bytesOf returns the bytes that an id or an address stands for, and those of any other text.
 func bytesOf(v sources.Value) []byte {
 	if v.Kind == sources.ObjectID || v.Kind == sources.UUID {
 		if b, err := hex.DecodeString(strings.ReplaceAll(v.Text, "-", "")); err == nil {
 			return b
+		}
+	}
+	if v.Kind == sources.Text && v.Subtype == sources.Address {
+		if address, err := netip.ParseAddr(v.Text); err == nil {
+			return address.AsSlice()
 		}
 	}
 	return []byte(v.Text)

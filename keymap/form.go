@@ -52,6 +52,10 @@ func columnForm(c column) form {
 		}
 	case c.Kind == sources.Integer:
 		f = integerForm
+	case c.Kind == sources.UUID:
+		f = uuidForm
+	case c.Kind == sources.ObjectID:
+		f = hexForm(24)
 	case c.Kind == sources.Decimal:
 		f.pattern = `-?[0-9]+(?:\.[0-9]+)?`
 	case c.Kind == sources.Date, c.Kind == sources.Instant:

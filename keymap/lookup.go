@@ -177,7 +177,7 @@ func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
 	}
 	if err != nil {
-		mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s: %v", b.table, err)})
+		mp.incomplete(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
 	}
 }
 
@@ -199,7 +199,7 @@ func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, betwee
 			err = fmt.Errorf("it gave more than max_rows (%d)", limit)
 		}
 		if err != nil {
-			mp.gap(Gap{Rule: a.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s failed: %v", a.table, err)})
+			mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, err))
 		} else if len(rows) == 0 {
 			mp.explain(a.bound, "its lookup found no rows")
 		}
@@ -207,7 +207,7 @@ func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, betwee
 		mp.spent = budget{}
 		for _, joined := range rows {
 			if len(joined) < len(j.Query.Fields) {
-				mp.gap(Gap{Rule: a.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow)})
+				mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
 				continue
 			}
 			mp.spent.keys = 0

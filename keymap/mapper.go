@@ -33,13 +33,6 @@ type Mapper struct {
 	size    int
 }
 
-// A Gap is a change whose keys one rule cannot all name.
-type Gap struct {
-	Rule   string
-	Kind   sources.GapKind
-	Reason string
-}
-
 // A bound rule is a rule as it applies to one table.
 type bound struct {
 	*rule
@@ -116,7 +109,7 @@ func (r *rule) covers(t sources.Table) bool {
 func (mp *Mapper) Add(c *sources.Change) {
 	for _, b := range mp.rulesOf(c.Table) {
 		if !b.fits(c.Before) || !b.fits(c.After) {
-			mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("%s: %v", b.table, errShortRow)})
+			mp.incomplete(b, fmt.Sprintf("%s: %v", b.table, errShortRow))
 			continue
 		}
 		update := c.Before != nil && c.After != nil
@@ -185,26 +178,7 @@ func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 		mp.explain(b, fmt.Sprintf("%s: {%s} is NULL or absent", k, mp.null))
 	}
 	if err != nil {
-		mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: fmt.Sprintf("%s in %s: %v", k, b.table, err)})
-	}
-}
-
-// AddGap passes a source's gap on to the rules that it concerns.
-func (mp *Mapper) AddGap(g sources.Gap) {
-	reason := g.Reason
-	if g.Table.DB != "" {
-		reason = g.Table.String() + ": " + reason
-	}
-	for _, r := range mp.m.rules {
-		if r.covers(g.Table) && mp.applies(r) {
-			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason})
-		}
-	}
-}
-
-func (mp *Mapper) gap(g Gap) {
-	if !slices.Contains(mp.gaps, g) {
-		mp.gaps = append(mp.gaps, g)
+		mp.incomplete(b, fmt.Sprintf("%s in %s: %v", k, b.table, err))
 	}
 }
 

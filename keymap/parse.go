@@ -20,7 +20,7 @@ type call struct {
 	args []string
 }
 
-var placeholderName = regexp.MustCompile(`^\$?[^\s{}|'".$][^{}|'".]*(\.[^{}|'".$][^{}|'".]*)*$`)
+var placeholderName = regexp.MustCompile(`^\$?[^\s{}|'".$][^{}|'".]*(\.(\$(id|ref|db)|[^{}|'".$][^{}|'".]*))*$`)
 
 // parse cuts a template into segments.
 func parse(template string) ([]segment, error) {

@@ -1,7 +1,6 @@
 package keymap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -9,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/sources"
 )
 
 // A Shape fits every key that one template can render in one cache.
@@ -22,21 +22,7 @@ type Shape struct {
 // keys cannot be told from their neighbours has no shape, and the error names it.
 // A nil known knows nothing.
 func (m *Map) Shapes(ruleName, cache string, known *Columns) ([]Shape, error) {
-	r, prefix, err := m.find(ruleName, cache)
-	if err != nil {
-		return nil, err
-	}
-	known = cmp.Or(known, &Columns{})
-	var shapes []Shape
-	for _, k := range r.keys {
-		shape, failure := (shaper{r, k, known.rules[r.Name]}).shape(prefix)
-		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
-			continue
-		}
-		shapes = append(shapes, shape)
-	}
-	return shapes, err
+	return m.ShapesIn(Scope{}, ruleName, cache, known)
 }
 
 // Outlines returns a loose shape for each template of a rule, in which any
@@ -72,12 +58,15 @@ type shaper struct {
 	rule    *rule
 	key     *key
 	columns map[string]column
+	// fixed holds the placeholders that have one value.
+	fixed map[string]sources.Value
 }
 
 func (s shaper) shape(prefix string) (Shape, error) {
 	switch k := s.key; {
 	case k.PurgeMatch != "":
-		return s.matchShape(prefix)
+		shape, err := s.matchShape(prefix)
+		return s.narrowed(shape, prefix), err
 	case k.Field != "":
 		return Shape{}, errors.New("a purge removes whole hashes, not fields")
 	}
@@ -127,6 +116,11 @@ func (s shaper) form(p part) form {
 		}
 	} else if a := s.key.axes[p.axis]; a.from == fromList {
 		f = form{items: a.items}
+	} else if v, ok := s.fixed[a.name]; ok {
+		f = form{}
+		if v.Kind != sources.Null {
+			f.items = []sources.Value{v}
+		}
 	} else if c, ok := s.columns[a.name]; ok && a.from != fromLookup {
 		f = columnForm(c)
 	}

@@ -1,6 +1,7 @@
 package keymap
 
 import (
+	"cmp"
 	"errors"
 	"reflect"
 	"slices"
@@ -23,7 +24,9 @@ type condition struct {
 }
 
 // The functions that a condition is rewritten to call. No column has these names.
-const equalFunc, truthFunc = "(equal)", "(truth)"
+const equalFunc, inFunc, truthFunc = "(equal)", "(in)", "(truth)"
+
+func isOurs(name string) bool { return name == equalFunc || name == inFunc || name == truthFunc }
 
 var errUnjudged = errors.New("the values cannot be compared")
 
@@ -31,6 +34,7 @@ func (r *rule) compileCondition() (*condition, error) {
 	opts := []expr.Option{
 		expr.Patch(rewriter{}), expr.Optimize(false),
 		expr.Function(equalFunc, func(args ...any) (any, error) { return equal(args[0], args[1]) }),
+		expr.Function(inFunc, func(args ...any) (any, error) { return among(args[0], args[1]) }),
 		expr.Function(truthFunc, func(args ...any) (any, error) { return truth(args[0]) }),
 	}
 	// A column may be called count, type or first, as functions of expr are.
@@ -58,7 +62,7 @@ func (r *rule) compileCondition() (*condition, error) {
 			if head != name {
 				return nil, errors.New("a `let` variable cannot be followed by a path")
 			}
-		} else if name != equalFunc && name != truthFunc {
+		} else if !isOurs(name) {
 			c.fields[name] = r.fieldIndex(name)
 		}
 	}
@@ -66,7 +70,7 @@ func (r *rule) compileCondition() (*condition, error) {
 }
 
 // A rewriter makes a.b one name, so that only that path is read from the row. It
-// also takes over equality and truth: expr holds values of different types to be
+// also takes over equality, `in` and truth: expr holds values of different types to be
 // unequal, and `deleted == false` on a TINYINT would then skip every row.
 type rewriter struct{}
 
@@ -92,6 +96,8 @@ func (rewriter) Visit(node *ast.Node) {
 		switch n.Operator {
 		case "==":
 			ast.Patch(node, call(equalFunc, n.Left, n.Right))
+		case "in":
+			ast.Patch(node, call(inFunc, n.Left, n.Right))
 		case "!=":
 			ast.Patch(node, &ast.UnaryNode{Operator: "!", Node: call(equalFunc, n.Left, n.Right)})
 		case "&&", "and", "||", "or":
@@ -109,7 +115,7 @@ func (c *collector) Visit(node *ast.Node) {
 	case *ast.VariableDeclaratorNode:
 		c.declared = append(c.declared, n.Name)
 	case *ast.CallNode:
-		if f, ok := n.Callee.(*ast.IdentifierNode); ok && f.Value != equalFunc && f.Value != truthFunc {
+		if f, ok := n.Callee.(*ast.IdentifierNode); ok && !isOurs(f.Value) {
 			c.unknown = append(c.unknown, f.Value)
 		}
 	}
@@ -194,4 +200,30 @@ func equal(a, b any) (bool, error) {
 		return false, errUnjudged
 	}
 	return x == y, nil
+}
+
+// among is false only if the value could be compared with every element of a list,
+// or every key of a map.
+func among(v, collection any) (bool, error) {
+	var elements []reflect.Value
+	switch c := reflect.ValueOf(collection); c.Kind() {
+	case reflect.Invalid:
+	case reflect.Map:
+		elements = c.MapKeys()
+	case reflect.Slice:
+		for _, element := range c.Seq2() {
+			elements = append(elements, element)
+		}
+	default:
+		return false, errUnjudged
+	}
+	var doubt error
+	for _, element := range elements {
+		same, err := equal(v, element.Interface())
+		if same {
+			return true, nil
+		}
+		doubt = cmp.Or(doubt, err)
+	}
+	return false, doubt
 }

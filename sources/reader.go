@@ -37,6 +37,8 @@ type TableInfo struct {
 	Table Table
 	// Columns is nil for a collection.
 	Columns []Column
+	// Fields are those of a collection whose kinds are known, once for each kind.
+	Fields []Column
 	// Keys are the unique keys, the primary one first.
 	Keys [][]string
 	// Rows is the server's estimate.
@@ -60,6 +62,8 @@ type Column struct {
 type Problem struct {
 	// Warning says that streaming works, though not as well as it could.
 	Warning bool
-	What    string
-	Remedy  string
+	// Note marks a warning that is only advice, and which most setups need not take.
+	Note   bool
+	What   string
+	Remedy string
 }

@@ -33,6 +33,17 @@ type Source interface {
 type Range struct {
 	From  Position // zero for the present
 	Until Position // zero for no end
+	// Shelf, if set, holds what is too large for positions, which then refer to it.
+	// Without it, a stream that resumes knows less of the past, and raises more gaps.
+	Shelf Shelf
+}
+
+// A Shelf keeps values that never change. An id stands in the State of each
+// position that needs its value, and later ids sort after earlier ones.
+type Shelf interface {
+	// Get returns nil if there is no such value.
+	Get(ctx context.Context, id string) ([]byte, error)
+	Put(ctx context.Context, id string, value []byte) error
 }
 
 // A Target names a place in the log. The zero Target is the present.
@@ -67,6 +78,8 @@ type Batch struct {
 	Partial bool
 	// Altered says that a watched table was created or redefined.
 	Altered bool
+	// Seen holds what the changes have shown of the kinds of fields, when that is news.
+	Seen []TableInfo
 
 	// Committed is when the oldest of the changes was committed.
 	Committed time.Time

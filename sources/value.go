@@ -27,10 +27,13 @@ const (
 	Document             // a whole document, or anything else unprintable
 )
 
+// Address is the Subtype of a Text that the database holds as an IP address.
+const Address byte = 1
+
 // A Value is one field of a row.
 type Value struct {
 	Kind Kind
-	// Subtype is the BSON subtype of a Binary.
+	// Subtype is the BSON subtype of a Binary, or for a Text, Address.
 	Subtype byte
 	// Text is the value as it stands in a key.
 	Text string

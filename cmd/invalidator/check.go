@@ -61,6 +61,9 @@ func (a *app) printCheck(report check.Report, rules int) error {
 			}
 			fmt.Fprintf(w, "%s: %s: %s\n    %s\n", level, p.Where, p.What, p.Remedy)
 		}
+		for _, p := range report.Notes {
+			fmt.Fprintf(w, "note: %s: %s\n    %s\n", p.Where, p.What, p.Remedy)
+		}
 		if len(report.Samples) > 0 {
 			fmt.Fprintln(w, "RULE\tTABLE\tTEMPLATE\tCACHE\tCACHED NOW")
 		}

@@ -95,6 +95,9 @@ func printLetters(w io.Writer, all []status.Letter) {
 			what = string(l.Kind) + " " + what
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, what, cmp.Or(l.Rule, "-"), l.Cache, cmp.Or(l.Node, "-"), l.Count, l.First.Format(time.RFC3339), l.Reason)
+		if l.Position != "" {
+			fmt.Fprintf(w, "\t\t\t\t\t\t\tafter position %s\n", l.Position)
+		}
 		for line := range strings.Lines(l.Obstacle) {
 			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", strings.TrimSpace(line))
 		}

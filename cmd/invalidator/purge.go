@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/system"
 )
@@ -17,34 +18,48 @@ func (a *app) purge() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "purge",
 		Short:   "Scan for every key that fits a rule, delete them, and resolve the rule's gaps",
-		Example: "  invalidator purge --rule orders --dry-run\n  invalidator purge --rule orders",
+		Example: "  invalidator purge --rule orders --dry-run\n  invalidator purge --rule orders\n  invalidator purge --all",
 	})
 	rule := a.name(cmd, "rule", "the rule to purge")
 	cache := a.name(cmd, "cache", "only this cache")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the keys instead of deleting them")
-	required(cmd, "rule")
+	all := cmd.Flags().Bool("all", false, "purge every rule")
+	cmd.MarkFlagsOneRequired("rule", "all")
+	cmd.MarkFlagsMutuallyExclusive("rule", "all")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) (failures error) {
 		if err := known(sys, rule, cache); err != nil {
 			return err
 		}
-		r := sys.Config.Rule(rule.value)
-		if r == nil || !slices.ContainsFunc(r.Cache, cache.takes) {
+		if r := sys.Config.Rule(rule.value); !*all && (r == nil || !slices.ContainsFunc(r.Cache, cache.takes)) {
 			return usage{errors.New("name a rule and, if any, one of its caches")}
 		}
-		var found func(mapping.Key) error
-		verb := "deleted"
-		if *dryRun {
-			verb = "would delete"
-			found = func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
-		}
-		for _, name := range r.Cache {
-			if cache.takes(name) {
-				result, err := sys.Resolver().Purge(ctx, r.Name, sys.Cache(name), found)
-				failures = errors.Join(failures, err, a.print(result, func(w io.Writer) {
-					fmt.Fprintf(w, "cache %s: %s %s\n", name, verb, count(result.Keys, "key"))
-				}))
+		for _, c := range sys.Caches {
+			var rules []string
+			for _, r := range sys.Config.RulesFor(c.Name) {
+				if rule.takes(r.Name) && cache.takes(c.Name) {
+					rules = append(rules, r.Name)
+				}
+			}
+			if len(rules) > 0 {
+				failures = errors.Join(failures, a.purgeCache(ctx, sys, c, rules, *dryRun))
 			}
 		}
 		return failures
 	})
+}
+
+func (a *app) purgeCache(ctx context.Context, sys *system.System, cache *apply.Cache, rules []string, dryRun bool) error {
+	var found func(mapping.Key) error
+	verb := "deleted"
+	if dryRun {
+		verb = "would delete"
+		found = func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
+	}
+	results, err := sys.Resolver().Purge(ctx, rules, cache, found)
+	for _, result := range results {
+		err = errors.Join(err, a.print(result, func(w io.Writer) {
+			fmt.Fprintf(w, "cache %s: %s %s of rule %s\n", cache.Name, verb, count(result.Keys, "key"), result.Rule)
+		}))
+	}
+	return err
 }

@@ -22,6 +22,9 @@ const (
 	Password = "tail-the-log"
 )
 
+// FoldNames is the flag under which the case of a table's name does not count.
+const FoldNames = "--lower-case-table-names=1"
+
 // Recommended returns the flags that the manual asks of MySQL or MariaDB, and more.
 func (p Program) Recommended(more ...string) []string {
 	if p.name != MariaDB.name {
@@ -54,11 +57,15 @@ func StartMySQL(t T, program Program, flags ...string) *MySQL {
 		}
 		return program.Command(t, program.command, append(common, more...)...)
 	}
-	template, err := once(program.name+"-data", func(dir string) error {
+	name, atInit := program.name+"-data", []string{"--initialize-insecure"}
+	if slices.Contains(flags, FoldNames) { // which is fixed when the data is made
+		name, atInit = name+"-folded", append(atInit, FoldNames)
+	}
+	template, err := once(name, func(dir string) error {
 		if maria {
 			return bootstrapMariaDB(t, dir, server(dir, "--bootstrap"))
 		}
-		Output(t, server(dir, "--initialize-insecure"))
+		Output(t, server(dir, atInit...))
 		return os.Remove(filepath.Join(dir, "auto.cnf")) // each copy gets a UUID of its own
 	})
 	Must(t, err)

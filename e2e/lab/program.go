@@ -23,6 +23,7 @@ type Program struct {
 // The programs.
 var (
 	MySQL84    = Program{"mysql-8.4", "mysqld", `Ver 8\.4\.`, conda("mysql-server=8.4")}
+	MySQL96    = Program{"mysql-9.6", "mysqld", `Ver 9\.6\.`, conda("mysql-server=9.6")}
 	MySQL80    = Program{"mysql-8.0", "mysqld", `Ver 8\.0\.`, conda("mysql-server=8.0")}
 	MariaDB    = Program{"mariadb", "mariadbd", `Ver 10\.11\.`, debian("mariadb-server-core", "mariadb-client-core")}
 	MongoDB    = Program{"mongodb-8.0", "mongod", `v8\.0\.`, conda("mongodb=8.0")}

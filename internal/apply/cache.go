@@ -25,7 +25,7 @@ type Cache struct {
 // NewCache returns the Cache of a sink.
 func NewCache(name string, settings *config.Cache, sink sinks.Sink, logger *slog.Logger) *Cache {
 	logger = logger.With("cache", name)
-	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, logger), Logger: logger}
+	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, settings.PurgeRate, logger), Logger: logger}
 }
 
 // Repeats reports whether this process would repeat the keys of DeleteOnce after a failover.

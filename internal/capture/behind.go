@@ -100,6 +100,9 @@ func (r *replica) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := checkpoint.ClearShelf(ctx, r.Checkpoints, state, r.Name); err != nil {
+		return err
+	}
 	return inherit.Retire(ctx, r.Checkpoints, state, r.Config, r.Name, r.DB)
 }
 
@@ -111,11 +114,12 @@ func (r *replica) goBack(ctx context.Context, b checkpoint.Behind) error {
 	}
 	r.Logger.Info("going back for rules that the last leader lacked", "position", b.From.Position.Text)
 	f := r.newFlow(b.From)
+	f.shelf = checkpoint.Shelf{Store: r.Checkpoints, Source: r.Name, ReadOnly: true}
 	f.mapper.Skip = func(rule string) bool { return !b.Rules.Has(r.Config.Rule(rule).Digest) }
 	err = f.run(ctx, ctx, now, f.handle)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
 	gaps := lostHistory(f.mapper, "the rule cannot go back to where it was added: "+err.Error())
-	return wait.Callback(ctx, func(stored func()) { r.DeadLetters.Raise(gaps, stored) })
+	return wait.Callback(ctx, func(stored func()) { r.DeadLetters.Raise(gaps, b.From.Position.Text, stored) })
 }

@@ -87,11 +87,12 @@ type flow struct {
 	safe     watermark.Tracker[checkpoint.Checkpoint]
 	read     watermark.Tracker[sources.Position]
 	latest   checkpoint.Checkpoint
+	shelf    sources.Shelf
 	replicas *replicaWait // nil without read replicas
 }
 
 func (r *replica) newFlow(from checkpoint.Checkpoint) *flow {
-	f := &flow{replica: r, mapper: r.Map.NewMapper(), latest: from}
+	f := &flow{replica: r, mapper: r.Map.NewMapper(), latest: from, shelf: checkpoint.Shelf{Store: r.Checkpoints, Source: r.Name}}
 	if r.WaitsForReplicas() {
 		f.replicas = newReplicaWait(f)
 	}
@@ -108,7 +109,7 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	if f.replicas != nil {
 		helpers.Go(func() { _ = f.replicas.run(finishing) }) // it holds the checkpoint back if it stops
 	}
-	err := f.DB.Stream(ctx, sources.Range{From: f.latest.Position, Until: until}, func(b sources.Batch) error { return handle(finishing, b) })
+	err := f.DB.Stream(ctx, sources.Range{From: f.latest.Position, Until: until, Shelf: f.shelf}, func(b sources.Batch) error { return handle(finishing, b) })
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -156,7 +157,7 @@ func (f *flow) handle(ctx context.Context, b sources.Batch) error {
 
 func (f *flow) raise(gaps []keymap.Gap) {
 	safe, read := f.safe.Add(), f.read.Add()
-	f.DeadLetters.Raise(gaps, func() {
+	f.DeadLetters.Raise(gaps, f.latest.Position.Text, func() {
 		safe()
 		read()
 	})

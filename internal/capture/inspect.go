@@ -40,10 +40,10 @@ func newInspector(r *replica) *inspector {
 func (i *inspector) note(ctx context.Context, b sources.Batch) {
 	altered := b.Altered || !i.started
 	i.started = true
-	if altered {
-		_, _ = i.learn(ctx) // the inspection tries again, and reports
+	if altered || len(b.Seen) > 0 {
+		_, _ = i.learn(ctx, b.Seen) // the inspection tries again, and reports
 	}
-	if altered || slices.ContainsFunc(b.Gaps, mayChangeTables) {
+	if altered || len(b.Seen) > 0 || slices.ContainsFunc(b.Gaps, mayChangeTables) {
 		select {
 		case i.prompt <- struct{}{}:
 		default:
@@ -76,7 +76,7 @@ func (i *inspector) run(ctx context.Context) {
 func (i *inspector) inspect(ctx context.Context) bool {
 	limited, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	tables, err := i.learn(limited)
+	tables, err := i.learn(limited, nil)
 	var problems []sources.Problem
 	if err == nil {
 		problems, err = i.DB.Check(limited)
@@ -95,7 +95,7 @@ func (i *inspector) inspect(ctx context.Context) bool {
 	return len(problems) == 0
 }
 
-func (i *inspector) learn(ctx context.Context) ([]sources.TableInfo, error) {
+func (i *inspector) learn(ctx context.Context, seen []sources.TableInfo) ([]sources.TableInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	tables, err := i.DB.Tables(ctx)
@@ -110,6 +110,6 @@ func (i *inspector) learn(ctx context.Context) ([]sources.TableInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	i.Map.Learn(known, tables)
+	i.Map.Learn(known, slices.Concat(tables, seen))
 	return tables, checkpoint.SaveColumns(ctx, i.Checkpoints, i.Name, known)
 }

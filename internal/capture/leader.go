@@ -86,7 +86,7 @@ func (r *replica) inherit(ctx context.Context, state checkpoint.State) (checkpoi
 	found, err := inherit.Source(ctx, r.Checkpoints, state, r.Config, r.Name, r.DB)
 	if errors.Is(err, inherit.ErrUnfit) {
 		gaps := lostHistory(r.Map.NewMapper(), err.Error())
-		err = wait.Callback(ctx, func(stored func()) { r.DeadLetters.Raise(gaps, stored) })
+		err = wait.Callback(ctx, func(stored func()) { r.DeadLetters.Raise(gaps, "", stored) })
 	}
 	if err != nil || found.Position.IsZero() {
 		return state, found, err

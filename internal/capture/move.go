@@ -53,5 +53,5 @@ func storeGap(ctx context.Context, source *Source, deadLetters *deadletter.Write
 	defer writing.Wait()
 	defer cancel()
 	writing.Go(func() { _ = deadLetters.Run(ctx) }) // only ctx ends it
-	return wait.Callback(ctx, func(stored func()) { deadLetters.Raise(gaps, stored) })
+	return wait.Callback(ctx, func(stored func()) { deadLetters.Raise(gaps, "", stored) })
 }

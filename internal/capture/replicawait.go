@@ -19,6 +19,7 @@ import (
 const (
 	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
 	maxHeldBytes = 16 << 20
+	maxHeldGaps  = 1000
 	// heldTogether is the stretch of time for which the replicas are asked once.
 	heldTogether = 100 * time.Millisecond
 )
@@ -61,6 +62,9 @@ func (w *replicaWait) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap)
 		w.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.safe.Add(), since: time.Now()}
 	}
 	for _, g := range gaps {
+		if len(w.open.gaps) > maxHeldGaps {
+			g.Known = nil // which makes them alike
+		}
 		w.open.gaps[g] = true
 	}
 	for cache, more := range deletes {
@@ -169,7 +173,7 @@ func (w *replicaWait) run(ctx context.Context) error {
 func (w *replicaWait) release(ctx context.Context, h *held) error {
 	// A purge that ran before the replicas caught up must run again.
 	if len(h.gaps) > 0 {
-		if err := wait.Callback(ctx, func(stored func()) { w.DeadLetters.Raise(slices.Collect(maps.Keys(h.gaps)), stored) }); err != nil {
+		if err := wait.Callback(ctx, func(stored func()) { w.DeadLetters.Raise(slices.Collect(maps.Keys(h.gaps)), h.position.Text, stored) }); err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,7 @@ type Config struct {
 
 	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"500ms" doc:"How long after the first delete each repeat comes; [] for none."`
 	Retry            Retry             `yaml:"retry" doc:"What happens when one node or one key fails."`
-	OnGap            string            `yaml:"on_gap" default:"park" enum:"park purge" doc:"Whether a gap waits for an operator or is purged at once."`
+	OnGap            OnGap             `yaml:"on_gap" default:"park" enum:"park purge" doc:"Whether a gap waits for an operator or is purged at once: one word, or one for each kind of gap and a default."`
 	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Kinds of gap that are only logged and counted."`
 
 	Sources   map[string]*Source `yaml:"sources,required" doc:"The databases, by name."`
@@ -81,6 +81,7 @@ type Source struct {
 	WaitForReplicas    []string      `yaml:"wait_for_replicas" for:"mysql" doc:"Delete once more when these have applied the change."`
 	WaitForSecondaries bool          `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
 	ReplicaTimeout     time.Duration `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
+	CascadeSnapshot    time.Duration `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"The age at which the snapshot for the rows of cascades is given up; 0 takes none."`
 
 	Location *time.Location
 	// Map is its compiled rules, or nil if it has none.
@@ -107,6 +108,7 @@ type Cache struct {
 	TLS              *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
 	DeleteAgainAfter []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
 	ScanRate         int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that patterns and purges may pass."`
+	PurgeRate        int             `yaml:"purge_rate" doc:"Keys a second that purges may delete; by default there is no limit."`
 }
 
 // LongestDelay is how long after the first delete the last one comes.
@@ -155,7 +157,7 @@ type Rule struct {
 	OnlyChanged   []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
 	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
 	Lookup        *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
-	OnGap         string            `yaml:"on_gap" enum:"park purge" doc:"Replaces the top-level setting."`
+	OnGap         OnGap             `yaml:"on_gap" enum:"park purge" doc:"Goes before the top-level setting."`
 	IgnoreGaps    []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
 	Tests         []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
 

@@ -127,7 +127,7 @@ func TestRuleFilesKeepTheirOwnPlacesAndAreNotExpanded(t *testing.T) {
 	c, err := load(t, text, files...)
 	require.NoError(t, err)
 	require.Len(t, c.Rules, 2)
-	require.Equal(t, []string{"purge", "park", "${id}"}, []string{c.Rules[0].OnGap, c.Rules[1].OnGap, c.Rules[1].Keys[0].Key})
+	require.Equal(t, []string{"purge", "park", "${id}"}, []string{c.Rules[0].OnGap["default"], c.Rules[1].OnGap["default"], c.Rules[1].Keys[0].Key})
 	require.Len(t, c.Warnings, 1)
 
 	_, err = load(t, text, append(files, "rules/b.yaml", "rules:\n  - {name: b, table: b, keys: '{'}")...)

@@ -36,6 +36,9 @@ var (
 
 func (d *decoder) decode(n *Node, v reflect.Value, path string, s setting) {
 	d.places[path] = n.place
+	if v.Type() == onGapType {
+		n = d.expandOnGap(n, path)
+	}
 	switch {
 	case v.Type() == nodeType:
 		v.Set(reflect.ValueOf(n))

@@ -62,7 +62,7 @@ func (c *Cache) Kind() CacheKind { return cacheKinds[c.Type] }
 func openMySQL(s *Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error) {
 	return binlog.New(binlog.Options{
 		Address: s.Address, User: s.User, Password: s.Password, TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
-		Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		SnapshotAge: s.CascadeSnapshot, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
 

@@ -28,7 +28,7 @@ func (d *decoder) compileRules(c *Config) {
 			d.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, d.places[path]))
 		}
 		seen[r.Name] = d.places[path]
-		r.OnGap = cmp.Or(r.OnGap, c.OnGap)
+		r.OnGap = r.OnGap.over(c.OnGap)
 		if r.IgnoreGaps == nil {
 			r.IgnoreGaps = c.IgnoreGaps
 		}

@@ -27,6 +27,9 @@ func schemaOf(t reflect.Type, s setting) object {
 		bounds := object{"from": scalar, "to": scalar}
 		return anyOf(scalar, object{"type": "array", "items": scalar},
 			object{"type": "object", "properties": bounds, "required": []string{"from", "to"}, "additionalProperties": false})
+	case onGapType:
+		word := schemaOf(t.Elem(), s)
+		return anyOf(word, object{"type": "object", "propertyNames": object{"enum": onGapNames()}, "additionalProperties": word})
 	case durationType:
 		return anyOf(object{"type": "string", "pattern": `^([0-9.]+(ns|us|ms|s|m|h))+$`}, object{"const": 0}, fromEnvironment)
 	}

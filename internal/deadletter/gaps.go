@@ -8,9 +8,13 @@ import (
 )
 
 // Raise logs and counts gaps, stores those that their rules do not ignore, and
-// calls stored once that is done.
-func (w *Writer) Raise(gaps []keymap.Gap, stored func()) {
-	w.Add(w.draftGaps(gaps), stored)
+// calls stored once that is done. Position is the last one before them.
+func (w *Writer) Raise(gaps []keymap.Gap, position string, stored func()) {
+	all := w.draftGaps(gaps)
+	for i := range all {
+		all[i].Position = position
+	}
+	w.Add(all, stored)
 }
 
 // RaiseForAll raises a gap in history for every rule of one cache or, with no
@@ -38,7 +42,7 @@ func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
 			continue
 		}
 		for _, cache := range rule.Cache {
-			all = append(all, Draft{Subject: Subject{Type: Gap, Kind: g.Kind, Cache: cache, Rule: g.Rule}, Reason: g.Reason})
+			all = append(all, Draft{Subject: Subject{Type: Gap, Kind: g.Kind, Cache: cache, Rule: g.Rule}, Reason: g.Reason, Scope: g.Scope})
 		}
 	}
 	return all

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/queue/wire"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -46,8 +47,9 @@ type Summary struct {
 	// ID depends only on the Subject.
 	ID string `json:"id"`
 	Subject
-	// Reason is that of the latest occurrence.
-	Reason string `json:"reason"`
+	// Reason is that of the latest occurrence, and Position the last one before it in its log.
+	Reason   string `json:"reason"`
+	Position string `json:"position,omitempty"`
 	// Count is the number of deletes, or of occurrences of a gap or a record.
 	Count int       `json:"count"`
 	First time.Time `json:"first"`
@@ -60,6 +62,9 @@ type Draft struct {
 	Reason  string
 	Deletes []sinks.Delete
 	Record  []byte
+	// Scope and Position are those of a gap.
+	Scope    keymap.Scope
+	Position string
 }
 
 // A Letter is all that is open about one Subject.
@@ -76,6 +81,8 @@ type revision struct {
 	Summary
 	Deletes []wire.Group `json:"deletes,omitempty"`
 	Record  []byte       `json:"record,omitempty"`
+	// Scopes narrow a gap. Without them it is about all of its rule's keys.
+	Scopes []scope `json:"scopes,omitempty"`
 }
 
 func (s Subject) id() string {
@@ -91,7 +98,7 @@ func (s *Summary) merge(other Summary) {
 		s.First = other.First
 	}
 	if !other.Last.Before(s.Last) {
-		s.Last, s.Reason = other.Last, other.Reason
+		s.Last, s.Reason, s.Position = other.Last, other.Reason, other.Position
 	}
 	s.Count += other.Count
 }

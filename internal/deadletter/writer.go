@@ -62,6 +62,7 @@ type merged struct {
 	records [][]byte
 	bytes   int
 	dropped bool
+	scopes  scopes
 }
 
 func (d drafts) add(s Summary) *merged {
@@ -83,7 +84,11 @@ func (w *Writer) Add(all []Draft, stored func()) {
 	defer w.mu.Unlock()
 	now := time.Now().UTC()
 	for _, d := range all {
-		m := w.pending.add(Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Count: max(len(d.Deletes), 1), First: now, Last: now})
+		m := w.pending.add(Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Position: d.Position, Count: max(len(d.Deletes), 1), First: now, Last: now})
+		if d.Type == Gap {
+			m.scopes.add(storedScope(d.Scope))
+			continue
+		}
 		for _, each := range d.Deletes {
 			m.bytes += len(each.Key) + len(each.Field)
 		}
@@ -164,10 +169,10 @@ func (w *Writer) write(ctx context.Context, pending drafts) error {
 	for _, m := range pending {
 		switch u := used[m.Cache].plus(m.Count, m.bytes, len(m.records)); {
 		case m.Type == Gap:
-			gaps.add(m.Summary)
+			gaps.add(m.Summary).scopes.addList(m.scopes.list())
 		case m.dropped || u.exceeded():
 			for _, gap := range w.gapsFor(m.Summary) {
-				gaps.add(gap)
+				gaps.add(gap).scopes.addList(nil)
 			}
 		default:
 			used[m.Cache] = u
@@ -180,6 +185,7 @@ func (w *Writer) write(ctx context.Context, pending drafts) error {
 	for _, letter := range open {
 		if gap := gaps[letter.Subject]; gap != nil {
 			gap.merge(letter.Summary)
+			gap.scopes.addList(letter.scopes())
 			replaced = append(replaced, letter)
 		}
 	}
@@ -214,6 +220,7 @@ func (m *merged) encode(values map[string][]byte) {
 		put(r)
 	}
 	if m.Type == Gap {
+		whole.Scopes = m.scopes.list()
 		put(whole)
 	}
 	for _, value := range encoded {

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,8 @@ type Planner struct {
 
 // Targets returns the shapes of a rule's keys in a cache. If some have none, it
 // returns the others and an ErrObstacle. With no name it is about every rule of the cache.
-func (p *Planner) Targets(ctx context.Context, ruleName, cache string) ([]Target, error) {
+// Scopes, if any, narrow it.
+func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ...keymap.Scope) ([]Target, error) {
 	if ruleName == "" {
 		return p.allTargets(ctx, cache)
 	}
@@ -48,10 +50,16 @@ func (p *Planner) Targets(ctx context.Context, ruleName, cache string) ([]Target
 	if err != nil {
 		return nil, err
 	}
-	shapes, err := p.Config.Sources[rule.Source].Map.Shapes(ruleName, cache, known)
-	targets := make([]Target, len(shapes))
-	for i, shape := range shapes {
-		targets[i] = Target{Rule: ruleName, Shape: shape}
+	if len(scopes) == 0 {
+		scopes = []keymap.Scope{{}}
+	}
+	var targets []Target
+	for _, scope := range scopes {
+		shapes, failure := p.Config.Sources[rule.Source].Map.ShapesIn(scope, ruleName, cache, known)
+		err = cmp.Or(err, failure)
+		for _, shape := range shapes {
+			targets = append(targets, Target{Rule: ruleName, Shape: shape, Purge: true})
+		}
 	}
 	return targets, Obstacle(err)
 }

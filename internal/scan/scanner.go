@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -32,12 +33,15 @@ var ErrAway = errors.New("no node answers")
 type Target struct {
 	Rule string
 	keymap.Shape
+	// Purge says that they go at the rate for purges, which a pattern's do not.
+	Purge bool
 }
 
 // A Scanner runs one scan of its cache at a time, for all that waits.
 type Scanner struct {
 	sink   sinks.Sink
 	logger *slog.Logger
+	purges *rate.Limiter
 	pace   *rate.Limiter
 	turn   *semaphore.Weighted
 
@@ -54,9 +58,14 @@ type scan struct {
 	err     error
 }
 
-// NewScanner returns a Scanner that passes at most so many keys a second.
-func NewScanner(sink sinks.Sink, keysPerSecond int, logger *slog.Logger) *Scanner {
-	return &Scanner{sink: sink, logger: logger, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
+// NewScanner returns a Scanner that passes at most so many keys a second, and deletes
+// so many for purges; 0 is no limit for those.
+func NewScanner(sink sinks.Sink, keysPerSecond, purgesPerSecond int, logger *slog.Logger) *Scanner {
+	purges := rate.NewLimiter(rate.Inf, math.MaxInt)
+	if purgesPerSecond > 0 {
+		purges = rate.NewLimiter(rate.Limit(purgesPerSecond), purgesPerSecond/10+1)
+	}
+	return &Scanner{sink: sink, logger: logger, purges: purges, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
 }
 
 // Walk is a paced sinks.Sink.Scan.
@@ -129,16 +138,30 @@ func (s *Scanner) run(ctx context.Context, shared *scan) error {
 	shared.removed = make([]int, len(shared.targets))
 	var failure error
 	err := s.Find(ctx, shared.targets, func(entries []sinks.Entry, fitted []int) error {
-		batch := make([]sinks.Delete, len(entries))
-		for i, e := range entries {
-			batch[i] = sinks.Delete{Key: e.Key, Node: e.Node, Rule: shared.targets[fitted[i]].Rule}
-			shared.removed[fitted[i]]++
+		for len(entries) > 0 {
+			batch := make([]sinks.Delete, min(len(entries), s.purges.Burst()))
+			paced := 0
+			for i := range batch {
+				target := shared.targets[fitted[i]]
+				batch[i] = sinks.Delete{Key: entries[i].Key, Node: entries[i].Node, Rule: target.Rule}
+				shared.removed[fitted[i]]++
+				if target.Purge {
+					paced++
+				}
+			}
+			entries, fitted = entries[len(batch):], fitted[len(batch):]
+			if err := s.purges.WaitN(ctx, paced); err != nil {
+				return err
+			}
+			result, err := s.sink.Delete(ctx, batch)
+			if err != nil {
+				return err
+			}
+			if len(result.Failures) > 0 {
+				failure = fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
+			}
 		}
-		result, err := s.sink.Delete(ctx, batch)
-		if len(result.Failures) > 0 {
-			failure = fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
-		}
-		return err
+		return nil
 	})
 	return errors.Join(err, failure)
 }

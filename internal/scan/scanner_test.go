@@ -40,11 +40,11 @@ func (p *pages) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, e
 func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cache, started := &pages{}, time.Now()
-		s := NewScanner(cache, keysPerPage, slog.Default())
+		s := NewScanner(cache, keysPerPage, 0, slog.Default())
 		var all sync.WaitGroup
 		for _, key := range []string{"k9", "k0", "k1", "k2"} {
 			all.Go(func() {
-				removed, err := s.Remove(t.Context(), []Target{{key, keymap.Shape{Prefix: key, Fits: func(k string) bool { return strings.HasPrefix(k, key) }}}})
+				removed, err := s.Remove(t.Context(), []Target{{Rule: key, Shape: keymap.Shape{Prefix: key, Fits: func(k string) bool { return strings.HasPrefix(k, key) }}}})
 				assert.NoError(t, err)
 				assert.Equal(t, map[string]int{key: 1}, removed)
 			})
@@ -55,4 +55,16 @@ func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 		require.Equal(t, []string{"k9", "k0", "k1", "k2"}, cache.deleted)
 		require.Equal(t, 19*time.Second, time.Since(started))
 	})
+}
+
+func TestAPurgeDeletesAtItsRateAndAPatternDoesNot(t *testing.T) {
+	for purge, want := range map[bool]float64{true: 4.5, false: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			started := time.Now()
+			all := Target{Shape: keymap.Shape{Fits: func(string) bool { return true }}, Purge: purge}
+			_, err := NewScanner(&pages{}, 1e9, 2, slog.Default()).Remove(t.Context(), []Target{all})
+			require.NoError(t, err)
+			require.InDelta(t, want, time.Since(started).Seconds(), 0.01)
+		})
+	}
 }

@@ -45,6 +45,7 @@ func (s *session) account(p point) error {
 	if err != nil {
 		return err
 	}
+	s.past.forgetAll()
 	s.gap(sources.GapHistory, sources.Table{}, fmt.Sprintf("the server has %s, which its log never held, as after restoring a dump", unlogged))
 	s.at.GTIDs = s.at.GTIDs.union(unlogged)
 	s.out.moved = true

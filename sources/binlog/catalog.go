@@ -2,139 +2,62 @@ package binlog
 
 import (
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
 )
 
-// A catalog is what a session has asked the server about its tables. The
-// server answers for the present, which may be later than the events being read.
-type catalog struct {
-	src      *Source
-	server   server
-	charsets *charsets
+// The catalogue answers for the present, which may be later than the events being read.
 
-	// definitions serve for table maps that carry no column names.
-	definitions map[sources.Table]definition
+// errUnseen says that a table may not be read, or is too broken to be opened.
+var errUnseen = errors.New("the table cannot be seen")
 
-	cascades      cascades
-	cascadesAt    point
-	cascadesStale bool
+// readDefinition returns nil if there is no such table.
+func (s *Source) readDefinition(ctx context.Context, v server, t sources.Table) (*ddl.Table, error) {
+	// Under some modes, MariaDB leaves out the character set.
+	row, err := textRow(ctx, s.db, "/*M! SET STATEMENT sql_mode = '' FOR */ SHOW CREATE TABLE "+quoteTable(t))
+	switch {
+	case isServerError(err, errNoSuchTable, errNoSuchDB), err == nil && len(row) != 2: // a view has four
+		return nil, nil
+	case isServerError(err, errTableDenied, errDBDenied), isServerError(err, errsOfBrokenTable...):
+		return nil, errUnseen
+	case err != nil:
+		return nil, fmt.Errorf("read the definition of %s: %w", t, err)
+	}
+	def := ddl.Define(row[1], t, v.dialect())
+	if def == nil {
+		return nil, fmt.Errorf("the definition of %s is not understood", t)
+	}
+	return def, nil
 }
 
-// A definition is the columns that a table had at one point of the log.
-type definition struct {
-	columns []declared
-	at      point
-	// missing says why there are no columns.
-	missing string
+// maySee reports whether a table would be listed if it existed, or all those of a database.
+func (s *Source) maySee(ctx context.Context, t sources.Table) bool {
+	if t.Name == "" {
+		t.Name = "any table"
+	}
+	_, err := textRows(ctx, s.db, "SELECT 1 FROM "+quoteTable(t)+" LIMIT 0")
+	return err == nil || isServerError(err, errNoSuchTable, errNoSuchDB)
 }
 
 // A declared column is one row of information_schema.COLUMNS.
 type declared struct {
-	name, dataType, columnType, charset string
-	octets                              int
-}
-
-func (s *Source) openCatalog(ctx context.Context, v server) (*catalog, error) {
-	c := &catalog{src: s, server: v, definitions: map[sources.Table]definition{}, cascadesStale: true}
-	var err error
-	c.charsets, err = s.loadCharsets(ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := c.currentCascades(ctx); err != nil {
-		return nil, err
-	}
-	return c, c.refresh(ctx, effect{})
-}
-
-// refresh forgets the definitions that e outdated. Where they will be needed it
-// reads them again at once, before more DDL can come in between.
-func (c *catalog) refresh(ctx context.Context, e effect) error {
-	maps.DeleteFunc(c.definitions, func(t sources.Table, _ definition) bool { return e.covers(t) })
-	if c.server["binlog_row_metadata"] == "FULL" || !c.src.opts.Watches.Cover(e.table) {
-		return nil
-	}
-	tables := []listed{{table: e.table}}
-	if e.table.Name == "" {
-		var err error
-		tables, err = c.src.listTables(ctx)
-		if err != nil {
-			return err
-		}
-	}
-	for _, t := range tables {
-		if _, err := c.definition(ctx, t.table); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *catalog) definition(ctx context.Context, t sources.Table) (definition, error) {
-	if d, ok := c.definitions[t]; ok {
-		return d, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	tx, err := c.src.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
-	if err != nil {
-		return definition{}, err
-	}
-	defer func() { _ = tx.Rollback() }() // it only held the lock
-
-	// Reading the table takes its metadata lock until the transaction ends, so
-	// no DDL can fall between the columns and the point.
-	var d definition
-	_, err = textRows(ctx, tx, "SELECT 1 FROM "+quoteTable(t)+" LIMIT 0")
-	switch {
-	case isServerError(err, errNoSuchTable, errNoSuchDB):
-		d.missing, err = "the table is gone", nil
-	case isServerError(err, errTableDenied):
-		// Not remembered, so that a grant helps at once.
-		return definition{missing: "the user may not SELECT from the table"}, nil
-	case err == nil:
-		d.columns, err = declaredColumns(ctx, tx, t)
-	}
-	if err == nil {
-		d.at, err = present(ctx, tx, c.server)
-	}
-	if err != nil {
-		return d, fmt.Errorf("read the columns of %s: %w", t, err)
-	}
-	c.definitions[t] = d
-	return d, nil
-}
-
-func (c *catalog) currentCascades(ctx context.Context) (cascades, error) {
-	if !c.cascadesStale {
-		return c.cascades, nil
-	}
-	keys, err := c.src.loadCascades(ctx)
-	if err != nil {
-		return nil, err
-	}
-	at, err := present(ctx, c.src.db, c.server)
-	if err != nil {
-		return nil, err
-	}
-	c.cascades, c.cascadesAt, c.cascadesStale = keys, at, false
-	return keys, nil
+	name, dataType, columnType string
+	octets                     int
 }
 
 func declaredColumns(ctx context.Context, q querier, t sources.Table) ([]declared, error) {
-	rows, err := textRows(ctx, q, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, CHARACTER_OCTET_LENGTH
+	rows, err := textRows(ctx, q, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH
 		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`, t.DB, t.Name)
 	columns := make([]declared, len(rows))
 	for i, row := range rows {
-		octets, _ := strconv.Atoi(row[4]) // NULL for most types
-		columns[i] = declared{name: row[0], dataType: row[1], columnType: row[2], charset: row[3], octets: octets}
+		octets, _ := strconv.Atoi(row[3]) // NULL for most types
+		columns[i] = declared{name: row[0], dataType: row[1], columnType: row[2], octets: octets}
 	}
 	return columns, err
 }
@@ -153,20 +76,34 @@ func (d declared) labels() []string {
 
 // A listed table is one row of information_schema.TABLES.
 type listed struct {
-	table sources.Table
-	view  bool
-	rows  int64
+	table       sources.Table
+	view, merge bool
+	rows        int64
 }
 
-// listTables returns the watched tables and views that the user can see.
-func (s *Source) listTables(ctx context.Context) ([]listed, error) {
-	rows, err := textRows(ctx, s.db, `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, TABLE_ROWS FROM information_schema.TABLES
+// listAll returns the tables and views that the user can see, as the server spells them.
+func (s *Source) listAll(ctx context.Context) ([]listed, error) {
+	rows, err := textRows(ctx, s.db, `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, TABLE_ROWS, ENGINE FROM information_schema.TABLES
 		WHERE TABLE_SCHEMA NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema') ORDER BY 1, 2`)
+	tables := make([]listed, len(rows))
+	for i, row := range rows {
+		n, _ := strconv.ParseInt(row[3], 10, 64) // NULL for a view
+		tables[i] = listed{sources.Table{DB: row[0], Name: row[1]}, row[2] == "VIEW", strings.EqualFold(row[4], "MRG_MyISAM"), n}
+	}
+	return tables, err
+}
+
+// listTables returns those that are watched, as the watches spell them.
+func (s *Source) listTables(ctx context.Context) ([]listed, error) {
+	folding, err := textRow(ctx, s.db, "SELECT @@lower_case_table_names")
+	if err != nil {
+		return nil, err
+	}
+	all, err := s.listAll(ctx)
 	var tables []listed
-	for _, row := range rows {
-		if t := (sources.Table{DB: row[0], Name: row[1]}); s.opts.Watches.Cover(t) {
-			n, _ := strconv.ParseInt(row[3], 10, 64) // NULL for a view
-			tables = append(tables, listed{table: t, view: row[2] == "VIEW", rows: n})
+	for _, t := range all {
+		for _, t.table = range spellings(s.opts.Watches, t.table, folding[0] != "0") {
+			tables = append(tables, t)
 		}
 	}
 	return tables, err
@@ -177,7 +114,4 @@ func quoteTable(t sources.Table) string { return sqltext.Quote(t.DB) + "." + sql
 // tableKey names t in a stored map. No identifier can hold a NUL.
 func tableKey(t sources.Table) string { return t.DB + "\x00" + t.Name }
 
-func parseTableKey(key string) sources.Table {
-	db, name, _ := strings.Cut(key, "\x00")
-	return sources.Table{DB: db, Name: name}
-}
+func compareTables(a, b sources.Table) int { return strings.Compare(tableKey(a), tableKey(b)) }

@@ -1,11 +1,13 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/hex"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 )
@@ -57,6 +59,11 @@ func (s *Source) loadCharsets(ctx context.Context, v server) (*charsets, error) 
 }
 
 func (cs *charsets) byCollation(id uint64) *charset { return cs.collations[id] }
+
+// named knows utf8mb3 under its older name, too.
+func (cs *charsets) named(name string) *charset {
+	return cmp.Or(cs.names[name], cs.names[strings.TrimSuffix(name, "mb3")])
+}
 
 func (c *charset) binary() bool { return c != nil && c.name == "binary" }
 

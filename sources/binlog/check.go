@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
+	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -30,7 +32,7 @@ func (v server) problems() []sources.Problem {
 	}
 	want("binlog_format", "ROW", false, "changed rows are not logged")
 	want("binlog_row_image", "FULL", true, "a key that uses more than the primary key is a gap")
-	want("binlog_row_metadata", "FULL", true, "column names come from the catalogue, and DDL during an outage is a gap")
+	want("binlog_row_metadata", "FULL", true, "column names come from the saved definitions, and a replay across DDL is a gap")
 	want("binlog_row_value_options", "", true, "a key from a JSON column can be a gap")
 	if !v.mariaDB() && !v.hasGTIDs() {
 		found = append(found, sources.Problem{
@@ -79,7 +81,7 @@ func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
 			})
 		}
 	}
-	ofTables, err := s.checkTables(ctx)
+	ofTables, err := s.checkTables(ctx, v)
 	return append(found, ofTables...), s.named(err)
 }
 
@@ -111,12 +113,8 @@ func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
 	return found
 }
 
-func (s *Source) checkTables(ctx context.Context) ([]sources.Problem, error) {
+func (s *Source) checkTables(ctx context.Context, v server) ([]sources.Problem, error) {
 	tables, err := s.listTables(ctx)
-	if err != nil {
-		return nil, err
-	}
-	keys, err := s.loadCascades(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -124,22 +122,58 @@ func (s *Source) checkTables(ctx context.Context) ([]sources.Problem, error) {
 	for _, t := range tables {
 		if t.view {
 			found = append(found, sources.Problem{What: t.table.String() + " is a view, and has no rows in the log", Remedy: "write rules for the tables under it"})
-		} else if _, err := textRows(ctx, s.db, selectFrom(t.table, nil)+" LIMIT 0"); isServerError(err, errTableDenied) {
+		} else if _, err := s.readDefinition(ctx, v, t.table); errors.Is(err, errUnseen) || !s.maySee(ctx, t.table) {
 			found = append(found, sources.Problem{
 				Warning: true,
-				What:    t.table.String() + " cannot be read, which lookups, audits and a log without column names need",
+				What:    t.table.String() + " cannot be read, which lookups, audits, cascades and a log without column names need",
 				Remedy:  fmt.Sprintf("run GRANT SELECT ON %s TO '%s'", quoteTable(t.table), s.opts.User),
 			})
 		}
-		for parent := range keys {
-			if slices.Contains(keys.downstream(parent), t.table) {
+	}
+	ofGrants, err := s.checkGrants(ctx, tables)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(found, s.checkCascades(ctx, v), ofGrants), nil
+}
+
+func (s *Source) checkCascades(ctx context.Context, v server) (found []sources.Problem) {
+	h, err := s.openHistory(ctx, v, nil, false)
+	if err != nil || v.logsCascades() { // the error is one that other checks report
+		return nil
+	}
+	when := "after an outage, each is a gap"
+	if s.opts.SnapshotAge == 0 {
+		when = "snapshots are off, so each is a gap"
+	}
+	g := h.currentGraph()
+	for _, parent := range slices.SortedFunc(maps.Keys(g.from), compareTables) {
+		for _, t := range g.downstream(parent) {
+			reached := t != parent || slices.ContainsFunc(g.from[t], func(e *edge) bool { return e.child == t })
+			if reached && len(g.names(t)) > 0 {
 				found = append(found, sources.Problem{
 					Warning: true,
-					What:    fmt.Sprintf("writes to %s cascade into %s unlogged; each is a gap", parent, t.table),
-					Remedy:  "change the child rows in the application first and make the key RESTRICT, or set on_gap: purge",
+					What:    fmt.Sprintf("writes to %s cascade into %s unlogged; %s", parent, t, when),
+					Remedy:  "set on_gap: {cascade: purge}, or key only on the foreign key's columns",
 				})
 			}
 		}
 	}
-	return found, nil
+	return found
+}
+
+// checkGrants names what would let a write that is logged as a statement concern fewer rules.
+func (s *Source) checkGrants(ctx context.Context, tables []listed) ([]sources.Problem, error) {
+	grants, err := s.loadGrants(ctx)
+	i := slices.IndexFunc(tables, func(t listed) bool { return !grants.allow("TRIGGER", t.table.DB) })
+	if err != nil || i < 0 {
+		return nil, err
+	}
+	db := tables[i].table.DB
+	return []sources.Problem{{
+		Warning: true,
+		Note:    true,
+		What:    "the triggers and views of " + db + " cannot be seen, so a write there that is logged as a statement is a gap for all its rules",
+		Remedy:  fmt.Sprintf("if any session writes statements, run GRANT TRIGGER, SHOW VIEW ON %s.* TO '%s'", sqltext.Quote(db), s.opts.User),
+	}}, nil
 }

@@ -61,6 +61,9 @@ func (st *stream) newSession(ctx context.Context) (*session, error) {
 	}
 	s := &session{stream: st, ctx: ctx, server: v, at: at, offset: at.Offset, ends: make(chan point, 1), layouts: map[uint64]*layout{}}
 	s.out.unconfirmed, s.out.readable = newGTIDSet(), newGTIDSet()
+	if err := s.recall(lost != ""); err != nil {
+		return nil, err
+	}
 	if lost != "" {
 		s.gap(sources.GapHistory, sources.Table{}, lost)
 	}
@@ -68,8 +71,26 @@ func (st *stream) newSession(ctx context.Context) (*session, error) {
 		s.gap(g.Kind, g.Table, g.Reason)
 	}
 	s.at.Hidden = hidden.tables()
-	s.catalog, err = st.openCatalog(ctx, v)
-	return s, err
+	return s, s.renewSnapshot()
+}
+
+// recall gives a session what is known of the tables, unless DDL may have been lost.
+func (s *session) recall(lost bool) (err error) {
+	s.past = past{journals: map[sources.Table]*journal{}, weights: map[weighed]string{}}
+	if s.kept.schema == nil {
+		s.kept, err = s.unshelve(s.ctx, s.at.Schema)
+		if err != nil {
+			return err
+		}
+	}
+	if lost || s.kept.schema == nil {
+		s.kept, s.at.Schema = kept{}, nil
+	}
+	s.charsets, err = s.loadCharsets(s.ctx, s.server)
+	if err == nil {
+		s.history, err = s.openHistory(s.ctx, s.server, s.kept.schema, s.kept.listed)
+	}
+	return err
 }
 
 // noteHidden raises the gaps of a server that is refused. Before a first

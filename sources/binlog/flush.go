@@ -20,13 +20,17 @@ type chunk struct {
 	changes []sources.Change
 	gaps    []sources.Gap
 	values  []sources.Value
+	// steps are what an XA transaction has put in the journals.
+	steps []step
+	// forgotten says that it was too large to hold.
+	forgotten bool
 	// bytes is roughly how much memory the changes hold.
 	bytes int
 }
 
 func (c *chunk) addGap(g sources.Gap) {
-	if !slices.Contains(c.gaps, g) {
-		c.gaps = append(c.gaps, g)
+	if g.Known != nil || !slices.Contains(c.gaps, g) {
+		c.gaps, c.bytes = append(c.gaps, g), c.bytes+changeBytes+size(g.Known)
 	}
 }
 
@@ -65,10 +69,17 @@ func (s *session) target() *chunk {
 	return &s.out.chunk
 }
 
-// gap records a gap, if it concerns a watched table.
 func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
-	if !s.tx.early && s.opts.Watches.Cover(t) {
-		s.target().addGap(sources.Gap{Kind: kind, Table: t, Reason: reason})
+	s.raise(sources.Gap{Kind: kind, Table: t, Reason: reason})
+}
+
+// raise records a gap for each watched table that it concerns.
+func (s *session) raise(g sources.Gap) {
+	if s.tx.early {
+		return
+	}
+	for _, g.Table = range s.currentGraph().names(g.Table) {
+		s.target().addGap(g)
 	}
 }
 
@@ -78,6 +89,9 @@ func (s *session) flush() error {
 		return nil
 	}
 	if err := s.accountForEnds(); err != nil {
+		return err
+	}
+	if err := s.keepPast(); err != nil {
 		return err
 	}
 	o := &s.out
@@ -116,6 +130,17 @@ func (s *session) flush() error {
 		return errEndOfRange
 	}
 	return nil
+}
+
+// keepPast sees to what later events will need: definitions, and a snapshot.
+func (s *session) keepPast() error {
+	if !s.tx.open {
+		s.confirm()
+		if err := s.renewSnapshot(); err != nil {
+			return err
+		}
+	}
+	return s.shelve()
 }
 
 // resent reports whether an earlier session emitted the current rows event.

@@ -109,7 +109,7 @@ func (s *Source) watchedNames(ctx context.Context) (tables []sources.Table, err 
 	for _, t := range existing {
 		tables = append(tables, t.table)
 	}
-	slices.SortFunc(tables, func(a, b sources.Table) int { return strings.Compare(tableKey(a), tableKey(b)) })
+	slices.SortFunc(tables, compareTables)
 	return slices.Compact(tables), err
 }
 

@@ -23,6 +23,9 @@ type column struct {
 	charset        *charset
 	labels         []string
 	doubtfulLabels bool
+	compressed     bool
+	// declared, if set, is the type that the table map passes off as typ.
+	declared string
 }
 
 // newColumn reads a column's entry in a table map.

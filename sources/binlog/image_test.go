@@ -13,6 +13,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -56,6 +57,10 @@ func agrees(t *testing.T, c *column, ours cell, theirs any) {
 		require.Equal(t, fmt.Sprint(uint64(theirs.(int64))), v.Text)
 	case mysql.MYSQL_TYPE_GEOMETRY, mysql.MYSQL_TYPE_VECTOR: // no key can hold these
 		require.Equal(t, want, string(ours.data))
+	case mysql.MYSQL_TYPE_TIME: // it has no sign
+		if ours.data[2] < 0x80 {
+			require.Equal(t, want, v.Text)
+		}
 	case mysql.MYSQL_TYPE_TIME2: // it drops a fraction of zero
 		require.Contains(t, []string{want, want + zeroFraction(int(c.meta))}, v.Text)
 	case mysql.MYSQL_TYPE_TIMESTAMP2: // it takes any time in the first second for the zero date
@@ -135,4 +140,18 @@ func TestRowImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
 		}
 	}
 	require.Greater(t, compared, 2000)
+}
+
+func FuzzBinaryJSON(f *testing.F) {
+	f.Add([]byte("\x00\x01\x00\x0c\x00\x0b\x00\x01\x00\x05\x07\x00a"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if len(data) == 0 || len(data) > 40 { // offsets that overlap could take very long
+			return
+		}
+		ours := docpath.Resolve(binaryNode{data[0], data[1:]}, []string{"a"})
+		theirs := follow(jsonColumn.byLibrary(sources.List, data), []string{"a"})
+		if ours.Kind == sources.Integer && theirs.Kind == sources.Integer && data[1] == 1 { // it has no other field of the name
+			require.Equal(t, theirs, ours)
+		}
+	})
 }

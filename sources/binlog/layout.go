@@ -1,8 +1,6 @@
 package binlog
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -14,22 +12,30 @@ import (
 // A layout is how to read the rows that follow one table map.
 type layout struct {
 	table   sources.Table
-	watched bool
+	columns []column
+	// views are the names under which the table is watched. Most have one, or none.
+	views []view
 	// changed says that updates must list the columns that they altered.
 	changed bool
-	columns []column
-	fields  []field
 	// unfit says why the rows cannot be read.
 	unfit string
-	// namedAt is where the catalogue gave the names, if the map had none.
-	namedAt *point
+	// doubt, if set, is the sighting that will tell whether the columns are rightly named.
+	doubt *sighting
+	// rowEnd is the column that ends a version in a system-versioned table, or -1.
+	rowEnd int
 
-	// onDelete lists the watched tables that a delete cascades into, and
-	// onUpdate those that a change to each column does.
-	onDelete []sources.Table
-	onUpdate map[int][]sources.Table
+	// linked is what cascades need of the rows, if they take part in any.
+	linked      []field
+	linkedNames []string
+	// journalled says that inserts count for that, too.
+	journalled bool
 
 	before, after []cell // reused for each row
+}
+
+type view struct {
+	table  sources.Table
+	fields []field
 }
 
 // A field is a watched column, or a path into one.
@@ -40,6 +46,7 @@ type field struct {
 }
 
 func (s *session) layout(m *replication.TableMapEvent) (*layout, error) {
+	s.currentGraph() // which drops those that it outdates
 	if l, ok := s.layouts[m.TableID]; ok {
 		return l, nil
 	}
@@ -55,38 +62,27 @@ func (s *session) layout(m *replication.TableMapEvent) (*layout, error) {
 }
 
 func (s *session) newLayout(m *replication.TableMapEvent) (*layout, error) {
-	l := &layout{table: sources.Table{DB: string(m.Schema), Name: string(m.Table)}}
-	watch, watched := s.opts.Watches.For(l.table)
-	l.watched, l.changed = watched, watch.Changed
-
-	keys, err := s.catalog.currentCascades(s.ctx)
-	if err != nil {
-		return nil, err
-	}
-	onlyWatched := func(tables []sources.Table) []sources.Table {
-		return slices.DeleteFunc(tables, func(t sources.Table) bool { return !s.opts.Watches.Cover(t) })
-	}
-	downstream := onlyWatched(keys.downstream(l.table))
-	if !watched && len(downstream) == 0 {
+	l := &layout{table: s.server.fold(sources.Table{DB: string(m.Schema), Name: string(m.Table)}), rowEnd: -1}
+	if g := s.currentGraph(); len(g.names(l.table)) == 0 && len(g.columns(l.table)) == 0 {
 		return l, nil
 	}
 	if err := s.describe(l, m); err != nil {
 		return nil, err
 	}
-
-	l.onDelete = onlyWatched(keys.reach(l.table, ""))
-	l.onUpdate = map[int][]sources.Table{}
-	for i, c := range l.columns {
-		reached := downstream // any column might be the key
-		if l.unfit == "" {
-			reached = onlyWatched(keys.reach(l.table, c.name))
+	find := func(names []string) (fields []field) {
+		for _, name := range names {
+			fields = append(fields, findField(name, len(l.columns), func(i int) string { return l.columns[i].name }))
 		}
-		if len(reached) > 0 {
-			l.onUpdate[i] = reached
-		}
+		return fields
 	}
-	for _, name := range watch.Fields {
-		l.fields = append(l.fields, findField(name, len(l.columns), func(i int) string { return l.columns[i].name }))
+	g := s.currentGraph()
+	for _, w := range g.watches(l.table) {
+		l.views, l.changed = append(l.views, view{w.Table, find(w.Fields)}), l.changed || w.Changed
+	}
+	l.journalled = s.past.journals[l.table] != nil
+	if l.journalled || len(g.from[l.table]) > 0 {
+		l.linkedNames = g.columns(l.table)
+		l.linked = find(l.linkedNames)
 	}
 	l.before, l.after = make([]cell, len(l.columns)), make([]cell, len(l.columns))
 	return l, nil
@@ -104,82 +100,6 @@ func findField(name string, n int, nameOf func(int) string) field {
 		}
 	}
 	return field{column: -1, name: path[0]}
-}
-
-// describe fills l.columns from the table map and, where that has no names,
-// from the catalogue.
-func (s *session) describe(l *layout, m *replication.TableMapEvent) error {
-	l.columns = make([]column, len(m.ColumnType))
-	for i := range l.columns {
-		var known bool
-		l.columns[i], known = newColumn(m.ColumnType[i], m.ColumnMeta[i])
-		if !known {
-			l.unfit = fmt.Sprintf("column %d has type %d, which is not known", i+1, m.ColumnType[i])
-			return nil
-		}
-	}
-	if len(m.ColumnName) == len(l.columns) {
-		return s.nameFromMap(l, m)
-	}
-	d, err := s.catalog.definition(s.ctx, l.table)
-	if err != nil {
-		return err
-	}
-	switch {
-	case d.missing != "":
-		l.unfit = "the log has no column names and " + d.missing + "; " + adviceMetadata
-	case !slices.EqualFunc(l.columns, d.columns, fits):
-		l.unfit = "the logged columns are not those that the table has now; " + adviceMetadata
-	default:
-		l.namedAt = &d.at
-		for i, declared := range d.columns {
-			s.nameFromCatalog(&l.columns[i], declared)
-		}
-	}
-	return nil
-}
-
-func (s *session) nameFromMap(l *layout, m *replication.TableMapEvent) error {
-	unsigned := m.UnsignedMap()
-	collations := m.CollationMap()
-	labelCollations := m.EnumSetCollationMap()
-	enums := m.EnumStrValueMap()
-	sets := m.SetStrValueMap()
-	for i := range l.columns {
-		c := &l.columns[i]
-		c.name = string(m.ColumnName[i])
-		c.unsigned = unsigned[i]
-		c.charset = s.catalog.charsets.byCollation(max(collations[i], labelCollations[i]))
-		for _, stored := range slices.Concat(enums[i], sets[i]) {
-			label, err := c.charset.decode(s.ctx, nil, []byte(stored))
-			if err != nil {
-				return err
-			}
-			c.labels = append(c.labels, string(label))
-		}
-	}
-	return nil
-}
-
-func (s *session) nameFromCatalog(c *column, d declared) {
-	c.name = d.name
-	c.charset = s.catalog.charsets.names[d.charset]
-	if d.charset == "" {
-		c.charset = s.catalog.charsets.names["binary"]
-	}
-	if c.typ == mysql.MYSQL_TYPE_ENUM || c.typ == mysql.MYSQL_TYPE_SET {
-		c.labels = d.labels()
-		// The catalogue prints ? for a character of four bytes.
-		c.doubtfulLabels = slices.Contains([]string{"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"}, d.charset)
-	} else {
-		c.unsigned = strings.Contains(d.columnType, "unsigned")
-	}
-}
-
-// fits reports whether a logged column can be the declared one.
-func fits(c column, d declared) bool {
-	t, known := dataTypes[d.dataType]
-	return !known || slices.Contains(t.logged, c.typ)
 }
 
 type dataType struct {
@@ -217,6 +137,9 @@ var dataTypes = func() map[string]dataType {
 	add("tinyblob blob mediumblob longblob", sources.Binary, mysql.MYSQL_TYPE_BLOB)
 	add("enum", sources.Text, mysql.MYSQL_TYPE_ENUM)
 	add("set", sources.Text, mysql.MYSQL_TYPE_SET)
+	add("uuid", sources.UUID, mysql.MYSQL_TYPE_STRING)
+	add("inet4 inet6", sources.Text, mysql.MYSQL_TYPE_STRING)
+	add("vector", sources.Document, mysql.MYSQL_TYPE_VECTOR, mysql.MYSQL_TYPE_VARCHAR)
 	add("json", sources.List, mysql.MYSQL_TYPE_JSON)
 	add("geometry point linestring polygon multipoint multilinestring multipolygon geomcollection", sources.Document, mysql.MYSQL_TYPE_GEOMETRY)
 	return all

@@ -60,6 +60,11 @@ type position struct {
 	Ahead *gtidSet `json:"ahead,omitempty"`
 	// Hidden lists the watched tables that the server left out of its log.
 	Hidden []tableName `json:"hidden,omitempty"`
+	// Schema names the values on the shelf that hold the tables' definitions.
+	Schema []string `json:"schema,omitempty"`
+	// Narrowed says that a statement was judged by the triggers, views and routines
+	// of that later point. A change to them before it makes the judgement wrong.
+	Narrowed *point `json:"narrowed,omitempty"`
 }
 
 // A tableName is the stored form of a sources.Table.

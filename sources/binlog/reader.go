@@ -76,13 +76,13 @@ func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value,
 		q.SQL = fmt.Sprintf("%s WHERE %s LIMIT %d", selectFrom(q.Table, q.Fields), strings.Join(conditions, " AND "), q.Limit)
 	}
 	rows, err := s.query(ctx, q)
+	if err == nil {
+		err = s.findDeclared(ctx, q, rows)
+	}
 	return rows, s.named(err)
 }
 
 func (s *Source) query(ctx context.Context, q sources.Query) ([][]sources.Value, error) {
-	// Cancelling is the one way to leave a result without reading all of it.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
 	if err != nil {
 		return nil, err
@@ -93,6 +93,14 @@ func (s *Source) query(ctx context.Context, q sources.Query) ([][]sources.Value,
 			return nil, err
 		}
 	}
+	return s.selectRows(ctx, tx, q)
+}
+
+// selectRows reads up to q.Limit rows. If there are more, it gives up the connection.
+func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([][]sources.Value, error) {
+	// Cancelling is the one way to leave a result without reading all of it.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	args := make([]any, len(q.Args))
 	for i, v := range q.Args {
 		args[i] = parameter(v)
@@ -143,7 +151,7 @@ func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, pa
 		return fmt.Errorf("%s has no primary or unique key to page by", t)
 	}
 	key := quoteColumns(keys[0])
-	q := sources.Query{Fields: slices.Concat(fields, keys[0]), Limit: pageSize}
+	q := sources.Query{Table: t, Fields: slices.Concat(fields, keys[0]), Limit: pageSize}
 	for after := ""; ; after = fmt.Sprintf("WHERE (%s) > (?%s)", key, strings.Repeat(", ?", len(keys[0])-1)) {
 		q.SQL = fmt.Sprintf("%s %s ORDER BY %s LIMIT %d", selectFrom(t, q.Fields), after, key, pageSize)
 		rows, err := s.Query(ctx, q)

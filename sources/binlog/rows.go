@@ -2,15 +2,20 @@ package binlog
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
+	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
 )
 
 // Rough sizes in memory, for the limits on batches and XA transactions.
 const changeBytes, valueBytes = 104, 56
+
+// Flags of a rows event, under which no foreign key has changed rows unlogged.
+const noForeignKeyChecks, loggedCascades = 1 << 1, 1 << 4
 
 func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) error {
 	body := s.link.body(e)
@@ -27,21 +32,19 @@ func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) erro
 	if typ == replication.PARTIAL_UPDATE_ROWS_EVENT {
 		op = replication.EnumRowsEventTypeUpdate
 	}
-	if op == replication.EnumRowsEventTypeDelete {
-		s.cascade(l, l.onDelete)
-	}
-	if !l.watched && (op != replication.EnumRowsEventTypeUpdate || len(l.onUpdate) == 0) {
+	cascades := e.Flags&(noForeignKeyChecks|loggedCascades) == 0
+	if len(l.views) == 0 && !l.journalled && (len(l.linked) == 0 || !cascades || op == replication.EnumRowsEventTypeInsert) {
 		return nil
 	}
 	if l.unfit != "" {
 		s.unread(l, op, l.unfit)
 		return nil
 	}
-	if l.namedAt != nil && !s.at.reached(*l.namedAt) {
+	if l.doubt != nil && !s.at.reached(l.doubt.at) {
 		if s.at.Unsure == nil {
 			s.at.Unsure = map[string]point{}
 		}
-		s.at.Unsure[tableKey(l.table)] = *l.namedAt
+		s.at.Unsure[tableKey(l.table)] = l.doubt.at
 	}
 
 	switch typ {
@@ -49,15 +52,9 @@ func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) erro
 		replication.MARIADB_DELETE_ROWS_COMPRESSED_EVENT_V1:
 		body, err = mysql.DecompressMariadbData(body)
 	}
+	s.steps = s.steps[:0]
 	for err == nil && len(body) > 0 {
-		size := len(body)
-		body, err = cut(l.before, l.columns, e.ColumnBitmap1, body, false)
-		if err == nil && op == replication.EnumRowsEventTypeUpdate {
-			body, err = cut(l.after, l.columns, e.ColumnBitmap2, body, typ == replication.PARTIAL_UPDATE_ROWS_EVENT)
-		}
-		if err == nil && len(body) == size {
-			err = errShortRow
-		}
+		body, err = l.cutRow(e, body, op, typ == replication.PARTIAL_UPDATE_ROWS_EVENT)
 		if err == nil {
 			if err := s.change(l, op); err != nil {
 				return err
@@ -67,58 +64,92 @@ func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) erro
 	if err != nil {
 		s.unread(l, op, "a rows event cannot be decoded: "+err.Error())
 	}
+	if len(s.steps) > 0 {
+		if err := s.followSteps(s.steps, cascades); err != nil {
+			return err
+		}
+	}
 	if s.tx.xa != nil {
 		s.capXA()
 	}
 	return nil
 }
 
+// cutRow cuts the images of one row into l's cells.
+func (l *layout) cutRow(e *replication.RowsEvent, body []byte, op replication.EnumRowsEventType, partial bool) (rest []byte, err error) {
+	rest, err = cut(l.before, l.columns, e.ColumnBitmap1, body, false)
+	if err == nil && op == replication.EnumRowsEventTypeUpdate {
+		rest, err = cut(l.after, l.columns, e.ColumnBitmap2, rest, partial)
+	}
+	if err == nil && len(rest) == len(body) {
+		err = errShortRow
+	}
+	return rest, err
+}
+
 // unread raises the gaps for rows that cannot be read.
 func (s *session) unread(l *layout, op replication.EnumRowsEventType, reason string) {
 	s.gap(sources.GapIncomplete, l.table, reason)
-	if op == replication.EnumRowsEventTypeUpdate {
-		for _, tables := range l.onUpdate {
-			s.cascade(l, tables)
+	s.past.forget(l.table)
+	for _, e := range s.currentGraph().from[l.table] {
+		if op != replication.EnumRowsEventTypeInsert && e.action(op == replication.EnumRowsEventTypeDelete, e.Refers) != "" {
+			s.cascadeGap(e.child, "a write to "+l.table.String()+" may have cascaded, and "+reason)
 		}
-	}
-}
-
-func (s *session) cascade(l *layout, into []sources.Table) {
-	for _, t := range into {
-		s.gap(sources.GapCascade, t, "a write to "+l.table.String()+" cascades through a foreign key, which is not logged")
 	}
 }
 
 // change converts the row that was just cut into l's cells.
-func (s *session) change(l *layout, op replication.EnumRowsEventType) (err error) {
-	change := sources.Change{Table: l.table}
-	if op == replication.EnumRowsEventTypeUpdate {
-		change.Changed = s.compare(l)
+func (s *session) change(l *layout, op replication.EnumRowsEventType) error {
+	var before, after []cell
+	var changed []string
+	switch {
+	case l.isHistory(l.before): // which no ordinary query sees
+		return nil
+	case op == replication.EnumRowsEventTypeInsert:
+		after = l.before
+	case op == replication.EnumRowsEventTypeDelete, l.isHistory(l.after):
+		before = l.before
+	default:
+		before, after, changed = l.before, l.after, l.compare()
 	}
-	if !l.watched {
+	for _, v := range l.views {
+		out := s.target()
+		change := sources.Change{Table: v.table}
+		var err error
+		change.Before, change.After, err = s.images(out, l, v.fields, before, after)
+		if err != nil {
+			return err
+		}
+		if l.changed {
+			change.Changed = changed
+		}
+		out.changes = append(out.changes, change)
+		out.bytes += changeBytes
+	}
+	return s.addStep(l, before, after, changed)
+}
+
+// addStep keeps what cascades need of a row.
+func (s *session) addStep(l *layout, before, after []cell, changed []string) error {
+	touched := func(f field) bool { return f.column >= 0 && slices.Contains(changed, l.columns[f.column].name) }
+	if len(l.linked) == 0 || before == nil && !l.journalled || changed != nil && !slices.ContainsFunc(l.linked, touched) {
 		return nil
 	}
-	out := s.target()
-	switch op {
-	case replication.EnumRowsEventTypeInsert:
-		change.After, err = s.row(out, l, l.before)
-	case replication.EnumRowsEventTypeDelete:
-		change.Before, err = s.row(out, l, l.before)
-	default:
-		change.Before, err = s.row(out, l, l.before)
-		if err == nil {
-			change.After, err = s.row(out, l, l.after)
-		}
+	old, now, err := s.images(&chunk{}, l, l.linked, before, after)
+	st := step{table: l.table, changed: changed}
+	if old != nil {
+		st.before = &sources.Known{Columns: l.linkedNames, Values: old}
 	}
-	out.changes = append(out.changes, change)
-	out.bytes += changeBytes
+	if now != nil {
+		st.after = &sources.Known{Columns: l.linkedNames, Values: now}
+	}
+	s.steps = append(s.steps, st)
 	return err
 }
 
-// compare completes the after image of an update, raises its cascades, and
-// returns the changed columns if they are wanted.
-func (s *session) compare(l *layout) (changed []string) {
-	if l.changed {
+// compare completes the after image of an update, and returns the changed columns if they are wanted.
+func (l *layout) compare() (changed []string) {
+	if l.changed || len(l.linked) > 0 {
 		changed = []string{}
 	}
 	for i, after := range l.after {
@@ -126,33 +157,42 @@ func (s *session) compare(l *layout) (changed []string) {
 		switch {
 		case after.state == absent, after.state == patched && len(after.data) == 0:
 			l.after[i] = before
-		case !l.changed && len(l.onUpdate) == 0:
-		case after.state != before.state || !bytes.Equal(after.data, before.data):
-			s.cascade(l, l.onUpdate[i])
-			if l.changed {
-				changed = append(changed, l.columns[i].name)
-			}
+		case changed != nil && (after.state != before.state || !bytes.Equal(after.data, before.data)):
+			changed = append(changed, l.columns[i].name)
 		}
 	}
 	return changed
 }
 
-func (s *session) row(out *chunk, l *layout, cells []cell) ([]sources.Value, error) {
-	row := out.row(len(l.fields))
-	for i, f := range l.fields {
+func (s *session) images(out *chunk, l *layout, fields []field, before, after []cell) (old, now []sources.Value, err error) {
+	if before != nil {
+		old, err = s.row(out, l, fields, before)
+	}
+	if after != nil && err == nil {
+		now, err = s.row(out, l, fields, after)
+	}
+	return old, now, err
+}
+
+func (s *session) row(out *chunk, l *layout, fields []field, cells []cell) ([]sources.Value, error) {
+	row := out.row(len(fields))
+	for i, f := range fields {
 		v := &row[i]
 		if f.column < 0 {
 			*v = unknown("the table has no column " + f.name)
 			continue
 		}
-		switch c := cells[f.column]; c.state {
-		case absent:
+		switch c := cells[f.column]; {
+		case c.state == absent:
 			*v = unknown("the row image lacks it; keep binlog_row_image at FULL in every session")
-		case patched:
+		case c.state == patched:
 			*v = unknown("only the edits to the JSON were logged; turn off binlog_row_value_options, or key on a generated column")
-		case null:
+		case c.state == null:
 			*v = sources.Value{Kind: sources.Null}
-		case whole:
+		case l.columns[f.column].typ == mysql.MYSQL_TYPE_JSON && len(c.data) > 0:
+			*v = docpath.Resolve(binaryNode{c.data[0], c.data[1:]}, f.path)
+			out.bytes += len(c.data)
+		default:
 			var err error
 			*v, err = s.value(&l.columns[f.column], c.data)
 			if err != nil {

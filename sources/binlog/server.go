@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	driver "github.com/go-sql-driver/mysql"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
 )
 
 // firstOffset is where the first event of a log file starts.
@@ -22,6 +25,21 @@ func (v server) hasGTIDs() bool { return v["gtid_mode"] == "ON" }
 // foldsNames reports whether table names are compared in lower case.
 func (v server) foldsNames() bool { return v["lower_case_table_names"] != "0" }
 
+func (v server) fold(t sources.Table) sources.Table {
+	if v.foldsNames() {
+		return sources.Table{DB: strings.ToLower(t.DB), Name: strings.ToLower(t.Name)}
+	}
+	return t
+}
+
+// logsCascades reports whether the rows that foreign keys change are in the log, as from MySQL 9.6.
+func (v server) logsCascades() bool { return v["innodb_native_foreign_keys"] == "OFF" }
+
+// dialect says how the server reads DDL.
+func (v server) dialect() ddl.Context {
+	return ddl.Context{Folds: v.foldsNames(), MariaDB: v.mariaDB(), InlineKeys: !strings.HasPrefix(v["version"], "8.")}
+}
+
 func (v server) identity() string {
 	if v.mariaDB() { // which has no UUID
 		return "server_id " + v["server_id"]
@@ -33,7 +51,7 @@ func (s *Source) settings(ctx context.Context) (server, error) {
 	rows, err := textRows(ctx, s.db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
 		'version', 'server_id', 'server_uuid', 'gtid_mode', 'log_bin', 'lower_case_table_names',
 		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options',
-		'log_replica_updates', 'log_slave_updates', 'read_only', 'wsrep_on') OR Variable_name LIKE 'replicate\_%'`)
+		'log_replica_updates', 'log_slave_updates', 'read_only', 'wsrep_on', 'innodb_native_foreign_keys') OR Variable_name LIKE 'replicate\_%'`)
 	v := server{}
 	for _, row := range rows {
 		v[row[0]] = row[1]
@@ -104,8 +122,14 @@ const (
 	errTableDenied  = 1142
 	errNoSuchTable  = 1146
 	errNoSuchDB     = 1049
+	errDBDenied     = 1044
 	errReadingLog   = 1236
+	errTableChanged = 1412
 )
+
+// errsOfBrokenTable stand for a missing file, engine or tablespace, a crashed table, and a
+// view or MERGE table whose parts are gone.
+var errsOfBrokenTable = []uint16{1017, 1033, 1168, 1194, 1195, 1286, 1356, 1812, 1814, 1932}
 
 func isServerError(err error, numbers ...uint16) bool {
 	if e, ok := errors.AsType[*driver.MySQLError](err); ok {

@@ -3,7 +3,6 @@ package binlog
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -16,10 +15,13 @@ import (
 // A session turns the events of one connection into batches.
 type session struct {
 	*stream
-	ctx     context.Context // the library's callbacks take none
-	server  server
-	link    link
-	catalog *catalog
+	ctx      context.Context // the library's callbacks take none
+	server   server
+	link     link
+	charsets *charsets
+	history  *history
+	programs *programs // nil until a statement needs them
+	past     past
 
 	// at is the end of the last whole transaction.
 	at position
@@ -38,6 +40,7 @@ type session struct {
 	layouts map[uint64]*layout // by table id
 	strings arena.Strings
 	scratch []byte
+	steps   []step // of one rows event
 }
 
 // A transaction is the group of events being read.
@@ -83,7 +86,7 @@ func (s *session) handle(e *replication.BinlogEvent) error {
 	if !s.tx.open {
 		s.advance()
 	}
-	if s.out.full() || s.finished() {
+	if s.out.full() || s.finished() || s.past.wanted && !s.tx.open && !s.past.next.alive() {
 		return s.flush()
 	}
 	return nil
@@ -146,7 +149,7 @@ func (s *session) other(e *replication.BinlogEvent) {
 	case replication.XA_PREPARE_LOG_EVENT:
 		s.prepareXA(e.RawData[replication.EventHeaderSize] == 1)
 	case replication.EXECUTE_LOAD_QUERY_EVENT:
-		s.gap(sources.GapStatement, sources.Table{}, "LOAD DATA was logged as a statement")
+		s.written(sources.Table{}, "LOAD DATA was logged as a statement")
 	case replication.TABLE_MAP_EVENT, replication.STOP_EVENT, replication.ROWS_QUERY_EVENT,
 		replication.IGNORABLE_EVENT, replication.TRANSACTION_CONTEXT_EVENT, replication.VIEW_CHANGE_EVENT,
 		replication.MARIADB_ANNOTATE_ROWS_EVENT, replication.MARIADB_BINLOG_CHECKPOINT_EVENT,
@@ -156,6 +159,7 @@ func (s *session) other(e *replication.BinlogEvent) {
 		replication.BEGIN_LOAD_QUERY_EVENT, replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT:
 	default:
 		if e.Header.Flags&ignorable == 0 {
+			s.past.forgetAll()
 			s.gap(sources.GapHistory, sources.Table{},
 				fmt.Sprintf("the log holds an event of type %d (%s), which may stand for lost changes", e.Header.EventType, e.Header.EventType))
 		}
@@ -251,6 +255,9 @@ func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
 	if s.offset == 0 && s.at.Offset == 0 {
 		s.offset = h.LogPos // the first transaction after a start by GTID
 	}
+	if s.offset != 0 && h.LogPos > h.EventSize {
+		s.past.pass(point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos - h.EventSize})
+	}
 	s.tx = transaction{open: true, committed: committed, early: committed.Before(s.at.Time)}
 	s.tx.progress.start = point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos}
 	if !s.tx.early {
@@ -276,9 +283,7 @@ func (s *session) advance() {
 	if s.at.Ahead != nil && s.at.GTIDs.holds(s.at.Ahead) {
 		s.at.Ahead = nil
 	}
-	if len(s.at.Unsure) > 0 {
-		maps.DeleteFunc(s.at.Unsure, func(_ string, p point) bool { return s.at.reached(p) })
-	}
+	s.confirm()
 }
 
 // finished reports whether a bounded range has been read.

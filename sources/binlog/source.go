@@ -3,7 +3,8 @@
 //
 // One change goes from link.go (bytes) through session.go (transactions) and
 // rows.go (values) to flush.go, which hands it on once it is readable.
-// Meanwhile, watch.go keeps checking what that relies on.
+// Meanwhile, watch.go keeps checking what that relies on. history.go knows the
+// tables as they were, and cascade.go adds the rows that foreign keys change.
 package binlog
 
 import (
@@ -41,6 +42,10 @@ type Options struct {
 	Location *time.Location
 	Watches  sources.Watches
 
+	// SnapshotAge is how long a snapshot may be kept, from which the rows that a foreign
+	// key has changed are read. With 0 there is none, and most cascades are gaps.
+	SnapshotAge time.Duration
+
 	// Replicas are the addresses that AwaitReplicas asks, with the same login.
 	Replicas []string
 	// ReplicaTimeout is how long one of them may be unreachable.
@@ -55,11 +60,13 @@ type Options struct {
 type Source struct {
 	opts Options
 	// db holds connections to the server at which pin is.
-	db       *sql.DB
-	pin      *pin
-	replicas []*sql.DB
-	waiter   replicas.Waiter
-	advise   sync.Once
+	db  *sql.DB
+	pin *pin
+	// snapshots holds others, whose sessions are set up for that.
+	snapshots *sql.DB
+	replicas  []*sql.DB
+	waiter    replicas.Waiter
+	advise    sync.Once
 }
 
 // New returns a Source. It does not connect yet.
@@ -81,7 +88,7 @@ func New(opts Options) (*Source, error) {
 		return nil, err
 	}
 	s.pin = &pin{Connector: primary}
-	s.db = pool(s.pin)
+	s.db, s.snapshots = pool(s.pin), pool(s.pin)
 	for _, address := range opts.Replicas {
 		replica, err := s.connector(address)
 		if err != nil {
@@ -116,7 +123,7 @@ func pool(connector sqldriver.Connector) *sql.DB {
 
 // Close releases the connections. Streams must have ended.
 func (s *Source) Close() error {
-	err := s.db.Close()
+	err := errors.Join(s.db.Close(), s.snapshots.Close())
 	for _, db := range s.replicas {
 		err = errors.Join(err, db.Close())
 	}
@@ -128,9 +135,11 @@ type stream struct {
 	*Source
 	emit  func(sources.Batch) error
 	until *position
+	shelf sources.Shelf
 
 	// sent is the last position emitted; each session starts there.
 	sent position
+	kept kept
 	// sentOf says how much of the transaction after sent has been emitted.
 	// Without it, a transaction that outlasts its link would never finish.
 	sentOf progress
@@ -147,7 +156,7 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	if emit == nil {
 		return misuse.ErrNoEmit
 	}
-	st := &stream{Source: s, prepared: map[string]*chunk{}}
+	st := &stream{Source: s, shelf: r.Shelf, prepared: map[string]*chunk{}}
 	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 
 	var err error

@@ -1,13 +1,14 @@
 package binlog
 
 import (
-	"encoding/binary"
+	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
 )
 
 // query handles the statements in the log: transaction control, DDL, and
@@ -19,6 +20,9 @@ func (s *session) query(e *replication.QueryEvent) error {
 		return nil
 	case "COMMIT", "ROLLBACK": // MyISAM keeps its rows either way
 		s.end()
+		return nil
+	}
+	if bytes.HasPrefix(e.Query, []byte("SAVEPOINT ")) { // which some frameworks send with every write
 		return nil
 	}
 	if rest, ok := strings.CutPrefix(string(e.Query), "XA "); ok {
@@ -35,80 +39,96 @@ func (s *session) query(e *replication.QueryEvent) error {
 		return nil
 	}
 
-	mode, collation := readStatusVars(e.StatusVars)
-	text, err := s.catalog.charsets.byCollation(collation).decode(s.ctx, nil, e.Query)
+	vars := readStatusVars(e.StatusVars)
+	text, err := s.charsets.byCollation(vars.collation).decode(s.ctx, nil, e.Query)
 	if err != nil {
 		return err
 	}
-	st := readStatement(string(text), string(e.Schema), mode)
-	for _, effect := range st.effects {
-		if err := s.affect(effect); err != nil {
-			return err
-		}
+	c := s.server.dialect()
+	c.DB, c.Mode, c.Strict = string(e.Schema), vars.mode, vars.strict
+	c.Absent = func(t sources.Table) bool { return s.history.lacks(t) && s.maySee(s.ctx, t) }
+	if err := s.statement(string(text), c, vars.databases); err != nil {
+		return err
 	}
-	s.tx.explicit = s.tx.explicit || st.opensTransaction
 	if !s.tx.explicit {
 		s.end()
 	}
 	return nil
 }
 
-func (s *session) affect(e effect) error {
-	if s.server.foldsNames() {
-		e.table = sources.Table{DB: strings.ToLower(e.table.DB), Name: strings.ToLower(e.table.Name)}
-	}
-	if e.gap != "" {
-		s.gap(e.gap, e.table, e.reason)
-	}
-	if e.gap == sources.GapStatement && !e.reshapes {
-		return nil
-	}
-	if e.dropsForeignKey && !s.at.reached(s.catalog.cascadesAt) {
-		// The catalogue was read after this, so it never showed the key.
-		for _, t := range append(s.catalog.cascades.downstream(e.table), e.table) {
-			s.gap(sources.GapCascade, t, "a foreign key was dropped; what it cascaded before that is not known")
+func (s *session) statement(text string, c ddl.Context, databases []string) error {
+	h := s.history
+	before := s.currentGraph()
+	var guessed []sources.Table
+	for t := range h.pending {
+		if h.sure[t] == nil && h.def(t) != nil {
+			guessed = append(guessed, t)
 		}
 	}
-	clear(s.layouts)
-	s.catalog.cascadesStale = true
-	if !e.reshapes {
+	st := h.sure.Apply(text, c)
+	s.tx.explicit = s.tx.explicit || st.OpensTransaction
+	if st.Write != nil {
+		return s.unloggedWrite(st.Write, databases)
+	}
+	if !s.tx.explicit {
+		s.programs = nil // a grant changes what is seen of them, too
+	}
+	if st.Reprograms && s.at.Narrowed != nil {
+		s.at.Narrowed = nil
+		s.written(sources.Table{}, "a write was logged as a statement, and the triggers, views or routines that it met have changed since")
+	}
+	for _, g := range st.Gaps {
+		s.raise(g)
+	}
+	if len(st.Effects) == 0 {
 		return nil
 	}
+	for _, e := range st.Effects {
+		s.doubt(e, before, guessed)
+		s.out.altered = s.out.altered || e.Reshapes && len(before.names(e.Table)) > 0
+	}
+	if err := h.outdate(s.ctx, st.Effects); err != nil {
+		return err
+	}
+	s.rewrite(st.Effects)
+	return nil
+}
+
+// doubt raises the gaps for having used definitions that were sighted after e.
+func (s *session) doubt(e ddl.Effect, g *graph, guessed []sources.Table) {
 	for name := range s.at.Unsure {
-		if t := parseTableKey(name); e.covers(t) {
+		db, table, _ := strings.Cut(name, "\x00")
+		t := sources.Table{DB: db, Name: table}
+		if e.Reshapes && e.Covers(t) && (slices.Contains(guessed, t) || s.history.sure[t] == nil) {
 			s.gap(sources.GapIncomplete, t, "rows were read with column names from after a later DDL; "+adviceMetadata)
 			delete(s.at.Unsure, name)
 		}
 	}
-	s.out.altered = s.out.altered || s.opts.Watches.Cover(e.table)
-	return s.catalog.refresh(s.ctx, e)
+	for _, t := range guessed {
+		refers := slices.ContainsFunc(g.into[t], func(in *edge) bool { return in.parent() == e.Table })
+		if e.DropsKey && e.Table == t || e.Renames && refers {
+			s.cascadeGap(t, "a foreign key was dropped or renamed; what it cascaded before that is not known")
+		}
+	}
 }
 
-// readStatusVars finds the session's sql_mode and client collation. They come
-// early in the list, before any entry whose length is not known here.
-func readStatusVars(vars []byte) (mode sqltext.Mode, collation uint64) {
-	const (
-		flags, sqlMode, autoIncrement, charset, catalog = 0, 1, 3, 4, 6
-		ansiQuotes, noBackslashEscapes                  = 1 << 2, 1 << 20
-	)
-	for len(vars) > 2 {
-		code, rest := vars[0], vars[1:]
-		var size int
-		switch {
-		case code == flags, code == autoIncrement:
-			size = 4
-		case code == catalog:
-			size = 1 + int(rest[0])
-		case code == sqlMode && len(rest) >= 8:
-			bits := binary.LittleEndian.Uint64(rest)
-			mode = sqltext.Mode{ANSIQuotes: bits&ansiQuotes != 0, NoBackslashEscapes: bits&noBackslashEscapes != 0}
-			size = 8
-		case code == charset:
-			return mode, uint64(binary.LittleEndian.Uint16(rest))
-		default:
-			return mode, 0
+// rewrite tells the journals what DDL did to their tables.
+func (s *session) rewrite(effects []ddl.Effect) {
+	s.currentGraph()
+	p := &s.past
+	for _, e := range effects {
+		if e.DropsKey { // under a name that the server chose, it is believed in until the next sighting
+			p.blur()
 		}
-		vars = rest[min(size, len(rest)):]
+		for t, j := range p.journals {
+			if !e.Covers(t) {
+				continue
+			}
+			p.wanted = true // a snapshot cannot read a table that was rebuilt
+			if e.Refills || e.Empties {
+				p.forget(t)
+				j.whole = e.Empties && !s.tx.early
+			}
+		}
 	}
-	return mode, 0
 }

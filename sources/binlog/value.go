@@ -18,6 +18,16 @@ import (
 // as a List with its text, for follow to read. It fails only if the server has
 // to be asked about a character and cannot be.
 func (s *session) value(c *column, data []byte) (sources.Value, error) {
+	if c.declared != "" {
+		return c.declaredValue(data, s.opts.Location), nil
+	}
+	if c.compressed {
+		var err error
+		data, err = inflate(data)
+		if err != nil {
+			return unknown("its value cannot be inflated"), nil
+		}
+	}
 	text, kind := s.scratch[:0], sources.Integer
 	switch c.typ {
 	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG:
@@ -63,7 +73,13 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 		return c.byLibrary(sources.Decimal, data), nil
 	case mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_DATETIME2:
 		return c.byLibrary(sources.Date, data), nil
-	case mysql.MYSQL_TYPE_TIME, mysql.MYSQL_TYPE_TIME2:
+	case mysql.MYSQL_TYPE_TIME: // the library takes it for unsigned
+		n, sign := int32(mysql.FixedLengthInt(data)<<8)>>8, ""
+		if n < 0 {
+			n, sign = -n, "-"
+		}
+		text, kind = fmt.Appendf(text, "%s%02d:%02d:%02d", sign, n/10000, n/100%100, n%100), sources.Duration
+	case mysql.MYSQL_TYPE_TIME2:
 		v := c.byLibrary(sources.Duration, data)
 		if v.Kind == sources.Duration && !strings.Contains(v.Text, ".") {
 			v.Text += zeroFraction(int(c.meta))

@@ -26,7 +26,7 @@ func (s *session) capXA() {
 	for _, t := range s.tx.xa.tables() {
 		s.gap(sources.GapIncomplete, sources.Table(t), "an XA transaction was too large to hold until its commit")
 	}
-	*s.tx.xa = chunk{gaps: s.tx.xa.gaps}
+	*s.tx.xa = chunk{gaps: slices.DeleteFunc(s.tx.xa.gaps, func(g sources.Gap) bool { return g.Known != nil }), forgotten: true}
 }
 
 func (s *session) prepareXA(onePhase bool) {
@@ -51,6 +51,9 @@ func (s *session) finishXA(xid string, commit bool) {
 	tables, haveTables := s.at.Prepared[xid]
 	delete(s.prepared, xid)
 	delete(s.at.Prepared, xid)
+	if commit && !haveRows {
+		s.past.forgetAll()
+	}
 	switch {
 	case !commit:
 	case haveRows:
@@ -68,6 +71,12 @@ func (s *session) finishXA(xid string, commit bool) {
 func (s *session) release(held *chunk) {
 	if s.tx.early {
 		return
+	}
+	if held.forgotten || len(held.gaps) > 0 {
+		s.past.forgetAll()
+	}
+	for _, st := range held.steps {
+		s.record(st, false)
 	}
 	out := s.target()
 	out.changes = append(out.changes, held.changes...)

@@ -19,6 +19,7 @@ type listed struct {
 	id     string
 	kind   string
 	images bool
+	fields []sources.Column
 }
 
 // collections lists the watched collections and views that exist.
@@ -54,7 +55,7 @@ func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([
 	specs, err := s.client.Database(db).ListCollectionSpecifications(ctx, filter)
 	var found []listed
 	for _, spec := range specs {
-		c := listed{table: sources.Table{DB: db, Name: spec.Name}, kind: spec.Type}
+		c := listed{table: sources.Table{DB: db, Name: spec.Name}, kind: spec.Type, fields: declaredFields(spec.Options)}
 		if !s.opts.Watches.Cover(c.table) || strings.HasPrefix(spec.Name, "system.") {
 			continue
 		}
@@ -83,6 +84,10 @@ func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
 		indexes, err := collection.Indexes().ListSpecifications(ctx)
 		if err == nil {
 			info.Rows, err = collection.EstimatedDocumentCount(ctx)
+		}
+		if err == nil {
+			info.Fields, err = s.idKinds(ctx, collection)
+			info.Fields = append(info.Fields, c.fields...)
 		}
 		if err != nil {
 			return nil, s.named(err)

@@ -16,6 +16,9 @@ type collection struct {
 	table sources.Table
 	name  string // as position.Collections has it
 	paths [][]string
+	// id is the place of _id in a row, or -1, and idKinds what it has held.
+	id      int
+	idKinds []sources.Kind
 }
 
 // event adds one event to the batch, unless it lies past the range.
@@ -64,6 +67,7 @@ func (s *session) change(ctx context.Context, op string, table sources.Table, e 
 		for _, f := range watch.Fields {
 			c.paths = append(c.paths, strings.Split(f, "."))
 		}
+		c.id = slices.Index(watch.Fields, "_id")
 		s.tables[table] = c
 	}
 	if _, known := s.at.Collections[c.name]; !known {
@@ -93,6 +97,7 @@ func (s *session) change(ctx context.Context, op string, table sources.Table, e 
 			}
 		}
 	}
+	s.noteID(c, change)
 	s.batch.Changes = append(s.batch.Changes, change)
 	return nil
 }

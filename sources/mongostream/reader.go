@@ -46,18 +46,17 @@ func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, pa
 }
 
 func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page func([][]sources.Value) error) error {
-	kept := []string{"_id"}
+	opts := options.Find().SetLimit(int64(q.Limit)).SetBatchSize(500)
+	projection := bson.M{"_id": 1}
 	paths := make([][]string, len(q.Fields))
 	for i, f := range q.Fields {
-		kept = append(kept, projectable(f))
+		projection[f] = 1
 		paths[i] = strings.Split(f, ".")
 	}
-	projection := bson.M{}
-	for _, path := range shortest(kept) {
-		projection[path] = 1
+	if !slices.ContainsFunc(q.Fields, needsExpression) {
+		opts.SetProjection(projection)
 	}
-	cursor, err := s.client.Database(q.Table.DB).Collection(q.Table.Name).
-		Find(ctx, filter, options.Find().SetProjection(projection).SetLimit(int64(q.Limit)).SetBatchSize(500))
+	cursor, err := s.client.Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
 	if err != nil {
 		return s.named(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -22,7 +21,7 @@ type scope struct {
 	filter   bson.D
 	// fingerprint changes with database and filter.
 	fingerprint string
-	// paths are what to keep of each image, or none if _id is enough.
+	// paths are the top-level fields to keep of each image, or none if _id is enough.
 	paths   []string
 	changed bool
 }
@@ -41,11 +40,11 @@ func newScope(watches sources.Watches) scope {
 		s.changed = s.changed || w.Changed
 		for _, f := range w.Fields {
 			if !inID(f) {
-				s.paths = append(s.paths, projectable(f))
+				s.paths = append(s.paths, heads(f)...)
 			}
 		}
 	}
-	s.paths = shortest(s.paths)
+	s.paths = slices.Compact(slices.Sorted(slices.Values(s.paths)))
 	slices.SortFunc(tables, func(a, b sources.Table) int { return strings.Compare(a.String(), b.String()) })
 	tables = slices.Compact(tables)
 
@@ -76,33 +75,34 @@ func nameFilter(pattern string) any {
 	return bson.Regex{Pattern: "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"}
 }
 
-// projectable cuts a path before its first number, which $project would not
-// take for an index.
-func projectable(field string) string {
-	path := strings.Split(field, ".")
-	for i := 1; i < len(path); i++ {
-		if _, err := strconv.Atoi(path[i]); err == nil {
-			return strings.Join(path[:i], ".")
+// heads returns the fields of a document in which a path may start: its first
+// name, and each run of names as one with dots in it.
+func heads(field string) (names []string) {
+	for i, c := range field + "." {
+		if c == '.' {
+			names = append(names, field[:i])
 		}
 	}
-	return field
+	return names
 }
 
-// shortest drops each path that lies under another; $project refuses both.
-func shortest(paths []string) []string {
-	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
-	return slices.DeleteFunc(slices.Clone(paths), func(p string) bool {
-		return slices.ContainsFunc(paths, func(q string) bool { return strings.HasPrefix(p, q+".") })
-	})
-}
+// needsExpression reports whether $project would take a name for a path or an operator.
+func needsExpression(name string) bool { return strings.ContainsAny(name, ".$") }
 
 // pipeline always projects: with two whole images, an event can outgrow what
 // the server is able to send.
 func (s scope) pipeline(images bool) mongo.Pipeline {
 	keep := bson.M{"operationType": 1, "ns": 1, "to": 1, "documentKey": 1, "wallTime": 1}
-	if images {
-		for _, path := range s.paths {
-			keep["fullDocument."+path], keep["fullDocumentBeforeChange."+path] = 1, 1
+	for _, image := range []string{"fullDocument", "fullDocumentBeforeChange"} {
+		switch {
+		case !images:
+		case slices.ContainsFunc(s.paths, needsExpression):
+			wanted := bson.M{"$in": bson.A{"$$this.k", bson.M{"$literal": s.paths}}}
+			keep[image] = bson.M{"$arrayToObject": bson.M{"$filter": bson.M{"input": bson.M{"$objectToArray": "$" + image}, "cond": wanted}}}
+		default:
+			for _, path := range s.paths {
+				keep[image+"."+path] = 1
+			}
 		}
 	}
 	if s.changed {

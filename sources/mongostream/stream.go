@@ -84,6 +84,7 @@ func (st *stream) recoverFrom(err error) bool {
 
 // connect reads one cursor. It returns nil if the next should be opened at once.
 func (st *stream) connect(ctx context.Context) error {
+	clear(st.tables) // what they had shown may not have been emitted
 	s := &session{stream: st, at: st.sent}
 	var err error
 	s.opened, err = st.now(ctx)

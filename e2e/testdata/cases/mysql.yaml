@@ -162,7 +162,7 @@
     - "INSERT INTO a VALUES (1,0); INSERT INTO b VALUES (1); INSERT INTO c VALUES (7,1)"
   rules: [{name: r, table: t.c, keys: ["c:{id}"]}]
   steps: ["UPDATE a SET id=2"]
-  parked: [cascade]
+  gone: ["c:7"]
 
 - name: a-parent-write-that-cannot-cascade-is-no-gap
   source: mysql

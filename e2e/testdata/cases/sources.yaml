@@ -23,7 +23,6 @@
   steps: [kill, "INSERT INTO p VALUES (1,500)", "ALTER TABLE p MODIFY uid INT FIRST", "INSERT INTO p (id,uid) VALUES (2,600)", start]
   gone: ["p:1", "p:2"]
   kept: ["p:500", "p:600"]
-  parked: [alter]
 
 - name: stock-server-column-moves-during-an-outage
   source: mysql-stock

@@ -102,14 +102,11 @@ func redo(ctx context.Context, cache *apply.Cache, l *deadletter.Letter) error {
 
 func (r *Resolver) purgeGaps(ctx context.Context, cache *apply.Cache, gaps []*deadletter.Letter, failures map[*deadletter.Letter]error) {
 	var all []scan.Target
-	byRule := map[string]error{}
 	planner := r.Planner()
 	for _, l := range gaps {
-		if _, planned := byRule[l.Rule]; !planned {
-			targets, err := planner.Targets(ctx, l.Rule, cache.Name)
-			all = append(all, targets...)
-			byRule[l.Rule] = err
-		}
+		var targets []scan.Target
+		targets, failures[l] = planner.Targets(ctx, l.Rule, cache.Name, l.Scopes()...)
+		all = append(all, targets...)
 	}
 	var err error
 	if len(all) > 0 {
@@ -122,7 +119,7 @@ func (r *Resolver) purgeGaps(ctx context.Context, cache *apply.Cache, gaps []*de
 		}
 	}
 	for _, l := range gaps {
-		failures[l] = cmp.Or(err, byRule[l.Rule])
+		failures[l] = cmp.Or(err, failures[l])
 	}
 }
 
@@ -138,7 +135,8 @@ func (r *Resolver) Describe(ctx context.Context, open []*deadletter.Letter) []st
 			verb = "drop"
 			err = scan.Obstacle(noCache(l))
 		case l.Type == deadletter.Gap:
-			_, err = planner.Targets(ctx, l.Rule, l.Cache)
+			// Planning a thousand scopes each second would be dear, and one tells as a rule.
+			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
 		}
 		described[i] = status.Letter{Summary: l.Summary, Command: "invalidator dead-letters " + verb + " " + l.ID}
 		if errors.Is(err, scan.ErrObstacle) {

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/apply"
-	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -39,7 +38,7 @@ func failed(l *deadletter.Letter) bool { return l.Type == deadletter.Failed }
 
 func (r *Resolver) purgedAtOnce(l *deadletter.Letter) bool {
 	rule := r.Config.Rule(l.Rule)
-	return l.Type == deadletter.Gap && rule != nil && rule.OnGap == config.Purge
+	return l.Type == deadletter.Gap && rule != nil && rule.OnGap.Purges(l.Kind)
 }
 
 // A sweeper resolves one kind of dead letter for one cache.

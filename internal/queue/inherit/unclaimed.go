@@ -77,5 +77,5 @@ func remove(ctx context.Context, store queue.Store, keys []string) error {
 // sourceKeys returns the keys of all that may be stored about a source.
 func sourceKeys(state checkpoint.State, name string) []string {
 	return slices.Concat([]string{checkpoint.SourceKey + name, checkpoint.ColumnsKey + name},
-		state.KeysOf(checkpoint.RulesKey, name), state.KeysOf(checkpoint.BehindKey, name))
+		state.KeysOf(checkpoint.RulesKey, name), state.KeysOf(checkpoint.BehindKey, name), state.KeysOf(checkpoint.ShelfKey, name))
 }

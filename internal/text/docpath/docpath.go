@@ -3,7 +3,9 @@
 package docpath
 
 import (
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/invalidator/invalidator/sources"
 )
@@ -26,10 +28,7 @@ func Resolve[N Node[N]](n N, path []string) sources.Value {
 		if len(path) == 0 {
 			return n.Value()
 		}
-		if child, ok := n.Field(path[0]); ok {
-			return Resolve(child, path[1:])
-		}
-		return sources.Value{Kind: sources.Null}
+		return resolveField(n, path)
 	}
 	if len(path) > 0 {
 		if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 && i < len(elements) {
@@ -38,11 +37,33 @@ func Resolve[N Node[N]](n N, path []string) sources.Value {
 	}
 	list := sources.Value{Kind: sources.List}
 	for _, element := range elements {
-		if v := Resolve(element, path); v.Kind == sources.List {
-			list.Items = append(list.Items, v.Items...)
-		} else {
-			list.Items = append(list.Items, v)
-		}
+		list.Items = append(list.Items, items(Resolve(element, path))...)
 	}
 	return list
+}
+
+// resolveField also tries names that hold dots themselves, which a path has no
+// other way to spell. If several readings give a value, all count.
+func resolveField[N Node[N]](n N, path []string) sources.Value {
+	found := sources.Value{Kind: sources.Null}
+	for end := 1; end <= len(path); end++ {
+		child, ok := n.Field(strings.Join(path[:end], "."))
+		if !ok {
+			continue
+		}
+		switch v := Resolve(child, path[end:]); {
+		case found.Kind == sources.Null:
+			found = v
+		case v.Kind != sources.Null:
+			found = sources.Value{Kind: sources.List, Items: slices.Concat(items(found), items(v))}
+		}
+	}
+	return found
+}
+
+func items(v sources.Value) []sources.Value {
+	if v.Kind == sources.List {
+		return v.Items
+	}
+	return []sources.Value{v}
 }

@@ -19,6 +19,7 @@ const timeout = time.Minute
 // A Report is all that a check found.
 type Report struct {
 	Problems []Problem `json:"problems"`
+	Notes    []Problem `json:"notes,omitempty"`
 	Samples  []Sample  `json:"samples"`
 }
 
@@ -72,7 +73,11 @@ func Run(ctx context.Context, sys *system.System) Report {
 
 func (c *checker) add(where string, problems ...sources.Problem) {
 	for _, p := range problems {
-		c.Problems = append(c.Problems, Problem{where, p.Warning, c.Config.Redact(p.What), p.Remedy})
+		list := &c.Problems
+		if p.Note {
+			list = &c.Notes
+		}
+		*list = append(*list, Problem{where, p.Warning, c.Config.Redact(p.What), p.Remedy})
 	}
 }
 

@@ -128,8 +128,8 @@ func (r Replay) newEngine(c *apply.Cache, failed *atomic.Int64) *apply.Engine {
 func (r Replay) take(result *Result, byCache map[string][]sinks.Delete, gaps []keymap.Gap, send func(string, []sinks.Delete) error) error {
 	for _, g := range gaps {
 		g.Reason = r.System.Config.Redact(g.Reason)
-		if !slices.Contains(result.Gaps, Gap(g)) {
-			result.Gaps = append(result.Gaps, Gap(g))
+		if gap := (Gap{g.Rule, g.Kind, g.Reason}); !slices.Contains(result.Gaps, gap) {
+			result.Gaps = append(result.Gaps, gap)
 		}
 	}
 	for cache, deletes := range byCache {

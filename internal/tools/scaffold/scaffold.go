@@ -14,6 +14,8 @@ import (
 	"text/template"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -34,9 +36,20 @@ type Plan struct {
 
 type rule struct {
 	Name, Table string
-	Keys        []string
+	Keys        []key
 	// Later are the keys that need pre-images.
-	Later []string
+	Later []key
+}
+
+// A key has a glob if its template alone would not let it be purged.
+type key struct{ Template, Match string }
+
+// String returns k as an item of keys.
+func (k key) String() string {
+	if k.Match == "" {
+		return strconv.Quote(k.Template)
+	}
+	return fmt.Sprintf("{key: %q, purge_match: %q}", k.Template, k.Match)
 }
 
 // New reads the URLs of a database and a cache.
@@ -82,24 +95,44 @@ var braces = strings.NewReplacer("{", "{{", "}", "}}")
 func ruleFor(t sources.TableInfo) rule {
 	r := rule{Name: t.Table.Name, Table: t.Table.String()}
 	for i, columns := range t.Keys {
-		key := braces.Replace(t.Table.Name)
-		if i > 0 {
-			key += ":" + strings.Join(columns, ":")
-		}
-		usable := true
-		for _, name := range columns {
-			p, ok := placeholder(t, name)
-			key, usable = key+":"+p, usable && ok
-		}
+		k, usable := keyFor(t, columns, i == 0)
 		switch {
-		case !usable || slices.Contains(r.Keys, key):
+		case !usable || slices.Contains(r.Keys, k):
 		case i > 0 && t.KeyOnly:
-			r.Later = append(r.Later, key)
+			r.Later = append(r.Later, k)
 		default:
-			r.Keys = append(r.Keys, key)
+			r.Keys = append(r.Keys, k)
 		}
 	}
 	return r
+}
+
+func keyFor(t sources.TableInfo, columns []string, primary bool) (k key, usable bool) {
+	head := t.Table.Name
+	if !primary {
+		head += ":" + strings.Join(columns, ":")
+	}
+	k.Template, usable = braces.Replace(head), true
+	for _, name := range columns {
+		p, ok := placeholder(t, name)
+		k.Template += ":" + p
+		usable = usable && ok
+	}
+	if usable && !purgeable(t, k.Template) {
+		k.Match = glob.Escape(head) + strings.Repeat(":*", len(columns))
+	}
+	return k, usable
+}
+
+func purgeable(t sources.TableInfo, template string) bool {
+	r := keymap.Rule{Tables: []sources.Table{t.Table}, Caches: []keymap.Cache{{}}, Keys: []keymap.Key{{Key: template}}}
+	m, err := keymap.Compile([]keymap.Rule{r}, keymap.Options{Columns: t.Columns != nil})
+	if err == nil {
+		known := &keymap.Columns{}
+		m.Learn(known, []sources.TableInfo{t})
+		_, err = m.Shapes("", "", known)
+	}
+	return err == nil
 }
 
 func placeholder(t sources.TableInfo, name string) (text string, ok bool) {

@@ -1,0 +1,96 @@
+package keymap
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/text/sqltext"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Gap is a change whose keys one rule cannot all name.
+type Gap struct {
+	Rule   string
+	Kind   sources.GapKind
+	Reason string
+	Scope
+}
+
+// A Scope is what is known of the rows behind a gap. The zero Scope is all of them.
+type Scope struct {
+	// Table is as in a sources.Gap.
+	Table sources.Table
+	Known *sources.Known
+}
+
+// AddGap passes a source's gap on to the rules that it concerns. A rule that reads
+// only columns which are known gives its keys instead.
+func (mp *Mapper) AddGap(g sources.Gap) {
+	reason := g.Reason
+	if g.Table.DB != "" {
+		reason = g.Table.String() + ": " + reason
+	}
+	for _, r := range mp.m.rules {
+		if r.covers(g.Table) && mp.applies(r) && r.concerns(g) && !mp.addKnown(r, g) {
+			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason, Scope: Scope{g.Table, g.Known}})
+		}
+	}
+}
+
+// concerns judges a gap in one column as it would an update of that column.
+func (r *rule) concerns(g sources.Gap) bool {
+	names := func(field string) bool { return r.under(field, g.Column) }
+	switch {
+	case g.Column == "", slices.ContainsFunc(r.fields, names), r.mentions(g.Column):
+		return true
+	case g.Presence:
+		return false
+	}
+	ignored := slices.ContainsFunc(r.IgnoreChanged, func(name string) bool { return r.sameName(name, g.Column) })
+	return !ignored && len(r.OnlyChanged) == 0
+}
+
+// mentions reports whether the rule's lookup or an audit may name a column.
+func (r *rule) mentions(column string) bool {
+	if r.Lookup != nil {
+		tokens, _ := sqltext.Split(r.lookup.query.SQL, sqltext.Mode{}) // it has been compiled
+		if slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Text, column) }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(r.Keys, func(k Key) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(k.Audit)), func(field string) bool { return r.under(field, column) })
+	})
+}
+
+// addKnown gives the keys of a gap's rows, and reports whether it could.
+func (mp *Mapper) addKnown(r *rule, g sources.Gap) bool {
+	// A lookup would look for rows that may have gone with these.
+	if g.Known == nil || r.lookup != nil || g.Table.DB == "" || g.Table.Name == "" {
+		return false
+	}
+	rules := mp.rulesOf(g.Table)
+	b := rules[slices.IndexFunc(rules, func(b *bound) bool { return b.rule == r })]
+	row := make([]sources.Value, b.width)
+	for i, field := range r.fields[:r.used] {
+		var known bool
+		row[b.slots[i]], known = g.Known.Value(field)
+		if !known {
+			return false
+		}
+	}
+	mp.spent = budget{}
+	mp.addRow(b, row, "known")
+	return true
+}
+
+func (mp *Mapper) incomplete(b *bound, reason string) {
+	mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, Scope: Scope{Table: b.table}})
+}
+
+func (mp *Mapper) gap(g Gap) {
+	if g.Known != nil || !slices.Contains(mp.gaps, g) {
+		mp.gaps = append(mp.gaps, g)
+	}
+}

@@ -1,0 +1,261 @@
+package binlog
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/text/sqltext"
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+)
+
+const (
+	// perQuery is how many parents, or texts, one query asks about.
+	perQuery = 200
+	// maxPrefetch is how many rows are read ahead for one event.
+	maxPrefetch = 20_000
+)
+
+// children returns the rows that referred to values through e, just before now.
+func (s *session) children(e *edge, values []sources.Value, limit int) ([]*sources.Known, error) {
+	j, err := s.journalFor(e, values)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := s.matchKeys(e, [][]sources.Value{values})
+	if err != nil {
+		return nil, err
+	}
+	m := move{e, keys[0]}
+	older, fetched := s.past.fetched[m]
+	if !fetched && !j.whole {
+		older, err = s.fetch(e, j, [][]sources.Value{values}, limit)
+		if err != nil {
+			return nil, err
+		}
+	}
+	written, err := s.indexOf(j, e)
+	if err != nil {
+		return nil, err
+	}
+	var rows []*sources.Known
+	for _, row := range older {
+		if !j.supersedes(j.id(row), -1) {
+			rows = append(rows, row)
+		}
+	}
+	for _, i := range written.entries[m.what] {
+		if !j.supersedes(j.entries[i].id, i) {
+			rows = append(rows, j.entries[i].row)
+		}
+	}
+	if len(rows) > limit {
+		return nil, errTooMany
+	}
+	// Texts that differ only in their spaces at the end match here, and on some servers do not.
+	parent := identify(values)
+	if slices.ContainsFunc(rows, func(row *sources.Known) bool { return identify(pick(row, e.Columns)) != parent }) {
+		s.past.blur()
+	}
+	return rows, nil
+}
+
+// journalFor returns the journal of e's child, if the children of values can be found.
+func (s *session) journalFor(e *edge, values []sources.Value) (*journal, error) {
+	j, sn := s.past.journals[e.child], s.past.current
+	switch {
+	case s.opts.SnapshotAge == 0:
+		return nil, errors.New("snapshots are turned off")
+	case j == nil, !j.whole && (!sn.alive() || sn.generation <= j.opened):
+		return nil, errNoSnapshot
+	case !exact(values):
+		return nil, errors.New("the parent's key cannot be read from the log")
+	}
+	for i, name := range e.Columns {
+		child, _ := e.def.Column(name)
+		parent, _ := s.history.def(e.parent()).Column(e.Refers[i])
+		if child.HasLabels() && !slices.Equal(child.Args, parent.Args) { // which are compared by number
+			return nil, errors.New("the two columns have different labels")
+		}
+	}
+	return j, nil
+}
+
+// fetch reads the children of parents from the snapshot, by the foreign key's index.
+func (s *session) fetch(e *edge, j *journal, parents [][]sources.Value, limit int) ([]*sources.Known, error) {
+	// A rule may name a column that the table lacks, which is a gap for that rule alone.
+	fields := slices.DeleteFunc(slices.Clone(j.columns), func(name string) bool {
+		column, _, _ := strings.Cut(name, ".")
+		_, exists := e.def.Column(column)
+		return !exists
+	})
+	tuple := "(?" + strings.Repeat(", ?", len(e.Columns)-1) + ")"
+	rows, err := s.read(e.child, sources.Query{
+		SQL: fmt.Sprintf("%s WHERE (%s) IN (%s) LIMIT %d", selectFrom(e.child, fields), quoteColumns(e.Columns),
+			strings.Join(slices.Repeat([]string{tuple}, len(parents)), ", "), limit+1),
+		Args: slices.Concat(parents...), Fields: fields, Limit: limit + 2,
+	})
+	if len(rows) > limit {
+		return nil, errTooMany
+	}
+	children := make([]*sources.Known, len(rows))
+	for i, row := range rows {
+		children[i] = &sources.Known{Columns: fields, Values: row}
+	}
+	for i, name := range fields {
+		c, _ := e.def.Column(name)
+		markDeclared(rows, i, c.Type)
+	}
+	return children, err
+}
+
+// prefetch reads what many steps will ask for in few queries. Whatever it fails to read is
+// asked for again, and fails there.
+func (s *session) prefetch(g *graph, steps []step) {
+	room := maxPrefetch
+	for levels := [][]step{steps}; len(levels) > 0; levels = levels[1:] {
+		for _, e := range g.from[levels[0][0].table] {
+			var next []step
+			for batch := range slices.Chunk(levels[0], perQuery) {
+				more, ok := s.prefetchBatch(e, batch, room)
+				if !ok {
+					break
+				}
+				next, room = append(next, more...), room-len(more)
+			}
+			if len(next) > 0 {
+				levels = append(levels, next)
+			}
+		}
+	}
+}
+
+func (s *session) prefetchBatch(e *edge, batch []step, room int) (next []step, ok bool) {
+	var parents [][]sources.Value
+	var causes []step
+	var j *journal
+	for _, st := range batch {
+		if action, values := st.sets(e); action != "" {
+			var err error
+			j, err = s.journalFor(e, values)
+			if err != nil || j.whole {
+				return nil, false
+			}
+			parents, causes = append(parents, values), append(causes, st)
+		}
+	}
+	if j == nil {
+		return nil, true
+	}
+	rows, err := s.fetch(e, j, parents, room)
+	for _, row := range rows {
+		parents = append(parents, pick(row, e.Columns))
+	}
+	keys, weighErr := s.matchKeys(e, parents)
+	if err != nil || weighErr != nil {
+		return nil, false
+	}
+	byKey := map[string][]*sources.Known{}
+	for i, row := range rows {
+		key := keys[len(causes)+i]
+		byKey[key] = append(byKey[key], row)
+	}
+	if s.past.fetched == nil {
+		s.past.fetched = map[move][]*sources.Known{}
+	}
+	for i, st := range causes {
+		if _, done := s.past.fetched[move{e, keys[i]}]; done {
+			continue
+		}
+		s.past.fetched[move{e, keys[i]}] = byKey[keys[i]]
+		for _, row := range byKey[keys[i]] {
+			next = append(next, st.into(e, e.action(st.deleted(), st.changed), row))
+		}
+	}
+	return next, true
+}
+
+// indexOf brings the index of a journal by e's columns up to date.
+func (s *session) indexOf(j *journal, e *edge) (*index, error) {
+	if j.byEdge == nil {
+		j.byEdge = map[*edge]*index{}
+	}
+	if j.byEdge[e] == nil {
+		j.byEdge[e] = &index{entries: map[string][]int{}}
+	}
+	ix := j.byEdge[e]
+	var places []int
+	var tuples [][]sources.Value
+	for i := ix.covers; i < len(j.entries); i++ {
+		if row := j.entries[i].row; row != nil {
+			places, tuples = append(places, i), append(tuples, pick(row, e.Columns))
+		}
+	}
+	if slices.ContainsFunc(tuples, func(values []sources.Value) bool { return !exact(values) }) {
+		return nil, errors.New("the key of a child cannot be read from the log")
+	}
+	keys, err := s.matchKeys(e, tuples)
+	if err != nil {
+		return nil, err
+	}
+	for i, key := range keys {
+		ix.entries[key] = append(ix.entries[key], places[i])
+	}
+	ix.covers = len(j.entries)
+	return ix, nil
+}
+
+// matchKeys returns for each tuple a text that is the same for those which e takes as equal.
+func (s *session) matchKeys(e *edge, tuples [][]sources.Value) ([]string, error) {
+	keys := make([]string, len(tuples))
+	for i, name := range e.Columns {
+		values := make([]sources.Value, len(tuples))
+		for n, tuple := range tuples {
+			values[n] = tuple[i]
+		}
+		if c, _ := e.def.Column(name); c.IsText() && !c.HasLabels() {
+			if err := s.weigh(e.child, c, values); err != nil {
+				s.opts.Logger.Warn("cannot compare texts", "table", e.child.String(), "column", name, "error", err)
+				return nil, errors.New("the server cannot compare its texts")
+			}
+		}
+		for n := range values {
+			keys[n] += identify(values[n : n+1])
+		}
+	}
+	return keys, nil
+}
+
+// A weighed text is one in a column.
+type weighed struct {
+	table        sources.Table
+	column, text string
+}
+
+// weigh replaces each text by its weight in the collation of a column, which only the server knows.
+func (s *session) weigh(t sources.Table, c ddl.Column, values []sources.Value) error {
+	weights := s.past.weights
+	var unweighed []any
+	for _, v := range values {
+		if _, known := weights[weighed{t, c.Name, v.Text}]; !known && v.Text != "" {
+			unweighed = append(unweighed, v.Text)
+		}
+	}
+	// The empty subquery lends its collation.
+	weight := fmt.Sprintf("WEIGHT_STRING(RTRIM(COALESCE((SELECT %s FROM %s WHERE FALSE), ?)))", sqltext.Quote(c.Name), quoteTable(t))
+	for texts := range slices.Chunk(unweighed, perQuery) {
+		row, err := textRow(s.ctx, s.db, "SELECT "+strings.Join(slices.Repeat([]string{weight}, len(texts)), ", "), texts...)
+		if err != nil {
+			return err
+		}
+		for i, text := range texts {
+			weights[weighed{t, c.Name, text.(string)}] = row[i]
+		}
+	}
+	for i, v := range values {
+		values[i].Text = weights[weighed{t, c.Name, v.Text}]
+	}
+	return nil
+}

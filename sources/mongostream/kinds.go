@@ -1,0 +1,66 @@
+package mongostream
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/invalidator/invalidator/internal/text/arena"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A purge needs to know what a key's fields can hold. That is known if a
+// validator says so and, for _id, from its index.
+
+var declaredKinds = map[string]sources.Kind{"int": sources.Integer, "long": sources.Integer, "objectId": sources.ObjectID}
+
+// declaredFields returns the top-level fields that a collection's options give one type.
+func declaredFields(collection bson.Raw) (fields []sources.Column) {
+	level, _ := collection.Lookup("validationLevel").StringValueOK()
+	action, _ := collection.Lookup("validationAction").StringValueOK()
+	properties, ok := collection.Lookup("validator", "$jsonSchema", "properties").DocumentOK()
+	if !ok || level == "off" || action == "warn" {
+		return nil
+	}
+	elements, _ := properties.Elements()
+	for _, e := range elements {
+		property, _ := e.Value().DocumentOK()
+		name, _ := property.Lookup("bsonType").StringValueOK()
+		if kind, ok := declaredKinds[name]; ok {
+			fields = append(fields, sources.Column{Name: e.Key(), Kind: kind})
+		}
+	}
+	return fields
+}
+
+// idKinds returns the kinds of the least and the greatest _id. Values sort by their
+// type first, so if those agree, all do.
+func (s *Source) idKinds(ctx context.Context, collection *mongo.Collection) (fields []sources.Column, err error) {
+	for _, direction := range []int{1, -1} {
+		doc, err := collection.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.M{"_id": direction}).SetProjection(bson.M{"_id": 1})).Raw()
+		if errors.Is(err, mongo.ErrNoDocuments) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		fields = append(fields, sources.Column{Name: "_id", Kind: node{doc.Lookup("_id"), s.opts.Location, &arena.Strings{}}.Value().Kind})
+	}
+	return fields, nil
+}
+
+// noteID tells of each kind of _id the first time that a collection's changes show it.
+func (s *session) noteID(c *collection, change sources.Change) {
+	row := change.After
+	if row == nil {
+		row = change.Before
+	}
+	if c.id < 0 || slices.Contains(c.idKinds, row[c.id].Kind) {
+		return
+	}
+	c.idKinds = append(c.idKinds, row[c.id].Kind)
+	s.batch.Seen = append(s.batch.Seen, sources.TableInfo{Table: c.table, Fields: []sources.Column{{Name: "_id", Kind: row[c.id].Kind}}})
+}
