@@ -318,3 +318,15 @@ func TestALargeCascadeIsExactUpToItsLimit(t *testing.T) {
 	require.Contains(t, gaps[0].Reason, "more than 100000 rows")
 	require.Equal(t, &sources.Known{Columns: []string{"p"}, Values: []sources.Value{{Kind: sources.Integer, Text: "2"}}}, gaps[0].Known)
 }
+
+func TestRowsWithoutAPrimaryKeyDoNotPileUpInCascades(t *testing.T) {
+	t.Parallel()
+	db := lab.StartMySQL(t, lab.MariaDB)
+	db.Exec(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (n INT, p INT REFERENCES p (id) ON UPDATE CASCADE);
+		INSERT INTO p VALUES (1); INSERT INTO c VALUES (7, 1), (7, 1)`)
+	tl := startTail(t, db, time.Minute, watch("c", "n", "p"))
+	db.Exec("BEGIN;" + strings.Repeat("UPDATE p SET id = 3 - id;", 60) + "COMMIT")
+	versions, gaps := tl.take()
+	require.Empty(t, gaps)
+	require.Equal(t, map[string]bool{"c 7 1": true, "c 7 2": true}, versions)
+}

@@ -136,6 +136,8 @@ func identify(values []sources.Value) string {
 			id.WriteString("null;")
 		case sources.Instant:
 			id.WriteString(strconv.FormatInt(v.UnixMicro, 10) + ";")
+		case sources.List:
+			id.WriteString("[" + identify(v.Items) + "]")
 		default:
 			id.WriteString(strconv.Itoa(len(v.Text)) + ":" + v.Text)
 		}

@@ -127,7 +127,7 @@ func (s *session) rewrite(effects []ddl.Effect) {
 			p.wanted = true // a snapshot cannot read a table that was rebuilt
 			if e.Refills || e.Empties {
 				p.forget(t)
-				j.whole = e.Empties && !s.tx.early
+				j.whole = e.Empties && !s.tx.early && !s.tx.explicit // where rows may be skipped
 			}
 		}
 	}

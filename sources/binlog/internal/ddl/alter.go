@@ -19,6 +19,8 @@ type alteration struct {
 	// converted is the character set that all text is given.
 	converted string
 	renamed   sources.Table
+	// ordering says that the further clauses are the columns of ORDER BY.
+	ordering bool
 	// lost says that def cannot be trusted.
 	lost bool
 }
@@ -123,9 +125,10 @@ func (a *alteration) clause() bool {
 		a.gap(sources.GapTruncate, a.effect.Table, "rows came or went with a tablespace")
 		a.effect.Refills = true
 		return true
-	case a.take("ALTER", "ENABLE", "DISABLE"), a.phrase("REMOVE", "PARTITIONING"), a.phrase("WITH", "VALIDATION"):
+	case a.take("ALTER", "ENABLE", "DISABLE"), a.phrase("REMOVE", "PARTITIONING"), a.phrase("WITH", "VALIDATION"), a.phrase("WITHOUT", "VALIDATION"):
 		return true
-	case a.phrase("ORDER", "BY"), len(a.rest) == 1, len(a.rest) == 2 && a.rest[1].Is("ASC", "DESC"): // and its further columns
+	case a.phrase("ORDER", "BY"), a.ordering && len(a.rest) <= 2:
+		a.ordering = true
 		return true
 	}
 	engine, union := a.def.Engine, a.def.Union

@@ -100,3 +100,9 @@ func TestForeignKeysFollowRenames(t *testing.T) {
 	s.Apply("ALTER TABLE c DROP FOREIGN KEY K", c)
 	require.Empty(t, s[child].Keys)
 }
+
+func TestAGeneratedColumnChangesWithItsBase(t *testing.T) {
+	s, c := Schema{}, Context{DB: "t"}
+	s.Apply("CREATE TABLE p (a INT, b INT, twice INT AS (2 * `A`), other INT AS (b))", c)
+	require.Equal(t, "alter t.p a, alter t.p twice", gapsIn(s.Apply("ALTER TABLE p MODIFY a TINYINT", c)))
+}

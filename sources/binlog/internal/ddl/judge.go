@@ -136,9 +136,17 @@ func (a *alteration) place(d *declaration) bool {
 
 func (a *alteration) strict() bool { return a.Strict && a.def.innoDB() }
 
+// values raises the gap of a column, and of those that are generated from it.
 func (a *alteration) values(column, what string) {
 	a.effect.Refills = true
-	a.Gaps = append(a.Gaps, sources.Gap{Kind: sources.GapAlter, Table: a.effect.Table, Column: column, Reason: "column " + column + " " + what})
+	gap := sources.Gap{Kind: sources.GapAlter, Table: a.effect.Table, Column: column, Reason: "column " + column + " " + what}
+	a.Gaps = append(a.Gaps, gap)
+	for _, c := range a.def.Columns {
+		if a.def.DependsOn(c.Name, []string{column}) {
+			gap.Column = c.Name
+			a.Gaps = append(a.Gaps, gap)
+		}
+	}
 }
 
 func (a *alteration) presence(column, what string) {

@@ -29,6 +29,7 @@ var statements = map[string]string{
 	"ALTER TABLE p CONVERT TO CHARACTER SET latin1":                                   "alter t.p",
 	"ALTER TABLE p ENGINE=BLACKHOLE":                                                  "alter t.p",
 	"ALTER IGNORE TABLE p ADD UNIQUE (n)":                                             "alter t.p",
+	"ALTER TABLE p FROBNICATE":                                                        "alter t.p",
 	"ALTER TABLE p SOMETHING NEW":                                                     "alter t.p",
 	"SET STATEMENT lock_wait_timeout=1 FOR TRUNCATE p":                                "truncate t.p",
 	"ALTER TABLE p DROP PARTITION a, b":                                               "truncate t.p",
