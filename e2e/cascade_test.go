@@ -297,16 +297,17 @@ func TestALargeCascadeIsExactUpToItsLimit(t *testing.T) {
 	db.Exec(family + `; INSERT INTO p SELECT seq, 0 FROM seq_10_to_5009; INSERT INTO c SELECT seq, 10 + seq % 5000, 0 FROM seq_10_to_20009;
 		INSERT INTO c SELECT seq, 1, 0 FROM seq_100001_to_199999; INSERT INTO c SELECT seq, 2, 0 FROM seq_200001_to_300000`)
 	tl := startTail(t, db, time.Hour, watch("c", "id"))
-	selects := func() int {
-		n, err := strconv.Atoi(db.Text("SELECT variable_value FROM information_schema.GLOBAL_STATUS WHERE variable_name = 'COM_SELECT'"))
+	counted := func(pattern string) int {
+		n, err := strconv.Atoi(db.Text("SELECT SUM(variable_value) DIV 1 FROM information_schema.GLOBAL_STATUS WHERE variable_name LIKE ?", pattern))
 		require.NoError(t, err)
 		return n
 	}
-	before := selects()
+	selects, reads := counted("COM_SELECT"), counted("HANDLER_READ_%")
 	db.Exec("DELETE FROM p WHERE id >= 10")
 	versions, gaps := tl.take()
 	require.Equal(t, []int{20_000, 0}, []int{len(versions), len(gaps)})
-	require.Less(t, selects()-before, 500, "parents are asked about in batches")
+	require.Less(t, counted("COM_SELECT")-selects, 500, "parents are asked about in batches")
+	require.Less(t, counted("HANDLER_READ_%")-reads, 100_000, "by the index, and not among all 220,000 children")
 
 	db.Exec("DELETE FROM p WHERE id = 1")
 	versions, gaps = tl.take()
