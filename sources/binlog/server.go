@@ -37,7 +37,10 @@ func (v server) logsCascades() bool { return v["innodb_native_foreign_keys"] == 
 
 // dialect says how the server reads DDL.
 func (v server) dialect() ddl.Context {
-	return ddl.Context{Folds: v.foldsNames(), MariaDB: v.mariaDB(), InlineKeys: !strings.HasPrefix(v["version"], "8.")}
+	return ddl.Context{
+		Folds: v.foldsNames(), MariaDB: v.mariaDB(), InlineKeys: !strings.HasPrefix(v["version"], "8."),
+		ImplicitTimestamps: v["explicit_defaults_for_timestamp"] == "OFF",
+	}
 }
 
 func (v server) identity() string {
@@ -51,7 +54,8 @@ func (s *Source) settings(ctx context.Context) (server, error) {
 	rows, err := textRows(ctx, s.db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
 		'version', 'server_id', 'server_uuid', 'gtid_mode', 'log_bin', 'lower_case_table_names',
 		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options',
-		'log_replica_updates', 'log_slave_updates', 'read_only', 'wsrep_on', 'innodb_native_foreign_keys') OR Variable_name LIKE 'replicate\_%'`)
+		'log_replica_updates', 'log_slave_updates', 'read_only', 'wsrep_on', 'innodb_native_foreign_keys',
+		'explicit_defaults_for_timestamp') OR Variable_name LIKE 'replicate\_%'`)
 	v := server{}
 	for _, row := range rows {
 		v[row[0]] = row[1]

@@ -106,3 +106,10 @@ func TestAGeneratedColumnChangesWithItsBase(t *testing.T) {
 	s.Apply("CREATE TABLE p (a INT, b INT, twice INT AS (2 * `A`), other INT AS (b))", c)
 	require.Equal(t, "alter t.p a, alter t.p twice", gapsIn(s.Apply("ALTER TABLE p MODIFY a TINYINT", c)))
 }
+
+func TestATimestampMayBeNotNullWithoutSayingSo(t *testing.T) {
+	s, c := Schema{}, Context{DB: "t", Strict: true, ImplicitTimestamps: true}
+	s.Apply("CREATE TABLE p (at TIMESTAMP NULL)", c)
+	require.Empty(t, s.Apply("ALTER TABLE p MODIFY at TIMESTAMP NULL COMMENT 'x'", c).Gaps)
+	require.Equal(t, "alter t.p at", gapsIn(s.Apply("ALTER TABLE p MODIFY at TIMESTAMP", c)))
+}

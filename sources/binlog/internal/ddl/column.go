@@ -13,8 +13,8 @@ import (
 // A declaration is a column as CREATE or ALTER gives it.
 type declaration struct {
 	Column
-	primary, versioned bool
-	keys               []ForeignKey
+	primary, versioned, null bool
+	keys                     []ForeignKey
 	// first and after say where it goes.
 	first bool
 	after string
@@ -42,6 +42,7 @@ func (r *cursor) column(t sources.Table) (d declaration, ok bool) {
 	for len(r.rest) > 0 {
 		r.attribute(t, &d)
 	}
+	d.NotNull = d.NotNull || r.ImplicitTimestamps && d.Type == "timestamp" && !d.null
 	d.normalize()
 	return d, true
 }
@@ -84,6 +85,8 @@ func (r *cursor) attribute(t sources.Table, d *declaration) {
 		d.Unsigned, d.Zerofill = true, true
 	case r.phrase("NOT", "NULL"):
 		d.NotNull = true
+	case r.take("NULL"):
+		d.null = true
 	case r.take("AUTO_INCREMENT"), r.phrase("SERIAL", "DEFAULT", "VALUE"):
 		d.NotNull, d.AutoIncrement = true, true
 	case r.phrase("UNIQUE", "KEY"):

@@ -19,6 +19,8 @@ type Context struct {
 	MariaDB bool
 	// InlineKeys says that REFERENCES after a column makes a foreign key.
 	InlineKeys bool
+	// ImplicitTimestamps says that a TIMESTAMP is NOT NULL unless it says NULL.
+	ImplicitTimestamps bool
 	// Absent reports whether a table or database that the Schema lacks did not exist.
 	Absent func(sources.Table) bool
 }
