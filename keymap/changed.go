@@ -23,7 +23,7 @@ func (b *bound) counts(c *sources.Change) bool {
 		overlaps := func(name string) bool {
 			return b.under(changed, name) || b.under(name, changed) || b.crossesArray(changed, name)
 		}
-		if slices.ContainsFunc(b.fields[:b.used], overlaps) {
+		if slices.ContainsFunc(b.fields[:b.used], overlaps) || slices.ContainsFunc(b.joinedBy, overlaps) {
 			return true
 		}
 		ignored := slices.ContainsFunc(b.IgnoreChanged, func(name string) bool { return b.under(changed, name) })

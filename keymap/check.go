@@ -12,23 +12,20 @@ import (
 // Check compares the rules with the tables that exist.
 func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	var found []sources.Problem
+	said := map[sources.Problem]bool{}
+	all := newCatalogue(tables)
 	for _, r := range m.rules {
 		report := func(warning bool, remedy, format string, args ...any) {
 			p := sources.Problem{Warning: warning, What: fmt.Sprintf("rule %q: ", r.Name) + fmt.Sprintf(format, args...), Remedy: remedy}
-			if !slices.Contains(found, p) {
+			if !said[p] {
+				said[p] = true
 				found = append(found, p)
 			}
 		}
-		for _, pattern := range r.Tables {
-			if !slices.ContainsFunc(tables, func(t sources.TableInfo) bool { return sources.Watch{Table: pattern}.Matches(t.Table) }) {
-				report(strings.Contains(pattern.String(), "*"), "mend the name, minding its case, or grant the user the right to read it",
-					"%s does not exist, or the user cannot see it", pattern)
-			}
-		}
-		for _, t := range tables {
-			if r.covers(t.Table) && t.Columns != nil {
-				r.checkColumns(t, report)
-			}
+		r.checkTables(all, report)
+		for _, h := range r.hops {
+			h.watcher.checkTables(all, report)
+			h.check(all, report)
 		}
 		if r.lookup != nil {
 			for _, t := range r.lookup.tables {
@@ -41,7 +38,54 @@ func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	return found
 }
 
-func (r *rule) checkColumns(t sources.TableInfo, report func(warning bool, remedy, format string, args ...any)) {
+type reporter func(warning bool, remedy, format string, args ...any)
+
+func (r *rule) checkTables(all *catalogue, report reporter) {
+	for _, pattern := range r.Tables {
+		tables := all.Tables(pattern)
+		if len(tables) == 0 {
+			report(isGlob(pattern), "mend the name, minding its case, or grant the user the right to read it",
+				"%s does not exist, or the user cannot see it", pattern)
+		}
+		for _, t := range tables {
+			if info := all.byName[t]; info.Columns != nil {
+				r.checkColumns(*info, report)
+			}
+		}
+	}
+}
+
+// check tries the first step from each of a hop's tables.
+func (h *hop) check(all *catalogue, report reporter) {
+	for _, pattern := range h.watcher.Tables {
+		for _, t := range all.Tables(pattern) {
+			for _, r := range h.routes(all, t) {
+				if r.broken != nil {
+					report(false, "say how they are joined, with match: {its_column: our_column}, or through", "%v", r.broken)
+				} else if near := all.byName[r.first.query.Table]; near != nil {
+					r.first.check(*near, report)
+				}
+			}
+		}
+	}
+}
+
+func (s *step) check(t sources.TableInfo, report reporter) {
+	matched := &rule{fields: s.query.Match, opts: s.owner.opts}
+	if t.Columns != nil {
+		matched.checkColumns(t, report)
+	}
+	serves := func(index []string) bool {
+		return len(index) > 0 && slices.ContainsFunc(matched.fields, func(c string) bool { return matched.sameName(c, index[0]) })
+	}
+	spared := s.unasked && !slices.ContainsFunc(s.named, func(f namedField) bool { return len(f.exact) == 0 })
+	if !spared && !slices.ContainsFunc(t.Indexes, serves) {
+		columns := strings.Join(matched.fields, ", ")
+		report(true, fmt.Sprintf("add an index on %s (%s)", t.Table, columns), "%s has no index on %s, so each join reads all of it", t.Table, columns)
+	}
+}
+
+func (r *rule) checkColumns(t sources.TableInfo, report reporter) {
 	names := make([]string, len(t.Columns))
 	for i, c := range t.Columns {
 		names[i] = c.Name

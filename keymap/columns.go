@@ -15,6 +15,8 @@ const columnsVersion = 1
 // so it is stored, as JSON. The zero value knows nothing.
 type Columns struct {
 	rules map[string]map[string]column
+	// labels holds, for each rule and placeholder, its Labels as a set.
+	labels map[[2]string]map[string]bool
 }
 
 type column struct {
@@ -43,8 +45,17 @@ func (c *Columns) UnmarshalJSON(data []byte) error {
 	if stored.Version != columnsVersion {
 		return fmt.Errorf("column types have version %d, not %d", stored.Version, columnsVersion)
 	}
-	c.rules = stored.Rules
+	*c = Columns{rules: stored.Rules}
 	return nil
+}
+
+// Add has c know what another does, too.
+func (c *Columns) Add(other *Columns) {
+	for rule, columns := range other.rules {
+		for name, next := range columns {
+			c.add(rule, name, next)
+		}
+	}
 }
 
 // Learn adds the tables as they are now to known. It never narrows: keys from
@@ -76,6 +87,38 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 	}
 }
 
+// LearnLookups adds the columns of the rules' lookups to known. Describe gives those of
+// one query, or none if it cannot.
+func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe func(sources.Query) []sources.Column) {
+	if known == nil {
+		panic("keymap.LearnLookups: known is nil")
+	}
+	for _, r := range m.rules {
+		described := map[sources.Table]bool{}
+		for _, t := range tables {
+			b, ok := r.bind(t.Table, nil)
+			if !ok || r.lookup == nil {
+				continue
+			}
+			q := b.queryOf()
+			if described[q.Table] {
+				continue
+			}
+			described[q.Table] = true
+			q.Args = slices.Repeat(nullValue, len(r.lookup.args))
+			found := sources.TableInfo{Columns: describe(q)}
+			for i, field := range q.Fields {
+				for _, c := range r.columns(found, field) {
+					known.add(r.Name, r.lookupColumn(i), column{Kind: c.Kind})
+				}
+			}
+		}
+	}
+}
+
+// lookupColumn names a column of the lookup among those of the row.
+func (r *rule) lookupColumn(i int) string { return "$lookup." + r.lookup.columns[i] }
+
 // columns returns a column or, once for each of its kinds, a field.
 func (r *rule) columns(t sources.TableInfo, name string) []sources.Column {
 	return slices.DeleteFunc(slices.Concat(t.Columns, t.Fields), func(c sources.Column) bool { return !r.sameName(c.Name, name) })
@@ -92,6 +135,9 @@ func (c *Columns) add(rule, name string, next column) {
 	if c.rules == nil {
 		c.rules = map[string]map[string]column{}
 	}
+	if c.labels == nil {
+		c.labels = map[[2]string]map[string]bool{}
+	}
 	if c.rules[rule] == nil {
 		c.rules[rule] = map[string]column{}
 	}
@@ -101,12 +147,28 @@ func (c *Columns) add(rule, name string, next column) {
 	case old.Kind != next.Kind || old.Set != next.Set || old.Size != next.Size || (old.Labels == nil) != (next.Labels == nil):
 		next = column{Kind: sources.Text}
 	default:
-		for _, label := range next.Labels {
-			if !slices.Contains(old.Labels, label) {
-				old.Labels = append(slices.Clip(old.Labels), label)
-			}
-		}
+		old.Labels = c.unite([2]string{rule, name}, old.Labels, next.Labels)
 		next = old
 	}
 	c.rules[rule][name] = next
+}
+
+// unite appends the labels that are new. The names of tables make long lists of them.
+func (c *Columns) unite(id [2]string, labels, more []string) []string {
+	has := c.labels[id]
+	if has == nil {
+		has = map[string]bool{}
+		c.labels[id] = has
+		labels = slices.Clone(labels)
+		for _, label := range labels {
+			has[label] = true
+		}
+	}
+	for _, label := range more {
+		if !has[label] {
+			has[label] = true
+			labels = append(labels, label)
+		}
+	}
+	return labels
 }

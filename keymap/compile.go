@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,8 +15,11 @@ import (
 // A Map is the compiled rules of one source. It never changes, and may be shared.
 type Map struct {
 	rules   []*rule
+	hops    []*hop
 	watches sources.Watches
-	opts    Options
+	// caches are the names of all that the rules delete from.
+	caches []string
+	opts   Options
 }
 
 type rule struct {
@@ -30,6 +32,9 @@ type rule struct {
 	keys   []*key
 	when   *condition
 	lookup *lookup
+	hops   []*hop
+	// outputs are the places of its caches among the Map's.
+	outputs []int
 }
 
 // A key is a compiled Key. It renders once for each combination of its axes.
@@ -97,12 +102,29 @@ func Compile(rules []Rule, opts Options) (*Map, error) {
 		}
 		r.checkLimits(fault)
 		r.compile(fault)
-		m.rules = append(m.rules, r)
-		for _, t := range r.Tables {
-			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows()})
-		}
+		m.add(r)
 	}
 	return m, errors.Join(faults...)
+}
+
+func (m *Map) add(r *rule) {
+	m.rules = append(m.rules, r)
+	m.hops = append(m.hops, r.hops...)
+	for _, c := range r.Caches {
+		if !slices.Contains(m.caches, c.Name) {
+			m.caches = append(m.caches, c.Name)
+		}
+		r.outputs = append(r.outputs, slices.Index(m.caches, c.Name))
+	}
+	watch := func(r *rule, joined bool) {
+		for _, t := range r.Tables {
+			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows(), Joined: joined})
+		}
+	}
+	watch(r, false)
+	for _, h := range r.hops {
+		watch(h.watcher, true)
+	}
 }
 
 // Watches returns what the source must be asked for.
@@ -146,6 +168,14 @@ func (r *rule) compile(fault func(setting string, err error)) {
 		r.when, err = r.compileCondition()
 		fault("when", err)
 	}
+	r.endFields()
+	for i, d := range r.DependsOn {
+		r.compileDependency(d, func(setting string, err error) { fault(fmt.Sprintf("depends_on[%d]%s", i, setting), err) })
+	}
+}
+
+// endFields follows the last field that is used.
+func (r *rule) endFields() {
 	r.used = len(r.fields)
 	if r.opts.Columns {
 		for _, name := range r.OnlyChanged {
@@ -281,24 +311,9 @@ func (b *binder) axis(name string) (axis, error) {
 			return a, nil
 		}
 	}
-	switch {
-	case name == "$db":
-		a.from = fromDB
-	case name == "$table":
-		a.from = fromTable
-	case name[0] == '$':
-		n, err := strconv.Atoi(name[1:])
-		if err != nil || n < 1 {
-			return a, fmt.Errorf("there is no {%s}; there are {$db}, {$table} and {$1}", name)
-		}
-		for _, t := range r.Tables {
-			if strings.Count(t.String(), "*") < n {
-				return a, fmt.Errorf("{%s} needs %d * in the name %s", name, n, t)
-			}
-		}
-		a.from, a.index = fromCapture, n-1
-	default:
-		a.index = r.fieldIndex(name)
+	if name[0] == '$' {
+		return r.placeAxis(name)
 	}
+	a.index = r.fieldIndex(name)
 	return a, nil
 }

@@ -32,23 +32,38 @@ func (mp *Mapper) AddGap(g sources.Gap) {
 		reason = g.Table.String() + ": " + reason
 	}
 	for _, r := range mp.m.rules {
-		if r.covers(g.Table) && mp.applies(r) && r.concerns(g) && !mp.addKnown(r, g) {
+		if r.covers(g.Table) && mp.applies(r) && mp.boundTo(r, g.Table).concerns(g) && !mp.addKnown(r, g) {
 			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason, Scope: Scope{g.Table, g.Known}})
+		}
+	}
+	for _, h := range mp.m.hops {
+		// A gap of the whole server has reached the owner itself.
+		if h.watcher.covers(g.Table) && mp.applies(h.owner) && g.Table.DB != "" {
+			mp.addJoinedGap(h, g, reason)
 		}
 	}
 }
 
+// boundTo returns a rule that applies as it does to t, which may lack its name.
+func (mp *Mapper) boundTo(r *rule, t sources.Table) *bound {
+	if t.DB == "" || t.Name == "" {
+		return &bound{rule: r, table: t}
+	}
+	rules := mp.bindingOf(t).rules
+	return rules[slices.IndexFunc(rules, func(b *bound) bool { return b.rule == r })]
+}
+
 // concerns judges a gap in one column as it would an update of that column.
-func (r *rule) concerns(g sources.Gap) bool {
-	names := func(field string) bool { return r.under(field, g.Column) }
+func (b *bound) concerns(g sources.Gap) bool {
+	names := func(field string) bool { return b.under(field, g.Column) }
 	switch {
-	case g.Column == "", slices.ContainsFunc(r.fields, names), r.mentions(g.Column):
+	case g.Column == "", slices.ContainsFunc(b.fields, names), slices.ContainsFunc(b.joinedBy, names), b.mentions(g.Column):
 		return true
 	case g.Presence:
 		return false
 	}
-	ignored := slices.ContainsFunc(r.IgnoreChanged, func(name string) bool { return r.sameName(name, g.Column) })
-	return !ignored && len(r.OnlyChanged) == 0
+	ignored := slices.ContainsFunc(b.IgnoreChanged, func(name string) bool { return b.sameName(name, g.Column) })
+	return !ignored && len(b.OnlyChanged) == 0
 }
 
 // mentions reports whether the rule's lookup or an audit may name a column.
@@ -70,8 +85,7 @@ func (mp *Mapper) addKnown(r *rule, g sources.Gap) bool {
 	if g.Known == nil || r.lookup != nil || g.Table.DB == "" || g.Table.Name == "" {
 		return false
 	}
-	rules := mp.rulesOf(g.Table)
-	b := rules[slices.IndexFunc(rules, func(b *bound) bool { return b.rule == r })]
+	b := mp.boundTo(r, g.Table)
 	row := make([]sources.Value, b.width)
 	for i, field := range r.fields[:r.used] {
 		var known bool

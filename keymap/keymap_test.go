@@ -168,7 +168,7 @@ func TestAChangeCostsNoAllocationHoweverManyRulesThereAre(t *testing.T) {
 	m := compile(t, withOtherRules(1000)...)
 	mp, c := m.NewMapper(), m.change(nil, row{"id": integer(1)})
 	require.Zero(t, testing.AllocsPerRun(100, func() { mp.Add(c) }))
-	require.Len(t, mp.rulesOf(table), 1)
+	require.Len(t, mp.bindingOf(table).rules, 1)
 }
 
 func BenchmarkChange(b *testing.B) {

@@ -2,11 +2,9 @@ package keymap
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
@@ -30,19 +28,6 @@ type argument struct {
 	constant sources.Value
 }
 
-// A Join is a lookup to run, on behalf of every row that asked for the same.
-type Join struct {
-	Rule    string
-	Query   sources.Query
-	Timeout time.Duration
-	askers  []asker
-}
-
-type asker struct {
-	*bound
-	row []sources.Value
-}
-
 func (r *rule) compileLookup(fault func(setting string, err error)) {
 	l := &lookup{query: sources.Query{Limit: r.Lookup.MaxRows + 1}}
 	r.lookup = l
@@ -52,7 +37,11 @@ func (r *rule) compileLookup(fault func(setting string, err error)) {
 		return
 	}
 	l.query.Table = r.Lookup.Collection
-	l.tables = []sources.Table{r.Lookup.Collection}
+	if err := r.checkName(l.query.Table, false); err != nil {
+		fault("lookup.collection", err)
+		return
+	}
+	l.tables = r.patterns(l.query.Table)
 	l.columns = slices.Sorted(maps.Keys(r.Lookup.Fields))
 	for _, name := range l.columns {
 		l.query.Fields = append(l.query.Fields, r.Lookup.Fields[name])
@@ -137,88 +126,4 @@ func selectList(tokens []sqltext.Token) ([]string, error) {
 		names = append(names, item[n-1].Text)
 	}
 	return names, nil
-}
-
-func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
-	l := b.lookup
-	err := mp.each(b, &l.params, row, nil, func() error {
-		q := l.query
-		id := fmt.Appendf(nil, "%q %q %q %q %d", q.SQL, q.Table, q.Match, q.Fields, q.Limit)
-		for i := range l.args {
-			v, arg := l.args[i].constant, &l.args[i]
-			if arg.name != "" {
-				var err error
-				v, err = mp.value(&arg.part)
-				if err != nil {
-					return err
-				}
-				if v.Kind != sources.Float {
-					if err := printable(&arg.part, v); err != nil {
-						return err
-					}
-				}
-			}
-			q.Args = append(q.Args, v)
-			id = fmt.Appendf(id, " %d %d %q", v.Kind, v.UnixMicro, v.Text)
-		}
-		j := mp.joinIDs[string(id)]
-		if j == nil {
-			j = &Join{Rule: b.Name, Query: q, Timeout: b.Lookup.Timeout}
-			mp.joinIDs[string(id)] = j
-			mp.joins = append(mp.joins, j)
-		}
-		if !slices.ContainsFunc(j.askers, func(a asker) bool { return a.bound == b && b.same(a.row, row) }) {
-			j.askers = append(j.askers, asker{b, row})
-			mp.size += 2 * len(id)
-		}
-		return nil
-	})
-	if mp.null != "" {
-		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
-	}
-	if err != nil {
-		mp.incomplete(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
-	}
-}
-
-// Joins returns the lookups that the changes so far call for, and forgets them.
-// Each must be run and passed to Resolve.
-func (mp *Mapper) Joins() []*Join {
-	joins := mp.joins
-	mp.joins = nil
-	clear(mp.joinIDs)
-	return joins
-}
-
-// Resolve adds the keys of a lookup's rows, or a gap if it failed. It calls
-// between, if set, after each row that asked, when the caller may want to Take.
-func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, between func()) {
-	for _, a := range j.askers {
-		err := failure
-		if limit := a.Lookup.MaxRows; len(rows) > limit {
-			err = fmt.Errorf("it gave more than max_rows (%d)", limit)
-		}
-		if err != nil {
-			mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, err))
-		} else if len(rows) == 0 {
-			mp.explain(a.bound, "its lookup found no rows")
-		}
-		// max_rows bounds the number of rows, and the budget in bytes all of them.
-		mp.spent = budget{}
-		for _, joined := range rows {
-			if len(joined) < len(j.Query.Fields) {
-				mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
-				continue
-			}
-			mp.spent.keys = 0
-			for _, k := range a.keys {
-				if k.joined {
-					mp.addKey(a.bound, k, a.row, joined)
-				}
-			}
-		}
-		if between != nil {
-			between()
-		}
-	}
 }

@@ -20,29 +20,39 @@ type Mapper struct {
 	Skip func(rule string) bool
 
 	m      *Map
-	tables map[sources.Table][]*bound
+	schema sources.Schema
+	tables map[sources.Table]*binding
 	// last spares the map while changes come from one table.
-	lastTable sources.Table
-	lastRules []*bound
+	last *binding
 
 	renderer
-	outputs map[string]*output
+	// outputs are in the order of the Map's caches.
+	outputs []output
 	gaps    []Gap
 	joins   []*Join
 	joinIDs map[string]*Join
+	ownRow  []sources.Value
 	size    int
 }
 
-// A bound rule is a rule as it applies to one table.
+// A binding is all that applies to one table.
+type binding struct {
+	table sources.Table
+	rules []*bound
+	hops  []*boundHop
+}
+
+// A bound rule is a rule as it applies to one table. Once made, it never changes.
 type bound struct {
 	*rule
 	table    sources.Table
 	captures []string
 	// slots gives the place in a row of each of the rule's fields, and width
 	// the length of a row.
-	slots   []int
-	width   int
-	outputs []*output
+	slots []int
+	width int
+	// joinedBy lists the columns that join the table to another.
+	joinedBy []string
 }
 
 // An output is the deletes for one cache.
@@ -53,35 +63,42 @@ type output struct {
 
 // NewMapper returns an empty Mapper.
 func (m *Map) NewMapper() *Mapper {
-	return &Mapper{m: m, tables: map[sources.Table][]*bound{}, outputs: map[string]*output{}, joinIDs: map[string]*Join{}}
+	mp := &Mapper{m: m, schema: noSchema{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
+	for range m.caches {
+		mp.outputs = append(mp.outputs, output{seen: map[string]int{}})
+	}
+	return mp
 }
 
 func (mp *Mapper) applies(r *rule) bool {
 	return (mp.Only == "" || mp.Only == r.Name) && (mp.Skip == nil || !mp.Skip(r.Name))
 }
 
-func (mp *Mapper) rulesOf(t sources.Table) []*bound {
-	if t == mp.lastTable {
-		return mp.lastRules
-	}
-	rules, ok := mp.tables[t]
-	if !ok {
-		watch, _ := mp.m.watches.For(t)
-		for _, r := range mp.m.rules {
-			if b, ok := r.bind(t, watch.Fields); ok && mp.applies(r) {
-				for _, c := range r.Caches {
-					if mp.outputs[c.Name] == nil {
-						mp.outputs[c.Name] = &output{seen: map[string]int{}}
-					}
-					b.outputs = append(b.outputs, mp.outputs[c.Name])
-				}
-				rules = append(rules, b)
-			}
+func (mp *Mapper) bindingOf(t sources.Table) *binding {
+	if mp.last == nil || mp.last.table != t {
+		if mp.tables[t] == nil {
+			mp.tables[t] = mp.newBinding(t)
 		}
-		mp.tables[t] = rules
+		mp.last = mp.tables[t]
 	}
-	mp.lastTable, mp.lastRules = t, rules
-	return rules
+	return mp.last
+}
+
+func (mp *Mapper) newBinding(t sources.Table) *binding {
+	applying := &binding{table: t}
+	watch, _ := mp.m.watches.For(t)
+	for _, r := range mp.m.rules {
+		if b, ok := r.bind(t, watch.Fields); ok && mp.applies(r) {
+			b.joinedBy = b.ownColumns(mp.schema)
+			applying.rules = append(applying.rules, b)
+		}
+	}
+	for _, h := range mp.m.hops {
+		if bh, ok := mp.bindHop(h, t, watch.Fields); ok {
+			applying.hops = append(applying.hops, bh)
+		}
+	}
+	return applying
 }
 
 // bind applies r to t, whose rows hold fields, if r covers t.
@@ -101,13 +118,16 @@ func (r *rule) bind(t sources.Table, fields []string) (*bound, bool) {
 }
 
 func (r *rule) covers(t sources.Table) bool {
-	return slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t) })
+	return slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return fits(pattern, t) })
 }
 
-// Add maps a change from a source that was given the Map's Watches. The rows of
-// c must stay as they are until its Joins are resolved.
+// Add maps a change from a source that was given the Map's Watches. It keeps no row.
 func (mp *Mapper) Add(c *sources.Change) {
-	for _, b := range mp.rulesOf(c.Table) {
+	applying := mp.bindingOf(c.Table)
+	for _, h := range applying.hops {
+		mp.addJoined(h, c)
+	}
+	for _, b := range applying.rules {
 		if !b.fits(c.Before) || !b.fits(c.After) {
 			mp.incomplete(b, fmt.Sprintf("%s: %v", b.table, errShortRow))
 			continue
@@ -135,11 +155,15 @@ func (b *bound) fits(row []sources.Value) bool { return row == nil || len(row) >
 // same reports whether two rows are sure to give the same keys.
 func (b *bound) same(before, after []sources.Value) bool {
 	for _, slot := range b.slots[:b.used] {
-		if x, y := &before[slot], &after[slot]; x.Kind != y.Kind || x.Text != y.Text || x.UnixMicro != y.UnixMicro || x.Kind == sources.List {
+		if !sameValue(before[slot], after[slot]) {
 			return false
 		}
 	}
 	return true
+}
+
+func sameValue(x, y sources.Value) bool {
+	return x.Kind == y.Kind && x.Text == y.Text && x.UnixMicro == y.UnixMicro && x.Kind != sources.List
 }
 
 func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
@@ -164,7 +188,8 @@ func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 			return err
 		}
 		d.Rule = b.Name
-		for i, out := range b.outputs {
+		for i, cache := range b.outputs {
+			out := &mp.outputs[cache]
 			d.Key = mp.stored(k, b.Caches[i].Prefix)
 			if at, ok := out.seen[d.Key]; !ok || out.deletes[at].Op != d.Op || out.deletes[at].Field != d.Field {
 				out.seen[d.Key] = len(out.deletes)
@@ -194,7 +219,8 @@ func (mp *Mapper) Size() int { return mp.size }
 // Take returns the deletes, by cache and without duplicates, and the gaps that
 // have been gathered, and forgets them.
 func (mp *Mapper) Take() (deletes map[string][]sinks.Delete, gaps []Gap) {
-	for name, out := range mp.outputs {
+	for i, name := range mp.m.caches {
+		out := &mp.outputs[i]
 		if len(out.deletes) == 0 {
 			continue
 		}

@@ -54,13 +54,13 @@ func (r *rule) knows(k *key, text string) bool {
 }
 
 // outline returns the glob in which each placeholder is any text.
-func outline(parts []part, isGlob bool) string {
+func outline(parts []part, wild bool) string {
 	var pattern strings.Builder
 	for _, p := range parts {
 		switch {
 		case p.name != "":
 			pattern.WriteString("*")
-		case isGlob:
+		case wild:
 			pattern.WriteString(p.text)
 		default:
 			pattern.WriteString(glob.Escape(p.text))

@@ -82,18 +82,6 @@ func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []so
 	return choices
 }
 
-// place returns the value of an axis that comes from the table's name.
-func (b *bound) place(a axis) string {
-	switch a.from {
-	case fromDB:
-		return b.table.DB
-	case fromTable:
-		return b.table.Name
-	default:
-		return b.captures[a.index]
-	}
-}
-
 // delete renders the current combination: its key into r.key, for stored to finish.
 func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
 	r.key, err = r.appendParts(r.key[:0], k.text, k.Pattern != "")

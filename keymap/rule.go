@@ -33,6 +33,30 @@ type Rule struct {
 	OnlyChanged, IgnoreChanged []string
 
 	Lookup *Lookup
+	// DependsOn lists the other tables whose rows show in the cached values.
+	DependsOn []Dependency `json:",omitempty"`
+}
+
+// A Dependency is a table whose changes cost the rows that are joined to them their keys.
+type Dependency struct {
+	Link
+	// Through are the tables in between, from the rule's own outward. Their changes count too.
+	Through []Link
+	// OnlyChanged and IgnoreChanged narrow which updates of the table count.
+	OnlyChanged, IgnoreChanged []string
+
+	MaxRows int
+	Timeout time.Duration
+}
+
+// A Link is a table, and how it is joined to the one before it.
+type Link struct {
+	// Table may hold {$db}, {$table} and {$1}, which are those of the rule's row.
+	// Without a DB, it is in the database of that row.
+	Table sources.Table
+	// Match maps its columns to those of the table before it. Without any, the
+	// one foreign key between the two joins them.
+	Match map[string]string
 }
 
 // A Cache is where the keys of a rule lie.
@@ -70,7 +94,8 @@ type Lookup struct {
 	DB string
 
 	// Collection, Match and Fields are for MongoDB. Match maps fields to what
-	// they must equal, and Fields maps names for use in keys to paths.
+	// they must equal, and Fields maps names for use in keys to paths. Collection
+	// may hold {$db}, {$table} and {$1}.
 	Collection sources.Table
 	Match      map[string]Operand
 	Fields     map[string]string

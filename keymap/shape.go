@@ -70,8 +70,8 @@ func (s shaper) shape(prefix string) (Shape, error) {
 	case k.Field != "":
 		return Shape{}, errors.New("a purge removes whole hashes, not fields")
 	}
-	isGlob := s.key.Pattern != ""
-	pattern, err := s.pattern(s.key.text, isGlob)
+	wild := s.key.Pattern != ""
+	pattern, err := s.pattern(s.key.text, wild)
 	if err != nil {
 		return Shape{}, err
 	}
@@ -79,7 +79,7 @@ func (s shaper) shape(prefix string) (Shape, error) {
 	if err != nil {
 		return Shape{}, errors.New("its shape is too large")
 	}
-	if first := s.key.text[0].text; isGlob {
+	if first := s.key.text[0].text; wild {
 		prefix += glob.Prefix(first)
 	} else {
 		prefix += first
@@ -87,7 +87,7 @@ func (s shaper) shape(prefix string) (Shape, error) {
 	return Shape{Prefix: prefix, Fits: re.MatchString}, nil
 }
 
-func (s shaper) pattern(parts []part, isGlob bool) (string, error) {
+func (s shaper) pattern(parts []part, wild bool) (string, error) {
 	var pattern strings.Builder
 	for _, p := range parts {
 		switch {
@@ -97,7 +97,7 @@ func (s shaper) pattern(parts []part, isGlob bool) (string, error) {
 				return "", fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
 			}
 			pattern.WriteString(f.regexp())
-		case !isGlob:
+		case !wild:
 			pattern.WriteString(regexp.QuoteMeta(p.text))
 		case strings.ContainsAny(p.text, `?[\`):
 			return "", errors.New("its pattern uses more than *")
@@ -116,12 +116,14 @@ func (s shaper) form(p part) form {
 		}
 	} else if a := s.key.axes[p.axis]; a.from == fromList {
 		f = form{items: a.items}
+	} else if a.from == fromLookup {
+		f = columnForm(s.columns[s.rule.lookupColumn(a.index)])
 	} else if v, ok := s.fixed[a.name]; ok {
 		f = form{}
 		if v.Kind != sources.Null {
 			f.items = []sources.Value{v}
 		}
-	} else if c, ok := s.columns[a.name]; ok && a.from != fromLookup {
+	} else if c, ok := s.columns[a.name]; ok {
 		f = columnForm(c)
 	}
 	for _, step := range p.filters {

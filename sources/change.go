@@ -22,6 +22,9 @@ type Change struct {
 	// Changed lists the columns or paths that an update altered. It is nil if
 	// nobody asked or the source cannot tell.
 	Changed []string
+	// Linked names the columns that foreign keys between watched tables use, if they
+	// were asked for. Their values end each row.
+	Linked []string
 }
 
 // A GapKind says why the keys of a change cannot all be named.

@@ -20,6 +20,39 @@ type Reader interface {
 	Check(ctx context.Context) ([]Problem, error)
 }
 
+// A BulkReader is a Reader that serves many rows with one query. Its methods take
+// sets of arguments in place of q.Args, and q.Limit counts the rows of all.
+type BulkReader interface {
+	Reader
+
+	// QueryAny returns the rows of q.Table that match any of the sets.
+	QueryAny(ctx context.Context, q Query, sets [][]Value) ([][]Value, error)
+
+	// QueryEach returns the rows of each set apart. It gives errors.ErrUnsupported
+	// for several sets if only one query each is sure to give the same rows.
+	QueryEach(ctx context.Context, q Query, sets [][]Value) ([][][]Value, error)
+
+	// Describe returns what is known of the kinds of q.Fields, without reading rows.
+	Describe(ctx context.Context, q Query) ([]Column, error)
+
+	// Passing reports whether a query that failed with err may succeed when it is repeated.
+	Passing(err error) bool
+}
+
+// An Inspector is a Reader that can look at a few tables at a time, so that many
+// cost little at any one moment.
+type Inspector interface {
+	// CheckServer is the part of Check that concerns no one table.
+	CheckServer(ctx context.Context) ([]Problem, error)
+
+	// Names lists all that is watched and exists, views too.
+	Names(ctx context.Context) ([]Table, error)
+
+	// Inspect describes those of some watched tables that exist, and says which of
+	// them cannot be followed.
+	Inspect(ctx context.Context, tables []Table) ([]TableInfo, map[Table]Problem, error)
+}
+
 // A Query selects rows either by SQL, with a ? for each of Args, or from
 // Table, where each field of Match equals its element of Args.
 type Query struct {
@@ -41,6 +74,9 @@ type TableInfo struct {
 	Fields []Column
 	// Keys are the unique keys, the primary one first.
 	Keys [][]string
+	// Indexes are the columns of every index, the unique ones too.
+	Indexes     [][]string
+	ForeignKeys []ForeignKey
 	// Rows is the server's estimate.
 	Rows int64
 	// KeyOnly says that the log has only the primary key of an old row.

@@ -78,8 +78,10 @@ type Batch struct {
 	Partial bool
 	// Altered says that a watched table was created or redefined.
 	Altered bool
-	// Seen holds what the changes have shown of the kinds of fields, when that is news.
+	// Seen holds what the log has shown of the columns or fields of tables, when that is news.
 	Seen []TableInfo
+	// Schema is set if a watch is Joined.
+	Schema Schema
 
 	// Committed is when the oldest of the changes was committed.
 	Committed time.Time

@@ -14,6 +14,8 @@ type Watch struct {
 	Fields []string
 	// Changed asks for Change.Changed.
 	Changed bool
+	// Joined asks for Change.Linked and Batch.Schema.
+	Joined bool
 }
 
 // Matches reports whether w covers t. As in a Gap, an empty part of t stands
@@ -38,6 +40,7 @@ func (ws Watches) For(t Table) (Watch, bool) {
 		}
 		found = true
 		merged.Changed = merged.Changed || w.Changed
+		merged.Joined = merged.Joined || w.Joined
 		for _, f := range w.Fields {
 			if !slices.Contains(merged.Fields, f) {
 				merged.Fields = append(merged.Fields, f)
@@ -50,4 +53,9 @@ func (ws Watches) For(t Table) (Watch, bool) {
 // Cover reports whether any watch covers t.
 func (ws Watches) Cover(t Table) bool {
 	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Matches(t) })
+}
+
+// Joined reports whether any watch is.
+func (ws Watches) Joined() bool {
+	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Joined })
 }

@@ -75,7 +75,7 @@ func (b *bench) queue(kafka bool) lab.Map {
 func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
 	position := db.position()
 	return func() *lab.Process {
-		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(lab.Map{"sources": lab.Map{"db": db.source}, "caches": lab.Map{"cache": cache.Settings()}, "rules": db.rule}))
+		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, cache)))
 		lab.Output(b, w.Command("checkpoint", "set", "--to", position))
 		w.Launch()
 		return w.Process

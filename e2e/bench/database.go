@@ -16,31 +16,41 @@ import (
 type database struct {
 	kind, address string
 	source        lab.Map
-	rule          lab.Map
+	rules         []lab.Map
+	// mysql is nil for MongoDB.
+	mysql *lab.MySQL
+	// create makes another table, and tables counts those.
+	create func(name string) error
+	tables int
 	// insert writes n rows from an id on, in one transaction.
 	insert func(from, n int) error
 	// position returns the end of the log, as `replay --from` takes it.
 	position func() string
 	// debezium holds the connector's own settings.
 	debezium string
-	next     int
+	next     *int
 }
 
 func key(id int) string { return "item:" + strconv.Itoa(id) }
 
 // reserve returns the first of n unused ids.
 func (d *database) reserve(n int) int {
-	d.next += n
-	return d.next - n
+	*d.next += n
+	return *d.next - n
 }
 
 var title, body = strings.Repeat("t", 40), strings.Repeat("b", 120)
 
 func newMySQL(t lab.T) *database {
-	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G")...)
+	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G")...)
 	db.Exec(`CREATE TABLE items (id BIGINT PRIMARY KEY, owner INT, status VARCHAR(10), price DECIMAL(10,2), updated DATETIME, title VARCHAR(60), body VARCHAR(200))`)
 	return &database{
-		kind: "mysql", address: db.Addr, source: db.Source(), rule: lab.Map{"name": "items", "table": "items", "keys": "item:{id}"},
+		kind: "mysql", address: db.Addr, source: db.Source(), rules: []lab.Map{{"name": "items", "table": "items", "keys": "item:{id}"}},
+		mysql: db, next: new(int),
+		create: func(name string) error {
+			_, err := db.DB.Exec("CREATE TABLE " + name + " (id BIGINT PRIMARY KEY, title VARCHAR(60)) TABLESPACE innodb_system")
+			return err
+		},
 		insert: func(from, n int) error {
 			rows := make([]string, n)
 			for i := range rows {
@@ -73,7 +83,8 @@ func newMongoDB(t lab.T) *database {
 	db.Exec(`{"create": "items"}`)
 	items := db.DB.Collection("items")
 	return &database{
-		kind: "mongodb", address: db.URI, source: db.Source(), rule: lab.Map{"name": "items", "collection": "t.items", "keys": "item:{_id}"},
+		kind: "mongodb", address: db.URI, source: db.Source(), rules: []lab.Map{{"name": "items", "collection": "t.items", "keys": "item:{_id}"}},
+		next: new(int), create: func(name string) error { return db.DB.CreateCollection(context.Background(), name) },
 		insert: func(from, n int) error {
 			docs := make([]bson.M, n)
 			for i := range docs {
@@ -91,4 +102,15 @@ func newMongoDB(t lab.T) *database {
 		debezium: "connector.class=io.debezium.connector.mongodb.MongoDbConnector\nmongodb.connection.string=" + db.URI +
 			"\ncollection.include.list=t.items\ncapture.mode=change_streams\npoll.interval.ms=2\n",
 	}
+}
+
+// with returns the same database under other rules.
+func (d *database) with(rules ...lab.Map) *database {
+	other := *d
+	other.rules = rules
+	return &other
+}
+
+func settings(db *database, cache lab.Cache) lab.Map {
+	return lab.Map{"sources": lab.Map{"db": db.source}, "caches": lab.Map{"cache": cache.Settings()}, "rules": db.rules}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/e2e/lab"
@@ -14,17 +15,15 @@ import (
 
 // latency measures from just before a write is sent until Redis announces the delete.
 func (b *bench) latency(title string, db *database) {
-	b.redis.Nodes[0].Do("config", "set", "notify-keyspace-events", "Eg")
-	defer b.redis.Nodes[0].Do("config", "set", "notify-keyspace-events", "")
 	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99"}}
 	for _, name := range strings.Split(*names, ",") {
 		p := b.contestants(db, name)[0].launch()
 		lab.Await(b, name, func() error { return b.ping(db) })
-		b.load(db, 10_000, 5, time.Millisecond) // warms up the JVMs
+		b.load(db, b.redis.Nodes, 10_000, 5, time.Millisecond) // warms up the JVMs
 		for range *runs {
-			busy := b.load(db, 4000, 5, time.Millisecond)
+			busy := b.load(db, b.redis.Nodes, 4000, 5, time.Millisecond)
 			time.Sleep(time.Second) // lets the second deletes pass
-			quiet := b.load(db, 300, 1, 10*time.Millisecond)
+			quiet := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
 			t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99))
 		}
 		p.Kill()
@@ -33,31 +32,17 @@ func (b *bench) latency(title string, db *database) {
 }
 
 // load sends statements on a fixed schedule, whether or not the last has been
-// answered, and returns the milliseconds that each row's key took to go.
-func (b *bench) load(db *database, statements, rowsEach int, interval time.Duration) (milliseconds []float64) {
+// answered, and returns the milliseconds that each key on some nodes took to go.
+func (b *bench) load(db *database, nodes []*lab.RedisNode, statements, rowsEach int, interval time.Duration) (milliseconds []float64) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	l := backlog{db.reserve(statements * rowsEach), statements * rowsEach}
-	b.redisTarget().fill(l)
-	subscription := b.redis.Client.Subscribe(ctx, "__keyevent@0__:del")
-	defer subscription.Close()
-	_, err := subscription.Receive(ctx)
-	lab.Must(b, err)
-
 	sent, deleted := make([]time.Time, statements), make([]time.Time, l.rows)
 	var g errgroup.Group
-	g.SetLimit(1 + 16)
-	g.Go(func() error {
-		for range l.rows {
-			message, err := subscription.ReceiveMessage(ctx)
-			if err != nil {
-				return err
-			}
-			id, _ := strconv.Atoi(strings.TrimPrefix(message.Payload, "item:"))
-			deleted[id-l.from] = time.Now()
-		}
-		return nil
-	})
+	g.SetLimit(len(nodes) + 16)
+	for _, node := range nodes {
+		g.Go(b.timeDeletes(ctx, node, l, deleted))
+	}
 	for i, started := 0, time.Now(); i < statements; i++ {
 		time.Sleep(time.Until(started.Add(time.Duration(i) * interval)))
 		sent[i] = time.Now()
@@ -65,9 +50,40 @@ func (b *bench) load(db *database, statements, rowsEach int, interval time.Durat
 	}
 	lab.Must(b, g.Wait())
 	for i, at := range deleted {
-		milliseconds = append(milliseconds, at.Sub(sent[i/rowsEach]).Seconds()*1000)
+		if !at.IsZero() {
+			milliseconds = append(milliseconds, at.Sub(sent[i/rowsEach]).Seconds()*1000)
+		}
 	}
 	return milliseconds
+}
+
+// timeDeletes stores those of a backlog's keys that a node takes. Listen notes when each goes.
+func (b *bench) timeDeletes(ctx context.Context, node *lab.RedisNode, l backlog, deleted []time.Time) (listen func() error) {
+	pipe := node.Client.Pipeline()
+	for id := l.from; id < l.from+l.rows; id++ {
+		pipe.Set(ctx, key(id), "cached", 0)
+	}
+	replies, _ := pipe.Exec(ctx) // a node of a cluster refuses the keys of the others
+	stored := slices.DeleteFunc(replies, func(reply redis.Cmder) bool { return reply.Err() != nil })
+	node.Do("config", "set", "notify-keyspace-events", "Eg")
+	subscription := node.Client.Subscribe(ctx, "__keyevent@0__:del")
+	_, err := subscription.Receive(ctx)
+	lab.Must(b, err)
+	return func() error {
+		defer node.Do("config", "set", "notify-keyspace-events", "")
+		defer subscription.Close()
+		for left := len(stored); left > 0; {
+			message, err := subscription.ReceiveMessage(ctx)
+			if err != nil {
+				return err
+			}
+			if id, _ := strconv.Atoi(strings.TrimPrefix(message.Payload, "item:")); id >= l.from {
+				deleted[id-l.from] = time.Now()
+				left--
+			}
+		}
+		return nil
+	}
 }
 
 func quantile(values []float64, q float64) float64 {
@@ -80,7 +96,7 @@ func (b *bench) idle(mysql, mongodb *database) {
 	for _, name := range []string{"embedded", "kafka"} {
 		w := lab.NewWorker(b, b.binary, b.queue(name == "kafka").With(lab.Map{
 			"sources": lab.Map{"a": mysql.source, "b": mongodb.source}, "caches": lab.Map{"cache": b.redis.Settings()},
-			"rules": []lab.Map{mysql.rule.With(lab.Map{"name": "a", "source": "a"}), mongodb.rule.With(lab.Map{"name": "b", "source": "b"})},
+			"rules": []lab.Map{mysql.rules[0].With(lab.Map{"name": "a", "source": "a"}), mongodb.rules[0].With(lab.Map{"name": "b", "source": "b"})},
 		}))
 		w.Start()
 		for range *runs {

@@ -14,10 +14,11 @@ import (
 )
 
 var (
-	runs  = flag.Int("runs", 5, "how often to measure each figure")
-	parts = flag.String("parts", "bulk,single,mongodb,scale,latency,idle", "which parts to run")
-	names = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
-	chart = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
+	runs   = flag.Int("runs", 5, "how often to measure each figure")
+	parts  = flag.String("parts", "bulk,single,mongodb,scale,latency,idle,join,patterns,huge,isolation,crowd", "which parts to run")
+	names  = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
+	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
+	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
 
 func chosen(list *string, name string) bool { return slices.Contains(strings.Split(*list, ","), name) }
@@ -44,24 +45,26 @@ func main() {
 	b.binary, b.redis, b.broker = lab.Build(b), lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
 	mysql, mongodb := newMySQL(b), newMongoDB(b)
 
-	if chosen(parts, "bulk") {
-		b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100)
-	}
-	if chosen(parts, "single") {
-		b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1)
-	}
-	if chosen(parts, "mongodb") {
-		b.catchUp("MongoDB", mongodb, 400_000, 100)
-	}
-	if chosen(parts, "scale") {
-		b.scale(mysql, 400_000)
-	}
-	if chosen(parts, "latency") {
-		b.latency("MySQL", mysql)
-		b.latency("MongoDB", mongodb)
-	}
-	if chosen(parts, "idle") {
-		b.idle(mysql, mongodb)
+	for _, part := range []struct {
+		name string
+		run  func()
+	}{
+		{"bulk", func() { b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100) }},
+		{"single", func() { b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1) }},
+		{"mongodb", func() { b.catchUp("MongoDB", mongodb, 400_000, 100) }},
+		{"scale", func() { b.scale(mysql, 400_000) }},
+		{"latency", func() { b.latency("MySQL", mysql); b.latency("MongoDB", mongodb) }},
+		{"idle", func() { b.idle(mysql, mongodb) }},
+		{"join", func() { b.join(mysql, 400_000) }},
+		{"patterns", b.patterns},
+		{"huge", func() { b.huge(mysql) }},
+		// These come last, since they leave their tables behind.
+		{"isolation", func() { b.isolation(mysql, mongodb) }},
+		{"crowd", func() { b.crowd("MySQL", mysql, *tables, 1_000_000); b.crowd("MongoDB", mongodb, *tables, 200_000) }},
+	} {
+		if chosen(parts, part.name) {
+			part.run()
+		}
 	}
 	if *chart != "" {
 		lab.Must(b, os.WriteFile(*chart, drawChart(b.rates), 0o644))

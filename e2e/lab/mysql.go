@@ -3,7 +3,9 @@ package lab
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"os"
@@ -168,4 +170,25 @@ func (m *MySQL) PurgeOldLogs() {
 // Source returns m as a source of the configuration.
 func (m *MySQL) Source() Map {
 	return Map{"type": "mysql", "address": m.Addr, "user": User, "password": Password, "database": "t"}
+}
+
+// InSession runs statements on one connection, which is not used again.
+func (m *MySQL) InSession(statements ...string) { m.session(statements...)() }
+
+// Lock holds a table against all others until unlock is called.
+func (m *MySQL) Lock(table string) (unlock func()) {
+	return m.session("LOCK TABLES " + table + " WRITE")
+}
+
+func (m *MySQL) session(statements ...string) (end func()) {
+	m.t.Helper()
+	conn, err := m.DB.Conn(context.Background())
+	Must(m.t, err)
+	end = func() { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) } // which closes it
+	m.t.Cleanup(end)
+	for _, statement := range statements {
+		_, err := conn.ExecContext(context.Background(), statement)
+		Must(m.t, err)
+	}
+	return end
 }

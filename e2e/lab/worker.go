@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -110,4 +111,16 @@ func (p *Process) PeakMemory() (bytes int64) {
 	_, err = fmt.Sscan(rest, &bytes)
 	Must(p.t, err)
 	return bytes << 10
+}
+
+// CheckpointBytes returns the size of a source's checkpoint in the default state_dir.
+func (w *Worker) CheckpointBytes(source string) int {
+	w.t.Helper()
+	files, err := filepath.Glob(w.Path("*/checkpoints/source." + source + "*"))
+	if len(files) != 1 {
+		w.t.Fatalf("the checkpoints of %s are %v (%v)", source, files, err)
+	}
+	stored, err := os.ReadFile(files[0])
+	Must(w.t, err)
+	return len(stored)
 }

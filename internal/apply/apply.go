@@ -6,6 +6,7 @@ package apply
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,8 @@ type Options struct {
 func New(c *Cache, opts Options) *Applier {
 	a := &Applier{Cache: c, Options: opts}
 	a.engine = c.NewEngine(opts.Retry, a.bury, a.observe)
+	delay := slices.Max(append([]time.Duration{0}, c.DeleteAgainAfter...))
+	a.engine.submitPatterns = (&overflow{engine: a.engine.patterns, patience: maxStall + min(delay, 5*maxStall), bury: a.bury}).submit
 	c.recent = &recent{}
 	c.recent.forget()
 	return a

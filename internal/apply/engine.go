@@ -12,9 +12,15 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
+const maxPatternBytes, maxPatternsPerScan = 32 << 20, 1 << 18
+
 // An Engine is the two retry engines of a cache. Patterns have one of their own,
 // so that a scan holds up no key.
-type Engine struct{ keys, patterns *retry.Engine }
+type Engine struct {
+	keys, patterns *retry.Engine
+	// submitPatterns is patterns.Submit, or what stands before it.
+	submitPatterns func(context.Context, retry.Job) error
+}
 
 // NewEngine returns an Engine with the cache's delays and a policy of retries.
 func (c *Cache) NewEngine(policy config.Retry, bury func([]retry.Dead, func()), observe func(retry.Report)) *Engine {
@@ -23,8 +29,9 @@ func (c *Cache) NewEngine(policy config.Retry, bury func([]retry.Dead, func()), 
 		Bury: bury, Observe: observe,
 	}
 	keys := retry.New(c.Sink, opts)
-	opts.MaxBatch = 1 << 20 // one scan for all that wait
-	return &Engine{keys, retry.New(c.Scanner, opts)}
+	opts.MaxBytes, opts.MaxBatch = maxPatternBytes, maxPatternsPerScan
+	patterns := retry.New(c.Scanner, opts)
+	return &Engine{keys: keys, patterns: patterns, submitPatterns: patterns.Submit}
 }
 
 // Run works until ctx ends.
@@ -58,7 +65,7 @@ func (e *Engine) Submit(ctx context.Context, job retry.Job) error {
 	case len(patterns) == 0:
 		return e.keys.Submit(ctx, job)
 	case len(keys) == 0:
-		return e.patterns.Submit(ctx, job)
+		return e.submitPatterns(ctx, job)
 	}
 	var halves atomic.Int32
 	done := func() {
@@ -69,5 +76,5 @@ func (e *Engine) Submit(ctx context.Context, job retry.Job) error {
 	if err := e.keys.Submit(ctx, retry.Job{Deletes: keys, Committed: job.Committed, Done: done}); err != nil {
 		return err
 	}
-	return e.patterns.Submit(ctx, retry.Job{Deletes: patterns, Committed: job.Committed, Done: done})
+	return e.submitPatterns(ctx, retry.Job{Deletes: patterns, Committed: job.Committed, Done: done})
 }

@@ -82,6 +82,8 @@ func Run(ctx context.Context, source *Source, opts Options) error {
 type flow struct {
 	*replica
 	mapper *keymap.Mapper
+	// lookups is set by run.
+	lookups *mapping.Lookups
 	// safe is how far the checkpoint may move, and read how far the log has been
 	// read with all its gaps stored.
 	safe     watermark.Tracker[checkpoint.Checkpoint]
@@ -106,11 +108,16 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	defer helpers.Wait()
 	finishing, finished := context.WithCancel(finishing)
 	defer finished()
+	f.lookups = mapping.NewLookups(finishing, f.Map, f.DB)
+	defer f.lookups.Close()
 	if f.replicas != nil {
 		helpers.Go(func() { _ = f.replicas.run(finishing) }) // it holds the checkpoint back if it stops
 	}
 	err := f.DB.Stream(ctx, sources.Range{From: f.latest.Position, Until: until, Shelf: f.shelf}, func(b sources.Batch) error { return handle(finishing, b) })
 	if err != nil && ctx.Err() == nil {
+		return err
+	}
+	if err := f.lookups.Wait(); err != nil && finishing.Err() == nil {
 		return err
 	}
 	if wait.Until(finishing, 5*time.Millisecond, func() (bool, error) { return f.safe.Idle(), nil }) != nil {
@@ -123,19 +130,14 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 // is safe only after all that the batch gave.
 func (f *flow) handle(ctx context.Context, b sources.Batch) error {
 	if f.replicas != nil {
-		f.replicas.seal(b.Position)
+		f.replicas.beginBatch(b)
 	}
-	err := mapping.Run(ctx, f.mapper, f.DB, b, func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
-		if f.replicas != nil {
-			f.replicas.hold(deletes, gaps)
-		}
-		if len(gaps) > 0 {
-			f.raise(gaps)
-		}
-		if len(deletes) == 0 {
-			return nil
-		}
-		return f.Queue.Publish(ctx, queue.Batch{Deletes: deletes, Committed: b.Committed, Done: f.safe.Add()})
+	now := origin{flow: f, committed: b.Committed, position: f.latest.Position.Text, hold: f.safe.Add}
+	err := f.lookups.Run(ctx, f.mapper, b, now.emitter(ctx), func() mapping.Hold {
+		later := now
+		release, split := f.safe.AddSplit()
+		later.hold, later.late = split, true
+		return mapping.Hold{Emit: later.emitter(ctx), Release: release}
 	})
 	if err != nil {
 		return err
@@ -155,12 +157,33 @@ func (f *flow) handle(ctx context.Context, b sources.Batch) error {
 	return nil
 }
 
-func (f *flow) raise(gaps []keymap.Gap) {
-	safe, read := f.safe.Add(), f.read.Add()
-	f.DeadLetters.Raise(gaps, f.latest.Position.Text, func() {
-		safe()
-		read()
-	})
+// An origin is the place in the log from which deletes and gaps come.
+type origin struct {
+	*flow
+	committed time.Time
+	position  string
+	// hold keeps the checkpoint before that place, and late says that the stream has gone on.
+	hold func() (done func())
+	late bool
+}
+
+func (o origin) emitter(ctx context.Context) mapping.Emit {
+	return func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
+		if o.replicas != nil {
+			o.replicas.hold(o, deletes, gaps)
+		}
+		if len(gaps) > 0 {
+			safe, read := o.hold(), o.read.Add()
+			o.DeadLetters.Raise(gaps, o.position, func() {
+				safe()
+				read()
+			})
+		}
+		if len(deletes) == 0 {
+			return nil
+		}
+		return o.Queue.Publish(ctx, queue.Batch{Deletes: deletes, Committed: o.committed, Done: o.hold()})
+	}
 }
 
 // lostHistory returns the gaps of a mapper's rules for changes that will never be read.

@@ -1,13 +1,13 @@
 package capture
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -18,76 +18,139 @@ const (
 	soonest, latest = 2 * time.Second, time.Minute
 	// unprompted is how long one that found none holds, unless tables change.
 	unprompted = 10 * time.Minute
+	// inspectedTogether tables are asked about at once. After them the database rests
+	// for restFactor times as long as they took.
+	inspectedTogether, restFactor = 100, 19
+	// firstLook is how long a stream that starts waits for the types of columns.
+	firstLook = 2 * time.Second
 )
 
-// An inspector keeps comparing the rules with the database. It shows those that can
-// see no change, and stores what their columns can hold, for purges.
+// An inspector keeps comparing the rules with the database, beside the stream. It shows
+// those that can see no change, and has the types of their columns stored.
 type inspector struct {
 	*replica
-	prompt chan struct{}
-	// learning keeps two calls of learn from undoing each other.
-	learning *semaphore.Weighted
+	types *columnTypes
+	// looked is closed after the first few tables.
+	looked     chan struct{}
+	markLooked func()
+	prompt     chan struct{}
+
+	mu sync.Mutex
+	// changed holds the tables to look at again. One without a name stands for all.
+	changed map[sources.Table]bool
+
+	// These are run's alone.
+	tables   map[sources.Table]sources.TableInfo
+	faults   map[sources.Table]sources.Problem
+	ofServer []sources.Problem
 	// started is note's alone.
 	started bool
 }
 
 func newInspector(r *replica) *inspector {
-	return &inspector{replica: r, prompt: make(chan struct{}, 1), learning: semaphore.NewWeighted(1)}
+	i := &inspector{replica: r, types: newColumnTypes(r), looked: make(chan struct{}), prompt: make(chan struct{}, 1), changed: map[sources.Table]bool{}}
+	i.markLooked = sync.OnceFunc(func() { close(i.looked) })
+	return i
 }
 
-// note comes before each batch. The columns of a table that has changed are learnt
-// at once, since its next change may be to go.
+// note comes before each batch. It waits only where a purge may need the types at once.
 func (i *inspector) note(ctx context.Context, b sources.Batch) {
-	altered := b.Altered || !i.started
-	i.started = true
-	if altered || len(b.Seen) > 0 {
-		_, _ = i.learn(ctx, b.Seen) // the inspection tries again, and reports
-	}
-	if altered || len(b.Seen) > 0 || slices.ContainsFunc(b.Gaps, mayChangeTables) {
+	i.types.add(b.Seen)
+	if !i.started {
+		i.started = true
+		i.ask(sources.Table{})
 		select {
-		case i.prompt <- struct{}{}:
-		default:
+		case <-i.looked:
+		case <-time.After(firstLook):
+		case <-ctx.Done():
 		}
 	}
+	for _, t := range b.Seen {
+		i.ask(t.Table)
+	}
+	for _, g := range b.Gaps {
+		if g.Kind == sources.GapHistory || g.Kind == sources.GapTruncate || g.Kind == sources.GapRename {
+			i.ask(g.Table)
+		}
+	}
+	if len(b.Gaps) > 0 {
+		i.types.flush(ctx)
+	}
 }
 
-func mayChangeTables(g sources.Gap) bool {
-	return g.Kind == sources.GapHistory || g.Kind == sources.GapTruncate || g.Kind == sources.GapRename
+func (i *inspector) ask(t sources.Table) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.changed[t] = true
+	select {
+	case i.prompt <- struct{}{}:
+	default:
+	}
+}
+
+// asked returns the tables that have changed, or else that all must be looked at.
+func (i *inspector) asked() (tables []sources.Table, all bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	tables = slices.SortedFunc(maps.Keys(i.changed), compareTables)
+	clear(i.changed)
+	return tables, slices.ContainsFunc(tables, func(t sources.Table) bool { return t.Name == "" })
+}
+
+func compareTables(a, b sources.Table) int {
+	return cmp.Or(cmp.Compare(a.DB, b.DB), cmp.Compare(a.Name, b.Name))
 }
 
 func (i *inspector) run(ctx context.Context) {
-	for due, backoff := unprompted, soonest; wait.For(ctx, time.Second) == nil; {
+	var storing sync.WaitGroup
+	defer storing.Wait()
+	storing.Go(func() { i.types.run(ctx) })
+
+	due := time.NewTimer(unprompted)
+	defer due.Stop()
+	for backoff := soonest; ; {
 		select {
 		case <-i.prompt:
 			backoff = soonest
-		case <-time.After(due):
+		case <-due.C:
+			i.ask(sources.Table{})
+			<-i.prompt
+			due.Reset(unprompted)
 		case <-ctx.Done():
 			return
 		}
-		due = unprompted
 		if !i.inspect(ctx) {
-			due = backoff
+			due.Reset(backoff)
 			backoff = min(2*backoff, latest)
 		}
+		i.markLooked()
+		_ = wait.For(ctx, time.Second) // the loop sees that ctx has ended
 	}
 }
 
 // inspect reports whether all is well.
 func (i *inspector) inspect(ctx context.Context) bool {
-	limited, cancel := context.WithTimeout(ctx, inspectTimeout)
-	defer cancel()
-	tables, err := i.learn(limited, nil)
-	var problems []sources.Problem
-	if err == nil {
-		problems, err = i.DB.Check(limited)
+	tables, all := i.asked()
+	var err error
+	if all || i.tables == nil {
+		err = i.lookAtAll(ctx)
+	} else {
+		err = i.lookAt(ctx, tables)
 	}
 	if err != nil {
 		if ctx.Err() == nil {
 			i.Logger.Warn("cannot compare the rules with their tables, or note the types of columns; a purge may need the database", "error", err)
 		}
+		i.tables = nil
 		return false
 	}
-	problems = slices.DeleteFunc(append(problems, i.Map.Check(tables)...), func(p sources.Problem) bool { return p.Warning })
+	problems := slices.Clone(i.ofServer)
+	for _, t := range slices.SortedFunc(maps.Keys(i.faults), compareTables) {
+		problems = append(problems, i.faults[t])
+	}
+	problems = append(problems, i.Map.Check(slices.Collect(maps.Values(i.tables)))...)
+	problems = slices.DeleteFunc(problems, func(p sources.Problem) bool { return p.Warning })
+	slices.SortStableFunc(problems, func(a, b sources.Problem) int { return cmp.Compare(a.What, b.What) })
 	for _, p := range problems {
 		i.Logger.Warn(i.Config.Redact(p.What), "remedy", p.Remedy)
 	}
@@ -95,21 +158,54 @@ func (i *inspector) inspect(ctx context.Context) bool {
 	return len(problems) == 0
 }
 
-func (i *inspector) learn(ctx context.Context, seen []sources.TableInfo) ([]sources.TableInfo, error) {
+func (i *inspector) lookAtAll(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	names, err := i.DB.Names(limited)
+	if err != nil {
+		return err
+	}
+	i.tables, i.faults = map[sources.Table]sources.TableInfo{}, map[sources.Table]sources.Problem{}
+	if err := i.lookAt(ctx, names); err != nil {
+		return err
+	}
+	i.markLooked()
+	limited, cancel = context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	i.ofServer, err = i.DB.CheckServer(limited)
+	return err
+}
+
+func (i *inspector) lookAt(ctx context.Context, names []sources.Table) error {
+	var took time.Duration
+	for part := range slices.Chunk(names, inspectedTogether) {
+		if err := wait.For(ctx, restFactor*took); err != nil {
+			return err
+		}
+		started := time.Now()
+		if err := i.lookAtFew(ctx, part); err != nil {
+			return err
+		}
+		took = min(time.Since(started), time.Second)
+		i.markLooked()
+	}
+	return nil
+}
+
+func (i *inspector) lookAtFew(ctx context.Context, names []sources.Table) error {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	tables, err := i.DB.Tables(ctx)
-	if err == nil {
-		err = i.learning.Acquire(ctx, 1)
-	}
+	tables, faults, err := i.DB.Inspect(ctx, names)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer i.learning.Release(1)
-	known, err := checkpoint.LoadColumns(ctx, i.Checkpoints, i.Name)
-	if err != nil {
-		return nil, err
+	for _, t := range names {
+		delete(i.tables, t)
+		delete(i.faults, t)
 	}
-	i.Map.Learn(known, slices.Concat(tables, seen))
-	return tables, checkpoint.SaveColumns(ctx, i.Checkpoints, i.Name, known)
+	for _, t := range tables {
+		i.tables[t.Table] = t
+	}
+	maps.Copy(i.faults, faults)
+	return i.types.learn(ctx, tables)
 }

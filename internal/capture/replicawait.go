@@ -29,10 +29,12 @@ const (
 type replicaWait struct {
 	*flow
 	wake chan struct{}
-	// begun is where the transaction that has been read in part begins, if there is one.
-	begun sources.Position
 
 	mu sync.Mutex
+	// begun is where the transaction that has been read in part begins, if there is one.
+	begun sources.Position
+	// idle is the position that covers all that has been read, if there is one.
+	idle sources.Position
 	// open gathers what has no position yet, and sealed awaits the replicas.
 	open   *held
 	sealed []*held
@@ -46,7 +48,9 @@ type held struct {
 	gaps    map[keymap.Gap]bool
 	bytes   int
 	// done releases the checkpoint, so that a crash loses none of this.
-	done     func()
+	done func()
+	// earlier do so for what lookups gave, whose changes lie further back.
+	earlier  []func()
 	position sources.Position
 	since    time.Time
 }
@@ -55,7 +59,7 @@ func newReplicaWait(f *flow) *replicaWait {
 	return &replicaWait{flow: f, wake: make(chan struct{}, 1)}
 }
 
-func (w *replicaWait) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
+func (w *replicaWait) hold(from origin, deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.open == nil {
@@ -80,30 +84,49 @@ func (w *replicaWait) hold(deletes map[string][]sinks.Delete, gaps []keymap.Gap)
 			w.open.bytes, w.bytes = w.open.bytes+grown, w.bytes+grown
 		}
 	}
+	if from.late {
+		w.open.earlier = append(w.open.earlier, from.hold())
+		w.seal(w.idle)
+	}
+}
+
+func (h *held) finish() {
+	for _, done := range h.earlier {
+		done()
+	}
+	h.done()
 }
 
 func (h *held) lose(rule, reason string) {
 	h.gaps[keymap.Gap{Rule: rule, Kind: sources.GapIncomplete, Reason: reason}] = true
 }
 
+func (w *replicaWait) beginBatch(b sources.Batch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.idle = sources.Position{}
+	w.seal(b.Position)
+}
+
 // endBatch follows each batch, with the latest position.
 func (w *replicaWait) endBatch(b sources.Batch, latest sources.Position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if b.Partial {
 		w.begun = latest
-	} else {
-		w.seal(b.Position)
+		return
 	}
+	w.idle = latest
+	w.seal(latest)
 }
 
 // seal gives all that is held so far its position, if p lies after it. A stream that
-// reconnects within a transaction gives the position before that one again.
+// reconnects within a transaction gives the position before that one again. It needs the lock.
 func (w *replicaWait) seal(p sources.Position) {
 	if p.IsZero() || !w.begun.IsZero() && w.DB.Reached(w.begun, p) {
 		return
 	}
 	w.begun = sources.Position{}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	h := w.open
 	if h == nil {
 		return
@@ -120,6 +143,7 @@ func (w *replicaWait) seal(p sources.Position) {
 	}
 	last := w.sealed[n-1]
 	last.position, last.bytes = p, last.bytes+h.bytes
+	last.earlier = append(last.earlier, h.earlier...)
 	maps.Copy(last.gaps, h.gaps)
 	maps.Copy(last.rules, h.rules)
 	for cache, deletes := range h.deletes {
@@ -178,10 +202,10 @@ func (w *replicaWait) release(ctx context.Context, h *held) error {
 		}
 	}
 	if len(h.deletes) == 0 {
-		h.done()
+		h.finish()
 		return nil
 	}
-	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.done}
+	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.finish}
 	for cache, deletes := range h.deletes {
 		b.Deletes[cache] = packed.Deletes(deletes).Unpack(nil)
 	}

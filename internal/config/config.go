@@ -156,6 +156,7 @@ type Rule struct {
 	When          string            `yaml:"when" doc:"A condition on the old and on the new row."`
 	OnlyChanged   []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
 	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
+	DependsOn     []Dependency      `yaml:"depends_on" doc:"Other tables whose rows show in the cached values."`
 	Lookup        *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
 	OnGap         OnGap             `yaml:"on_gap" enum:"park purge" doc:"Goes before the top-level setting."`
 	IgnoreGaps    []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
@@ -181,23 +182,42 @@ type Audit struct {
 	Compare map[string]string `yaml:"compare,required" doc:"Paths in the cached JSON or hash, and the columns that they equal."`
 }
 
+// A Dependency is a keymap.Dependency as it is written. Text alone stands for the setting table.
+type Dependency struct {
+	Table         string            `yaml:"table,short" doc:"Its name; without a database, that of the rule's row. It may hold {$1}."`
+	Collection    string            `yaml:"collection" doc:"The same, for MongoDB."`
+	Match         map[string]string `yaml:"match" doc:"Its columns, and those of ours, or of the last of through, that they equal. By default, the one foreign key between the two."`
+	Through       []Link            `yaml:"through" doc:"The tables in between, from ours outward."`
+	OnlyChanged   []string          `yaml:"only_changed" doc:"An update of it counts only if it changes one of these."`
+	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
+	MaxRows       int               `yaml:"max_rows" default:"100000" doc:"More rows of one table for one row of another are a gap."`
+	Timeout       time.Duration     `yaml:"timeout" default:"10s" doc:"A query that is this slow three times is a gap."`
+}
+
+// A Link is one table of through.
+type Link struct {
+	Table      string            `yaml:"table,short" doc:"Its name."`
+	Collection string            `yaml:"collection" doc:"The same, for MongoDB."`
+	Match      map[string]string `yaml:"match" doc:"Its columns, and those of the table before it that they equal."`
+}
+
 // A Lookup is a keymap.Lookup as it is written.
 type Lookup struct {
 	SQL        string            `yaml:"sql" doc:"A SELECT; placeholders become bound parameters."`
-	Collection string            `yaml:"collection" doc:"On MongoDB: where to look."`
+	Collection string            `yaml:"collection" doc:"On MongoDB: where to look. It may hold {$1}."`
 	Match      map[string]*Node  `yaml:"match" doc:"On MongoDB: fields, and the placeholders or constants that they equal."`
 	Fields     map[string]string `yaml:"fields" doc:"On MongoDB: names for use in keys, and their paths."`
 	MaxRows    int               `yaml:"max_rows" default:"100000" doc:"More rows are a gap."`
-	Timeout    time.Duration     `yaml:"timeout" default:"10s" doc:"A slower lookup is a gap."`
+	Timeout    time.Duration     `yaml:"timeout" default:"10s" doc:"A lookup that is this slow three times is a gap."`
 }
 
 // A Test is one change and the keys that it must give.
 type Test struct {
 	Name   string   `yaml:"name" doc:"For the report."`
-	Table  string   `yaml:"table" doc:"Where the row lives; needed if the rule has only globs."`
+	Table  string   `yaml:"table" doc:"Where the row lives, if not in the rule's first plain table. It may be a table of depends_on."`
 	Before *Node    `yaml:"before" doc:"The old row; none for an insert."`
 	After  *Node    `yaml:"after" doc:"The new row; none for a delete."`
-	Lookup []*Node  `yaml:"lookup" doc:"The rows that the lookup finds."`
+	Lookup []*Node  `yaml:"lookup" doc:"The rows that the lookup finds, or the rule's own that are joined to the row."`
 	Keys   []string `yaml:"keys,required" doc:"Exactly the stored keys, with prefixes; a hash field follows its key after a space."`
 
 	// Place is file:line:column, and At the table with its database.

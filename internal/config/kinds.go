@@ -18,7 +18,8 @@ import (
 // A Database is what every kind of source can do.
 type Database interface {
 	sources.Source
-	sources.Reader
+	sources.BulkReader
+	sources.Inspector
 	io.Closer
 }
 

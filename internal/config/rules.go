@@ -77,6 +77,9 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		Name: r.Name, Tables: r.Tables, When: r.When, OnlyChanged: r.OnlyChanged, IgnoreChanged: r.IgnoreChanged,
 		Vars: map[string]keymap.Var{}, Lookup: d.lookup(path+".lookup", r.Lookup, source),
 	}
+	for i, dependency := range r.DependsOn {
+		spec.DependsOn = append(spec.DependsOn, d.dependency(fmt.Sprintf("%s.depends_on[%d]", path, i), dependency))
+	}
 	for name, v := range r.Vars {
 		spec.Vars[name] = keymap.Var(v)
 	}
@@ -132,6 +135,29 @@ func (d *decoder) table(path, name string, source *Source) sources.Table {
 	return sources.Table{DB: db, Name: table}
 }
 
+func (d *decoder) dependency(path string, dep Dependency) keymap.Dependency {
+	spec := keymap.Dependency{
+		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match}),
+		OnlyChanged: dep.OnlyChanged, IgnoreChanged: dep.IgnoreChanged, MaxRows: dep.MaxRows, Timeout: dep.Timeout,
+	}
+	for i, l := range dep.Through {
+		spec.Through = append(spec.Through, d.link(fmt.Sprintf("%s.through[%d]", path, i), l))
+	}
+	return spec
+}
+
+func (d *decoder) link(path string, l Link) keymap.Link {
+	if (l.Table == "") == (l.Collection == "") {
+		d.report(path, "give either table or collection")
+		d.doubtful[path] = true
+	}
+	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match}
+	if db, name, qualified := strings.Cut(spec.Table.Name, "."); qualified {
+		spec.Table = sources.Table{DB: db, Name: name}
+	}
+	return spec
+}
+
 func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup {
 	if l == nil {
 		return nil
@@ -170,9 +196,11 @@ func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
 	}
 	plain := slices.IndexFunc(r.Tables, func(t sources.Table) bool { return !strings.Contains(t.String(), "*") })
 	switch {
+	case t.Table != "" && len(r.DependsOn) > 0 && plain >= 0 && !strings.Contains(t.Table, "."):
+		t.At = sources.Table{DB: r.Tables[plain].DB, Name: t.Table}
 	case t.Table != "":
 		t.At = d.table(path+".table", t.Table, source)
-		if !slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t.At) }) {
+		if len(r.DependsOn) == 0 && !slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t.At) }) {
 			d.report(path+".table", "the rule does not cover %s", t.At)
 		}
 	case plain >= 0:

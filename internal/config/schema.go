@@ -40,7 +40,7 @@ func schemaOf(t reflect.Type, s setting) object {
 		return structSchema(t)
 	case reflect.Slice:
 		item := schemaOf(t.Elem(), s)
-		if t.Elem().Kind() == reflect.Pointer || t.Elem().Kind() == reflect.Struct {
+		if t.Elem().Kind() == reflect.Pointer || t.Elem() == reflect.TypeFor[Key]() {
 			return object{"type": "array", "items": item}
 		}
 		return anyOf(object{"type": "array", "items": item}, item)

@@ -1,43 +1,87 @@
 package scan
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/invalidator/invalidator/internal/text/glob"
 )
 
-// An index spares each key a comparison with thousands of patterns.
+// An index spares each key a comparison with thousands of patterns. It files each
+// target under one text that its keys must hold: the one that the fewest others share.
 type index struct {
-	targets  []Target
-	byPrefix map[string][]int
-	lengths  []int
-	common   string
+	targets []Target
+	filed   map[glob.Literal][]int
+	// windows are the parts of a key that are looked up.
+	windows []window
+	// common is the prefix of all keys that fit.
+	common string
+}
+
+type window struct {
+	place  glob.Place
+	length int
 }
 
 func newIndex(targets []Target) index {
-	x := index{targets: targets, byPrefix: map[string][]int{}, common: targets[0].Prefix}
-	lengths := map[int]bool{}
-	for i, t := range targets {
-		x.byPrefix[t.Prefix] = append(x.byPrefix[t.Prefix], i)
-		lengths[len(t.Prefix)] = true
+	x := index{targets: targets, filed: make(map[glob.Literal][]int, len(targets)), common: targets[0].Prefix}
+	literals, shared := []glob.Literal(nil), make(map[glob.Literal]int32, len(targets))
+	for _, t := range targets {
+		literals = t.literals(literals[:0])
+		for _, l := range literals {
+			shared[l]++
+		}
 		for !strings.HasPrefix(t.Prefix, x.common) {
 			_, size := utf8.DecodeLastRuneInString(x.common)
 			x.common = x.common[:len(x.common)-size]
 		}
 	}
-	x.lengths = slices.Sorted(maps.Keys(lengths))
+	for i, t := range targets {
+		literals = t.literals(literals[:0])
+		rarest := slices.MinFunc(literals, func(a, b glob.Literal) int { return int(shared[a] - shared[b]) })
+		// Many changes give the same pattern, and one is enough.
+		if others := x.filed[rarest]; t.Pattern == "" || len(others) == 0 || targets[others[len(others)-1]].Pattern != t.Pattern {
+			x.filed[rarest] = append(others, i)
+		}
+		if w := (window{rarest.Place, len(rarest.Text)}); !slices.Contains(x.windows, w) {
+			x.windows = append(x.windows, w)
+		}
+	}
 	return x
 }
 
+func (t Target) literals(to []glob.Literal) []glob.Literal {
+	if t.Pattern == "" {
+		return append(to, glob.Literal{Place: glob.Start, Text: t.Prefix})
+	}
+	return glob.Literals(to, t.Pattern)
+}
+
+func (t Target) fits(key string) bool {
+	if t.Pattern == "" {
+		return t.Fits(key)
+	}
+	return glob.Match(t.Pattern, key)
+}
+
+// find returns a target that key fits, or -1.
 func (x index) find(key string) int {
-	for _, n := range x.lengths {
-		if n > len(key) {
-			break
+	for _, w := range x.windows {
+		from, to := 0, len(key)-w.length
+		switch {
+		case to < 0:
+			continue
+		case w.place == glob.Start:
+			to = 0
+		case w.place == glob.End:
+			from = to
 		}
-		for _, i := range x.byPrefix[key[:n]] {
-			if x.targets[i].Fits(key) {
-				return i
+		for at := from; at <= to; at++ {
+			for _, i := range x.filed[glob.Literal{Place: w.place, Text: key[at:][:w.length]}] {
+				if x.targets[i].fits(key) {
+					return i
+				}
 			}
 		}
 	}

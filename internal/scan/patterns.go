@@ -13,7 +13,7 @@ import (
 func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	targets := make([]Target, len(batch))
 	for i, d := range batch {
-		targets[i] = Target{Rule: d.Rule, Shape: keymap.Shape{Prefix: glob.Prefix(d.Key), Fits: func(key string) bool { return glob.Match(d.Key, key) }}}
+		targets[i] = Target{Rule: d.Rule, Pattern: d.Key, Shape: keymap.Shape{Prefix: glob.Prefix(d.Key)}}
 	}
 	removed, err := s.Remove(ctx, targets)
 	result := sinks.Result{Hits: removed}

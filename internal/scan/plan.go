@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
@@ -30,7 +31,7 @@ type Planner struct {
 	Config      *config.Config
 	Checkpoints queue.Store
 	// Databases, by source, add what they say of their columns to what is stored.
-	Databases map[string]sources.Reader
+	Databases map[string]sources.BulkReader
 
 	known map[string]*keymap.Columns
 }
@@ -85,7 +86,7 @@ func (p *Planner) columns(ctx context.Context, source string) (*keymap.Columns, 
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 		tables, _ := db.Tables(ctx) // what is stored serves during an outage
-		p.Config.Sources[source].Map.Learn(known, tables)
+		_ = mapping.Learn(ctx, p.Config.Sources[source].Map, db, known, tables)
 	}
 	if p.known == nil {
 		p.known = map[string]*keymap.Columns{}

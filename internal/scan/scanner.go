@@ -33,6 +33,8 @@ var ErrAway = errors.New("no node answers")
 type Target struct {
 	Rule string
 	keymap.Shape
+	// Pattern, if set, is a glob that takes the place of Fits.
+	Pattern string
 	// Purge says that they go at the rate for purges, which a pattern's do not.
 	Purge bool
 }

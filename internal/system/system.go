@@ -121,7 +121,7 @@ func (s *System) openCaches() error {
 func (s *System) Resolver() *resolver.Resolver {
 	r := &resolver.Resolver{
 		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
-		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.Reader{},
+		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.BulkReader{},
 	}
 	for _, c := range s.Caches {
 		r.Caches[c.Name] = c

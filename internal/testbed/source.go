@@ -3,6 +3,8 @@ package testbed
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"sort"
 	"strconv"
 	"time"
@@ -20,12 +22,14 @@ type Transaction struct {
 }
 
 // A Source is a database whose log is written beforehand. A position is a count
-// of transactions. It has no rows to read.
+// of transactions.
 type Source struct {
-	sources.Reader
+	sources.BulkReader
 	Log []Transaction
-	// Describe, if set, answers Tables.
-	Describe func() ([]sources.TableInfo, error)
+	// Catalogue, if set, answers Tables.
+	Catalogue func() ([]sources.TableInfo, error)
+	// Find answers each query.
+	Find func(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][][]sources.Value, error)
 }
 
 // Position returns the place after so many transactions.
@@ -93,11 +97,47 @@ func (*Source) Reached(a, b sources.Position) bool { return !a.IsZero() && Count
 
 // Tables implements sources.Reader.
 func (s *Source) Tables(context.Context) ([]sources.TableInfo, error) {
-	if s.Describe == nil {
+	if s.Catalogue == nil {
 		return nil, nil
 	}
-	return s.Describe()
+	return s.Catalogue()
 }
+
+// Names implements sources.Inspector.
+func (s *Source) Names(ctx context.Context) (names []sources.Table, err error) {
+	tables, err := s.Tables(ctx)
+	for _, t := range tables {
+		names = append(names, t.Table)
+	}
+	return names, err
+}
+
+// Inspect implements sources.Inspector.
+func (s *Source) Inspect(ctx context.Context, names []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
+	tables, err := s.Tables(ctx)
+	return slices.DeleteFunc(tables, func(t sources.TableInfo) bool { return !slices.Contains(names, t.Table) }), nil, err
+}
+
+// QueryEach implements sources.BulkReader.
+func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][][]sources.Value, error) {
+	return s.Find(ctx, q, sets)
+}
+
+// QueryAny implements sources.BulkReader.
+func (s *Source) QueryAny(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][]sources.Value, error) {
+	each, err := s.Find(ctx, q, sets)
+	rows := slices.Concat(each...)
+	return rows[:min(len(rows), q.Limit)], err
+}
+
+// Describe implements sources.BulkReader.
+func (*Source) Describe(context.Context, sources.Query) ([]sources.Column, error) { return nil, nil }
+
+// Passing implements sources.BulkReader.
+func (*Source) Passing(err error) bool { return errors.Is(err, ErrScripted) }
+
+// CheckServer implements sources.Inspector.
+func (*Source) CheckServer(context.Context) ([]sources.Problem, error) { return nil, nil }
 
 // Check implements sources.Reader.
 func (*Source) Check(context.Context) ([]sources.Problem, error) { return nil, nil }

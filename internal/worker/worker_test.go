@@ -39,7 +39,8 @@ const (
 )
 
 // A world is what outlives a worker: the database, the cache and the stores.
-// Transaction n changes the rows 2n and 2n+1, and may truncate the table gN.
+// Transaction n changes the rows 2n and 2n+1, whose lookups find rows of the same
+// ids, or else truncates the table gN.
 type world struct {
 	t                        *testing.T
 	dice                     *testbed.Dice
@@ -65,6 +66,7 @@ caches: {cache: {type: redis, addresses: "cache:1"}}
 sources: {db: {type: mysql, address: "db:1", user: u, database: t%s}}
 rules:
   - {name: p, table: p, keys: ["p:{id}"]}
+  - {name: l, table: p, lookup: {sql: "SELECT id AS other FROM t.q WHERE p = {id}"}, keys: ["q:{other}"]}
 `, delay, map[bool]string{true: `, wait_for_replicas: "replica:1"`}[replicas])
 	for n := range transactions {
 		text += fmt.Sprintf("  - {name: g%d, table: g%[1]d, keys: [g]}\n", n)
@@ -77,6 +79,12 @@ func newWorld(t *testing.T, cfg *config.Config, seed uint64) *world {
 	w := &world{
 		t: t, dice: dice, config: cfg, db: &testbed.Source{}, cache: &testbed.Sink{Dice: dice},
 		checkpoints: &testbed.Store{Dice: dice}, deadLetters: &testbed.Store{Dice: dice},
+	}
+	w.db.Find = func(ctx context.Context, _ sources.Query, sets [][]sources.Value) (found [][][]sources.Value, err error) {
+		for _, args := range sets {
+			found = append(found, [][]sources.Value{args})
+		}
+		return found, dice.Call(ctx)
 	}
 	var tx testbed.Transaction
 	for n := range transactions {
@@ -191,6 +199,13 @@ func (w *world) finish() {
 	}
 }
 
+func keysOf(tx testbed.Transaction) (keys []string) {
+	for _, c := range tx.Changes {
+		keys = append(keys, "p:"+c.After[0].Text, "q:"+c.After[0].Text)
+	}
+	return keys
+}
+
 // owed lists what is unfinished of the first n transactions.
 func (w *world) owed(n int) (owed []string) {
 	open, err := deadletter.NewStore(w.deadLetters).List(context.Background())
@@ -207,8 +222,7 @@ func (w *world) owed(n int) (owed []string) {
 		if len(tx.Gaps) > 0 && !parked[fmt.Sprint("g", i)] {
 			owed = append(owed, fmt.Sprint("the gap of transaction ", i))
 		}
-		for _, c := range tx.Changes {
-			key := "p:" + c.After[0].Text
+		for _, key := range keysOf(tx) {
 			switch times := w.cache.Deleted(key); {
 			case parked[key]:
 			case len(times) == 0 || times[len(times)-1].Sub(times[0]) < delay:
@@ -248,7 +262,7 @@ func TestColumnTypesAreLearntThoughTheFirstAttemptsFail(t *testing.T) {
 	cfg := load(t, configText(false))
 	synctest.Test(t, func(t *testing.T) {
 		w, answers := newWorld(t, cfg, 1), time.Now().Add(20*time.Second)
-		w.db.Describe = func() ([]sources.TableInfo, error) {
+		w.db.Catalogue = func() ([]sources.TableInfo, error) {
 			if time.Now().Before(answers) {
 				return nil, testbed.ErrScripted
 			}

@@ -12,7 +12,7 @@ import (
 // A node is a primary and the client that speaks to it alone.
 type node struct {
 	name   string
-	client goredis.Cmdable
+	client goredis.UniversalClient
 }
 
 // nodes lists the primaries. In a cluster it asks some node, which may hang.
@@ -85,7 +85,7 @@ func (s *Sink) allDown(ctx context.Context) bool {
 // slotsOnly makes the library map a cluster by CLUSTER SLOTS, which still names a
 // primary that has failed. By CLUSTER SHARDS, it sends that primary's keys to any
 // node, or refuses each pipeline that holds one of them.
-type slotsOnly struct{}
+type slotsOnly struct{ passThrough }
 
 func (slotsOnly) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
 	return func(ctx context.Context, cmd goredis.Cmder) error {
@@ -96,8 +96,13 @@ func (slotsOnly) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook {
 	}
 }
 
-func (slotsOnly) DialHook(next goredis.DialHook) goredis.DialHook { return next }
+// passThrough is the hook that changes nothing.
+type passThrough struct{}
 
-func (slotsOnly) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
+func (passThrough) DialHook(next goredis.DialHook) goredis.DialHook { return next }
+
+func (passThrough) ProcessHook(next goredis.ProcessHook) goredis.ProcessHook { return next }
+
+func (passThrough) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredis.ProcessPipelineHook {
 	return next
 }

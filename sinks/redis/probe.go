@@ -152,7 +152,7 @@ func (s *Sink) memo() []byte {
 func (s *Sink) ask(ctx context.Context, n node) (info, error) {
 	text, err := n.client.Info(ctx).Result()
 	if goredis.HasErrorPrefix(err, "NOPERM") || goredis.HasErrorPrefix(err, "unknown command") {
-		return info{}, nil
+		return info{}, s.retryStall(ctx, n)
 	}
 	if err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func (s *Sink) ask(ctx context.Context, n node) (info, error) {
 	case reply["cluster_enabled"] == "1" && s.cluster == nil:
 		return nil, errors.New("it is part of a cluster; set mode: cluster")
 	}
-	return reply, nil
+	return reply, s.retryStall(ctx, n)
 }
 
 func (s *Sink) remember(reply info, at time.Time) {

@@ -46,9 +46,10 @@ type Sink struct {
 	cluster *goredis.ClusterClient // nil unless it is one
 	name    string
 
-	mu    sync.Mutex
-	known []node           // a cluster's primaries, when they were last listed
-	down  map[string]error // those to skip
+	mu     sync.Mutex
+	known  []node           // a cluster's primaries, when they were last listed
+	down   map[string]error // those to skip
+	stalls map[string]stall
 
 	primaries map[string]*primary // by run id; Probe's alone
 }
@@ -77,11 +78,14 @@ func New(opts Options) (*Sink, error) {
 		PoolSize:                 8,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
-	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}}
+	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}, stalls: map[string]stall{}}
 	switch {
 	case opts.Cluster:
 		s.cluster = goredis.NewClusterClient(common.Cluster())
-		s.cluster.OnNewNode(func(c *goredis.Client) { c.AddHook(slotsOnly{}) })
+		s.cluster.OnNewNode(func(c *goredis.Client) {
+			c.AddHook(slotsOnly{})
+			c.AddHook(stallGuard{sink: s, node: c.Options().Addr})
+		})
 		s.client = s.cluster
 	case opts.MasterName != "":
 		s.client = goredis.NewFailoverClient(common.Failover())

@@ -163,10 +163,10 @@ func (w *walk) follow(st step) error {
 }
 
 // yield passes a step on as an ordinary change.
-func (w *walk) yield(st step, watches []sources.Watch) {
+func (w *walk) yield(st step, watches []wanted) {
 	for _, watch := range watches {
 		out := w.target()
-		change := sources.Change{Table: watch.Table, Before: pick(st.before, watch.Fields)}
+		change := sources.Change{Table: watch.Table, Before: pick(st.before, watch.Fields), Linked: watch.linked}
 		if !st.deleted() {
 			change.After, change.Changed = pick(st.after, watch.Fields), st.changed
 		}

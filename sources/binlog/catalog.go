@@ -1,6 +1,7 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,16 +49,14 @@ func (s *Source) maySee(ctx context.Context, t sources.Table) bool {
 // A declared column is one row of information_schema.COLUMNS.
 type declared struct {
 	name, dataType, columnType string
-	octets                     int
 }
 
 func declaredColumns(ctx context.Context, q querier, t sources.Table) ([]declared, error) {
-	rows, err := textRows(ctx, q, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH
+	rows, err := textRows(ctx, q, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE
 		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`, t.DB, t.Name)
 	columns := make([]declared, len(rows))
 	for i, row := range rows {
-		octets, _ := strconv.Atoi(row[3]) // NULL for most types
-		columns[i] = declared{name: row[0], dataType: row[1], columnType: row[2], octets: octets}
+		columns[i] = declared{name: row[0], dataType: row[1], columnType: row[2]}
 	}
 	return columns, err
 }
@@ -82,8 +81,13 @@ type listed struct {
 }
 
 // listAll returns the tables and views that the user can see, as the server spells them.
-func (s *Source) listAll(ctx context.Context) ([]listed, error) {
-	rows, err := textRows(ctx, s.db, `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, TABLE_ROWS, ENGINE FROM information_schema.TABLES
+// To count their rows, the server may have to open each.
+func (s *Source) listAll(ctx context.Context, count bool) ([]listed, error) {
+	estimate := "0"
+	if count {
+		estimate = "TABLE_ROWS"
+	}
+	rows, err := textRows(ctx, s.db, `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, `+estimate+`, ENGINE FROM information_schema.TABLES
 		WHERE TABLE_SCHEMA NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema') ORDER BY 1, 2`)
 	tables := make([]listed, len(rows))
 	for i, row := range rows {
@@ -93,16 +97,21 @@ func (s *Source) listAll(ctx context.Context) ([]listed, error) {
 	return tables, err
 }
 
-// listTables returns those that are watched, as the watches spell them.
-func (s *Source) listTables(ctx context.Context) ([]listed, error) {
+func (s *Source) foldsNames(ctx context.Context) (bool, error) {
 	folding, err := textRow(ctx, s.db, "SELECT @@lower_case_table_names")
+	return err == nil && folding[0] != "0", err
+}
+
+// listWatched returns those that are watched, as the watches spell them.
+func (s *Source) listWatched(ctx context.Context, count bool) ([]listed, error) {
+	folds, err := s.foldsNames(ctx)
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.listAll(ctx)
+	all, err := s.listAll(ctx, count)
 	var tables []listed
 	for _, t := range all {
-		for _, t.table = range spellings(s.opts.Watches, t.table, folding[0] != "0") {
+		for _, t.table = range spellings(s.opts.Watches, t.table, folds) {
 			tables = append(tables, t)
 		}
 	}
@@ -114,4 +123,6 @@ func quoteTable(t sources.Table) string { return sqltext.Quote(t.DB) + "." + sql
 // tableKey names t in a stored map. No identifier can hold a NUL.
 func tableKey(t sources.Table) string { return t.DB + "\x00" + t.Name }
 
-func compareTables(a, b sources.Table) int { return strings.Compare(tableKey(a), tableKey(b)) }
+func compareTables(a, b sources.Table) int {
+	return cmp.Or(strings.Compare(a.DB, b.DB), strings.Compare(a.Name, b.Name))
+}

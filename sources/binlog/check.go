@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/replication"
-
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -69,6 +67,20 @@ func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
 	if err != nil {
 		return nil, s.named(err)
 	}
+	ofTables, err := s.checkTables(ctx, v)
+	return append(s.checkServer(ctx, v), ofTables...), s.named(err)
+}
+
+// CheckServer implements sources.Inspector.
+func (s *Source) CheckServer(ctx context.Context) ([]sources.Problem, error) {
+	v, err := s.settings(ctx)
+	if err != nil {
+		return nil, s.named(err)
+	}
+	return s.checkServer(ctx, v), nil
+}
+
+func (s *Source) checkServer(ctx context.Context, v server) []sources.Problem {
 	found := v.problems()
 	if v["log_bin"] == "ON" {
 		found = append(found, s.checkLog(ctx, v)...)
@@ -81,8 +93,11 @@ func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
 			})
 		}
 	}
-	ofTables, err := s.checkTables(ctx, v)
-	return append(found, ofTables...), s.named(err)
+	return found
+}
+
+func viewProblem(t sources.Table) sources.Problem {
+	return sources.Problem{What: t.String() + " is a view, and has no rows in the log", Remedy: "write rules for the tables under it"}
 }
 
 func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
@@ -106,7 +121,7 @@ func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
 			Remedy:  "start it without --binlog-do-db and --binlog-ignore-db",
 		})
 	}
-	l := link{event: func(*replication.BinlogEvent) error { return errEndOfRange }}
+	l := link{event: func(event) error { return errEndOfRange }}
 	if err := l.follow(ctx, s.opts, v, point{File: status[0], Offset: firstOffset}); !errors.Is(err, errEndOfRange) {
 		found = append(found, sources.Problem{What: "the log cannot be streamed: " + err.Error(), Remedy: grant})
 	}
@@ -114,14 +129,14 @@ func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
 }
 
 func (s *Source) checkTables(ctx context.Context, v server) ([]sources.Problem, error) {
-	tables, err := s.listTables(ctx)
+	tables, err := s.listWatched(ctx, false)
 	if err != nil {
 		return nil, err
 	}
 	var found []sources.Problem
 	for _, t := range tables {
 		if t.view {
-			found = append(found, sources.Problem{What: t.table.String() + " is a view, and has no rows in the log", Remedy: "write rules for the tables under it"})
+			found = append(found, viewProblem(t.table))
 		} else if _, err := s.readDefinition(ctx, v, t.table); errors.Is(err, errUnseen) || !s.maySee(ctx, t.table) {
 			found = append(found, sources.Problem{
 				Warning: true,

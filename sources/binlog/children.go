@@ -2,7 +2,6 @@ package binlog
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -102,12 +101,9 @@ func (s *session) fetch(e *edge, j *journal, parents [][]sources.Value, limit in
 		_, exists := e.def.Column(column)
 		return !exists
 	})
-	tuple := "(?" + strings.Repeat(", ?", len(e.Columns)-1) + ")"
-	rows, err := s.read(e.child, sources.Query{
-		SQL: fmt.Sprintf("%s WHERE (%s) IN (%s) LIMIT %d", selectFrom(e.child, fields), quoteColumns(e.Columns),
-			strings.Join(slices.Repeat([]string{tuple}, len(parents)), ", "), limit+1),
-		Args: slices.Concat(parents...), Fields: fields, Limit: limit + 2,
-	})
+	q := selectAny(sources.Query{Table: e.child, Match: e.Columns, Fields: fields, Limit: limit + 1}, parents)
+	q.Limit++ // so that the result is read to its end, which keeps the connection
+	rows, err := s.read(e.child, q)
 	if len(rows) > limit {
 		return nil, errTooMany
 	}

@@ -28,8 +28,7 @@ func (st *stream) connect(ctx context.Context) error {
 	w := &watch{Source: st.Source, server: who, hidden: s.at.Hidden, ends: s.ends}
 	var watching sync.WaitGroup
 	watching.Go(func() { end(w.run(ctx)) })
-	s.link = link{event: s.handle, drained: s.flush, server: who}
-	err = s.link.follow(ctx, st.opts, s.server, s.at.point)
+	err = link{event: s.handle, drained: s.flush, server: who}.follow(ctx, st.opts, s.server, s.at.point)
 	if ctx.Err() != nil && !wait.IsFinal(err) {
 		err = context.Cause(ctx)
 	}

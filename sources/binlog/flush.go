@@ -50,6 +50,7 @@ type outbox struct {
 	committed, asOf time.Time
 	// due asks for a batch even though nothing happened.
 	due, moved, altered, caughtUp bool
+	seen                          []sources.TableInfo
 
 	// unconfirmed holds the transactions not yet known to be readable, and
 	// readable what the server had executed when it was last asked.
@@ -105,8 +106,11 @@ func (s *session) flush() error {
 		}
 	}
 	batch := sources.Batch{
-		Changes: o.changes, Gaps: o.gaps, Partial: s.tx.open, Altered: o.altered,
+		Changes: o.changes, Gaps: o.gaps, Partial: s.tx.open, Altered: o.altered, Seen: o.seen,
 		Committed: o.committed, AsOf: o.asOf, CaughtUp: o.caughtUp,
+	}
+	if s.joins {
+		batch.Schema = schema{s.currentGraph(), s}
 	}
 	if o.moved {
 		var err error

@@ -16,6 +16,14 @@ type graph struct {
 	from, into map[sources.Table][]*edge
 	// merged holds, for a MERGE table, those under it, and the reverse.
 	merged map[sources.Table][]sources.Table
+	// joining holds the columns that the foreign keys between watched tables use.
+	joining map[sources.Table][]string
+}
+
+// A wanted is what is asked of a table under one name. Its Fields end with those of linked.
+type wanted struct {
+	sources.Watch
+	linked []string
 }
 
 // An edge is a foreign key, with only those of its actions that lead to a watched table.
@@ -30,7 +38,8 @@ func (h *history) currentGraph() *graph {
 		return h.graph
 	}
 	all := &graph{h: h, from: map[sources.Table][]*edge{}, merged: map[sources.Table][]sources.Table{}}
-	g := &graph{h: h, tables: h.needed(), from: map[sources.Table][]*edge{}, into: map[sources.Table][]*edge{}, merged: all.merged}
+	g := &graph{h: h, tables: h.related(), from: map[sources.Table][]*edge{}, into: map[sources.Table][]*edge{}, merged: all.merged}
+	g.joining = map[sources.Table][]string{}
 	var edges []*edge
 	for _, t := range slices.SortedFunc(maps.Keys(g.tables), compareTables) {
 		def := h.def(t)
@@ -43,7 +52,14 @@ func (h *history) currentGraph() *graph {
 		}
 		for _, k := range def.Keys {
 			e := &edge{k, t, def}
-			edges, all.from[e.parent()] = append(edges, e), append(all.from[e.parent()], e)
+			if h.watches(t) && h.watches(e.parent()) {
+				g.join(t, k.Columns)
+				g.join(e.parent(), k.Refers)
+			}
+			if k.Acts() {
+				edges = append(edges, e)
+				all.from[e.parent()] = append(all.from[e.parent()], e)
+			}
 		}
 	}
 	for _, e := range edges {
@@ -60,6 +76,14 @@ func (h *history) currentGraph() *graph {
 	}
 	h.graph = g
 	return g
+}
+
+func (g *graph) join(t sources.Table, columns []string) {
+	for _, name := range columns {
+		if !ddl.Has(g.joining[t], name) {
+			g.joining[t] = append(g.joining[t], name)
+		}
+	}
 }
 
 func (e *edge) parent() sources.Table { return sources.Table(e.Parent) }
@@ -119,10 +143,15 @@ func (g *graph) names(t sources.Table) []sources.Table {
 }
 
 // watches returns what is asked of t under each of its names.
-func (g *graph) watches(t sources.Table) (all []sources.Watch) {
+func (g *graph) watches(t sources.Table) (all []wanted) {
 	for _, name := range g.names(t) {
 		w, _ := g.h.src.opts.Watches.For(name)
-		all = append(all, w)
+		var linked []string
+		if w.Joined {
+			linked = g.joining[t]
+			w.Fields = append(w.Fields, linked...)
+		}
+		all = append(all, wanted{w, linked})
 	}
 	return all
 }

@@ -104,7 +104,7 @@ func (s *Source) watchedNames(ctx context.Context) (tables []sources.Table, err 
 		}
 	}
 	if len(tables) < len(s.opts.Watches) {
-		existing, err = s.listTables(ctx)
+		existing, err = s.listWatched(ctx, false)
 	}
 	for _, t := range existing {
 		tables = append(tables, t.table)

@@ -3,6 +3,7 @@ package binlog
 import (
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
@@ -44,13 +45,13 @@ type sighting struct {
 func (s *Source) openHistory(ctx context.Context, v server, known ddl.Schema, listed bool) (*history, error) {
 	h := &history{src: s, server: v, sure: ddl.Schema{}, listed: listed, pending: map[sources.Table]*sighting{}, ids: map[sources.Table]uint64{}}
 	maps.Copy(h.sure, known)
-	all, err := s.listAll(ctx)
+	all, err := s.listAll(ctx, false)
 	if err != nil {
 		return nil, err
 	}
 	tables := slices.Collect(maps.Keys(known))
 	for _, t := range all {
-		if name := v.fold(t.table); t.merge || !t.view && len(h.spellings(name)) > 0 {
+		if name := v.fold(t.table); t.merge || !t.view && h.watches(name) {
 			tables = append(tables, name)
 		}
 	}
@@ -63,6 +64,10 @@ func (s *Source) openHistory(ctx context.Context, v server, known ddl.Schema, li
 
 func (h *history) spellings(t sources.Table) []sources.Table {
 	return spellings(h.src.opts.Watches, t, h.server.foldsNames())
+}
+
+func (h *history) watches(t sources.Table) bool {
+	return h.src.opts.Watches.Cover(t) || h.server.foldsNames() && len(h.spellings(t)) > 0
 }
 
 // sighted returns the definition that the catalogue gave for a point that is still ahead.
@@ -85,7 +90,7 @@ func (h *history) def(t sources.Table) *ddl.Table {
 }
 
 // lacks reports whether sure would have t if it existed and could be seen.
-func (h *history) lacks(t sources.Table) bool { return h.listed && len(h.spellings(t)) > 0 }
+func (h *history) lacks(t sources.Table) bool { return h.listed && h.watches(t) }
 
 // sight asks the catalogue about tables, and about the unknown ones that they refer to.
 func (h *history) sight(ctx context.Context, tables []sources.Table) error {
@@ -131,7 +136,9 @@ func referred(t *ddl.Table) (tables []sources.Table) {
 		return nil
 	}
 	for _, k := range t.Keys {
-		tables = append(tables, sources.Table(k.Parent))
+		if k.Acts() {
+			tables = append(tables, sources.Table(k.Parent))
+		}
 	}
 	for _, member := range t.Union {
 		tables = append(tables, sources.Table(member))
@@ -141,19 +148,22 @@ func referred(t *ddl.Table) (tables []sources.Table) {
 
 // outdate sights again what the effects of a statement have touched.
 func (h *history) outdate(ctx context.Context, effects []ddl.Effect) error {
-	needed := h.needed()
-	maps.Copy(needed, h.currentGraph().tables)
+	related := h.related()
+	maps.Copy(related, h.currentGraph().tables)
 	var tables []sources.Table
 	for _, e := range effects {
-		if needed[e.Table] || h.pending[e.Table] != nil || e.Table.Name != "" && len(h.spellings(e.Table)) > 0 {
+		if related[e.Table] || h.pending[e.Table] != nil || e.Table.Name != "" && h.watches(e.Table) {
 			tables = append(tables, e.Table)
 		}
 		if e.Table.Name != "" && !e.Renames {
 			continue
 		}
-		for t := range needed {
-			if e.Covers(t) || slices.Contains(referred(h.sighted(t)), e.Table) {
-				tables = append(tables, t)
+		touched := func(t sources.Table) bool { return e.Covers(t) || slices.Contains(referred(h.sighted(t)), e.Table) }
+		for _, known := range []iter.Seq[sources.Table]{maps.Keys(related), maps.Keys(h.sure), maps.Keys(h.pending)} {
+			for t := range known {
+				if touched(t) && (related[t] || h.watches(t)) {
+					tables = append(tables, t)
+				}
 			}
 		}
 	}
@@ -164,24 +174,31 @@ func (h *history) outdate(ctx context.Context, effects []ddl.Effect) error {
 	return h.sight(ctx, tables)
 }
 
-// needed returns the watched tables, the MERGE tables, and all that those refer to.
-func (h *history) needed() map[sources.Table]bool {
-	needed := map[sources.Table]bool{}
+// related returns the watched tables that refer to others, the MERGE tables, and all
+// that those refer to. It runs for each DDL, so it does little for any other table.
+func (h *history) related() map[sources.Table]bool {
+	related := map[sources.Table]bool{}
 	var add func(sources.Table)
 	add = func(t sources.Table) {
-		if !needed[t] {
-			needed[t] = true
+		if !related[t] {
+			related[t] = true
 			for _, other := range referred(h.def(t)) {
 				add(other)
 			}
 		}
 	}
-	for _, t := range slices.AppendSeq(slices.Collect(maps.Keys(h.sure)), maps.Keys(h.pending)) {
-		if def := h.def(t); def != nil && def.Union != nil || len(h.spellings(t)) > 0 {
+	consider := func(t sources.Table, def *ddl.Table) {
+		if def != nil && (def.Union != nil || len(def.Keys) > 0 && h.watches(t)) {
 			add(t)
 		}
 	}
-	return needed
+	for t, def := range h.sure {
+		consider(t, def)
+	}
+	for t := range h.pending {
+		consider(t, h.def(t))
+	}
+	return related
 }
 
 // confirm adopts the sightings that the position has reached. Where one shows that a
@@ -225,7 +242,10 @@ func (s *session) adopt(t sources.Table, actual *ddl.Table) {
 		}
 	}
 	h.unsaved, h.graph = true, nil
-	if actual != nil && slices.ContainsFunc(actual.Keys, func(k ddl.ForeignKey) bool { return believed == nil || !slices.ContainsFunc(believed.Keys, k.Like) }) {
+	unlogged := func(k ddl.ForeignKey) bool {
+		return k.Acts() && (believed == nil || !slices.ContainsFunc(believed.Keys, k.Like))
+	}
+	if actual != nil && slices.ContainsFunc(actual.Keys, unlogged) {
 		s.cascadeGap(t, "it has a foreign key that the log never showed; what that has cascaded is not known")
 	}
 }

@@ -36,6 +36,7 @@ type layout struct {
 type view struct {
 	table  sources.Table
 	fields []field
+	linked []string
 }
 
 // A field is a watched column, or a path into one.
@@ -77,7 +78,7 @@ func (s *session) newLayout(m *replication.TableMapEvent) (*layout, error) {
 	}
 	g := s.currentGraph()
 	for _, w := range g.watches(l.table) {
-		l.views, l.changed = append(l.views, view{w.Table, find(w.Fields)}), l.changed || w.Changed
+		l.views, l.changed = append(l.views, view{w.Table, find(w.Fields), w.linked}), l.changed || w.Changed
 	}
 	l.journalled = s.past.journals[l.table] != nil
 	if l.journalled || len(g.from[l.table]) > 0 {

@@ -1,17 +1,18 @@
 package binlog
 
 import (
+	"bufio"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"log/slog"
+	"io"
 	"math/rand/v2"
 	"net"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/replication"
 )
 
 const (
@@ -23,119 +24,69 @@ const (
 // errUnreadable marks a failure that lies in the log, not in the link.
 var errUnreadable = errors.New("the binary log cannot be read")
 
-// A link is one replication connection. Its callbacks run on the library's
-// reading goroutine, one at a time, and never after follow returns.
+// A link is one replication connection. It uses the library's client and parser but
+// not its syncer, which holds each event whole, however large, and whose reconnect
+// can skip transactions.
 type link struct {
-	// event receives each event. Rows events come with only their header
-	// decoded; see body.
-	event func(*replication.BinlogEvent) error
-	// drained is called when the events at hand are used up.
+	// event receives each event.
+	event func(event) error
+	// drained, if set, is called when the events at hand are used up.
 	drained func() error
 	// server, if set, is what whoIsIt must give on the connection.
 	server string
-
-	bodies  map[*replication.RowsEvent][]byte
-	failure error
-}
-
-// body returns the undecoded rows of e, once.
-func (l *link) body(e *replication.RowsEvent) []byte {
-	body := l.bodies[e]
-	delete(l.bodies, e)
-	return body
-}
-
-// HandleEvent implements replication.EventHandler.
-func (l *link) HandleEvent(e *replication.BinlogEvent) error {
-	l.failure = l.event(e)
-	return l.failure
 }
 
 // follow reads the log from a point until a callback or the connection fails.
-func (l *link) follow(ctx context.Context, opts Options, v server, from point) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	syncer := replication.NewBinlogSyncer(l.config(ctx, opts, v))
-
-	var events *replication.BinlogStreamer
-	var err error
-	if from.Offset != 0 {
-		events, err = syncer.StartSync(mysql.Position{Name: from.File, Pos: from.Offset})
-	} else {
-		events, err = syncer.StartSyncGTID(from.GTIDs.Clone()) // the library alters its set
+func (l link) follow(ctx context.Context, opts Options, v server, from point) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	conn, err := dialLink(ctx, opts)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = events.GetEvent(ctx) // with a handler, only errors come this way
+	if err := l.confirmServer(conn); err != nil {
+		return err
 	}
-	cancel()
-	syncer.Close()
-
-	if l.failure != nil {
-		return l.failure
+	if err := requestLog(conn, from); err != nil {
+		return err
 	}
-	if e, ok := errors.AsType[*replication.EventError](err); ok { // whose text holds row data
-		return fmt.Errorf("%w: bad %s ending at offset %d", errUnreadable, e.Header.EventType, e.Header.LogPos)
+	// The library has read nothing of the log, so its buffer is empty.
+	socket := &drainedReader{conn: conn.Conn.Conn, drained: l.drained}
+	messages := &messageReader{from: bufio.NewReaderSize(socket, 64<<10)}
+	events := newEventReader(v, l.event)
+	defer events.close()
+	for err == nil {
+		err = readMessage(conn, messages, events)
 	}
-	if e, ok := errors.AsType[*mysql.MyError](err); ok && e.Code == errReadingLog {
-		return fmt.Errorf("%w: %s", errUnreadable, e.Message)
+	if socket.failure != nil { // whatever the readers above have made of it
+		return socket.failure
 	}
 	return err
 }
 
-func (l *link) config(ctx context.Context, opts Options, v server) replication.BinlogSyncerConfig {
-	l.bodies = map[*replication.RowsEvent][]byte{}
-	dialed := false
-	cfg := replication.BinlogSyncerConfig{
-		ServerID:        1<<31 | rand.Uint32(),
-		Flavor:          mysql.MySQLFlavor,
-		Host:            opts.Address,
-		User:            opts.User,
-		Password:        opts.Password,
-		HeartbeatPeriod: heartbeat,
-		VerifyChecksum:  true,
-		Logger:          slog.New(slog.DiscardHandler),
-
-		// The library's own reconnect and GTID set can skip transactions.
-		DisableRetrySync: true,
-		DiscardGTIDSet:   true,
-
-		SynchronousEventHandler:   l,
-		EventCacheCount:           1,
-		PayloadDecoderConcurrency: 1,
-		RowsEventDecodeFunc: func(e *replication.RowsEvent, data []byte) error {
-			n, err := e.DecodeHeader(data)
-			l.bodies[e] = data[n:]
-			return err
-		},
-		Option: l.confirmServer,
-		Dialer: func(_ context.Context, network, address string) (net.Conn, error) {
-			// Close dials again to KILL the old connection's id, which after a
-			// restart belongs to somebody else.
-			if dialed {
-				return nil, net.ErrClosed
-			}
-			dialed = true
-			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
-			return &linkConn{Conn: conn, link: l}, nil
-		},
-	}
-	if v.mariaDB() {
-		cfg.Flavor = mysql.MariaDBFlavor
-	}
-	if opts.TLS != nil {
-		cfg.TLSConfig = opts.TLS.Clone()
-		if cfg.TLSConfig.ServerName == "" {
-			cfg.TLSConfig.ServerName, _, _ = net.SplitHostPort(opts.Address)
+// dialLink returns a connection that is closed when ctx ends.
+func dialLink(ctx context.Context, opts Options) (*client.Conn, error) {
+	dial := func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
 		}
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		return conn, conn.SetDeadline(time.Now().Add(silence))
 	}
-	return cfg
+	return client.ConnectWithDialer(ctx, "", opts.Address, opts.User, opts.Password, "", dial, func(c *client.Conn) error {
+		if opts.TLS != nil {
+			secure := opts.TLS.Clone()
+			if secure.ServerName == "" {
+				secure.ServerName, _, _ = net.SplitHostPort(opts.Address)
+			}
+			c.SetTLSConfig(secure)
+		}
+		return nil
+	})
 }
 
-func (l *link) confirmServer(conn *client.Conn) error {
+func (l link) confirmServer(conn *client.Conn) error {
 	if l.server == "" {
 		return nil
 	}
@@ -151,22 +102,123 @@ func (l *link) confirmServer(conn *client.Conn) error {
 	return err
 }
 
-// A linkConn sits below the library's buffer. A Read therefore means that
-// nothing more is at hand, so a batch can leave without waiting for a timer.
-type linkConn struct {
-	net.Conn
-	link *link
+// requestLog asks for the events from a point on. Each server passes over the variables
+// that it does not know. The checksum named here is only that of the first event, which
+// is made up; the others come as they were logged.
+func requestLog(conn *client.Conn, from point) error {
+	_, err := conn.Execute(fmt.Sprintf(`SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE',
+		@master_heartbeat_period = %d, @source_heartbeat_period = %[1]d, @mariadb_slave_capability = 4`, heartbeat))
+	if err != nil {
+		return err
+	}
+	le, serverID := binary.LittleEndian, 1<<31|rand.Uint32()
+	packet := make([]byte, 4) // for the library to fill in
+	if from.Offset != 0 {
+		packet = le.AppendUint32(append(packet, mysql.COM_BINLOG_DUMP), from.Offset)
+		packet = le.AppendUint16(packet, 0) // flags
+		packet = le.AppendUint32(packet, serverID)
+		packet = append(packet, from.File...)
+	} else {
+		set := from.GTIDs.Encode()
+		packet = le.AppendUint16(append(packet, mysql.COM_BINLOG_DUMP_GTID), 0) // flags
+		packet = le.AppendUint32(packet, serverID)
+		packet = le.AppendUint32(packet, 0) // no file's name
+		packet = le.AppendUint64(packet, firstOffset)
+		packet = append(le.AppendUint32(packet, uint32(len(set))), set...)
+	}
+	conn.ResetSequence()
+	return conn.WritePacket(packet)
 }
 
-func (c *linkConn) Read(p []byte) (int, error) {
-	if c.link.failure == nil && c.link.drained != nil {
-		c.link.failure = c.link.drained()
+// readMessage reads one event, or the error with which the server ends the log.
+func readMessage(conn *client.Conn, messages *messageReader, events *eventReader) error {
+	kind, err := messages.next()
+	switch {
+	case err != nil:
+		return err
+	case kind == mysql.OK_HEADER:
+		return events.read(messages)
+	case kind != mysql.ERR_HEADER:
+		return errors.New("the server has ended the log")
 	}
-	if c.link.failure != nil {
-		return 0, c.link.failure
+	text, err := io.ReadAll(messages)
+	if err != nil {
+		return err
 	}
-	if err := c.SetReadDeadline(time.Now().Add(silence)); err != nil {
+	err = conn.HandleErrorPacket(append([]byte{kind}, text...))
+	if e, ok := errors.AsType[*mysql.MyError](err); ok && e.Code == errReadingLog {
+		return fmt.Errorf("%w: %s", errUnreadable, e.Message)
+	}
+	return err
+}
+
+// A messageReader reads one message at a time, across the packets that it is cut into.
+type messageReader struct {
+	from *bufio.Reader
+	// left counts the bytes of this packet, and more says that another belongs to the message.
+	left int
+	more bool
+}
+
+// next moves on to the next message, and returns its first byte.
+func (m *messageReader) next() (byte, error) {
+	if m.left > 0 || m.more {
+		if _, err := io.Copy(io.Discard, m); err != nil {
+			return 0, err
+		}
+	}
+	if err := m.openPacket(); err != nil {
 		return 0, err
 	}
-	return c.Conn.Read(p)
+	m.left--
+	return m.from.ReadByte()
+}
+
+func (m *messageReader) openPacket() error {
+	head, err := m.from.Peek(4)
+	if err != nil {
+		return err
+	}
+	m.left = int(mysql.FixedLengthInt(head[:3]))
+	m.more = m.left == mysql.MaxPayloadLen
+	_, err = m.from.Discard(len(head))
+	return err
+}
+
+func (m *messageReader) Read(p []byte) (int, error) {
+	for m.left <= 0 {
+		if !m.more {
+			return 0, io.EOF
+		}
+		if err := m.openPacket(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := m.from.Read(p[:min(len(p), m.left)])
+	m.left -= n
+	return n, err
+}
+
+// A drainedReader sits below the buffer. A Read therefore means that nothing more
+// is at hand, so a batch can leave without waiting for a timer.
+type drainedReader struct {
+	conn    net.Conn
+	drained func() error
+	failure error
+}
+
+func (r *drainedReader) Read(p []byte) (n int, err error) {
+	if r.failure == nil && r.drained != nil {
+		r.failure = r.drained()
+	}
+	if r.failure == nil {
+		r.failure = r.conn.SetDeadline(time.Now().Add(silence))
+	}
+	if r.failure == nil {
+		n, r.failure = r.conn.Read(p)
+	}
+	if errors.Is(r.failure, io.EOF) { // which must not pass for the end of a message
+		r.failure = errors.New("the server closed the connection")
+	}
+	return n, r.failure
 }

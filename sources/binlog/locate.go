@@ -62,7 +62,7 @@ func (s *Source) fileAt(ctx context.Context, v server, t time.Time) (string, err
 	}
 	var created time.Time
 	for _, f := range slices.Backward(files) {
-		l := link{event: func(e *replication.BinlogEvent) error {
+		l := link{event: func(e event) error {
 			if e.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
 				return nil
 			}

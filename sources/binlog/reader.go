@@ -1,8 +1,10 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,52 +17,6 @@ import (
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
-
-// Tables implements sources.Reader. A JSON column has the kind List.
-func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
-	tables, err := s.listTables(ctx)
-	if err != nil {
-		return nil, s.named(err)
-	}
-	var infos []sources.TableInfo
-	for _, t := range tables {
-		if t.view {
-			continue
-		}
-		info := sources.TableInfo{Table: t.table, Rows: t.rows}
-		columns, err := declaredColumns(ctx, s.db, t.table)
-		if err == nil {
-			info.Keys, err = s.uniqueKeys(ctx, t.table)
-		}
-		if err != nil {
-			return nil, s.named(err)
-		}
-		for _, d := range columns {
-			c := sources.Column{Name: d.name, Kind: dataTypes[d.dataType].kind, Labels: d.labels(), Set: d.dataType == "set"}
-			if d.dataType == "binary" {
-				c.Size = d.octets
-			}
-			info.Columns = append(info.Columns, c)
-		}
-		infos = append(infos, info)
-	}
-	return infos, nil
-}
-
-func (s *Source) uniqueKeys(ctx context.Context, t sources.Table) ([][]string, error) {
-	rows, err := textRows(ctx, s.db, `SELECT SEQ_IN_INDEX, COLUMN_NAME FROM information_schema.STATISTICS
-		WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0
-		ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX`, t.DB, t.Name)
-	var keys [][]string
-	for _, row := range rows {
-		if row[0] == "1" {
-			keys = append(keys, nil)
-		}
-		keys[len(keys)-1] = append(keys[len(keys)-1], row[1])
-	}
-	// A key over an expression has no column name.
-	return slices.DeleteFunc(keys, func(key []string) bool { return slices.Contains(key, "") }), err
-}
 
 // Query implements sources.Reader. It runs in a read-only transaction, in
 // q.Table.DB if that is set.
@@ -75,37 +31,48 @@ func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value,
 		}
 		q.SQL = fmt.Sprintf("%s WHERE %s LIMIT %d", selectFrom(q.Table, q.Fields), strings.Join(conditions, " AND "), q.Limit)
 	}
-	rows, err := s.query(ctx, q)
+	var rows [][]sources.Value
+	err := s.readOnly(ctx, q.Table.DB, func(tx *sql.Tx) (err error) {
+		rows, err = s.selectRows(ctx, tx, q)
+		return err
+	})
 	if err == nil {
 		err = s.findDeclared(ctx, q, rows)
 	}
 	return rows, s.named(err)
 }
 
-func (s *Source) query(ctx context.Context, q sources.Query) ([][]sources.Value, error) {
+// readOnly runs read in a transaction that cannot write, in db if that is set.
+func (s *Source) readOnly(ctx context.Context, db string, read func(*sql.Tx) error) error {
 	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = tx.Rollback() }() // nothing was written
-	if q.Table.DB != "" {
-		if _, err := tx.ExecContext(ctx, "USE "+sqltext.Quote(q.Table.DB)); err != nil {
-			return nil, err
+	if db != "" {
+		if _, err := tx.ExecContext(ctx, "USE "+sqltext.Quote(db)); err != nil {
+			return err
 		}
 	}
-	return s.selectRows(ctx, tx, q)
+	return read(tx)
 }
+
+func parameters(values []sources.Value) []any {
+	args := make([]any, len(values))
+	for i, v := range values {
+		args[i] = parameter(v)
+	}
+	return args
+}
+
+var errNoResultColumn = errors.New("the result has no column")
 
 // selectRows reads up to q.Limit rows. If there are more, it gives up the connection.
 func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([][]sources.Value, error) {
 	// Cancelling is the one way to leave a result without reading all of it.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	args := make([]any, len(q.Args))
-	for i, v := range q.Args {
-		args[i] = parameter(v)
-	}
-	rows, err := tx.QueryContext(ctx, q.SQL, args...)
+	rows, err := tx.QueryContext(ctx, q.SQL, parameters(q.Args)...)
 	if err != nil {
 		return nil, err
 	}
@@ -118,8 +85,12 @@ func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([
 	for i, name := range q.Fields {
 		fields[i] = findField(name, len(types), func(i int) string { return types[i].Name() })
 		if fields[i].column < 0 {
-			return nil, fmt.Errorf("the result has no column %s", name)
+			return nil, fmt.Errorf("%w %s", errNoResultColumn, name)
 		}
+	}
+	names := make([]string, len(types))
+	for i, t := range types {
+		names[i] = typeName(t)
 	}
 	var all [][]sources.Value
 	err = eachRow(rows, func(cells []sql.RawBytes) bool {
@@ -129,7 +100,7 @@ func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([
 		}
 		row := make([]sources.Value, len(fields))
 		for i, f := range fields {
-			row[i] = follow(s.selected(types[f.column], cells[f.column]), f.path)
+			row[i] = follow(s.selected(names[f.column], cells[f.column]), f.path)
 		}
 		all = append(all, row)
 		return true
@@ -143,10 +114,11 @@ func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([
 // Sweep implements sources.Reader, by pages of the table's first unique key.
 func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, page func([][]sources.Value) error) error {
 	const pageSize = 500
-	keys, err := s.uniqueKeys(ctx, t)
+	described, err := s.describeAll(ctx, []listed{{table: t}})
 	if err != nil {
 		return s.named(err)
 	}
+	keys := described[0].Keys
 	if len(keys) == 0 {
 		return fmt.Errorf("%s has no primary or unique key to page by", t)
 	}
@@ -207,16 +179,28 @@ func parameter(v sources.Value) any {
 	return v.Text
 }
 
+// typeName returns the type of a result's column as dataTypes has it.
+func typeName(t *sql.ColumnType) string {
+	return strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED "))
+}
+
 // selected converts a cell of a result as value does one of the log.
-func (s *Source) selected(t *sql.ColumnType, cell sql.RawBytes) sources.Value {
+func (s *Source) selected(name string, cell sql.RawBytes) sources.Value {
 	if cell == nil {
 		return sources.Value{Kind: sources.Null}
 	}
-	name := strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED "))
 	v := sources.Value{Kind: dataTypes[name].kind, Text: string(cell)}
 	switch {
 	case name == "bit":
 		v.Text = strconv.FormatUint(mysql.BFixedLengthInt(cell), 10)
+	case v.Kind == sources.Integer && len(cell) > 1 && cell[0] == '0': // ZEROFILL, and the year 0000
+		v.Text = cmp.Or(strings.TrimLeft(v.Text, "0"), "0")
+	case v.Kind == sources.Decimal && len(cell) > 1 && cell[0] == '0':
+		whole, fraction, point := strings.Cut(v.Text, ".")
+		v.Text = cmp.Or(strings.TrimLeft(whole, "0"), "0")
+		if point {
+			v.Text += "." + fraction
+		}
 	case v.Kind == sources.Instant:
 		at, err := time.Parse(time.DateTime, v.Text)
 		if err != nil {

@@ -12,13 +12,13 @@ import (
 )
 
 // Rough sizes in memory, for the limits on batches and XA transactions.
-const changeBytes, valueBytes = 104, 56
+const changeBytes, valueBytes = 128, 56
 
 // Flags of a rows event, under which no foreign key has changed rows unlogged.
 const noForeignKeyChecks, loggedCascades = 1 << 1, 1 << 4
 
-func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) error {
-	body := s.link.body(e)
+func (s *session) rows(e *replication.RowsEvent, whole event) error {
+	typ := whole.Header.EventType
 	s.tx.progress.events++
 	// An early XA transaction may be committed within the range.
 	if s.tx.xa == nil && (s.tx.early || s.resent()) {
@@ -47,11 +47,7 @@ func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) erro
 		s.at.Unsure[tableKey(l.table)] = l.doubt.at
 	}
 
-	switch typ {
-	case replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1, replication.MARIADB_UPDATE_ROWS_COMPRESSED_EVENT_V1,
-		replication.MARIADB_DELETE_ROWS_COMPRESSED_EVENT_V1:
-		body, err = mysql.DecompressMariadbData(body)
-	}
+	body, err := whole.body()
 	s.steps = s.steps[:0]
 	for err == nil && len(body) > 0 {
 		body, err = l.cutRow(e, body, op, typ == replication.PARTIAL_UPDATE_ROWS_EVENT)
@@ -62,7 +58,7 @@ func (s *session) rows(e *replication.RowsEvent, typ replication.EventType) erro
 		}
 	}
 	if err != nil {
-		s.unread(l, op, "a rows event cannot be decoded: "+err.Error())
+		s.unread(l, op, "a row cannot be read: "+err.Error())
 	}
 	if len(s.steps) > 0 {
 		if err := s.followSteps(s.steps, cascades); err != nil {
@@ -114,7 +110,7 @@ func (s *session) change(l *layout, op replication.EnumRowsEventType) error {
 	}
 	for _, v := range l.views {
 		out := s.target()
-		change := sources.Change{Table: v.table}
+		change := sources.Change{Table: v.table, Linked: v.linked}
 		var err error
 		change.Before, change.After, err = s.images(out, l, v.fields, before, after)
 		if err != nil {

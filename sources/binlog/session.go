@@ -15,9 +15,8 @@ import (
 // A session turns the events of one connection into batches.
 type session struct {
 	*stream
-	ctx      context.Context // the library's callbacks take none
+	ctx      context.Context // the link's callbacks take none
 	server   server
-	link     link
 	charsets *charsets
 	history  *history
 	programs *programs // nil until a statement needs them
@@ -64,13 +63,13 @@ type progress struct {
 	events int
 }
 
-func (s *session) handle(e *replication.BinlogEvent) error {
-	switch event := e.Event.(type) {
+func (s *session) handle(e event) error {
+	switch typed := e.Event.(type) {
 	case *replication.RotateEvent:
-		s.rotate(string(event.NextLogName))
+		s.rotate(string(typed.NextLogName))
 		return nil
 	case *replication.HeartbeatEvent:
-		return s.heartbeat(event, e.Header)
+		return s.heartbeat(typed, e.Header)
 	case *replication.FormatDescriptionEvent:
 		return s.openFile(e.Header.Timestamp)
 	}
@@ -92,34 +91,26 @@ func (s *session) handle(e *replication.BinlogEvent) error {
 	return nil
 }
 
-func (s *session) apply(e *replication.BinlogEvent) error {
-	switch event := e.Event.(type) {
+func (s *session) apply(e event) error {
+	switch typed := e.Event.(type) {
 	case *replication.GTIDEvent:
-		return s.beginMySQL(event, e.Header)
+		return s.beginMySQL(typed, e.Header)
 	case *replication.GtidTaggedLogEvent:
-		return s.beginMySQL(&event.GTIDEvent, e.Header)
+		return s.beginMySQL(&typed.GTIDEvent, e.Header)
 	case *replication.MariadbGTIDEvent:
-		return s.beginMariaDB(event, e.Header)
+		return s.beginMariaDB(typed, e.Header)
 	case *replication.QueryEvent:
-		return s.query(event)
+		if e.cut {
+			s.written(sources.Table{}, "a statement was not read: "+errTooLarge.Error())
+		}
+		return s.query(typed)
 	case *replication.RowsEvent:
-		return s.rows(event, e.Header.EventType)
+		return s.rows(typed, e)
 	case *replication.XIDEvent:
 		s.end()
-	case *replication.TransactionPayloadEvent:
-		for _, inner := range event.Events {
-			if err := s.apply(inner); err != nil {
-				return err
-			}
-			if s.out.full() && s.tx.open {
-				if err := s.flush(); err != nil {
-					return err
-				}
-			}
-		}
 	case *replication.PreviousGTIDsEvent:
 		if s.at.GTIDs == nil && s.server.hasGTIDs() {
-			return s.adoptGTIDs(event.GTIDSets)
+			return s.adoptGTIDs(typed.GTIDSets)
 		}
 	default:
 		s.other(e)
@@ -143,7 +134,7 @@ func (s *session) adoptGTIDs(previous string) error {
 }
 
 // other handles the events that the library gives no useful type.
-func (s *session) other(e *replication.BinlogEvent) {
+func (s *session) other(e event) {
 	const ignorable = 0x80
 	switch e.Header.EventType {
 	case replication.XA_PREPARE_LOG_EVENT:

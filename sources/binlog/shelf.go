@@ -86,9 +86,9 @@ func (s *session) shelve() error {
 	if !h.unsaved {
 		return nil
 	}
-	needed := h.needed()
+	related := h.related()
 	k := kept{base: s.kept.base, schema: maps.Clone(h.sure), listed: h.listed, deltas: s.kept.deltas + 1}
-	maps.DeleteFunc(k.schema, func(t sources.Table, _ *ddl.Table) bool { return !needed[t] })
+	maps.DeleteFunc(k.schema, func(t sources.Table, _ *ddl.Table) bool { return !related[t] && !h.watches(t) })
 	h.unsaved = false
 	if k.listed == s.kept.listed && maps.Equal(k.schema, s.kept.schema) {
 		return nil
@@ -118,9 +118,9 @@ func (s *session) shelve() error {
 }
 
 func difference(old, now ddl.Schema) (tables []storedTable) {
-	for _, t := range slices.SortedFunc(maps.Keys(now), compareTables) {
-		if def, had := old[t]; !had || def != now[t] {
-			tables = append(tables, storedTable{tableName: tableName(t), Def: now[t]})
+	for t, def := range now {
+		if before, had := old[t]; !had || before != def {
+			tables = append(tables, storedTable{tableName: tableName(t), Def: def})
 		}
 	}
 	for t := range old {
@@ -128,6 +128,9 @@ func difference(old, now ddl.Schema) (tables []storedTable) {
 			tables = append(tables, storedTable{tableName: tableName(t), Gone: true})
 		}
 	}
+	slices.SortFunc(tables, func(a, b storedTable) int {
+		return compareTables(sources.Table(a.tableName), sources.Table(b.tableName))
+	})
 	return tables
 }
 

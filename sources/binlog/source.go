@@ -1,7 +1,7 @@
 // Package binlog tails the binary log of MySQL or MariaDB. It knows nothing of
 // keys or caches.
 //
-// One change goes from link.go (bytes) through session.go (transactions) and
+// One change goes from link.go and event.go (bytes) through session.go (transactions) and
 // rows.go (values) to flush.go, which hands it on once it is readable.
 // Meanwhile, watch.go keeps checking what that relies on. history.go knows the
 // tables as they were, and cascade.go adds the rows that foreign keys change.
@@ -67,6 +67,10 @@ type Source struct {
 	replicas  []*sql.DB
 	waiter    replicas.Waiter
 	advise    sync.Once
+	// joins says that a watch is Joined.
+	joins bool
+	// unions holds, for each lookup's SQL, whether it may be run in a UNION.
+	unions sync.Map
 }
 
 // New returns a Source. It does not connect yet.
@@ -79,7 +83,7 @@ func New(opts Options) (*Source, error) {
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
 	}
-	s := &Source{opts: opts}
+	s := &Source{opts: opts, joins: opts.Watches.Joined()}
 	s.waiter.Timeout = opts.ReplicaTimeout
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
 
@@ -115,7 +119,7 @@ func (s *Source) connector(address string) (sqldriver.Connector, error) {
 
 func pool(connector sqldriver.Connector) *sql.DB {
 	db := sql.OpenDB(connector)
-	db.SetMaxIdleConns(4)
+	db.SetMaxIdleConns(8)
 	// After a failover the address may lead elsewhere while the old server lives on.
 	db.SetConnMaxLifetime(time.Minute)
 	return db

@@ -57,6 +57,12 @@ func (s *session) query(e *replication.QueryEvent) error {
 }
 
 func (s *session) statement(text string, c ddl.Context, databases []string) error {
+	// The rows so far must be joined by the foreign keys that they had.
+	if s.joins && !s.tx.explicit && len(s.out.changes) > 0 {
+		if err := s.flush(); err != nil {
+			return err
+		}
+	}
 	h := s.history
 	before := s.currentGraph()
 	var guessed []sources.Table
@@ -91,7 +97,20 @@ func (s *session) statement(text string, c ddl.Context, databases []string) erro
 		return err
 	}
 	s.rewrite(st.Effects)
+	s.tell(st.Effects)
 	return nil
+}
+
+// tell passes on the definitions that DDL has left.
+func (s *session) tell(effects []ddl.Effect) {
+	for _, e := range effects {
+		if e.Table.Name == "" {
+			continue
+		}
+		for _, name := range s.history.spellings(e.Table) {
+			s.out.seen = append(s.out.seen, sources.TableInfo{Table: name, Columns: columnsOf(s.history.def(e.Table))})
+		}
+	}
 }
 
 // doubt raises the gaps for having used definitions that were sighted after e.

@@ -3,7 +3,6 @@ package mongostream
 import (
 	"context"
 	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -19,15 +18,17 @@ type listed struct {
 	id     string
 	kind   string
 	images bool
-	fields []sources.Column
+	// collated says that texts compare by more than their bytes.
+	collated bool
+	fields   []sources.Column
 }
 
 // collections lists the watched collections and views that exist.
 func (s *Source) collections(ctx context.Context) ([]listed, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	databases := []string{newScope(s.opts.Watches).database}
 	if databases[0] == "" {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
 		var err error
 		filter := bson.M{"name": bson.M{"$nin": bson.A{"admin", "config", "local"}}}
 		databases, err = s.client.ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
@@ -63,9 +64,23 @@ func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([
 			c.id = hex.EncodeToString(spec.UUID.Data)
 		}
 		c.images, _ = spec.Options.Lookup("changeStreamPreAndPostImages", "enabled").BooleanOK()
+		c.collated = !spec.Options.Lookup("collation").IsZero()
 		found = append(found, c)
 	}
 	return found, err
+}
+
+// collectionsAmong lists those of some tables that exist.
+func (s *Source) collectionsAmong(ctx context.Context, tables []sources.Table) (all []listed, err error) {
+	// The server finds one name at once, and goes through all for a list of them.
+	for _, t := range tables {
+		found, err := s.collectionsIn(ctx, t.DB, bson.M{"name": t.Name})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
 }
 
 // Tables implements sources.Reader.
@@ -74,79 +89,71 @@ func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
 	if err != nil {
 		return nil, s.named(err)
 	}
-	var infos []sources.TableInfo
+	infos, err := s.describeAll(ctx, found)
+	return infos, s.named(err)
+}
+
+// Names implements sources.Inspector.
+func (s *Source) Names(ctx context.Context) ([]sources.Table, error) {
+	found, err := s.collections(ctx)
+	names := make([]sources.Table, len(found))
+	for i, c := range found {
+		names[i] = c.table
+	}
+	return names, s.named(err)
+}
+
+// Inspect implements sources.Inspector.
+func (s *Source) Inspect(ctx context.Context, tables []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
+	found, err := s.collectionsAmong(ctx, tables)
+	if err != nil {
+		return nil, nil, s.named(err)
+	}
+	problems := map[sources.Table]sources.Problem{}
+	for _, c := range found {
+		if p, faulty := s.checkCollection(c); faulty {
+			problems[c.table] = p
+		}
+	}
+	infos, err := s.describeAll(ctx, found)
+	return infos, problems, s.named(err)
+}
+
+func (s *Source) describeAll(ctx context.Context, found []listed) (infos []sources.TableInfo, err error) {
 	for _, c := range found {
 		if c.kind != "collection" {
 			continue
 		}
-		info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
-		collection := s.client.Database(c.table.DB).Collection(c.table.Name)
-		indexes, err := collection.Indexes().ListSpecifications(ctx)
-		if err == nil {
-			info.Rows, err = collection.EstimatedDocumentCount(ctx)
-		}
-		if err == nil {
-			info.Fields, err = s.idKinds(ctx, collection)
-			info.Fields = append(info.Fields, c.fields...)
-		}
+		info, err := s.describe(ctx, c)
 		if err != nil {
-			return nil, s.named(err)
-		}
-		for _, index := range indexes {
-			if elements, _ := index.KeysDocument.Elements(); index.Unique != nil && *index.Unique {
-				key := make([]string, len(elements))
-				for i, e := range elements {
-					key[i] = e.Key()
-				}
-				info.Keys = append(info.Keys, key)
-			}
+			return nil, err
 		}
 		infos = append(infos, info)
 	}
 	return infos, nil
 }
 
-// Check implements sources.Reader.
-func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
-	if _, err := s.now(ctx); err != nil {
-		return nil, s.named(err)
-	}
-	probe := session{stream: &stream{Source: s, scope: newScope(s.opts.Watches)}}
-	role := "readAnyDatabase, since the rules span databases"
-	if probe.scope.database != "" {
-		role = "read on " + probe.scope.database
-	}
-	cursor, err := probe.open(ctx)
-	var found []listed
+func (s *Source) describe(ctx context.Context, c listed) (sources.TableInfo, error) {
+	info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
+	collection := s.client.Database(c.table.DB).Collection(c.table.Name)
+	indexes, err := collection.Indexes().ListSpecifications(ctx)
 	if err == nil {
-		_ = cursor.Close(ctx) // opening it was the test
-		found, err = s.collections(ctx)
+		info.Rows, err = collection.EstimatedDocumentCount(ctx)
 	}
-	var problems []sources.Problem
-	if err != nil {
-		problems = append(problems, sources.Problem{What: "the change stream cannot be opened: " + err.Error(), Remedy: "grant the user the role " + role})
+	if err == nil {
+		info.Fields, err = s.idKinds(ctx, collection)
+		info.Fields = append(info.Fields, c.fields...)
 	}
-	if id, sharded, err := s.clusterID(ctx); err == nil && sharded && id == "" {
-		problems = append(problems, sources.Problem{
-			Warning: true, What: "the cluster's id cannot be read, so resharding or movePrimary is taken for a rebuilt cluster, and is a gap",
-			Remedy: "grant the user find on config.version",
-		})
-	}
-	for _, c := range found {
-		watch, _ := s.opts.Watches.For(c.table)
-		switch {
-		case c.kind != "collection":
-			problems = append(problems, sources.Problem{
-				What:   fmt.Sprintf("%s is a %s, and has no change events", c.table, c.kind),
-				Remedy: "write rules for plain collections",
-			})
-		case !c.images && slices.ContainsFunc(watch.Fields, func(f string) bool { return !inID(f) }):
-			problems = append(problems, sources.Problem{
-				What: c.table.String() + " keeps no pre-images, so its updates and deletes are gaps",
-				Remedy: fmt.Sprintf("run db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
-					c.table.DB, c.table.Name),
-			})
+	for _, index := range indexes {
+		elements, _ := index.KeysDocument.Elements() // the driver has checked it
+		key := make([]string, len(elements))
+		for i, e := range elements {
+			key[i] = e.Key()
+		}
+		info.Indexes = append(info.Indexes, key)
+		if index.Unique != nil && *index.Unique {
+			info.Keys = append(info.Keys, key)
 		}
 	}
-	return problems, nil
+	return info, err
 }

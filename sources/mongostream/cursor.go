@@ -21,7 +21,7 @@ type page struct {
 
 // pages yields the replies of a cursor until it is closed or fails, and then
 // closes it. The server prepares the next page while the caller works on one.
-func pages(ctx context.Context, cursor *mongo.ChangeStream) iter.Seq2[page, error] {
+func pages(ctx context.Context, cursor *mongo.ChangeStream, patience time.Duration) iter.Seq2[page, error] {
 	return func(yield func(page, error) bool) {
 		ctx, stop := context.WithCancel(ctx)
 		var fetching sync.WaitGroup
@@ -33,7 +33,7 @@ func pages(ctx context.Context, cursor *mongo.ChangeStream) iter.Seq2[page, erro
 		fetching.Go(func() {
 			defer release(ctx, cursor)
 			defer close(ahead)
-			failure = fetchAll(ctx, cursor, ahead)
+			failure = fetchAll(ctx, cursor, patience, ahead)
 		})
 		for p := range ahead {
 			if !yield(p, nil) {
@@ -46,9 +46,9 @@ func pages(ctx context.Context, cursor *mongo.ChangeStream) iter.Seq2[page, erro
 	}
 }
 
-func fetchAll(ctx context.Context, cursor *mongo.ChangeStream, ahead chan<- page) error {
+func fetchAll(ctx context.Context, cursor *mongo.ChangeStream, patience time.Duration, ahead chan<- page) error {
 	for {
-		p, err := fetch(ctx, cursor)
+		p, err := fetch(ctx, cursor, patience)
 		if err != nil {
 			return err
 		}
@@ -64,8 +64,8 @@ func fetchAll(ctx context.Context, cursor *mongo.ChangeStream, ahead chan<- page
 	}
 }
 
-func fetch(ctx context.Context, cursor *mongo.ChangeStream) (page, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func fetch(ctx context.Context, cursor *mongo.ChangeStream, patience time.Duration) (page, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	p := page{asked: time.Now()}
 	for (p.events == nil || cursor.RemainingBatchLength() > 0) && cursor.TryNext(ctx) {

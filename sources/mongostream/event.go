@@ -14,7 +14,6 @@ import (
 // A collection is how to read the events of one namespace.
 type collection struct {
 	table sources.Table
-	name  string // as position.Collections has it
 	paths [][]string
 	// id is the place of _id in a row, or -1, and idKinds what it has held.
 	id      int
@@ -44,7 +43,11 @@ func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) 
 		s.vanish(sources.GapTruncate, table, "the collection was dropped")
 	case "rename":
 		s.vanish(sources.GapRename, table, "the collection was renamed")
-		s.vanish(sources.GapRename, namespace(e.Lookup("to")), "another collection took its name, as $out does")
+		to := namespace(e.Lookup("to"))
+		s.vanish(sources.GapRename, to, "another collection took its name, as $out does")
+		if s.opts.Watches.Cover(to) {
+			return false, s.meet(ctx, to)
+		}
 	case "invalidate": // follows the drops of a database
 	default:
 		s.gap(sources.GapIncomplete, table, "the stream holds an event of the unknown type "+op)
@@ -56,29 +59,24 @@ func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) 
 func (s *session) vanish(kind sources.GapKind, t sources.Table, reason string) {
 	s.gap(kind, t, reason)
 	delete(s.at.Collections, t.String())
+	delete(s.tables, t)
+	s.schema = s.schema.without(t)
 	s.replaced = slices.DeleteFunc(s.replaced, func(r sources.Table) bool { return r == t })
 }
 
 func (s *session) change(ctx context.Context, op string, table sources.Table, e bson.Raw) error {
 	c := s.tables[table]
 	if c == nil {
-		c = &collection{table: table, name: table.String()}
+		c = &collection{table: table}
 		watch, _ := s.opts.Watches.For(table)
 		for _, f := range watch.Fields {
 			c.paths = append(c.paths, strings.Split(f, "."))
 		}
 		c.id = slices.Index(watch.Fields, "_id")
-		s.tables[table] = c
-	}
-	if _, known := s.at.Collections[c.name]; !known {
-		found, err := s.collectionsIn(ctx, table.DB, bson.M{"name": table.Name})
-		if err != nil {
+		if err := s.meet(ctx, table); err != nil {
 			return err
 		}
-		s.at.Collections[c.name], s.batch.Altered = "", true // if it is gone, its drop is to come
-		for _, f := range found {
-			s.at.Collections[c.name] = f.id
-		}
+		s.tables[table] = c
 	}
 
 	change := sources.Change{Table: c.table}

@@ -2,6 +2,7 @@ package mongostream
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -18,7 +19,11 @@ func readPage(t *testing.T, emit func(sources.Batch) error, events ...string) (*
 	watches := sources.Watches{{Table: users, Fields: []string{"_id", "tags"}, Changed: true}}
 	source := &Source{opts: Options{Watches: watches, Location: time.UTC}}
 	s := &session{stream: &stream{Source: source, scope: newScope(watches), emit: emit, tables: map[sources.Table]*collection{}}}
-	s.at.Collections = map[string]string{"t.u": "01"}
+	s.schema = &schema{bytewise: map[sources.Table]bool{users: true}}
+	s.at.Collections = map[string]string{}
+	for i := range maxWitnesses { // so that it looks for no more
+		s.at.Collections[fmt.Sprint("t.w", i)] = "01"
+	}
 	p := page{token: "820000000900000001"}
 	for _, event := range events {
 		var raw bson.Raw

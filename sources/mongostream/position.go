@@ -28,9 +28,11 @@ type position struct {
 	// Scope names the filter under which Token was issued. Under another, the
 	// server may not find the token's event.
 	Scope string `json:"scope,omitempty"`
-	// Collections holds the UUID of each watched collection. It stands in for
+	// Collections holds the UUIDs of watched collections. They stand in for
 	// the identity of the cluster: a rebuilt one accepts an old token in silence.
 	Collections map[string]string `json:"collections,omitempty"`
+	// Sampled says that there are more than those.
+	Sampled bool `json:"sampled,omitempty"`
 	// Cluster is the id of a sharded cluster, if it may be read. Within one, a
 	// collection gets a new UUID when it is moved or resharded.
 	Cluster string `json:"cluster,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/internal/text/arena"
@@ -24,16 +25,30 @@ func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value,
 	if q.SQL != "" {
 		return nil, errors.New("MongoDB takes no SQL")
 	}
+	filter, err := equalling(q.Match, q.Args)
+	if err != nil {
+		return nil, err
+	}
+	return s.findAll(ctx, q, filter)
+}
+
+var errNoBSON = errors.New("has no BSON form")
+
+// equalling returns the filter for fields that equal values.
+func equalling(fields []string, values []sources.Value) (bson.D, error) {
 	filter := bson.D{}
-	for i, field := range q.Match {
-		value, err := parameter(q.Args[i])
+	for i, field := range fields {
+		value, err := parameter(values[i])
 		if err != nil {
-			return nil, fmt.Errorf("the value for %s has no BSON form", field)
+			return nil, fmt.Errorf("the value for %s %w", field, errNoBSON)
 		}
 		filter = append(filter, bson.E{Key: field, Value: bson.M{"$eq": value}})
 	}
-	var all [][]sources.Value
-	err := s.find(ctx, q, filter, func(rows [][]sources.Value) error {
+	return filter, nil
+}
+
+func (s *Source) findAll(ctx context.Context, q sources.Query, filter bson.D) (all [][]sources.Value, err error) {
+	err = s.find(ctx, q, filter, func(rows [][]sources.Value) error {
 		all = append(all, rows...)
 		return nil
 	})
@@ -46,19 +61,36 @@ func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, pa
 }
 
 func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page func([][]sources.Value) error) error {
-	opts := options.Find().SetLimit(int64(q.Limit)).SetBatchSize(500)
-	projection := bson.M{"_id": 1}
-	paths := make([][]string, len(q.Fields))
-	for i, f := range q.Fields {
-		projection[f] = 1
-		paths[i] = strings.Split(f, ".")
-	}
-	if !slices.ContainsFunc(q.Fields, needsExpression) {
-		opts.SetProjection(projection)
+	opts := options.Find().SetLimit(int64(q.Limit)).SetBatchSize(pageSize)
+	if keep := projection(q.Fields); keep != nil {
+		opts.SetProjection(keep)
 	}
 	cursor, err := s.client.Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
 	if err != nil {
 		return s.named(err)
+	}
+	return s.readAll(ctx, cursor, q.Fields, page)
+}
+
+const pageSize = 500
+
+// projection returns nil if whole documents must be read.
+func projection(fields []string) bson.M {
+	if slices.ContainsFunc(fields, needsExpression) {
+		return nil
+	}
+	keep := bson.M{"_id": 1}
+	for _, f := range fields {
+		keep[f] = 1
+	}
+	return keep
+}
+
+// readAll gives page the fields of each document, and closes the cursor.
+func (s *Source) readAll(ctx context.Context, cursor *mongo.Cursor, fields []string, page func([][]sources.Value) error) error {
+	paths := make([][]string, len(fields))
+	for i, f := range fields {
+		paths[i] = strings.Split(f, ".")
 	}
 	defer func() { _ = cursor.Close(ctx) }() // the server reaps what is left
 

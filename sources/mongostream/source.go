@@ -52,6 +52,8 @@ type Source struct {
 	client *mongo.Client
 	hosts  string
 	waiter replicas.Waiter
+	// joins says that a watch is Joined.
+	joins bool
 }
 
 // New returns a Source. It does not wait for a connection.
@@ -70,7 +72,7 @@ func New(opts Options) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mongodb: %w", err)
 	}
-	s := &Source{opts: opts, client: client, hosts: strings.Join(config.Hosts, ",")}
+	s := &Source{opts: opts, client: client, hosts: strings.Join(config.Hosts, ","), joins: opts.Watches.Joined()}
 	s.waiter.Timeout = opts.ReplicaTimeout
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("secondary is away", "node", name, "error", err) }
 	return s, nil
@@ -88,7 +90,7 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	if emit == nil {
 		return misuse.ErrNoEmit
 	}
-	st := &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}}
+	st := s.newStream()
 	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 	var err error
 	st.sent, err = decodePosition(r.From)

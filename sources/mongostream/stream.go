@@ -21,6 +21,7 @@ const (
 	// maxSecondsAhead is how far an honest position may lead the cluster's time: a
 	// new stream starts one tick ahead, and an idle router learns the time late.
 	maxSecondsAhead = 60
+	maxPatience     = 12 * time.Hour
 )
 
 var errEndOfRange = errors.New("end of range")
@@ -39,8 +40,15 @@ type stream struct {
 	// oversize says that the next event can only be had without its images.
 	oversize bool
 
+	// patience is how long one reply may take.
+	patience time.Duration
+
 	tables  map[sources.Table]*collection
 	strings arena.Strings
+}
+
+func (s *Source) newStream() *stream {
+	return &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}, patience: callTimeout}
 }
 
 // A session reads one cursor.
@@ -54,6 +62,8 @@ type session struct {
 	// listed and compared are when they were last compared, by the cluster's clock and by ours.
 	listed   bson.Timestamp
 	compared time.Time
+
+	schema *schema
 
 	batch  sources.Batch
 	values []sources.Value
@@ -85,7 +95,7 @@ func (st *stream) recoverFrom(err error) bool {
 // connect reads one cursor. It returns nil if the next should be opened at once.
 func (st *stream) connect(ctx context.Context) error {
 	clear(st.tables) // what they had shown may not have been emitted
-	s := &session{stream: st, at: st.sent}
+	s := &session{stream: st, at: st.sent, schema: &schema{}}
 	var err error
 	s.opened, err = st.now(ctx)
 	if err != nil {
@@ -98,16 +108,17 @@ func (st *stream) connect(ctx context.Context) error {
 		s.at = position{}
 		s.gap(sources.GapHistory, sources.Table{}, st.lost)
 	}
-	if err := s.compareCollections(ctx); err != nil {
+	if err := s.listCollections(ctx); err != nil {
 		return err
 	}
 	cursor, err := s.open(ctx)
 	if err != nil {
-		return err
+		return st.outwait(ctx, err)
 	}
-	for p, err := range pages(ctx, cursor) {
+	patience := st.patience
+	for p, err := range pages(ctx, cursor, patience) {
 		if err != nil {
-			return err
+			return st.outwait(ctx, err)
 		}
 		if err := s.read(ctx, p); err != nil {
 			return err
@@ -116,12 +127,30 @@ func (st *stream) connect(ctx context.Context) error {
 			st.oversize = false
 			break
 		}
+		if st.patience != patience {
+			break
+		}
 		if len(s.replaced) == 0 && time.Since(s.compared) > compareInterval {
 			if err := s.compareCollections(ctx); err != nil {
 				return err
 			}
 		}
 	}
+	return nil
+}
+
+// outwait returns nil, and gives the next cursor longer, if a server that answers other
+// calls has let a reply take too long. It sends none while it reads through writes to
+// other collections, and starts over with each cursor.
+func (st *stream) outwait(ctx context.Context, err error) error {
+	if !mongo.IsTimeout(err) || ctx.Err() != nil {
+		return err
+	}
+	if _, silent := st.now(ctx); silent != nil {
+		return err
+	}
+	st.patience = min(4*st.patience, maxPatience)
+	st.opts.Logger.Info("the server is slow to find the next change; waiting longer", "timeout", st.patience)
 	return nil
 }
 
@@ -142,7 +171,7 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	default:
 		opts.SetStartAtOperationTime(&at)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
 	if s.scope.database == "" {
 		return s.client.Watch(ctx, s.scope.pipeline(images), opts)
@@ -174,12 +203,16 @@ func (s *session) read(ctx context.Context, p page) (err error) {
 		s.batch.CaughtUp = !s.at.time().Before(now)
 		if s.batch.CaughtUp {
 			s.batch.AsOf = p.asked
+			s.patience = callTimeout
 		}
 	}
 	if s.passed(s.listed, events) {
 		for _, t := range s.replaced {
 			s.gap(sources.GapHistory, t, "the collection is not the one that was read before: the cluster was rebuilt or restored")
 			delete(s.at.Collections, t.String())
+		}
+		if len(s.replaced) > 0 && s.at.Sampled {
+			s.gap(sources.GapHistory, sources.Table{}, "collections are not those that were read before: the cluster was rebuilt or restored")
 		}
 		s.replaced = nil
 	}
@@ -221,6 +254,9 @@ func (s *session) flush() (err error) {
 	s.batch.Position, err = s.at.encode()
 	if err != nil {
 		return err
+	}
+	if s.joins {
+		s.batch.Schema = s.schema
 	}
 	if err := s.emit(s.batch); err != nil {
 		return err

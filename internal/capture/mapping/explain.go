@@ -41,24 +41,25 @@ type Note struct {
 	Text string `json:"text"`
 }
 
-// Explain is Run for one change at a time. It skips those that no rule covers.
-func Explain(ctx context.Context, mp *keymap.Mapper, db sources.Reader, b sources.Batch, show func(Explanation) error) error {
-	explain := func(op string, table sources.Table, one sources.Batch) error {
+// Explain maps one change at a time, and waits for its lookups. It skips those that no rule covers.
+func Explain(ctx context.Context, mp *keymap.Mapper, db sources.BulkReader, b sources.Batch, show func(Explanation) error) error {
+	mp.UseSchema(b.Schema)
+	explain := func(op string, table sources.Table, add func()) error {
 		e := Explanation{Time: b.Committed, Op: op, Table: table.String(), Keys: []Key{}}
 		mp.Explain = func(rule, why string) { e.Notes = append(e.Notes, Note{rule, why}) }
-		err := Run(ctx, mp, db, one, func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
-			for _, cache := range slices.Sorted(maps.Keys(deletes)) {
-				for _, d := range deletes[cache] {
-					e.Keys = append(e.Keys, KeyOf(cache, d))
-				}
+		add()
+		Resolve(ctx, mp, db)
+		deletes, gaps := mp.Take()
+		for _, cache := range slices.Sorted(maps.Keys(deletes)) {
+			for _, d := range deletes[cache] {
+				e.Keys = append(e.Keys, KeyOf(cache, d))
 			}
-			for _, g := range gaps {
-				mp.Explain(g.Rule, fmt.Sprintf("%s gap: %s", g.Kind, g.Reason))
-			}
-			return nil
-		})
-		if err != nil || len(e.Keys)+len(e.Notes) == 0 {
-			return err
+		}
+		for _, g := range gaps {
+			mp.Explain(g.Rule, fmt.Sprintf("%s gap: %s", g.Kind, g.Reason))
+		}
+		if ctx.Err() != nil || len(e.Keys)+len(e.Notes) == 0 {
+			return ctx.Err()
 		}
 		return show(e)
 	}
@@ -69,14 +70,30 @@ func Explain(ctx context.Context, mp *keymap.Mapper, db sources.Reader, b source
 		} else if c.After == nil {
 			op = "delete"
 		}
-		if err := explain(op, c.Table, sources.Batch{Changes: b.Changes[i : i+1]}); err != nil {
+		if err := explain(op, c.Table, func() { mp.Add(&b.Changes[i]) }); err != nil {
 			return err
 		}
 	}
-	for i, g := range b.Gaps {
-		if err := explain("gap", g.Table, sources.Batch{Gaps: b.Gaps[i : i+1]}); err != nil {
+	for _, g := range b.Gaps {
+		if err := explain("gap", g.Table, func() { mp.AddGap(g) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Resolve runs each of a mapper's lookups once, and those that they call for.
+func Resolve(ctx context.Context, mp *keymap.Mapper, db sources.BulkReader) {
+	for joins := mp.Joins(); len(joins) > 0; joins = mp.Joins() {
+		for _, j := range joins {
+			sets := j.Any
+			if sets == nil {
+				sets = [][]sources.Value{j.Query.Args}
+			}
+			for part := range slices.Chunk(sets, maxPooled) {
+				a := run(ctx, db, j, j.Any != nil, part)
+				mp.Resolve(j, slices.Concat(a.rows...), a.err, nil)
+			}
+		}
+	}
 }

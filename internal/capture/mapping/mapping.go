@@ -1,15 +1,11 @@
-// Package mapping takes a source's batches through its rules, and runs the
-// lookups that they call for.
+// Package mapping takes a source's batches through its rules. The lookups that they
+// call for run beside the stream: lookups.go holds those that wait, and lane.go runs them.
 package mapping
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"time"
 
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -21,67 +17,55 @@ const maxBytes = 1 << 20
 // Emit takes deletes by cache, and gaps. One of them is not empty.
 type Emit func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error
 
-// Run maps a batch, and calls emit as often as it takes to keep memory bounded.
-// Keys that need no lookup never wait for one of their batch.
-func Run(ctx context.Context, mapper *keymap.Mapper, db sources.Reader, b sources.Batch, emit Emit) error {
-	r := run{mapper: mapper, db: db, emit: emit}
+// A Hold keeps a batch unfinished while its lookups wait.
+type Hold struct {
+	// Emit takes what they give, and what those of later batches give in the same
+	// query. It is called from other goroutines.
+	Emit Emit
+	// Release follows the last Emit. It is never called if the lookups are cut short.
+	Release func()
+}
+
+// Run maps a batch, and calls emit as often as it takes to keep memory bounded. If
+// there are lookups, it calls hold and leaves them to run.
+func (l *Lookups) Run(ctx context.Context, mapper *keymap.Mapper, b sources.Batch, emit Emit, hold func() Hold) error {
+	out := output{mapper: mapper, emit: emit}
+	handOn := func() {
+		out.flush()
+		if joins := mapper.Joins(); len(joins) > 0 && out.err == nil {
+			out.err = l.submit(ctx, joins, hold())
+		}
+	}
+	mapper.UseSchema(b.Schema)
 	for _, g := range b.Gaps {
 		mapper.AddGap(g)
 	}
-	for i := 0; i < len(b.Changes) && r.err == nil; i++ {
+	for i := 0; i < len(b.Changes) && out.err == nil; i++ {
 		mapper.Add(&b.Changes[i])
 		if mapper.Size() >= maxBytes {
-			r.finish(ctx)
+			handOn()
 		}
 	}
-	r.finish(ctx)
-	return r.err
+	handOn()
+	return cmp.Or(out.err, context.Cause(l.ctx))
 }
 
-// A run is one call of Run. After its first error it only empties the mapper.
-type run struct {
+// An output passes on what a mapper has gathered. After its first error it only empties the mapper.
+type output struct {
 	mapper *keymap.Mapper
-	db     sources.Reader
 	emit   Emit
 	err    error
 }
 
-// finish emits what has been gathered, and then what its lookups give.
-func (r *run) finish(ctx context.Context) {
-	r.flush()
-	for _, j := range r.mapper.Joins() {
-		rows, failure := look(ctx, r.db, j)
-		r.err = cmp.Or(r.err, ctx.Err())
-		if r.err == nil {
-			r.mapper.Resolve(j, rows, failure, r.flushIfFull)
-		}
-	}
-	r.flush()
-}
-
-func (r *run) flushIfFull() {
-	if r.mapper.Size() >= maxBytes {
-		r.flush()
+func (o *output) flush() {
+	deletes, gaps := o.mapper.Take()
+	if o.err == nil && (len(deletes) > 0 || len(gaps) > 0) {
+		o.err = o.emit(deletes, gaps)
 	}
 }
 
-func (r *run) flush() {
-	deletes, gaps := r.mapper.Take()
-	if r.err == nil && (len(deletes) > 0 || len(gaps) > 0) {
-		r.err = r.emit(deletes, gaps)
+func (o *output) flushIfFull() {
+	if o.mapper.Size() >= maxBytes {
+		o.flush()
 	}
-}
-
-// look tries twice, since a pooled connection may have died unnoticed.
-func look(ctx context.Context, db sources.Reader, j *keymap.Join) ([][]sources.Value, error) {
-	limited, cancel := context.WithTimeout(ctx, j.Timeout)
-	defer cancel()
-	rows, err := db.Query(limited, j.Query)
-	if err != nil && wait.For(limited, 20*time.Millisecond) == nil {
-		rows, err = db.Query(limited, j.Query)
-	}
-	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("it took longer than its timeout (%v)", j.Timeout)
-	}
-	return rows, err
 }

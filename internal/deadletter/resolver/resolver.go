@@ -28,7 +28,7 @@ type Resolver struct {
 	Checkpoints queue.Store
 	Caches      map[string]*apply.Cache
 	// Databases are those that are open, by source.
-	Databases map[string]sources.Reader
+	Databases map[string]sources.BulkReader
 }
 
 // Planner returns a planner that also asks the databases.

@@ -79,13 +79,14 @@ func New(opts Options) (*Backend, error) {
 	b.queue = &topicQueue{b, newOutbox()}
 	b.checkpoints = newStore(b, opts.Name+".checkpoints")
 	b.deadLetters = newStore(b, opts.Name+".dead-letters")
+	d := dialer{listed: opts.Brokers, tls: opts.TLS}
 	b.transport = &kafkago.Transport{
-		ClientID: opts.Name, DialTimeout: dialTimeout, TLS: opts.TLS, SASL: login,
+		ClientID: opts.Name, DialTimeout: dialTimeout, Dial: d.dial, SASL: login,
 		// No error makes the library look for a new leader; only this timer does.
 		MetadataTTL: 3 * time.Second, MetadataTopics: b.topics(),
 	}
-	b.dialer = &kafkago.Dialer{ClientID: opts.Name, Timeout: dialTimeout, TLS: opts.TLS, SASLMechanism: login}
-	b.client = &kafkago.Client{Addr: kafkago.TCP(opts.Brokers...), Transport: b.transport, Timeout: callTimeout}
+	b.dialer = &kafkago.Dialer{ClientID: opts.Name, Timeout: dialTimeout, DialFunc: d.dial, SASLMechanism: login}
+	b.client = &kafkago.Client{Addr: kafkago.TCP(d.bootstrap()), Transport: b.transport, Timeout: callTimeout}
 	return b, nil
 }
 

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 )
 
 // maxRequestBytes stays under the 1 MiB that a topic takes at once by default.
@@ -19,6 +21,8 @@ type record struct {
 	key, value []byte
 	// cache is the header of that name.
 	cache string
+	// control marks the end of some producer's transaction, and holds nothing.
+	control bool
 }
 
 // produce appends records, and returns once every in-sync replica has them.
@@ -51,7 +55,8 @@ func (b *Backend) produce(ctx context.Context, topic string, partition int, reco
 }
 
 // fetch returns some records from an offset on, and the end of the partition.
-// If there are none it waits that long for one.
+// If there are none it waits that long for one. It reads uncommitted records too: a
+// delete does no harm, and an open transaction must not hold up the records behind it.
 func (b *Backend) fetch(ctx context.Context, topic string, partition int, from int64, patience time.Duration) (records []record, end int64, err error) {
 	request := &kafkago.FetchRequest{Topic: topic, Partition: partition, Offset: from, MaxBytes: 256 << 10, MaxWait: patience}
 	if patience > 0 {
@@ -61,27 +66,44 @@ func (b *Backend) fetch(ctx context.Context, topic string, partition int, from i
 	if err == nil {
 		err = reply.Error
 	}
-	for err == nil {
-		var in *kafkago.Record
-		in, err = reply.Records.ReadRecord()
-		if errors.Is(err, io.EOF) {
-			return records, reply.HighWatermark, nil
-		} else if err != nil {
-			break
-		}
-		r := record{offset: in.Offset}
-		for _, h := range in.Headers {
-			if h.Key == "cache" {
-				r.cache = string(h.Value)
+	if err == nil {
+		records, err = readRecords(reply.Records)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("read %s: %w", topic, err)
+	}
+	// A broker sends whole batches, which may start before the offset.
+	return slices.DeleteFunc(records, func(r record) bool { return r.offset < from }), reply.HighWatermark, nil
+}
+
+// readRecords goes batch by batch, since the library's own stream hides control records.
+func readRecords(all kafkago.RecordReader) (records []record, err error) {
+	stream, ok := all.(*protocol.RecordStream)
+	if !ok {
+		return nil, nil
+	}
+	for _, batch := range stream.Records {
+		_, control := batch.(*protocol.ControlBatch)
+		for {
+			in, err := batch.ReadRecord()
+			if errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				return nil, err
 			}
-		}
-		// A broker sends whole batches, which may start before the offset.
-		err = errors.Join(take(in.Key, &r.key), take(in.Value, &r.value))
-		if r.offset >= from {
+			r := record{offset: in.Offset, control: control}
+			for _, h := range in.Headers {
+				if h.Key == "cache" {
+					r.cache = string(h.Value)
+				}
+			}
+			if err := errors.Join(take(in.Key, &r.key), take(in.Value, &r.value)); err != nil {
+				return nil, err
+			}
 			records = append(records, r)
 		}
 	}
-	return nil, 0, fmt.Errorf("read %s: %w", topic, err)
+	return records, nil
 }
 
 func take(from kafkago.Bytes, to *[]byte) (err error) {

@@ -158,7 +158,7 @@ func resume(partition int, committed int64, held span) (next int64, lost string)
 }
 
 func (s *share) apply(ctx context.Context, r record, done *watermark.Tracker[int64]) error {
-	if r.cache != "" && r.cache != s.cache && !slices.Contains(s.formerly, r.cache) {
+	if r.control || r.cache != "" && r.cache != s.cache && !slices.Contains(s.formerly, r.cache) {
 		return nil
 	}
 	deletes, committed, err := wire.ReadRecord(r.value)

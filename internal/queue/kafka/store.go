@@ -77,7 +77,7 @@ func (s *store) catchUp(ctx context.Context) error {
 		}
 		for _, r := range records {
 			s.values[string(r.key)], s.next = r.value, r.offset+1
-			if len(r.value) == 0 {
+			if r.control || len(r.value) == 0 {
 				delete(s.values, string(r.key))
 			}
 		}

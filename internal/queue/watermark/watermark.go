@@ -20,7 +20,23 @@ type Tracker[T any] struct {
 func (t *Tracker[T]) Add() (done func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return t.doneOf(t.open.PushBack(nil))
+}
+
+// AddSplit is Add for work that gives rise to more. Until done is called, split
+// registers another piece at the same place.
+func (t *Tracker[T]) AddSplit() (done func(), split func() (done func())) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	piece := t.open.PushBack(nil)
+	return t.doneOf(piece), func() func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.doneOf(t.open.InsertBefore(nil, piece))
+	}
+}
+
+func (t *Tracker[T]) doneOf(piece *list.Element) func() {
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()

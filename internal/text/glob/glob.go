@@ -42,18 +42,6 @@ var escaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]
 // Escape returns the key pattern that only text fits.
 func Escape(text string) string { return escaper.Replace(text) }
 
-// Prefix returns the text with which every key that fits pattern starts.
-func Prefix(pattern string) string {
-	var prefix []byte
-	for i := 0; i < len(pattern) && !strings.ContainsRune("*?[", rune(pattern[i])); i++ {
-		if pattern[i] == '\\' && i+1 < len(pattern) {
-			i++
-		}
-		prefix = append(prefix, pattern[i])
-	}
-	return string(prefix)
-}
-
 // Match reports whether key fits pattern, byte by byte: * is any run, ? any
 // byte, [a-z] and [^a-z] a class, and \ makes the next byte literal.
 func Match(pattern, key string) bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -116,7 +117,7 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	c.add(where, source.Map.Check(tables)...)
 
 	known := &keymap.Columns{}
-	source.Map.Learn(known, tables)
+	c.unreachable(where, mapping.Learn(limited, source.Map, source.DB, known, tables))
 	for _, r := range c.Config.RulesOf(source.Name) {
 		if _, err := source.Map.Shapes(r.Name, r.Cache[0], known); err != nil {
 			for line := range strings.Lines(err.Error()) {

@@ -69,7 +69,7 @@ func (c *checker) tryLookups(ctx context.Context, source *capture.Source, table 
 	tried := map[string]bool{}
 	for _, j := range mapper.Joins() {
 		j.Query.Limit = 1
-		if tried[j.Rule] {
+		if tried[j.Rule] || j.Any != nil { // those of depends_on have been compared with the tables
 			continue
 		}
 		tried[j.Rule] = true

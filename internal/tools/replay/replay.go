@@ -99,13 +99,22 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 		}
 		return nil
 	}
+	var taking sync.Mutex
+	emit := func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
+		taking.Lock()
+		defer taking.Unlock()
+		return r.take(&result, deletes, gaps, send)
+	}
+	lookups := mapping.NewLookups(ctx, r.Source.Map, r.Source.DB)
 	err := r.Source.DB.Stream(ctx, r.Range, func(b sources.Batch) error {
 		result.Changes += len(b.Changes)
 		r.Progress(b.AsOf)
-		return mapping.Run(ctx, mapper, r.Source.DB, b, func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
-			return r.take(&result, deletes, gaps, send)
-		})
+		return lookups.Run(ctx, mapper, b, emit, func() mapping.Hold { return mapping.Hold{Emit: emit, Release: func() {}} })
 	})
+	if err == nil {
+		err = lookups.Wait()
+	}
+	lookups.Close()
 	if err == nil {
 		err = wait.Until(ctx, 10*time.Millisecond, func() (bool, error) { return pending.Load() == 0, nil })
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/text/docpath"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -45,18 +46,21 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 	rows := reader{source.Kind().SQL}
 	mapper.Only = rule.Name
 	mapper.Explain = func(_, why string) { r.Notes = append(r.Notes, why) }
-	watch, _ := source.Map.Watches().For(test.At)
+	watch, watched := source.Map.Watches().For(test.At)
+	if !watched {
+		r.Notes = append(r.Notes, "the rule neither covers nor depends on "+test.At.String())
+	}
 	change := sources.Change{Table: test.At, Before: rows.row(test.Before, watch.Fields), After: rows.row(test.After, watch.Fields)}
 	if test.Before != nil && test.After != nil {
 		change.Changed = rows.changed(test.Before, test.After, "")
 	}
+	link(&change)
+	mapper.UseSchema(&schema{tables: []sources.Table{test.At}, columns: rows.columns})
 	mapper.Add(&change)
-	for _, j := range mapper.Joins() {
-		var found [][]sources.Value
-		for _, n := range test.Lookup {
-			found = append(found, rows.row(n, lookupFields(rule.Lookup, n, j.Query.Fields)))
+	for joins := mapper.Joins(); len(joins) > 0; joins = mapper.Joins() {
+		for _, j := range joins {
+			mapper.Resolve(j, rows.found(rule, test, j), nil, nil)
 		}
-		mapper.Resolve(j, found, nil, func() {})
 	}
 
 	byCache, gaps := mapper.Take()
@@ -72,12 +76,28 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 		r.Notes = append(r.Notes, "gap: "+g.Reason)
 	}
 	r.Expected, r.Actual = set(test.Keys), set(r.Actual)
-	r.Passed = len(gaps) == 0 && slices.Equal(r.Expected, r.Actual)
+	r.Passed = watched && len(gaps) == 0 && slices.Equal(r.Expected, r.Actual)
 	return r
 }
 
 func set(keys []string) []string {
 	return append([]string{}, slices.Compact(slices.Sorted(slices.Values(keys)))...)
+}
+
+// found returns the rows that a test gives for a query. A link table always has one.
+func (r reader) found(rule *config.Rule, test *config.Test, j *keymap.Join) (rows [][]sources.Value) {
+	own := slices.ContainsFunc(rule.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(j.Query.Table) })
+	if j.Any != nil && (!own || slices.Contains(j.Query.Fields, anyColumn)) {
+		return [][]sources.Value{slices.Repeat([]sources.Value{anyValue}, len(j.Query.Fields))}
+	}
+	for _, n := range test.Lookup {
+		fields := j.Query.Fields
+		if j.Any == nil {
+			fields = lookupFields(rule.Lookup, n, fields)
+		}
+		rows = append(rows, r.row(n, fields))
+	}
+	return rows
 }
 
 // lookupFields lets a row of a MongoDB lookup go by the names that keys use, as

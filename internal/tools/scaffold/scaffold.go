@@ -39,6 +39,8 @@ type rule struct {
 	Keys        []key
 	// Later are the keys that need pre-images.
 	Later []key
+	// Joins are the items that depends_on could have.
+	Joins []string
 }
 
 // A key has a glob if its template alone would not let it be purged.
@@ -75,8 +77,10 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	if !p.database.Kind().SQL {
 		p.Noun = "collection"
 	}
+	joins := suggestJoins(tables)
 	for _, t := range tables {
 		if r := ruleFor(t); len(r.Keys) > 0 {
+			r.Joins = joins[t.Table]
 			p.Rules = append(p.Rules, r)
 		} else {
 			p.Skipped = append(p.Skipped, t.Table.Name)

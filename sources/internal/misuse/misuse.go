@@ -23,3 +23,21 @@ func CheckQuery(q sources.Query) error {
 	}
 	return nil
 }
+
+// CheckAny returns an error if q cannot be asked with those sets of arguments.
+func CheckAny(q sources.Query, sets [][]sources.Value) error {
+	if q.SQL != "" || len(q.Match) == 0 {
+		return errors.New("a query for any of several sets needs fields to match, and no SQL")
+	}
+	return CheckSets(q, sets)
+}
+
+// CheckSets is CheckQuery for each set of arguments.
+func CheckSets(q sources.Query, sets [][]sources.Value) error {
+	for _, q.Args = range sets {
+		if err := CheckQuery(q); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -106,8 +106,9 @@ func (r *cursor) attribute(t sources.Table, d *declaration) {
 	case r.phrase("WITH", "SYSTEM"):
 		d.versioned = true
 	case r.take("REFERENCES"):
-		if keys := r.references(t, ForeignKey{Columns: []string{d.Name}}); r.InlineKeys {
-			d.keys = keys
+		k := r.references(t, ForeignKey{Columns: []string{d.Name}})
+		if r.InlineKeys {
+			d.keys = []ForeignKey{k}
 		}
 	case r.take("FIRST"):
 		d.first = true
@@ -156,8 +157,8 @@ func (r *cursor) expression() string {
 	return text
 }
 
-// references reads the rest of a foreign key of t. One that changes no rows is left out.
-func (r *cursor) references(t sources.Table, k ForeignKey) []ForeignKey {
+// references reads the rest of a foreign key of t.
+func (r *cursor) references(t sources.Table, k ForeignKey) ForeignKey {
 	parent, _ := r.table(t.DB)
 	k.Parent, k.Refers = Name(parent), r.names()
 	for r.at("MATCH", "ON") {
@@ -171,10 +172,7 @@ func (r *cursor) references(t sources.Table, k ForeignKey) []ForeignKey {
 			r.next()
 		}
 	}
-	if k.OnDelete == "" && k.OnUpdate == "" {
-		return nil
-	}
-	return []ForeignKey{k}
+	return k
 }
 
 func (r *cursor) action() Action {

@@ -85,7 +85,7 @@ func (r *cursor) constraint(t sources.Table, def *Table) bool {
 	case r.take("FOREIGN"):
 		k := ForeignKey{Name: name, Columns: columns()}
 		r.take("REFERENCES")
-		def.Keys = append(def.Keys, r.references(t, k)...)
+		def.Keys = append(def.Keys, r.references(t, k))
 	default:
 		return r.take(indexes...) || r.phrase("PERIOD", "FOR") || r.phrase("VECTOR", "INDEX") || r.phrase("VECTOR", "KEY")
 	}

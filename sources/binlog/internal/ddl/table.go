@@ -17,7 +17,7 @@ type Schema map[sources.Table]*Table
 type Table struct {
 	Columns []Column `json:"columns"`
 	Primary []string `json:"primary,omitempty"`
-	// Keys are the foreign keys that change this table's rows.
+	// Keys are its foreign keys.
 	Keys []ForeignKey `json:"keys,omitempty"`
 	// Charset and Engine are empty where a default applied.
 	Charset string `json:"charset,omitempty"`
@@ -62,7 +62,7 @@ const (
 	SetNull Action = "set null"
 )
 
-// A ForeignKey changes rows of its table when those of Parent change.
+// A ForeignKey refers from rows of its table to those of Parent.
 type ForeignKey struct {
 	// Name is empty where the server chose it.
 	Name     string   `json:"name,omitempty"`
@@ -72,6 +72,9 @@ type ForeignKey struct {
 	OnDelete Action   `json:"on_delete,omitempty"`
 	OnUpdate Action   `json:"on_update,omitempty"`
 }
+
+// Acts reports whether a change to a parent can change its children.
+func (k ForeignKey) Acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
 
 // Like reports whether two keys do the same, whatever their names.
 func (k ForeignKey) Like(o ForeignKey) bool {

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+// crowded returns the database with one more rule, for the tables that addTables makes.
+func (d *database) crowded() *database {
+	rule := lab.Map{"name": "crowd", "table": "t.crowd_*", "keys": "crowd:{id}"}
+	if d.mysql == nil {
+		rule = lab.Map{"name": "crowd", "collection": "t.crowd_*", "keys": "crowd:{_id}"}
+	}
+	return d.with(append(slices.Clip(d.rules), rule)...)
+}
+
+// addTables makes tables or collections until there are so many.
+func (b *bench) addTables(db *database, total int) {
+	var g errgroup.Group
+	g.SetLimit(4)
+	for ; db.tables < total; db.tables++ {
+		name := fmt.Sprint("crowd_", db.tables)
+		g.Go(func() error { return db.create(name) })
+	}
+	lab.Must(b, g.Wait())
+}
+
+// crowd compares a plain rule alone and beside one that watches many tables.
+func (b *bench) crowd(title string, db *database, tables, rows int) {
+	b.addTables(db, tables)
+	title = fmt.Sprintf("%s, beside %d watched tables", title, tables)
+	starts := table{title: title, columns: []string{"ready in s", "checkpoint KiB"}}
+	for range *runs {
+		w := lab.NewWorker(b, b.binary, settings(db.crowded(), b.redis))
+		started := time.Now()
+		w.Start()
+		ready := time.Since(started)
+		lab.Await(b, "a delete", func() error { return b.ping(db) })
+		w.Stop()
+		starts.add("embedded", ready.Seconds(), float64(w.CheckpointBytes("db"))/1024)
+	}
+	starts.print()
+
+	contestants := []contestant{{"alone", b.worker(db, false, b.redis)}, {"beside them", b.worker(db.crowded(), false, b.redis)}}
+	l, t := b.write(db, rows, 100), catchUpTable(title)
+	for range *runs {
+		for _, c := range contestants {
+			b.race(c, l, b.redisTarget(), &t)
+		}
+	}
+	t.print("alone")
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+// huge measures the worker's memory as it passes writes that are larger than that.
+func (b *bench) huge(db *database) {
+	db.mysql.Exec("CREATE TABLE blobs (id INT, b LONGBLOB); CREATE TABLE watched LIKE blobs")
+	beside := db.with(append(slices.Clip(db.rules), lab.Map{"name": "watched", "table": "watched", "keys": "blob:{id}"})...)
+	const tenth = "INSERT INTO watched SELECT 1, REPEAT('x', 1000000) FROM JSON_TABLE(CONCAT('[', REPEAT('0,', 99), '0]'), '$[*]' COLUMNS (n FOR ORDINALITY)) j"
+	t := table{title: "Huge writes", columns: []string{"peak MiB", "gaps"}}
+	for _, write := range []struct {
+		name       string
+		statements []string
+	}{
+		{"an unwatched row of 200 MB", []string{"INSERT INTO blobs VALUES (1, REPEAT('x', 200000000))"}},
+		{"a watched row of 200 MB", []string{"INSERT INTO watched VALUES (1, REPEAT('x', 200000000))"}},
+		{"a compressed transaction of 1 GB", slices.Concat([]string{"SET binlog_transaction_compression = ON", "BEGIN"}, slices.Repeat([]string{tenth}, 10), []string{"COMMIT"})},
+	} {
+		w := lab.NewWorker(b, b.binary, settings(beside, b.redis))
+		w.Start()
+		db.mysql.InSession(write.statements...)
+		lab.Await(b, "the write to pass", func() error { return b.ping(db) })
+		t.add(write.name, float64(w.PeakMemory()>>20), w.Metric("invalidator_gaps_total"))
+		w.Kill()
+	}
+	t.print()
+}

@@ -1,0 +1,162 @@
+package keymap
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/text/rowid"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Join is a query to run, on behalf of every row that asked for the same.
+type Join struct {
+	Rule    string
+	Query   sources.Query
+	Timeout time.Duration
+	// Any, for a dependency, holds sets of arguments in place of Query.Args. The rows
+	// that match any of them may be resolved together, or a few sets at a time.
+	Any [][]sources.Value
+	// Group is the same for Joins that differ only in their arguments. With Any, one
+	// of them may resolve the rows of all.
+	Group string
+
+	askers []asker
+	step   *step
+}
+
+type asker struct {
+	*bound
+	row []sources.Value
+}
+
+// Size is about how many bytes j holds.
+func (j *Join) Size() int {
+	size := 300 + sizeOf(j.Query.Args)
+	for _, a := range j.askers {
+		size += sizeOf(a.row)
+	}
+	for _, values := range j.Any {
+		size += sizeOf(values)
+	}
+	return size
+}
+
+func sizeOf(values []sources.Value) int {
+	size := 24
+	for _, v := range values {
+		size += 56 + len(v.Text) + 56*len(v.Items)
+	}
+	return size
+}
+
+// queryOf returns the lookup for the rows of b's table, without its arguments.
+func (b *bound) queryOf() sources.Query {
+	q := b.lookup.query
+	if q.SQL == "" {
+		q.Table = b.spell(q.Table)
+	}
+	return q
+}
+
+func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
+	err := mp.each(b, &b.lookup.params, row, nil, func() error {
+		args, err := mp.arguments(b.lookup)
+		if err != nil {
+			return err
+		}
+		q := b.queryOf()
+		q.Args = args
+		group := b.Name + "\x00" + q.Table.String()
+		id := group + rowid.Of(args)
+		j := mp.joinIDs[id]
+		if j == nil {
+			j = &Join{Rule: b.Name, Query: q, Timeout: b.Lookup.Timeout, Group: group}
+			mp.joinIDs[id] = j
+			mp.joins = append(mp.joins, j)
+			mp.size += j.Size()
+		}
+		if !slices.ContainsFunc(j.askers, func(a asker) bool { return a.bound == b && b.same(a.row, row) }) {
+			j.askers = append(j.askers, asker{b, slices.Clone(row)})
+			mp.size += sizeOf(row)
+		}
+		return nil
+	})
+	if mp.null != "" {
+		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
+	}
+	if err != nil {
+		mp.incomplete(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
+	}
+}
+
+// arguments returns those of a lookup for the current combination.
+func (r *renderer) arguments(l *lookup) ([]sources.Value, error) {
+	args := make([]sources.Value, len(l.args))
+	for i := range l.args {
+		arg := &l.args[i]
+		if arg.name == "" {
+			args[i] = arg.constant
+			continue
+		}
+		v, err := r.value(&arg.part)
+		if err == nil && v.Kind != sources.Float {
+			err = printable(&arg.part, v)
+		}
+		if err != nil {
+			return nil, err
+		}
+		args[i] = v
+	}
+	return args, nil
+}
+
+// Joins returns the queries that the changes so far call for, and forgets them.
+// Each must be run and passed to Resolve, of any Mapper of the same Map.
+func (mp *Mapper) Joins() []*Join {
+	joins := mp.joins
+	mp.joins = nil
+	clear(mp.joinIDs)
+	return joins
+}
+
+// Resolve adds the keys of a query's rows, or a gap if it failed. The rows of a
+// dependency may call for further Joins. It calls between, if set, whenever the
+// caller may want to Take.
+func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, between func()) {
+	if between == nil {
+		between = func() {}
+	}
+	if j.step != nil {
+		mp.resolveStep(j.step, rows, failure, between)
+	}
+	for _, a := range j.askers {
+		mp.resolveAsker(a, rows, failure)
+		between()
+	}
+}
+
+func (mp *Mapper) resolveAsker(a asker, rows [][]sources.Value, failure error) {
+	if limit := a.Lookup.MaxRows; len(rows) > limit {
+		failure = fmt.Errorf("it gave more than max_rows (%d)", limit)
+	}
+	if failure != nil {
+		mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, failure))
+	} else if len(rows) == 0 {
+		mp.explain(a.bound, "its lookup found no rows")
+	}
+	// max_rows bounds the number of rows, and the budget in bytes all of them.
+	mp.spent = budget{}
+	for _, joined := range rows {
+		if len(joined) < len(a.lookup.query.Fields) {
+			mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
+			continue
+		}
+		mp.spent.keys = 0
+		for _, k := range a.keys {
+			if k.joined {
+				mp.addKey(a.bound, k, a.row, joined)
+			}
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package mongostream
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Check implements sources.Reader.
+func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
+	problems, err := s.CheckServer(ctx)
+	if err != nil || slices.ContainsFunc(problems, func(p sources.Problem) bool { return !p.Warning }) {
+		return problems, err
+	}
+	found, err := s.collections(ctx)
+	if err != nil {
+		problems = append(problems, s.denied(err))
+	}
+	for _, c := range found {
+		if p, faulty := s.checkCollection(c); faulty {
+			problems = append(problems, p)
+		}
+	}
+	return problems, nil
+}
+
+// CheckServer implements sources.Inspector.
+func (s *Source) CheckServer(ctx context.Context) (problems []sources.Problem, err error) {
+	if _, err := s.now(ctx); err != nil {
+		return nil, s.named(err)
+	}
+	probe := session{stream: s.newStream()}
+	cursor, err := probe.open(ctx)
+	if err != nil {
+		problems = append(problems, s.denied(err))
+	} else {
+		_ = cursor.Close(ctx) // opening it was the test
+	}
+	if id, sharded, err := s.clusterID(ctx); err == nil && sharded && id == "" {
+		problems = append(problems, sources.Problem{
+			Warning: true, What: "the cluster's id cannot be read, so resharding or movePrimary is taken for a rebuilt cluster, and is a gap",
+			Remedy: "grant the user find on config.version",
+		})
+	}
+	return problems, nil
+}
+
+func (s *Source) denied(err error) sources.Problem {
+	role := "readAnyDatabase, since the rules span databases"
+	if db := newScope(s.opts.Watches).database; db != "" {
+		role = "read on " + db
+	}
+	return sources.Problem{What: "the change stream cannot be opened: " + err.Error(), Remedy: "grant the user the role " + role}
+}
+
+func (s *Source) checkCollection(c listed) (p sources.Problem, faulty bool) {
+	watch, _ := s.opts.Watches.For(c.table)
+	switch {
+	case c.kind != "collection":
+		return sources.Problem{
+			What:   fmt.Sprintf("%s is a %s, and has no change events", c.table, c.kind),
+			Remedy: "write rules for plain collections",
+		}, true
+	case !c.images && slices.ContainsFunc(watch.Fields, func(f string) bool { return !inID(f) }):
+		return sources.Problem{
+			What: c.table.String() + " keeps no pre-images, so its updates and deletes are gaps",
+			Remedy: fmt.Sprintf("run db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
+				c.table.DB, c.table.Name),
+		}, true
+	}
+	return p, false
+}
