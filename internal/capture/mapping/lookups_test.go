@@ -51,7 +51,10 @@ func newStream(t *testing.T, answer func(ctx context.Context, rule string, ids [
 		for _, args := range sets {
 			ids, found = append(ids, args[0].Text), append(found, [][]sources.Value{args})
 		}
-		return found, answer(ctx, q.Table.DB, ids)
+		if err := answer(ctx, q.Table.DB, ids); err != nil {
+			return nil, err
+		}
+		return found, nil
 	}})
 	t.Cleanup(s.Close)
 	return s
