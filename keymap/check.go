@@ -92,9 +92,7 @@ func (r *rule) checkColumns(t sources.TableInfo, report reporter) {
 	}
 	fields := slices.Concat(r.fields, r.IgnoreChanged)
 	for _, k := range r.keys {
-		for _, name := range k.Audit {
-			fields = append(fields, name)
-		}
+		fields = append(fields, k.audited()...)
 		for _, a := range k.axes {
 			if c, ok := r.column(t, a.name); ok && a.from == fromRow && (c.Kind == sources.Float || c.Kind == sources.Document) {
 				report(false, "key on an integer, DECIMAL or text column", "%s.%s has no agreed spelling in a key", t.Table, c.Name)

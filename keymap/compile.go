@@ -48,8 +48,6 @@ type key struct {
 	match *key
 }
 
-func (k *key) String() string { return cmp.Or(k.Key.Key, k.Pattern) }
-
 // allAxes returns those of the key and of its purge_match.
 func (k *key) allAxes() []axis {
 	if k.match == nil {
@@ -209,7 +207,7 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 			return k, fmt.Errorf("its vars give more than %d keys for one row", maxKeysPerChange)
 		}
 	}
-	if len(spec.Audit) > 0 && (k.joined || spec.Key == "" || spec.Field != "") {
+	if len(spec.audited()) > 0 && (k.joined || spec.Key == "" || spec.Field != "") {
 		return k, errors.New("audit needs a plain key that the row's own columns name")
 	}
 	k.match, err = r.compileMatch(k)

@@ -1,7 +1,6 @@
 package keymap
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -75,7 +74,7 @@ func (r *rule) mentions(column string) bool {
 		}
 	}
 	return slices.ContainsFunc(r.Keys, func(k Key) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Values(k.Audit)), func(field string) bool { return r.under(field, column) })
+		return slices.ContainsFunc(k.audited(), func(field string) bool { return r.under(field, column) })
 	})
 }
 

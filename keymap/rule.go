@@ -3,7 +3,10 @@
 package keymap
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
@@ -78,6 +81,16 @@ type Key struct {
 	PurgeMatch string
 	// Audit maps paths in the cached value to the columns that they should equal.
 	Audit map[string]string
+	// AuditContains lists the columns whose text the cached value should hold.
+	AuditContains []string `json:",omitempty"`
+}
+
+// String returns the template.
+func (k Key) String() string { return cmp.Or(k.Key, k.Pattern) }
+
+// audited returns all the columns that an audit reads.
+func (k Key) audited() []string {
+	return append(slices.Collect(maps.Values(k.Audit)), k.AuditContains...)
 }
 
 // A Var is a name for use in keys: a list of texts, or else a template.

@@ -19,6 +19,8 @@ type Template struct {
 	Identity []int
 	// Audit maps paths in the cached value to indexes of Fields.
 	Audit map[string]int
+	// Contains are the indexes of those whose text the cached value should hold.
+	Contains []int
 
 	bound    *bound
 	key      *key
@@ -50,6 +52,10 @@ func (m *Map) Templates(t sources.Table) []*Template {
 			for _, path := range slices.Sorted(maps.Keys(k.Audit)) {
 				template.Audit[path] = len(template.Fields)
 				template.Fields = append(template.Fields, k.Audit[path])
+			}
+			for _, name := range k.AuditContains {
+				template.Contains = append(template.Contains, len(template.Fields))
+				template.Fields = append(template.Fields, name)
 			}
 			all = append(all, template)
 		}

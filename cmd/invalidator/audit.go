@@ -19,7 +19,7 @@ import (
 func (a *app) audit() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "audit",
-		Short:   "Compare every row with its cached value; exit 1 if any is stale",
+		Short:   "Compare every row with its cached value; exit 1 if any is stale, or none could be judged",
 		Example: "  invalidator audit\n  invalidator audit --rule goods --repair",
 	})
 	rule := a.name(cmd, "rule", "only this rule")
@@ -31,7 +31,7 @@ func (a *app) audit() *cobra.Command {
 		case err != nil:
 			return err
 		case len(rules) == 0 || *rate == 0:
-			return usage{errors.New("there is nothing to audit: give a key audit: {compare: {path: column}}, and a --rate above 0")}
+			return usage{errors.New("there is nothing to audit: give a key audit: {contains: [column]}, and a --rate above 0")}
 		}
 		bar := newBar("auditing", -1)
 		sweep := audit.Sweep{System: sys, RowsPerSecond: int(*rate), Progress: func(expected, done int64) {
@@ -57,6 +57,9 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 		}
 		for _, rule := range slices.Sorted(maps.Keys(report.Compared)) {
 			fmt.Fprintf(w, "rule %s: %d of %s stale\n", rule, report.StaleOf(rule), count(report.Compared[rule], "cached value"))
+			for _, why := range slices.Sorted(maps.Keys(report.PassedOver[rule])) {
+				fmt.Fprintf(w, "    passed over %d: %s\n", report.PassedOver[rule][why], why)
+			}
 		}
 	})
 	if len(report.Stale) == 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -22,14 +23,14 @@ func (a *app) check() *cobra.Command {
 	offline := cmd.Flags().Bool("offline", false, "check only the configuration")
 	live := a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		report := check.Run(ctx, sys)
-		err := a.printCheck(report, len(sys.Config.Rules))
+		err := a.printCheck(report)
 		if n := report.Errors(); n > 0 {
 			err = errors.New("the check found " + count(n, "error"))
 		}
 		return err
 	}).RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		report := check.Report{Problems: []check.Problem{}, Samples: []check.Sample{}}
+		report := check.NewReport(nil)
 		reach := config.Everything
 		if *offline {
 			reach = config.Nothing
@@ -42,17 +43,18 @@ func (a *app) check() *cobra.Command {
 			return errors.Join(err, a.print(report, func(io.Writer) {}))
 		}
 		if *offline {
+			report = check.NewReport(cfg.Rules)
 			for _, warning := range cfg.Warnings {
 				report.Problems = append(report.Problems, check.Problem{Where: "configuration", Warning: true, What: warning, Remedy: "mend or remove it"})
 			}
-			return a.printCheck(report, len(cfg.Rules))
+			return a.printCheck(report)
 		}
 		return live(cmd, args)
 	}
 	return cmd
 }
 
-func (a *app) printCheck(report check.Report, rules int) error {
+func (a *app) printCheck(report check.Report) error {
 	return a.print(report, func(w io.Writer) {
 		for _, p := range report.Problems {
 			level := "error"
@@ -68,13 +70,18 @@ func (a *app) printCheck(report check.Report, rules int) error {
 			fmt.Fprintln(w, "RULE\tTABLE\tTEMPLATE\tCACHE\tCACHED NOW")
 		}
 		for _, s := range report.Samples {
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d of %d", s.Rule, s.Table, s.Template, s.Cache, s.Cached, s.Keys)
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d of %d", s.Rule, s.Table, strings.TrimSpace(s.Template+" "+s.Field), s.Cache, s.Cached, s.Keys)
 			if len(s.Nearest) > 0 {
 				fmt.Fprintf(w, "; nearest to %s: %s", shown(s.Example), shownAll(s.Nearest))
 			}
 			fmt.Fprintln(w)
 		}
 		failed := report.Errors()
-		fmt.Fprintf(w, "%s, %s, %s\n", count(rules, "rule"), count(failed, "error"), count(len(report.Problems)-failed, "warning"))
+		rules := map[check.Outcome]int{}
+		for _, outcome := range report.Rules {
+			rules[outcome]++
+		}
+		fmt.Fprintf(w, "%s, %s, %s; %d confirmed, %d refuted, %d not tried\n", count(len(report.Rules), "rule"), count(failed, "error"),
+			count(len(report.Problems)-failed, "warning"), rules[check.Confirmed], rules[check.Refuted], rules[check.NotTried])
 	})
 }

@@ -13,7 +13,8 @@ import (
 )
 
 func (a *app) test() *cobra.Command {
-	return a.reports(&cobra.Command{
+	var allowEmpty bool
+	cmd := a.reports(&cobra.Command{
 		Use:     "test",
 		Short:   "Run the tests of the rules, with no server",
 		Example: "  invalidator test",
@@ -35,7 +36,7 @@ func (a *app) test() *cobra.Command {
 				fmt.Fprintf(w, "%d of %s passed\n", len(results)-len(failed), count(len(results), "test"))
 			})
 			switch {
-			case len(results) == 0:
+			case len(results) == 0 && !allowEmpty:
 				return failure{errors.New("no rule has tests; add tests: [{after: {id: 1}, keys: [...]}] to one")}
 			case len(failed) > 0:
 				return failure{errors.New(count(len(failed), "test") + " failed")}
@@ -43,4 +44,6 @@ func (a *app) test() *cobra.Command {
 			return err
 		},
 	})
+	cmd.Flags().BoolVar(&allowEmpty, "allow-empty", false, "pass though no rule has tests")
+	return cmd
 }

@@ -6,7 +6,6 @@ package apply
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +25,8 @@ type Applier struct {
 	*Cache
 	Options
 	engine *Engine
+	// keys and patterns are its unfinished jobs.
+	keys, patterns pending
 
 	// nodes are those of the last probe, and probing is when the current one began.
 	nodes   atomic.Pointer[[]sinks.Node]
@@ -47,8 +48,8 @@ type Options struct {
 func New(c *Cache, opts Options) *Applier {
 	a := &Applier{Cache: c, Options: opts}
 	a.engine = c.NewEngine(opts.Retry, a.bury, a.observe)
-	delay := slices.Max(append([]time.Duration{0}, c.DeleteAgainAfter...))
-	a.engine.submitPatterns = (&overflow{engine: a.engine.patterns, patience: maxStall + min(delay, 5*maxStall), bury: a.bury}).submit
+	full := &overflow{engine: a.engine.patterns, patience: maxStall + min(c.LongestDelay(), 5*maxStall), bury: a.bury}
+	a.engine.submitKeys, a.engine.submitPatterns = a.keys.track(a.engine.submitKeys), a.patterns.track(full.submit)
 	c.recent = &recent{}
 	c.recent.forget()
 	return a
@@ -67,6 +68,7 @@ func (a *Applier) Finish(ctx context.Context) error {
 	var g errgroup.Group
 	g.Go(func() error { return a.engine.Run(ctx) })
 	g.Go(func() error { return a.watchBacklog(ctx) })
+	g.Go(func() error { return wait.Every(ctx, time.Second, a.showPending) })
 	return g.Wait()
 }
 
@@ -128,8 +130,17 @@ func (a *Applier) bury(dead []retry.Dead, stored func()) {
 
 func (a *Applier) watchBacklog(ctx context.Context) error {
 	return wait.Every(ctx, 3*time.Second, func() {
-		if n, err := a.Queue.Backlog(ctx, a.Name); err == nil { // the consumer reports outages
-			a.Board.Cache(a.Name, func(c *status.Cache) { c.Backlog = n })
+		if b, err := a.Queue.Backlog(ctx, a.Name); err == nil { // the consumer reports outages
+			a.Board.Cache(a.Name, func(c *status.Cache) { c.Backlog, c.StalledSeconds = b.Records, a.overdue(b.Stalled) })
 		}
 	})
 }
+
+func (a *Applier) showPending() {
+	a.Board.Cache(a.Name, func(c *status.Cache) {
+		c.KeySeconds, c.PatternSeconds = a.overdue(a.keys.oldest()), a.overdue(a.patterns.oldest())
+	})
+}
+
+// overdue returns by how many seconds work of some age has outlasted its last delay.
+func (a *Applier) overdue(age time.Duration) float64 { return max(age-a.LongestDelay(), 0).Seconds() }

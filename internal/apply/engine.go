@@ -18,8 +18,8 @@ const maxPatternBytes, maxPatternsPerScan = 32 << 20, 1 << 18
 // so that a scan holds up no key.
 type Engine struct {
 	keys, patterns *retry.Engine
-	// submitPatterns is patterns.Submit, or what stands before it.
-	submitPatterns func(context.Context, retry.Job) error
+	// These are their Submit, or what stands before it.
+	submitKeys, submitPatterns submitFunc
 }
 
 // NewEngine returns an Engine with the cache's delays and a policy of retries.
@@ -31,7 +31,7 @@ func (c *Cache) NewEngine(policy config.Retry, bury func([]retry.Dead, func()), 
 	keys := retry.New(c.Sink, opts)
 	opts.MaxBytes, opts.MaxBatch = maxPatternBytes, maxPatternsPerScan
 	patterns := retry.New(c.Scanner, opts)
-	return &Engine{keys: keys, patterns: patterns, submitPatterns: patterns.Submit}
+	return &Engine{keys: keys, patterns: patterns, submitKeys: keys.Submit, submitPatterns: patterns.Submit}
 }
 
 // Run works until ctx ends.
@@ -63,7 +63,7 @@ func (e *Engine) Submit(ctx context.Context, job retry.Job) error {
 	keys, patterns := split(job.Deletes)
 	switch {
 	case len(patterns) == 0:
-		return e.keys.Submit(ctx, job)
+		return e.submitKeys(ctx, job)
 	case len(keys) == 0:
 		return e.submitPatterns(ctx, job)
 	}
@@ -73,7 +73,7 @@ func (e *Engine) Submit(ctx context.Context, job retry.Job) error {
 			job.Done()
 		}
 	}
-	if err := e.keys.Submit(ctx, retry.Job{Deletes: keys, Committed: job.Committed, Done: done}); err != nil {
+	if err := e.submitKeys(ctx, retry.Job{Deletes: keys, Committed: job.Committed, Done: done}); err != nil {
 		return err
 	}
 	return e.submitPatterns(ctx, retry.Job{Deletes: patterns, Committed: job.Committed, Done: done})

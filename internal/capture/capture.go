@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/capture/mapping"
@@ -83,7 +84,7 @@ type flow struct {
 	*replica
 	mapper *keymap.Mapper
 	// lookups is set by run.
-	lookups *mapping.Lookups
+	lookups atomic.Pointer[mapping.Lookups]
 	// safe is how far the checkpoint may move, and read how far the log has been
 	// read with all its gaps stored.
 	safe     watermark.Tracker[checkpoint.Checkpoint]
@@ -108,8 +109,9 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	defer helpers.Wait()
 	finishing, finished := context.WithCancel(finishing)
 	defer finished()
-	f.lookups = mapping.NewLookups(finishing, f.Map, f.DB)
-	defer f.lookups.Close()
+	lookups := mapping.NewLookups(finishing, f.Map, f.DB)
+	f.lookups.Store(lookups)
+	defer lookups.Close()
 	if f.replicas != nil {
 		helpers.Go(func() { _ = f.replicas.run(finishing) }) // it holds the checkpoint back if it stops
 	}
@@ -117,7 +119,7 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
-	if err := f.lookups.Wait(); err != nil && finishing.Err() == nil {
+	if err := lookups.Wait(); err != nil && finishing.Err() == nil {
 		return err
 	}
 	if wait.Until(finishing, 5*time.Millisecond, func() (bool, error) { return f.safe.Idle(), nil }) != nil {
@@ -133,7 +135,7 @@ func (f *flow) handle(ctx context.Context, b sources.Batch) error {
 		f.replicas.beginBatch(b)
 	}
 	now := origin{flow: f, committed: b.Committed, position: f.latest.Position.Text, hold: f.safe.Add}
-	err := f.lookups.Run(ctx, f.mapper, b, now.emitter(ctx), func() mapping.Hold {
+	err := f.lookups.Load().Run(ctx, f.mapper, b, now.emitter(ctx), func() mapping.Hold {
 		later := now
 		release, split := f.safe.AddSplit()
 		later.hold, later.late = split, true

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -17,6 +18,9 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
+// idleSave is how often a position that has not moved is saved, for its time.
+const idleSave = 10 * time.Second
+
 // A leader is one term of this replica as the one that reads a source.
 type leader struct {
 	*flow
@@ -24,6 +28,8 @@ type leader struct {
 
 	saving *semaphore.Weighted // a mutex whose wait can be cancelled
 	saved  checkpoint.Checkpoint
+	// stored is saved, for other goroutines.
+	stored atomic.Pointer[checkpoint.Checkpoint]
 }
 
 // A rememberer is a source that can lose changes after they were read, and can
@@ -55,6 +61,7 @@ func (r *replica) lead(ctx context.Context) error {
 	})
 	l := &leader{flow: r.newFlow(from), inspector: newInspector(r), saving: semaphore.NewWeighted(1), saved: saved}
 	l.saved.AsOf = cmp.Or(saved.AsOf, time.Now())
+	l.stored.Store(new(l.saved))
 	return l.serve(ctx)
 }
 
@@ -103,6 +110,8 @@ func (l *leader) serve(ctx context.Context) error {
 	helpers.Go(func() { l.keepSaving(finishing) })
 	helpers.Go(func() { l.inspector.run(serving) })
 	helpers.Go(func() { l.keepCatchingUp(serving) })
+	helpers.Go(func() { l.keepShowingWaits(finishing) })
+	helpers.Go(func() { l.keepMeasuringRetention(serving) })
 	if l.Observer != nil {
 		helpers.Go(func() { l.Observer.Run(serving) })
 	}
@@ -153,7 +162,7 @@ func (l *leader) save(ctx context.Context) {
 	defer l.saving.Release(1)
 	next := l.next()
 	unchanged := bytes.Equal(next.Position.State, l.saved.Position.State) && next.Rules == l.saved.Rules
-	if next.Position.IsZero() || unchanged && next.AsOf.Sub(l.saved.AsOf) < 10*time.Second {
+	if next.Position.IsZero() || unchanged && next.AsOf.Sub(l.saved.AsOf) < idleSave {
 		return
 	}
 	err := checkpoint.Save(ctx, l.Checkpoints, l.Name, next)
@@ -164,6 +173,7 @@ func (l *leader) save(ctx context.Context) {
 		l.Logger.Error("cannot save the checkpoint; a restart would repeat deletes", "error", err)
 	default:
 		l.saved = next
+		l.stored.Store(&next)
 	}
 	l.Board.Source(l.Name, func(s *status.Source) { s.Saved(l.saved.Position.Text, l.saved.AsOf, err) })
 }

@@ -39,6 +39,8 @@ type replicaWait struct {
 	open   *held
 	sealed []*held
 	bytes  int
+	// asked is the age of that which the replicas are being asked for, if any.
+	asked time.Time
 }
 
 type held struct {
@@ -158,6 +160,7 @@ func (w *replicaWait) next(ctx context.Context) (*held, error) {
 		if len(w.sealed) > 0 {
 			h := w.sealed[0]
 			w.sealed[0], w.sealed = nil, w.sealed[1:]
+			w.asked = h.since
 			w.mu.Unlock()
 			return h, nil
 		}
@@ -168,6 +171,16 @@ func (w *replicaWait) next(ctx context.Context) (*held, error) {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// waited returns how long the oldest deletes have.
+func (w *replicaWait) waited() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.asked.IsZero() {
+		return 0
+	}
+	return time.Since(w.asked)
 }
 
 func (w *replicaWait) run(ctx context.Context) error {
@@ -190,6 +203,7 @@ func (w *replicaWait) run(ctx context.Context) error {
 		}
 		w.mu.Lock()
 		w.bytes -= h.bytes
+		w.asked = time.Time{}
 		w.mu.Unlock()
 	}
 }

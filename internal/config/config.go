@@ -8,7 +8,6 @@ package config
 import (
 	"crypto/tls"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/keymap"
@@ -33,6 +32,7 @@ type Config struct {
 	HTTP            HTTP          `yaml:"http" doc:"Health, metrics and the status page."`
 	Log             Log           `yaml:"log" doc:"The log, on standard error."`
 	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for deletes that are due."`
+	LateAfter       time.Duration `yaml:"late_after" default:"10s" doc:"How long a change may wait for its deletes before that is a problem; a pattern may wait three times as long."`
 
 	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"500ms" doc:"How long after the first delete each repeat comes; [] for none."`
 	Retry            Retry             `yaml:"retry" doc:"What happens when one node or one key fails."`
@@ -47,7 +47,7 @@ type Config struct {
 
 	// Warnings are about what is valid, but probably not meant.
 	Warnings []string
-	hider    *strings.Replacer
+	hider    *hider
 }
 
 // HTTP is the section http.
@@ -74,7 +74,9 @@ type Source struct {
 	Address            string        `yaml:"address,required" for:"mysql" doc:"host:port of the primary."`
 	User               string        `yaml:"user,required" for:"mysql" doc:"The login."`
 	Password           string        `yaml:"password,secret" for:"mysql" doc:"Its password."`
-	URI                string        `yaml:"uri,required,secret" for:"mongodb" doc:"The connection string."`
+	PasswordFile       string        `yaml:"password_file" for:"mysql" doc:"Instead: a file that holds it, which is read for each new connection."`
+	URI                string        `yaml:"uri,secret" for:"mongodb" doc:"The connection string."`
+	URIFile            string        `yaml:"uri_file" for:"mongodb" doc:"Instead: a file that holds it. When that changes, new connections are made."`
 	Database           string        `yaml:"database" doc:"For tables and lookups that name none."`
 	Timezone           string        `yaml:"timezone" default:"UTC" doc:"The zone in which instants are printed in keys."`
 	TLS                *TLS          `yaml:"tls" doc:"Turns on verified TLS."`
@@ -85,7 +87,8 @@ type Source struct {
 
 	Location *time.Location
 	// Map is its compiled rules, or nil if it has none.
-	Map *keymap.Map
+	Map    *keymap.Map
+	secret Secret
 }
 
 // WaitsForReplicas reports whether deletes are repeated once read replicas have their changes.
@@ -93,22 +96,26 @@ func (s *Source) WaitsForReplicas() bool { return len(s.WaitForReplicas) > 0 || 
 
 // A Cache is one Redis or Memcached deployment.
 type Cache struct {
-	Type             string          `yaml:"type,required" enum:"$caches" doc:"redis also serves Valkey."`
-	Addresses        []string        `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name)."`
-	Mode             string          `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
-	MasterName       string          `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
-	SentinelPassword string          `yaml:"sentinel_password,secret" for:"redis" doc:"The sentinels' own password."`
-	DB               int             `yaml:"db" for:"redis" doc:"The number of the database."`
-	User             string          `yaml:"user" for:"redis" doc:"The ACL user."`
-	Password         string          `yaml:"password,secret" for:"redis" doc:"Its password."`
-	Encoding         string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
-	Notify           string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published."`
-	Placement        string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
-	Prefix           string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
-	TLS              *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
-	DeleteAgainAfter []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
-	ScanRate         int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that patterns and purges may pass."`
-	PurgeRate        int             `yaml:"purge_rate" doc:"Keys a second that purges may delete; by default there is no limit."`
+	Type                 string          `yaml:"type,required" enum:"$caches" doc:"redis also serves Valkey."`
+	Addresses            []string        `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name)."`
+	Mode                 string          `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
+	MasterName           string          `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
+	SentinelPassword     string          `yaml:"sentinel_password,secret" for:"redis" doc:"The sentinels' own password."`
+	SentinelPasswordFile string          `yaml:"sentinel_password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
+	DB                   int             `yaml:"db" for:"redis" doc:"The number of the database."`
+	User                 string          `yaml:"user" for:"redis" doc:"The ACL user."`
+	Password             string          `yaml:"password,secret" for:"redis" doc:"Its password."`
+	PasswordFile         string          `yaml:"password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
+	Encoding             string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
+	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published."`
+	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
+	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
+	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
+	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
+	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that patterns and purges may pass."`
+	PurgeRate            int             `yaml:"purge_rate" doc:"Keys a second that purges may delete; by default there is no limit."`
+
+	secret, sentinelSecret Secret
 }
 
 // LongestDelay is how long after the first delete the last one comes.
@@ -129,9 +136,12 @@ type Kafka struct {
 
 // SASL is a login to Kafka.
 type SASL struct {
-	Mechanism string `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512" doc:"How to log in."`
-	User      string `yaml:"user,required" doc:"The login."`
-	Password  string `yaml:"password,required,secret" doc:"Its password."`
+	Mechanism    string `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512 oauthbearer" doc:"How to log in."`
+	User         string `yaml:"user" doc:"The login; oauthbearer needs none."`
+	Password     string `yaml:"password,secret" doc:"Its password, or the token."`
+	PasswordFile string `yaml:"password_file" doc:"Instead: a file that holds it, which is read for each new connection."`
+
+	Secret Secret
 }
 
 // TLS is the same block everywhere.
@@ -140,6 +150,7 @@ type TLS struct {
 	CertFile   string `yaml:"cert_file" doc:"The client's certificate; read again for each connection."`
 	KeyFile    string `yaml:"key_file" doc:"Its key."`
 	ServerName string `yaml:"server_name" doc:"The name to verify, if not that of the address."`
+	Verify     string `yaml:"verify" default:"full" enum:"full ca" doc:"ca checks the chain and not the name, for certificates that have none."`
 
 	config *tls.Config
 }
@@ -163,6 +174,8 @@ type Rule struct {
 	Tests         []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
 
 	Tables []sources.Table
+	// Spec is what its source's Map was compiled from.
+	Spec keymap.Rule
 	// Digest changes with whatever decides which keys the rule deletes, and where.
 	// KeysDigest changes only with its tables and templates, and so outlives a name.
 	Digest, KeysDigest string
@@ -179,7 +192,8 @@ type Key struct {
 
 // Audit is the setting audit of a key.
 type Audit struct {
-	Compare map[string]string `yaml:"compare,required" doc:"Paths in the cached JSON or hash, and the columns that they equal."`
+	Compare  map[string]string `yaml:"compare" doc:"Paths in the cached JSON or hash, and the columns that they equal."`
+	Contains []string          `yaml:"contains" doc:"Columns whose text the cached value holds, in any serialisation."`
 }
 
 // A Dependency is a keymap.Dependency as it is written. Text alone stands for the setting table.

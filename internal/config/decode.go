@@ -25,7 +25,9 @@ type decoder struct {
 	// doubtful holds the paths whose value is missing or wrong. Checks that
 	// come later say no more about them.
 	doubtful map[string]bool
-	secrets  []string
+	hider    *hider
+	// dir is that of the configuration.
+	dir string
 }
 
 var (
@@ -141,7 +143,7 @@ func (d *decoder) decodeScalar(n *Node, v reflect.Value, path string, s setting)
 		text = d.expand(text, path)
 	}
 	if s.secret {
-		d.secrets = append(d.secrets, text)
+		d.hider.fixed = append(d.hider.fixed, text)
 	}
 	wrong := func(format string, args ...any) {
 		d.report(path, format, args...)

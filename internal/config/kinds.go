@@ -20,6 +20,7 @@ type Database interface {
 	sources.Source
 	sources.BulkReader
 	sources.Inspector
+	sources.Retainer
 	io.Closer
 }
 
@@ -62,14 +63,14 @@ func (c *Cache) Kind() CacheKind { return cacheKinds[c.Type] }
 
 func openMySQL(s *Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error) {
 	return binlog.New(binlog.Options{
-		Address: s.Address, User: s.User, Password: s.Password, TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
+		Address: s.Address, User: s.User, Password: s.Password, ReadPassword: s.secret, TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
 		SnapshotAge: s.CascadeSnapshot, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
 
 func openMongoDB(s *Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error) {
 	return mongostream.New(mongostream.Options{
-		URI: s.URI, TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
+		URI: s.URI, ReadURI: s.secret, TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
 		ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
@@ -77,6 +78,7 @@ func openMongoDB(s *Source, watches sources.Watches, logger *slog.Logger, onErro
 func openRedis(c *Cache) (sinks.Sink, error) {
 	return redis.New(redis.Options{
 		Addresses: c.Addresses, Cluster: c.Mode == "cluster", MasterName: c.MasterName, SentinelPassword: c.SentinelPassword,
+		ReadPassword: c.secret, ReadSentinelPassword: c.sentinelSecret,
 		DB: c.DB, User: c.User, Password: c.Password, TLS: c.TLS.Config(), JavaKeys: c.Encoding == "java", Notify: c.Notify,
 	})
 }

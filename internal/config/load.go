@@ -29,21 +29,20 @@ func (r Reach) needs(path string) bool {
 
 // Load reads the configuration at path. Every error is an *Error.
 func Load(path string, reach Reach) (*Config, error) {
-	d := &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}}
+	d := &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}, hider: &hider{}, dir: filepath.Dir(path)}
 	root := d.readFile(path)
 	if root == nil {
 		return nil, d.err()
 	}
 	c := &Config{}
-	dir := filepath.Dir(path)
 	d.decode(root, reflect.ValueOf(c).Elem(), "", setting{})
 	d.readRuleFiles(c, path)
 	// Where it runs is for the deployment to say, whatever the file was written for.
-	c.StateDir = cmp.Or(os.Getenv("INVALIDATOR_STATE_DIR"), beside(dir, c.StateDir))
+	c.StateDir = cmp.Or(os.Getenv("INVALIDATOR_STATE_DIR"), beside(d.dir, c.StateDir))
 	c.HTTP.Listen = cmp.Or(os.Getenv("INVALIDATOR_HTTP_LISTEN"), c.HTTP.Listen)
-	d.checkServers(c, dir)
+	d.checkServers(c)
 	d.compileRules(c)
-	c.hider = newHider(d.secrets)
+	c.hider = d.hider
 	if err := d.err(); err != nil {
 		return nil, err
 	}

@@ -4,15 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Limits on one file, far above any real use.
@@ -56,13 +53,7 @@ const quoteHint = `; put a template or a value with special characters in quotes
 // readFile returns nil, and has reported why, if the file cannot be read.
 func (d *decoder) readFile(path string) *Node {
 	start := place{path, 1, 1}
-	f, err := os.Open(path)
-	if err != nil {
-		d.fail(place{}, "%v", err)
-		return nil
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	text, err := readText(path, maxFileBytes)
 	switch {
 	case err != nil:
 		d.fail(place{}, "%v", err)

@@ -41,7 +41,7 @@ func (d *decoder) compileRules(c *Config) {
 	for name, rules := range specs {
 		s := c.Sources[name]
 		var err error
-		s.Map, err = keymap.Compile(rules, keymap.Options{Columns: s.Kind().SQL, Location: s.Location})
+		s.Map, err = s.Compile(rules...)
 		if joined, ok := err.(interface{ Unwrap() []error }); ok {
 			for _, err := range joined.Unwrap() {
 				// What is wrong with a rule's names has been said above, with a better hint.
@@ -51,6 +51,11 @@ func (d *decoder) compileRules(c *Config) {
 			}
 		}
 	}
+}
+
+// Compile compiles rules as those of s are.
+func (s *Source) Compile(rules ...keymap.Rule) (*keymap.Map, error) {
+	return keymap.Compile(rules, keymap.Options{Columns: s.Kind().SQL, Location: s.Location})
 }
 
 // choose returns name, or the only one there is, or "" after a report.
@@ -98,7 +103,10 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	for i, k := range r.Keys {
 		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, PurgeMatch: k.PurgeMatch}
 		if k.Audit != nil {
-			key.Audit = k.Audit.Compare
+			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
+			if len(key.Audit)+len(key.AuditContains) == 0 {
+				d.report(fmt.Sprintf("%s.keys[%d].audit", path, i), "give compare or contains")
+			}
 		}
 		if k.Field != "" && hashless {
 			d.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
@@ -108,6 +116,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	for i, t := range r.Tests {
 		d.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
 	}
+	r.Spec = spec
 	r.sign(spec, c)
 	return spec
 }

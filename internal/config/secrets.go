@@ -2,20 +2,56 @@ package config
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
+	"sync"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-func newHider(secrets []string) *strings.Replacer {
-	var pairs []string
-	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
-	for _, secret := range slices.SortedFunc(slices.Values(secrets), longestFirst) {
-		// Hiding a letter or two wherever they occur would give them away.
-		if len(secret) > 3 {
-			pairs = append(pairs, secret, "[hidden]")
+const (
+	maxSecretBytes = 64 << 10
+	// maxRotated is how many secrets from files stay hidden. Tokens come without end.
+	maxRotated = 200
+)
+
+// A hider knows the secrets of a configuration, also those that its files come to hold.
+type hider struct {
+	mu             sync.Mutex
+	fixed, rotated []string
+	replacer       *strings.Replacer // nil when outdated
+}
+
+func (h *hider) add(secrets ...string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, secret := range secrets {
+		if !slices.Contains(h.rotated, secret) {
+			h.rotated, h.replacer = append(h.rotated[max(len(h.rotated)-maxRotated, 0):], secret), nil
 		}
 	}
-	return strings.NewReplacer(pairs...)
+}
+
+func (h *hider) hide(text string) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.replacer == nil {
+		var pairs []string
+		longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+		for _, secret := range slices.SortedFunc(slices.Values(slices.Concat(h.fixed, h.rotated)), longestFirst) {
+			// Hiding a letter or two wherever they occur would give them away.
+			if len(secret) > 3 {
+				pairs = append(pairs, secret, "[hidden]")
+			}
+		}
+		h.replacer = strings.NewReplacer(pairs...)
+	}
+	return h.replacer.Replace(text)
 }
 
 // Redact hides the configuration's secrets. Libraries quote what they cannot
@@ -24,5 +60,58 @@ func (c *Config) Redact(text string) string {
 	if c.hider == nil {
 		return text
 	}
-	return c.hider.Replace(text)
+	return c.hider.hide(text)
+}
+
+// A Secret reads one from its file, as it is now. It is nil where the setting names no file.
+type Secret = func() (string, error)
+
+// secretFile returns the Secret of the setting at path with _file after it.
+func (d *decoder) secretFile(path, value, file string) Secret {
+	if file == "" {
+		return nil
+	}
+	if value != "" {
+		d.report(path+"_file", "give either it or %s", path[strings.LastIndex(path, ".")+1:])
+	}
+	read := func() (string, error) {
+		secret, err := readSecret(beside(d.dir, file))
+		d.hider.add(append(uriPasswords(secret), secret)...)
+		return secret, err
+	}
+	if d.reach.needs(path) && !d.doubtful[path+"_file"] {
+		if _, err := read(); err != nil {
+			d.report(path+"_file", "%v", err)
+		}
+	}
+	return read
+}
+
+// readSecret returns the one line of a file. Spaces are part of it.
+func readSecret(path string) (string, error) {
+	text, err := readText(path, maxSecretBytes)
+	secret := strings.Trim(string(text), "\r\n")
+	switch {
+	case err != nil:
+		return "", err
+	case len(text) > maxSecretBytes:
+		err = fmt.Errorf("it is larger than %d KiB", maxSecretBytes>>10)
+	case secret == "":
+		err = errors.New("it is empty")
+	case strings.ContainsAny(secret, "\r\n"):
+		err = errors.New("it has several lines, and must hold only the secret")
+	default:
+		return secret, nil
+	}
+	return "", fmt.Errorf("%s: %w", path, err)
+}
+
+// readText returns a file as UTF-8, cut just past a limit.
+func readText(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), limit+1))
 }

@@ -7,6 +7,6 @@ import (
 )
 
 func TestTheLongestSecretIsHiddenWhole(t *testing.T) {
-	c := Config{hider: newHider([]string{"", "pass", "password"})}
+	c := Config{hider: &hider{fixed: []string{"", "pass", "password"}}}
 	require.Equal(t, "bad [hidden]", c.Redact("bad password"))
 }

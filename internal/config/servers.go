@@ -1,12 +1,9 @@
 package config
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -39,18 +36,18 @@ func (d *decoder) checkAddresses(path string, addresses []string) {
 	}
 }
 
-func (d *decoder) checkServers(c *Config, dir string) {
+func (d *decoder) checkServers(c *Config) {
 	d.checkName("name", c.Name)
 	d.checkAddress("http.listen", c.HTTP.Listen)
 	for name, s := range c.Sources {
 		d.checkName("sources."+name, name)
 		d.checkSource("sources."+name, s)
-		d.loadTLS("sources."+name, s.TLS, dir)
+		d.loadTLS("sources."+name, s.TLS)
 	}
 	for name, cache := range c.Caches {
 		d.checkName("caches."+name, name)
 		d.checkCache("caches."+name, cache)
-		d.loadTLS("caches."+name, cache.TLS, dir)
+		d.loadTLS("caches."+name, cache.TLS)
 		if cache.DeleteAgainAfter == nil {
 			cache.DeleteAgainAfter = c.DeleteAgainAfter
 		}
@@ -58,7 +55,8 @@ func (d *decoder) checkServers(c *Config, dir string) {
 	}
 	if k := c.Kafka; k != nil {
 		d.checkAddresses("kafka.brokers", k.Brokers)
-		d.loadTLS("kafka", k.TLS, dir)
+		d.checkSASL("kafka.sasl", k.SASL)
+		d.loadTLS("kafka", k.TLS)
 		if k.Partitions == 0 {
 			d.report("kafka.partitions", "it must be at least 1")
 		}
@@ -83,6 +81,7 @@ func (d *decoder) checkSource(path string, s *Source) {
 
 func (d *decoder) checkMySQL(path string, s *Source) {
 	d.checkAddress(path+".address", s.Address)
+	s.secret = d.secretFile(path+".password", s.Password, s.PasswordFile)
 	if len(s.WaitForReplicas) > 0 {
 		d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
 	}
@@ -90,14 +89,39 @@ func (d *decoder) checkMySQL(path string, s *Source) {
 
 var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
 
-func (d *decoder) checkMongoDB(path string, s *Source) {
-	parts := uriParts.FindStringSubmatch(s.URI)
+// uriPasswords returns that of a connection string, as it is written and as it is meant.
+func uriPasswords(uri string) []string {
+	parts := uriParts.FindStringSubmatch(uri)
 	if parts == nil {
-		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
-		return
+		return nil
 	}
 	plain, _ := url.PathUnescape(parts[1]) // the driver refuses what cannot be
-	d.secrets = append(d.secrets, parts[1], plain)
+	return []string{parts[1], plain}
+}
+
+func (d *decoder) checkMongoDB(path string, s *Source) {
+	s.secret = d.secretFile(path+".uri", s.URI, s.URIFile)
+	d.hider.fixed = append(d.hider.fixed, uriPasswords(s.URI)...)
+	switch {
+	case s.secret != nil:
+	case s.URI == "" && !d.doubtful[path+".uri"]:
+		d.report(path, "uri is missing; give it, or uri_file")
+	case !uriParts.MatchString(s.URI):
+		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
+	}
+}
+
+func (d *decoder) checkSASL(path string, s *SASL) {
+	if s == nil {
+		return
+	}
+	s.Secret = d.secretFile(path+".password", s.Password, s.PasswordFile)
+	if s.Password == "" && s.Secret == nil {
+		d.report(path, "password is missing; give it, or password_file")
+	}
+	if s.User == "" && s.Mechanism != "oauthbearer" {
+		d.report(path, "user is missing")
+	}
 }
 
 func (d *decoder) checkCache(path string, c *Cache) {
@@ -111,6 +135,8 @@ func (d *decoder) checkCache(path string, c *Cache) {
 }
 
 func (d *decoder) checkRedis(path string, c *Cache) {
+	c.secret = d.secretFile(path+".password", c.Password, c.PasswordFile)
+	c.sentinelSecret = d.secretFile(path+".sentinel_password", c.SentinelPassword, c.SentinelPasswordFile)
 	switch {
 	case (c.Mode == "sentinel") != (c.MasterName != ""):
 		d.report(path+".mode", "mode: sentinel and master_name go together")
@@ -119,43 +145,4 @@ func (d *decoder) checkRedis(path string, c *Cache) {
 	case c.Mode == "standalone" && len(c.Addresses) > 1:
 		d.report(path+".addresses", "a standalone server has one address; set mode, or make each server a cache of its own")
 	}
-}
-
-func (d *decoder) loadTLS(parent string, t *TLS, dir string) {
-	if t == nil {
-		return
-	}
-	if (t.CertFile == "") != (t.KeyFile == "") {
-		d.report(parent+".tls", "cert_file and key_file go together")
-		return
-	}
-	if !d.reach.needs(parent) {
-		return
-	}
-	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
-	if t.CAFile != "" {
-		t.config.RootCAs = x509.NewCertPool()
-		if pem, err := os.ReadFile(beside(dir, t.CAFile)); err != nil {
-			d.report(parent+".tls.ca_file", "%v", err)
-		} else if !t.config.RootCAs.AppendCertsFromPEM(pem) {
-			d.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
-		}
-	}
-	if t.CertFile != "" {
-		t.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(beside(dir, t.CertFile), beside(dir, t.KeyFile))
-			return &pair, err
-		}
-		if _, err := t.config.GetClientCertificate(nil); err != nil {
-			d.report(parent+".tls.cert_file", "%v", err)
-		}
-	}
-}
-
-// Config returns nil if t is, which means no TLS.
-func (t *TLS) Config() *tls.Config {
-	if t == nil {
-		return nil
-	}
-	return t.config.Clone()
 }

@@ -51,11 +51,18 @@ type Queue interface {
 	// it first lets c finish what it has.
 	Consume(ctx context.Context, cache string, c Consumer) error
 
-	// Backlog returns how many records a cache has yet to finish.
-	Backlog(ctx context.Context, cache string) (int64, error)
+	// Backlog returns what a cache has yet to finish.
+	Backlog(ctx context.Context, cache string) (Backlog, error)
 
 	// Settle waits until a cache has finished all that checkpoints have passed.
 	Settle(ctx context.Context, cache string) error
+}
+
+// A Backlog is the unfinished records of one cache.
+type Backlog struct {
+	Records int64
+	// Stalled is how long, by the calls to Backlog, some part of the queue has had records and finished none.
+	Stalled time.Duration
 }
 
 // A Batch is deletes by cache.

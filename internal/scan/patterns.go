@@ -9,13 +9,18 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// Delete makes a Scanner the sinks.Deleter of patterns.
-func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+// Patterns returns the target of each of some deletes, whose keys are globs.
+func Patterns(batch []sinks.Delete) []Target {
 	targets := make([]Target, len(batch))
 	for i, d := range batch {
 		targets[i] = Target{Rule: d.Rule, Pattern: d.Key, Shape: keymap.Shape{Prefix: glob.Prefix(d.Key)}}
 	}
-	removed, err := s.Remove(ctx, targets)
+	return targets
+}
+
+// Delete makes a Scanner the sinks.Deleter of patterns.
+func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	removed, err := s.Remove(ctx, Patterns(batch))
 	result := sinks.Result{Hits: removed}
 	if err == nil || errors.Is(err, ErrAway) {
 		return result, err

@@ -1,40 +1,43 @@
 package status
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sources"
 )
 
-const (
-	keptSamples = 300
-	// idleReport is how often an idle source says that it has caught up, with room to spare.
-	idleReport = 3 * time.Second
-)
+const keptSamples = 300
 
 // A Board is a Status that many goroutines keep up to date.
 type Board struct {
+	config  *config.Config
 	redact  func(string) string
 	latency *prometheus.HistogramVec
+	started time.Time
 
 	mu     sync.Mutex
 	status Status
 	rules  map[string]int // index in status.Rules
 	// unstored is why dead letters cannot be stored.
 	unstored string
+	stopping bool
+	// state and reports are what the store held when it was last read.
+	state   checkpoint.State
+	reports []Report
+	read    time.Time
 }
 
 // NewBoard returns a Board that starts as s, whose sources and caches are all
 // that it will have.
-func NewBoard(s Status, redact func(string) string) *Board {
-	b := &Board{redact: redact, status: s, rules: map[string]int{}, latency: newLatency()}
+func NewBoard(s Status, cfg *config.Config) *Board {
+	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now()}
 	for i, r := range s.Rules {
 		b.rules[r.Name] = i
 	}
@@ -54,51 +57,14 @@ func NewRule(name string, caches []string) Rule {
 	return r
 }
 
-// Snapshot returns a copy of the status.
-func (b *Board) Snapshot() Status {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := b.status
-	s.Now = time.Now()
-	s.QueueError = cmp.Or(b.unstored, s.QueueError)
-	s.Sources = append([]Source{}, s.Sources...)
-	s.Caches = append([]Cache{}, s.Caches...)
-	s.Rules = slices.Clone(s.Rules)
-	s.Latency = append([]Sample{}, s.Latency...)
-	s.DeadLetters = append([]Letter{}, s.DeadLetters...)
-	for i := range s.Sources {
-		// Lag is counted from the clock, so that it grows when nothing is reported.
-		source := &s.Sources[i]
-		if lag := s.Now.Sub(source.asOf); source.captures() && (!source.caughtUp || lag > idleReport) {
-			source.LagSeconds = max(lag.Seconds(), 0)
-		}
-		// What has been read is worth little while a restart would forget it.
-		if source.captures() && source.unsaved != "" {
-			source.Error = cmp.Or(source.Error, b.redact(source.unsaved))
-			source.LagSeconds = max(source.LagSeconds, s.Now.Sub(source.savedAsOf).Seconds())
-		}
-	}
-	for i, c := range s.Caches {
-		if !c.awaySince.IsZero() {
-			s.Caches[i].WaitingSeconds = s.Now.Sub(c.awaySince).Seconds()
-		}
-	}
-	for i, r := range s.Rules {
-		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)
-	}
-	return s
-}
-
-func (s *Source) captures() bool { return s.State == Streaming || s.State == Connecting }
-
 // Source changes what is known of a source.
 func (b *Board) Source(name string, change func(*Source)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := &b.status.Sources[slices.IndexFunc(b.status.Sources, func(s Source) bool { return s.Name == name })]
 	change(s)
-	if s.Error != "" {
-		s.Error = b.redact(s.Error)
+	if s.Error != "" || s.Unsaved != "" {
+		s.Error, s.Unsaved = b.redact(s.Error), b.redact(s.Unsaved)
 	}
 }
 
@@ -111,9 +77,9 @@ func (s *Source) ReadUpTo(asOf time.Time, caughtUp bool) {
 
 // Saved notes the checkpoint that is stored and, unless err is nil, why no later one is.
 func (s *Source) Saved(position string, asOf time.Time, err error) {
-	s.Position, s.savedAsOf, s.unsaved = position, asOf, ""
+	s.Position, s.savedAsOf, s.Unsaved = position, asOf, ""
 	if err != nil {
-		s.unsaved = "the checkpoint cannot be saved: " + err.Error()
+		s.Unsaved = "the checkpoint cannot be saved: " + err.Error()
 	}
 }
 
@@ -187,15 +153,31 @@ func (b *Board) rule(name string) *Rule {
 	return &b.status.Rules[b.rules[name]]
 }
 
-// DeadLetters replaces the dead letters or, if they could not be read, says why.
-func (b *Board) DeadLetters(open []Letter, err error) {
+// Stored takes what the store holds or, if it could not be read, says why.
+func (b *Board) Stored(state checkpoint.State, open []Letter, err error) {
+	reports := Reports(state)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
 		b.status.QueueError = b.redact(err.Error())
-	} else {
-		b.status.DeadLetters, b.status.QueueError = open, ""
+		return
 	}
+	b.status.DeadLetters, b.status.QueueError = open, ""
+	b.state, b.reports, b.read = state, reports, time.Now()
+}
+
+// Reports returns all that were last read from the store, however old.
+func (b *Board) Reports() []Report {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.reports
+}
+
+// Stopping notes that the worker takes in no more work.
+func (b *Board) Stopping() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopping = true
 }
 
 // Deleted counts one call to a cache.
@@ -233,6 +215,7 @@ func (b *Board) Deleted(cache string, r retry.Report) {
 				seconds := max(now.Sub(committed).Seconds(), 0) // the clocks may differ
 				histogram.Observe(seconds)
 				b.sample(now.Unix(), seconds)
+				c.LateSeconds, c.deletedAt = seconds, now
 			}
 		}
 	}

@@ -5,12 +5,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/config"
+
 	"github.com/stretchr/testify/require"
 )
 
 func TestLagIsZeroWhenIdleAndGrowsWhenStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := NewBoard(Status{Sources: []Source{{Name: "db", State: Streaming}}}, nil)
+		b := NewBoard(Status{Sources: []Source{{Name: "db", State: Streaming}}}, &config.Config{})
 		lagAfter := func(wait time.Duration, change func(*Source)) float64 {
 			b.Source("db", change)
 			time.Sleep(wait)

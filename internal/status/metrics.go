@@ -11,7 +11,9 @@ import (
 var (
 	buildInfo  = describe("build_info", "Always 1.", "version")
 	configInfo = describe("config_info", "Always 1; replicas that run the same configuration have the same digest.", "digest")
+	problems   = describe("problems", "Problems of the whole deployment; the same on every replica.", "kind")
 
+	retained  = describe("source_history_seconds", "Span of the log that is older than the saved position.", "source")
 	capturing = describe("source_capturing", "1 if this replica is the one that captures the source.", "source")
 	streaming = describe("source_streaming", "1 if it is also connected.", "source")
 	sourceLag = describe("source_lag_seconds", "Age of the newest part of the log that was read; 0 when caught up or on standby.", "source")
@@ -53,7 +55,17 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 	c := collector(out)
 	c.gauge(buildInfo, 1, s.Version)
 	c.gauge(configInfo, 1, s.ConfigDigest)
+	found := map[Kind]float64{}
+	for _, p := range s.Problems {
+		found[p.Kind]++
+	}
+	for _, kind := range Kinds() {
+		c.gauge(problems, found[kind], string(kind))
+	}
 	for _, source := range s.Sources {
+		if source.Retention != nil {
+			c.gauge(retained, source.Retention.Seconds, source.Name)
+		}
 		c.flag(capturing, source.captures(), source.Name)
 		c.flag(streaming, source.State == Streaming, source.Name)
 		c.gauge(sourceLag, source.LagSeconds, source.Name)
@@ -84,12 +96,7 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 type collector chan<- prometheus.Metric
 
 func (c collector) cache(cache Cache) {
-	down := 0
-	for _, n := range cache.Nodes {
-		if n.Error != "" {
-			down++
-		}
-	}
+	down := cache.down()
 	c.gauge(nodes, float64(len(cache.Nodes)-down), cache.Name, "up")
 	c.gauge(nodes, float64(down), cache.Name, "down")
 	c.gauge(queueLag, float64(cache.Backlog), cache.Name)

@@ -1,5 +1,6 @@
-// Package status keeps what a worker knows about itself. The status page, the
-// metrics and readiness are three views of it. It holds no row values.
+// Package status keeps what a worker knows about itself and its deployment, and in
+// verdict.go decides what is wrong. The page, the metrics and the command status are
+// views of that. It holds no row values.
 package status
 
 import (
@@ -16,6 +17,11 @@ type Status struct {
 	Queue   string    `json:"queue"`
 	Role    string    `json:"role"`
 	Now     time.Time `json:"now"`
+	// Replica tells this worker from every other, and from itself before a restart.
+	Replica string `json:"replica"`
+	// Problems are those of the whole deployment, and Replicas all that run, this one first.
+	Problems []Problem `json:"problems"`
+	Replicas []Report  `json:"replicas"`
 	// ConfigDigest tells the configuration that runs, and ConfigError why the files
 	// were not taken when they were last read again.
 	ConfigDigest string `json:"config_digest"`
@@ -56,12 +62,28 @@ type Source struct {
 	Problems []string `json:"problems,omitempty"`
 	// RulesBehind are yet to be applied to a stretch of the log that was read without them.
 	RulesBehind []string `json:"rules_behind,omitempty"`
+	// Unsaved is why the checkpoint cannot be saved.
+	Unsaved string `json:"unsaved,omitempty"`
+	// LookupSeconds is, by rule, how long a lookup has had no answer, and ReplicaSeconds
+	// how long deletes have waited for read replicas.
+	LookupSeconds  map[string]float64 `json:"lookup_seconds,omitempty"`
+	ReplicaSeconds float64            `json:"replica_seconds,omitempty"`
+	Retention      *Retention         `json:"retention,omitempty"`
 
 	asOf     time.Time
 	caughtUp bool
-	// unsaved is why the checkpoint cannot be saved, and savedAsOf the time of the last that was.
-	unsaved   string
+	// savedAsOf is the time of the last checkpoint that was saved.
 	savedAsOf time.Time
+}
+
+func (s *Source) captures() bool { return s.State == Streaming || s.State == Connecting }
+
+// Retention is a sources.Retention, and the time of the checkpoint that it is about.
+type Retention struct {
+	Seconds float64   `json:"seconds"`
+	Trimmed bool      `json:"trimmed,omitempty"`
+	Lost    string    `json:"lost,omitempty"`
+	Of      time.Time `json:"of"`
 }
 
 // A Cache is one cache.
@@ -75,8 +97,23 @@ type Cache struct {
 	Retries        int64   `json:"retries"`
 	Buried         int64   `json:"buried"`
 	Nodes          []Node  `json:"nodes"`
+	// LateSeconds is how long after their commit the latest deletes came. The others say by
+	// how much keys, patterns and some part of the queue have outlasted the last delay.
+	LateSeconds    float64 `json:"late_seconds,omitempty"`
+	KeySeconds     float64 `json:"key_seconds,omitempty"`
+	PatternSeconds float64 `json:"pattern_seconds,omitempty"`
+	StalledSeconds float64 `json:"stalled_seconds,omitempty"`
 
-	awaySince time.Time
+	awaySince, deletedAt time.Time
+}
+
+func (c Cache) down() (n int) {
+	for _, node := range c.Nodes {
+		if node.Error != "" {
+			n++
+		}
+	}
+	return n
 }
 
 // A Node is one server of a cache.
@@ -93,6 +130,9 @@ type Rule struct {
 	Gaps    map[sources.GapKind]int64 `json:"gaps"`
 	Fresh   int64                     `json:"audited_fresh"`
 	Stale   int64                     `json:"audited_stale"`
+
+	audit   Audit
+	audited time.Time
 }
 
 // Passes count first deletes and their repeats.
@@ -112,7 +152,9 @@ type Letter struct {
 	deadletter.Summary
 	// Obstacle says why a retry would not resolve it, if that is known.
 	Obstacle string `json:"obstacle,omitempty"`
-	Command  string `json:"command"`
+	// Verb is what Command does to it: retry or drop.
+	Verb    string `json:"-"`
+	Command string `json:"command"`
 }
 
 // A Sample is the time from commit to first delete within one second.

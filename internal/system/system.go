@@ -81,6 +81,7 @@ func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error)
 	}
 	if k.SASL != nil {
 		opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Password
+		opts.ReadPassword = k.SASL.Secret
 	}
 	return kafka.New(opts)
 }

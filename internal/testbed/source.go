@@ -95,6 +95,11 @@ func (s *Source) Locate(context.Context, sources.Target) (sources.Position, erro
 // Reached implements sources.Source.
 func (*Source) Reached(a, b sources.Position) bool { return !a.IsZero() && Count(a) >= Count(b) }
 
+// Retention implements sources.Retainer. The log is kept whole.
+func (*Source) Retention(context.Context, sources.Position, time.Time) (sources.Retention, error) {
+	return sources.Retention{}, nil
+}
+
 // Tables implements sources.Reader.
 func (s *Source) Tables(context.Context) ([]sources.TableInfo, error) {
 	if s.Catalogue == nil {

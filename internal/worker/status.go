@@ -5,12 +5,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
 func (w *Worker) firstStatus(version string) status.Status {
-	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), ConfigDigest: w.Config.Digest()}
+	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), Replica: newID(), ConfigDigest: w.Config.Digest()}
 	if w.Config.Kafka != nil {
 		s.Queue = "kafka"
 	}
@@ -28,13 +29,29 @@ func (w *Worker) firstStatus(version string) status.Status {
 
 // watchStores keeps up with what any replica or command stores.
 func (w *Worker) watchStores(ctx context.Context) error {
-	return wait.Every(ctx, time.Second, func() {
-		open, err := w.DeadLetters.List(ctx)
-		if err == nil {
-			w.open.Store(&open)
-		}
-		w.Board.DeadLetters(w.resolver.Describe(ctx, open), err)
-	})
+	return wait.Every(ctx, time.Second, func() { w.readStores(ctx) })
+}
+
+func (w *Worker) readStores(ctx context.Context) {
+	state, err := w.Checkpoints.Load(ctx)
+	var open []*deadletter.Letter
+	if err == nil {
+		open, err = w.DeadLetters.List(ctx)
+	}
+	if err == nil {
+		w.open.Store(&open)
+	}
+	w.Board.Stored(state, w.resolver.Describe(ctx, open), err)
+}
+
+// NotReady says why the worker is not ready, or nothing if it is. It is not before the
+// others can know, so that none of them takes a rolling update for an outage.
+func (w *Worker) NotReady() []string {
+	s, _ := w.Board.Own()
+	if reasons := s.NotReady(); len(reasons) > 0 || w.announced.Load() {
+		return reasons
+	}
+	return []string{"the other replicas have not been told yet"}
 }
 
 // Stuck returns an error if a restart might help. An outage of a server is no
@@ -45,6 +62,6 @@ func (w *Worker) Stuck() error {
 			return errors.New("a call to cache " + a.Name + " does not return")
 		}
 	}
-	w.Board.Snapshot() // never returns if the worker has deadlocked on it
+	w.Board.Own() // never returns if the worker has deadlocked on it
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -43,12 +44,14 @@ type Worker struct {
 	appliers []*apply.Applier
 	// open is the dead letters of a moment ago.
 	open atomic.Pointer[[]*deadletter.Letter]
+	// announced says that the worker has been ready, and has reported that.
+	announced atomic.Bool
 }
 
 // New returns a Worker. Nothing happens until Run is called.
 func New(sys *system.System, role Role, version string) *Worker {
 	w := &Worker{System: sys, role: role, resolver: sys.Resolver()}
-	w.Board = status.NewBoard(w.firstStatus(version), sys.Config.Redact)
+	w.Board = status.NewBoard(w.firstStatus(version), sys.Config)
 	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, w.Board)
 	w.open.Store(&[]*deadletter.Letter{})
 	for _, c := range w.applied() {
@@ -99,6 +102,9 @@ func (w *Worker) Run(ctx context.Context) error {
 		return unlessCancelled(err)
 	}
 
+	back.Go(func() { w.keepReporting(finishing) })
+	back.Go(func() { w.awaitStop(ctx) })
+
 	for _, a := range w.appliers {
 		back.Go(func() { _ = a.Finish(finishing) })
 		front.Go(func() error { return a.Consume(ctx, formerly[a.Name]) })
@@ -110,6 +116,15 @@ func (w *Worker) Run(ctx context.Context) error {
 		front.Go(func() error { return capture.Run(ctx, source, w.captureOptions(source)) })
 	}
 	return unlessCancelled(front.Wait())
+}
+
+// awaitStop shows a stop once it is known which replicas are left.
+func (w *Worker) awaitStop(ctx context.Context) {
+	<-ctx.Done()
+	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), 500*time.Millisecond)
+	defer cancel()
+	w.readStores(limited)
+	w.Board.Stopping()
 }
 
 func (w *Worker) resolve(ctx context.Context) error {

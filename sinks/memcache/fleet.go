@@ -40,7 +40,11 @@ func (s *Sink) fleet(ctx context.Context) (*fleet, error) {
 // resolve finds today's members. If a name fails, the old ones stay.
 func (s *Sink) resolve(ctx context.Context) (*fleet, error) {
 	var nodes []*node
-	for _, address := range s.opts.Addresses {
+	addresses := s.opts.Addresses
+	if s.discovery != nil {
+		addresses = s.discovery.addresses(ctx)
+	}
+	for _, address := range addresses {
 		address, expand := strings.CutPrefix(address, "dns+")
 		host, port, err := net.SplitHostPort(address)
 		hosts := []string{host}
@@ -197,17 +201,7 @@ func joined(name string, seen time.Time, stats map[string]string) (sinks.Lapse, 
 
 // probe marks n up or down, and returns its statistics unless it is a proxy.
 func (n *node) probe(ctx context.Context) map[string]string {
-	err := n.exchange(ctx, func(c *conn) error {
-		if err := c.send([]byte("version\r\n")); err != nil {
-			return err
-		}
-		// A proxy passes the question on, to a node that may be away.
-		line, err := c.in.ReadString('\n')
-		if err == nil && !strings.HasPrefix(line, "VERSION ") && !strings.HasPrefix(line, "SERVER_ERROR") {
-			err = fmt.Errorf("unexpected reply %.80q", line)
-		}
-		return err
-	})
+	err := n.exchange(ctx, (*conn).greet)
 	n.setFailure(err)
 	stats := map[string]string{}
 	n.proxy = n.proxy && err == nil

@@ -123,6 +123,18 @@ func (c *conn) send(request []byte) error {
 	return err
 }
 
+// greet asks for the version. A proxy passes the question on, to a node that may be away.
+func (c *conn) greet() error {
+	if err := c.send([]byte("version\r\n")); err != nil {
+		return err
+	}
+	line, err := c.in.ReadString('\n')
+	if err == nil && !strings.HasPrefix(line, "VERSION ") && !strings.HasPrefix(line, "SERVER_ERROR") {
+		err = fmt.Errorf("unexpected reply %.80q", line)
+	}
+	return err
+}
+
 // delete removes the keys of batch at the indexes in share.
 func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, insist bool) sinks.Result {
 	result := sinks.Result{Hits: map[string]int{}}

@@ -21,7 +21,10 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-var errBusy = errors.New("the crawler is busy")
+var (
+	errBusy    = errors.New("the crawler is busy")
+	errRefused = errors.New("the server refuses")
+)
 
 // list sends a command whose reply is lines up to END.
 func (c *conn) list(command string, visit func(line string) error) error {
@@ -39,7 +42,7 @@ func (c *conn) list(command string, visit func(line string) error) error {
 		case strings.HasPrefix(line, "BUSY"), strings.HasPrefix(line, "ERROR locked"):
 			return errBusy
 		case strings.Contains(strings.SplitN(line, " ", 2)[0], "ERROR") && !strings.HasPrefix(line, "key="), strings.HasPrefix(line, "BADCLASS"):
-			return fmt.Errorf("%s: %s", command, line)
+			return fmt.Errorf("%w %s: %s", errRefused, command, line)
 		}
 		if err := visit(line); err != nil {
 			return err

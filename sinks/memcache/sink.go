@@ -34,6 +34,8 @@ type Options struct {
 // A Sink is a sinks.Sink.
 type Sink struct {
 	opts Options
+	// discovery is set if there is just one address.
+	discovery *discovery
 
 	mu      sync.Mutex
 	current *fleet // nil until the names have been resolved
@@ -66,11 +68,18 @@ func New(opts Options) (*Sink, error) {
 	if opts.LookupHost == nil {
 		opts.LookupHost = net.DefaultResolver.LookupHost
 	}
-	return &Sink{opts: opts}, nil
+	s := &Sink{opts: opts}
+	if first := opts.Addresses[0]; len(opts.Addresses) == 1 && !strings.HasPrefix(first, "dns+") {
+		s.discovery = &discovery{endpoint: &node{name: first, tls: opts.TLS}}
+	}
+	return s, nil
 }
 
 // Close implements sinks.Sink.
 func (s *Sink) Close() error {
+	if s.discovery != nil {
+		s.discovery.endpoint.hangUp()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current != nil {

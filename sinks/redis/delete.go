@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"strings"
 
@@ -92,8 +91,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 			return result, err
 		}
 		if refusesKey(err) {
-			code, _, _ := strings.Cut(err.Error(), " ") // the rest may quote the key
-			err = fmt.Errorf("%s: the server refuses this key", code)
+			err = refusal(err)
 		}
 		result.Failures = append(result.Failures, sinks.Failure{Index: c.from, Node: node, Err: err, Permanent: refusesKey(c.reply.Err())})
 	}
@@ -158,6 +156,14 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 func answered(err error) bool {
 	_, ok := errors.AsType[goredis.Error](err)
 	return ok
+}
+
+// refusal says why a key was refused. The server's own words may quote it.
+func refusal(err error) error {
+	if goredis.HasErrorPrefix(err, "WRONGTYPE") {
+		return errors.New("WRONGTYPE: the key holds another type of value than its rule says")
+	}
+	return errors.New("NOPERM: the key lies outside the patterns of the user's ACL")
 }
 
 func refusesKey(err error) bool {

@@ -154,6 +154,9 @@ func (s *Sink) ask(ctx context.Context, n node) (info, error) {
 	if goredis.HasErrorPrefix(err, "NOPERM") || goredis.HasErrorPrefix(err, "unknown command") {
 		return info{}, s.retryStall(ctx, n)
 	}
+	if hungUp(err) && s.refusesHello(ctx, n.name) {
+		return nil, errProxy
+	}
 	if err != nil {
 		return nil, err
 	}

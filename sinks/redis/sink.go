@@ -32,6 +32,8 @@ type Options struct {
 	User     string
 	Password string
 	TLS      *tls.Config
+	// These, if set, give the passwords of each new connection instead.
+	ReadPassword, ReadSentinelPassword func() (string, error)
 
 	// JavaKeys stores each key as a serialised java.lang.String.
 	JavaKeys bool
@@ -78,6 +80,7 @@ func New(opts Options) (*Sink, error) {
 		PoolSize:                 8,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
+	opts.setLogins(common)
 	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}, stalls: map[string]stall{}}
 	switch {
 	case opts.Cluster:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
@@ -152,7 +153,7 @@ func (s *Source) checkTables(ctx context.Context, v server) ([]sources.Problem, 
 	return slices.Concat(found, s.checkCascades(ctx, v), ofGrants), nil
 }
 
-func (s *Source) checkCascades(ctx context.Context, v server) (found []sources.Problem) {
+func (s *Source) checkCascades(ctx context.Context, v server) []sources.Problem {
 	h, err := s.openHistory(ctx, v, nil, false)
 	if err != nil || v.logsCascades() { // the error is one that other checks report
 		return nil
@@ -162,19 +163,24 @@ func (s *Source) checkCascades(ctx context.Context, v server) (found []sources.P
 		when = "snapshots are off, so each is a gap"
 	}
 	g := h.currentGraph()
+	var paths []string
 	for _, parent := range slices.SortedFunc(maps.Keys(g.from), compareTables) {
 		for _, t := range g.downstream(parent) {
 			reached := t != parent || slices.ContainsFunc(g.from[t], func(e *edge) bool { return e.child == t })
 			if reached && len(g.names(t)) > 0 {
-				found = append(found, sources.Problem{
-					Warning: true,
-					What:    fmt.Sprintf("writes to %s cascade into %s unlogged; %s", parent, t, when),
-					Remedy:  "set on_gap: {cascade: purge}, or key only on the foreign key's columns",
-				})
+				paths = append(paths, fmt.Sprintf("writes to %s cascade into %s", parent, t))
 			}
 		}
 	}
-	return found
+	if len(paths) == 0 {
+		return nil
+	}
+	const shown = 3
+	what := strings.Join(paths[:min(len(paths), shown)], ", ")
+	if len(paths) > shown {
+		what += fmt.Sprintf(" and likewise for %d more pairs of tables,", len(paths)-shown)
+	}
+	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "set on_gap: {cascade: purge}, or key only on the foreign key's columns"}}
 }
 
 // checkGrants names what would let a write that is logged as a statement concern fewer rules.

@@ -74,7 +74,11 @@ func dialLink(ctx context.Context, opts Options) (*client.Conn, error) {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 		return conn, conn.SetDeadline(time.Now().Add(silence))
 	}
-	return client.ConnectWithDialer(ctx, "", opts.Address, opts.User, opts.Password, "", dial, func(c *client.Conn) error {
+	password, err := opts.password()
+	if err != nil {
+		return nil, err
+	}
+	return client.ConnectWithDialer(ctx, "", opts.Address, opts.User, password, "", dial, func(c *client.Conn) error {
 		if opts.TLS != nil {
 			secure := opts.TLS.Clone()
 			if secure.ServerName == "" {

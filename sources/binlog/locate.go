@@ -62,14 +62,8 @@ func (s *Source) fileAt(ctx context.Context, v server, t time.Time) (string, err
 	}
 	var created time.Time
 	for _, f := range slices.Backward(files) {
-		l := link{event: func(e event) error {
-			if e.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
-				return nil
-			}
-			created = time.Unix(int64(e.Header.Timestamp), 0)
-			return errEndOfRange
-		}}
-		if err := l.follow(ctx, s.opts, v, point{File: f.name, Offset: firstOffset}); !errors.Is(err, errEndOfRange) {
+		created, err = s.createdAt(ctx, v, f.name)
+		if err != nil {
 			return "", err
 		}
 		// Within its first second, the file before may hold t.
@@ -78,6 +72,20 @@ func (s *Source) fileAt(ctx context.Context, v server, t time.Time) (string, err
 		}
 	}
 	return "", fmt.Errorf("the history before %s has been purged", created.Add(time.Second).UTC().Format(time.RFC3339))
+}
+
+func (s *Source) createdAt(ctx context.Context, v server, file string) (created time.Time, err error) {
+	l := link{event: func(e event) error {
+		if e.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
+			return nil
+		}
+		created = time.Unix(int64(e.Header.Timestamp), 0)
+		return errEndOfRange
+	}}
+	if err := l.follow(ctx, s.opts, v, point{File: file, Offset: firstOffset}); !errors.Is(err, errEndOfRange) {
+		return created, err
+	}
+	return created, nil
 }
 
 var firstFile = regexp.MustCompile(`\.0*1$`)

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
@@ -37,7 +38,9 @@ type Options struct {
 	Address  string
 	User     string
 	Password string
-	TLS      *tls.Config
+	// ReadPassword, if set, gives the password of each new connection instead.
+	ReadPassword func() (string, error)
+	TLS          *tls.Config
 	// Location is the zone in which TIMESTAMP is printed. The default is UTC.
 	Location *time.Location
 	Watches  sources.Watches
@@ -105,16 +108,29 @@ func New(opts Options) (*Source, error) {
 
 func (s *Source) connector(address string) (sqldriver.Connector, error) {
 	cfg := driver.NewConfig()
-	cfg.Net, cfg.Addr, cfg.User, cfg.Passwd = "tcp", address, s.opts.User, s.opts.Password
+	cfg.Net, cfg.Addr, cfg.User = "tcp", address, s.opts.User
 	cfg.TLS = s.opts.TLS
+	cfg.AllowCleartextPasswords = s.opts.TLS != nil // as the tokens of a cloud are sent
 	cfg.Timeout = dialTimeout
 	cfg.Logger = &driver.NopLogger{}
-	cfg.Params = map[string]string{"time_zone": "'+00:00'"}
-	connector, err := driver.NewConnector(cfg)
-	if err != nil {
+	// Under these, SELECT spells a value as the log does.
+	cfg.Params = map[string]string{"time_zone": "'+00:00'", "sql_mode": "REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')"}
+	err := cfg.Apply(driver.BeforeConnect(func(_ context.Context, cfg *driver.Config) (err error) {
+		cfg.Passwd, err = s.opts.password()
+		return err
+	}))
+	connector, failure := driver.NewConnector(cfg)
+	if err := cmp.Or(err, failure); err != nil {
 		return nil, fmt.Errorf("mysql at %s: %w", address, err)
 	}
 	return connector, nil
+}
+
+func (o Options) password() (string, error) {
+	if o.ReadPassword != nil {
+		return o.ReadPassword()
+	}
+	return o.Password, nil
 }
 
 func pool(connector sqldriver.Connector) *sql.DB {
@@ -189,6 +205,9 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 func (s *Source) named(err error) error {
 	if err == nil {
 		return nil
+	}
+	if _, misnamed := errors.AsType[x509.HostnameError](err); misnamed {
+		err = fmt.Errorf("%w; a certificate that MySQL made for itself has no name, so give its ca.pem as tls.ca_file, with tls.verify: ca", err)
 	}
 	return fmt.Errorf("mysql at %s: %w", s.opts.Address, err)
 }

@@ -67,7 +67,7 @@ func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]source
 	if q.Limit > 0 {
 		union = append(union, bson.M{"$limit": q.Limit})
 	}
-	cursor, err := s.client.Database(q.Table.DB).Collection(q.Table.Name).Aggregate(ctx, union, options.Aggregate().SetBatchSize(pageSize))
+	cursor, err := s.client().Database(q.Table.DB).Collection(q.Table.Name).Aggregate(ctx, union, options.Aggregate().SetBatchSize(pageSize))
 	if err != nil {
 		return nil, s.named(err)
 	}
@@ -85,7 +85,7 @@ func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]source
 
 // Describe implements sources.BulkReader.
 func (s *Source) Describe(ctx context.Context, q sources.Query) ([]sources.Column, error) {
-	database := s.client.Database(q.Table.DB)
+	database := s.client().Database(q.Table.DB)
 	specs, err := database.ListCollectionSpecifications(ctx, bson.M{"name": q.Table.Name})
 	if err != nil || len(specs) == 0 {
 		return nil, s.named(err)

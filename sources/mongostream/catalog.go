@@ -31,7 +31,7 @@ func (s *Source) collections(ctx context.Context) ([]listed, error) {
 		defer cancel()
 		var err error
 		filter := bson.M{"name": bson.M{"$nin": bson.A{"admin", "config", "local"}}}
-		databases, err = s.client.ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
+		databases, err = s.client().ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +53,7 @@ func (s *Source) collections(ctx context.Context) ([]listed, error) {
 func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([]listed, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	specs, err := s.client.Database(db).ListCollectionSpecifications(ctx, filter)
+	specs, err := s.client().Database(db).ListCollectionSpecifications(ctx, filter)
 	var found []listed
 	for _, spec := range specs {
 		c := listed{table: sources.Table{DB: db, Name: spec.Name}, kind: spec.Type, fields: declaredFields(spec.Options)}
@@ -135,7 +135,7 @@ func (s *Source) describeAll(ctx context.Context, found []listed) (infos []sourc
 
 func (s *Source) describe(ctx context.Context, c listed) (sources.TableInfo, error) {
 	info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
-	collection := s.client.Database(c.table.DB).Collection(c.table.Name)
+	collection := s.client().Database(c.table.DB).Collection(c.table.Name)
 	indexes, err := collection.Indexes().ListSpecifications(ctx)
 	if err == nil {
 		info.Rows, err = collection.EstimatedDocumentCount(ctx)

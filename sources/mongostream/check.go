@@ -2,6 +2,7 @@ package mongostream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -48,6 +49,9 @@ func (s *Source) CheckServer(ctx context.Context) (problems []sources.Problem, e
 }
 
 func (s *Source) denied(err error) sources.Problem {
+	if errors.Is(err, errNoImages) {
+		return sources.Problem{What: err.Error(), Remedy: "key on _id alone, or upgrade the server"}
+	}
 	role := "readAnyDatabase, since the rules span databases"
 	if db := newScope(s.opts.Watches).database; db != "" {
 		role = "read on " + db

@@ -127,14 +127,14 @@ func (s *Source) clusterID(ctx context.Context) (id string, sharded bool, err er
 	var hello struct {
 		Message string `bson:"msg"`
 	}
-	err = s.client.Database("admin").RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello)
+	err = s.client().Database("admin").RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello)
 	if err != nil || hello.Message != "isdbgrid" {
 		return "", false, err
 	}
 	var version struct {
 		Cluster bson.ObjectID `bson:"clusterId"`
 	}
-	err = s.client.Database("config").Collection("version").FindOne(ctx, bson.D{}).Decode(&version)
+	err = s.client().Database("config").Collection("version").FindOne(ctx, bson.D{}).Decode(&version)
 	if e, ok := errors.AsType[mongo.ServerError](err); ok && e.HasErrorCode(unauthorized) || errors.Is(err, mongo.ErrNoDocuments) {
 		return "", true, nil
 	}

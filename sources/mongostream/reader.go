@@ -65,7 +65,7 @@ func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page 
 	if keep := projection(q.Fields); keep != nil {
 		opts.SetProjection(keep)
 	}
-	cursor, err := s.client.Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
+	cursor, err := s.client().Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
 	if err != nil {
 		return s.named(err)
 	}

@@ -36,7 +36,7 @@ func (s *Source) secondaries(ctx context.Context, t bson.Timestamp) []replicas.S
 			} `bson:"optime"`
 		} `bson:"members"`
 	}
-	err := s.client.Database("admin").RunCommand(ctx, bson.D{{Key: "replSetGetStatus", Value: 1}}).Decode(&status)
+	err := s.client().Database("admin").RunCommand(ctx, bson.D{{Key: "replSetGetStatus", Value: 1}}).Decode(&status)
 	states := []replicas.State{{Name: "the replica set", Applied: err == nil, Err: err}}
 	for _, m := range status.Members {
 		switch m.State {

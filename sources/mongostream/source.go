@@ -9,13 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
@@ -33,7 +30,9 @@ const (
 // Options configure a Source.
 type Options struct {
 	URI string
-	TLS *tls.Config
+	// ReadURI, if set, gives the URI instead. Once it gives another, new connections are made with that.
+	ReadURI func() (string, error)
+	TLS     *tls.Config
 	// Location is the zone in which dates are printed. The default is UTC.
 	Location *time.Location
 	Watches  sources.Watches
@@ -48,10 +47,9 @@ type Options struct {
 
 // A Source is a sources.Source and a sources.Reader for one deployment.
 type Source struct {
-	opts   Options
-	client *mongo.Client
-	hosts  string
-	waiter replicas.Waiter
+	opts    Options
+	clients clients
+	waiter  replicas.Waiter
 	// joins says that a watch is Joined.
 	joins bool
 }
@@ -63,27 +61,19 @@ func New(opts Options) (*Source, error) {
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
 	}
-	config := options.Client().SetAppName("invalidator").SetServerSelectionTimeout(3 * time.Second).
-		ApplyURI(opts.URI).SetReadPreference(readpref.Primary())
-	if opts.TLS != nil {
-		config.SetTLSConfig(opts.TLS)
-	}
-	client, err := mongo.Connect(config)
-	if err != nil {
+	s := &Source{opts: opts, clients: clients{opts: opts}, joins: opts.Watches.Joined()}
+	if err := s.clients.renew(); err != nil {
 		return nil, fmt.Errorf("mongodb: %w", err)
 	}
-	s := &Source{opts: opts, client: client, hosts: strings.Join(config.Hosts, ","), joins: opts.Watches.Joined()}
 	s.waiter.Timeout = opts.ReplicaTimeout
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("secondary is away", "node", name, "error", err) }
 	return s, nil
 }
 
 // Close releases the connections. Streams must have ended.
-func (s *Source) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	return s.client.Disconnect(ctx)
-}
+func (s *Source) Close() error { return s.clients.close() }
+
+func (s *Source) client() *mongo.Client { return s.clients.current().Client }
 
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
@@ -120,7 +110,7 @@ func (s *Source) now(ctx context.Context) (bson.Timestamp, error) {
 	var reply struct {
 		OperationTime bson.Timestamp `bson:"operationTime"`
 	}
-	err := s.client.Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Decode(&reply)
+	err := s.client().Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Decode(&reply)
 	if err == nil && reply.OperationTime.IsZero() {
 		err = errors.New("a standalone server has no change stream; start it with --replSet and run rs.initiate()")
 	}
@@ -132,5 +122,5 @@ func (s *Source) named(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("mongodb at %s: %w", s.hosts, err)
+	return fmt.Errorf("mongodb at %s: %w", s.clients.current().hosts, err)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -24,7 +25,11 @@ const (
 	maxPatience     = 12 * time.Hour
 )
 
-var errEndOfRange = errors.New("end of range")
+var (
+	errEndOfRange = errors.New("end of range")
+	errNoImages   = errors.New("the server has no pre-images, as MongoDB before 6.0 and DocumentDB have none, so its rules can use only _id")
+	errToken      = errors.New("the server's resume tokens are not MongoDB's, and hold no time; DocumentDB and Cosmos DB are not supported")
+)
 
 // A stream is what outlives a cursor during one call of Stream.
 type stream struct {
@@ -111,6 +116,7 @@ func (st *stream) connect(ctx context.Context) error {
 	if err := s.listCollections(ctx); err != nil {
 		return err
 	}
+	client := st.client()
 	cursor, err := s.open(ctx)
 	if err != nil {
 		return st.outwait(ctx, err)
@@ -127,7 +133,7 @@ func (st *stream) connect(ctx context.Context) error {
 			st.oversize = false
 			break
 		}
-		if st.patience != patience {
+		if st.patience != patience || st.client() != client {
 			break
 		}
 		if len(s.replaced) == 0 && time.Since(s.compared) > compareInterval {
@@ -173,10 +179,15 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
-	if s.scope.database == "" {
-		return s.client.Watch(ctx, s.scope.pipeline(images), opts)
+	watch := s.client().Watch
+	if s.scope.database != "" {
+		watch = s.client().Database(s.scope.database).Watch
 	}
-	return s.client.Database(s.scope.database).Watch(ctx, s.scope.pipeline(images), opts)
+	cursor, err := watch(ctx, s.scope.pipeline(images), opts)
+	if _, refused := errors.AsType[mongo.CommandError](err); refused && strings.Contains(err.Error(), "fullDocument") {
+		return nil, fmt.Errorf("%w (%s)", errNoImages, err.Error()) // its code must not pass for that of a bad token
+	}
+	return cursor, err
 }
 
 // read emits the events of a page.
@@ -233,12 +244,18 @@ func (s *session) advance(p page) error {
 		return nil
 	}
 	first := s.at.isZero()
-	err := s.at.setToken(p.token)
+	if s.at.setToken(p.token) != nil {
+		return errToken
+	}
 	if first && len(p.events) == 0 {
 		// This token has the time of the next write, which has not been read.
 		s.at.Seconds, s.at.Increment = s.opened.T, s.opened.I
 	}
-	return err
+	if len(p.events) > 0 && s.batch.AsOf.IsZero() { // before 6.0, events have no wallTime
+		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
+		s.batch.Committed = s.batch.AsOf
+	}
+	return nil
 }
 
 // passed reports whether every event up to t has been read. The events of a

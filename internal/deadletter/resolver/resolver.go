@@ -134,11 +134,14 @@ func (r *Resolver) Describe(ctx context.Context, open []*deadletter.Letter) []st
 		case r.Caches[l.Cache] == nil:
 			verb = "drop"
 			err = scan.Obstacle(noCache(l))
+		case l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil:
+			verb = "drop"
+			err = scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
 		case l.Type == deadletter.Gap:
 			// Planning a thousand scopes each second would be dear, and one tells as a rule.
 			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
 		}
-		described[i] = status.Letter{Summary: l.Summary, Command: "invalidator dead-letters " + verb + " " + l.ID}
+		described[i] = status.Letter{Summary: l.Summary, Verb: verb, Command: "invalidator dead-letters " + verb + " " + l.ID}
 		if errors.Is(err, scan.ErrObstacle) {
 			described[i].Obstacle = err.Error()
 		}

@@ -26,6 +26,7 @@ const (
 	ColumnsKey = "columns."
 	MemoKey    = "cache."
 	DirectKey  = "direct."
+	ReplicaKey = "replica."
 	// GroupKey says that a cache's consumer group was given offsets. If it has none
 	// later, they were lost, and records may have been.
 	GroupKey = "group."

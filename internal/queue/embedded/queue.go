@@ -69,8 +69,8 @@ func (q Queue) Consume(ctx context.Context, cache string, c queue.Consumer) erro
 }
 
 // Backlog implements queue.Queue.
-func (q Queue) Backlog(_ context.Context, cache string) (int64, error) {
-	return q[cache].open.Load(), nil
+func (q Queue) Backlog(_ context.Context, cache string) (queue.Backlog, error) {
+	return queue.Backlog{Records: q[cache].open.Load()}, nil
 }
 
 // Settle implements queue.Queue. Here, a checkpoint passes only what is finished.

@@ -14,9 +14,6 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -40,6 +37,8 @@ type Options struct {
 
 	TLS                       *tls.Config
 	Mechanism, User, Password string
+	// ReadPassword, if set, gives the password or token of each new connection instead.
+	ReadPassword func() (string, error)
 
 	// Grace is how long Consume lets its consumer finish.
 	Grace  time.Duration
@@ -62,21 +61,12 @@ type Backend struct {
 
 // New returns a Backend. It does not connect yet.
 func New(opts Options) (*Backend, error) {
-	var login sasl.Mechanism
-	var err error
-	switch opts.Mechanism {
-	case "plain":
-		login = plain.Mechanism{Username: opts.User, Password: opts.Password}
-	case "scram-sha-256":
-		login, err = scram.Mechanism(scram.SHA256, opts.User, opts.Password)
-	case "scram-sha-512":
-		login, err = scram.Mechanism(scram.SHA512, opts.User, opts.Password)
-	}
+	login, err := newLogin(opts)
 	if err != nil {
-		return nil, fmt.Errorf("kafka: the user or the password holds a character that %s forbids", opts.Mechanism) // err quotes it
+		return nil, err
 	}
 	b := &Backend{opts: opts, invalidations: opts.Name + ".invalidations"}
-	b.queue = &topicQueue{b, newOutbox()}
+	b.queue = &topicQueue{Backend: b, outbox: newOutbox()}
 	b.checkpoints = newStore(b, opts.Name+".checkpoints")
 	b.deadLetters = newStore(b, opts.Name+".dead-letters")
 	d := dialer{listed: opts.Brokers, tls: opts.TLS}

@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
 )
@@ -120,16 +121,39 @@ func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generati
 }
 
 // Backlog implements queue.Queue.
-func (q *topicQueue) Backlog(ctx context.Context, cache string) (records int64, err error) {
+func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog, err error) {
 	committed, spans, err := q.progress(ctx, cache)
 	if missing(err) {
-		return 0, nil
+		return b, nil
 	}
 	for p, s := range spans {
-		records += max(s.end-max(committed[p], s.first), 0)
+		left := max(s.end-max(committed[p], s.first), 0)
+		b.Records += left
+		id, now := lane{cache, p}, halt{committed[p], time.Now()}
+		last, _ := q.halts.LoadOrStore(id, now)
+		switch last := last.(halt); {
+		case left == 0:
+			q.halts.Delete(id)
+		case last.offset != now.offset:
+			q.halts.Store(id, now)
+		default:
+			b.Stalled = max(b.Stalled, time.Since(last.since))
+		}
 	}
-	return records, q.named(err)
+	return b, q.named(err)
 }
+
+// A lane is one partition as one cache reads it, and a halt where that has stood with records ahead.
+type (
+	lane struct {
+		cache     string
+		partition int
+	}
+	halt struct {
+		offset int64
+		since  time.Time
+	}
+)
 
 // Settle implements queue.Queue.
 func (q *topicQueue) Settle(ctx context.Context, cache string) error {

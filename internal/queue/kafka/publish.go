@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -20,6 +21,7 @@ const outboxBytes = 1 << 20
 type topicQueue struct {
 	*Backend
 	outbox outbox
+	halts  sync.Map // of each lane
 }
 
 // An outbox lets the source read on while Kafka acknowledges. Whatever gathers

@@ -50,22 +50,34 @@ func (b *Backend) createTopics(ctx context.Context) error {
 	return nil
 }
 
-func (b *Backend) createTopic(ctx context.Context, topic string) error {
+// segmentSizes are tried in turn for a compacted topic, whose newest segment a takeover reads
+// whole. Confluent Cloud allows none under 50 MiB, and the last is the broker's own.
+var segmentSizes = []string{"2097152", "52428800", ""}
+
+func (b *Backend) requestTopic(ctx context.Context, topic, segmentSize string) error {
 	config := kafkago.TopicConfig{
 		Topic: topic, NumPartitions: b.opts.Partitions, ReplicationFactor: -1,
 		ConfigEntries: []kafkago.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: "delete"}},
 	}
 	if topic != b.invalidations {
-		// The newest segment is never compacted, and a takeover reads all of it.
-		config.NumPartitions = 1
-		config.ConfigEntries = []kafkago.ConfigEntry{
-			{ConfigName: "cleanup.policy", ConfigValue: "compact"},
-			{ConfigName: "segment.bytes", ConfigValue: "2097152"},
+		config.NumPartitions, config.ConfigEntries[0].ConfigValue = 1, "compact"
+		if segmentSize != "" {
+			config.ConfigEntries = append(config.ConfigEntries, kafkago.ConfigEntry{ConfigName: "segment.bytes", ConfigValue: segmentSize})
 		}
 	}
 	reply, err := b.client.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{config}})
-	if err == nil {
-		err = reply.Errors[topic]
+	if err != nil {
+		return err
+	}
+	return reply.Errors[topic]
+}
+
+func (b *Backend) createTopic(ctx context.Context, topic string) (err error) {
+	for _, size := range segmentSizes {
+		err = b.requestTopic(ctx, topic, size)
+		if !errors.Is(err, kafkago.PolicyViolation) && !errors.Is(err, kafkago.InvalidConfiguration) {
+			break
+		}
 	}
 	if err != nil && !errors.Is(err, kafkago.TopicAlreadyExists) {
 		return fmt.Errorf("create topic %s: %w", topic, err)

@@ -3,18 +3,18 @@
 
 /**
  * @typedef {{hits: number, misses: number}} Tally
- * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string,
- *   problems?: string[], rules_behind?: string[]}} Source
+ * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string, retention?: {seconds: number}}} Source
  * @typedef {{name: string, type: string, consuming: boolean, backlog: number, waiting_seconds: number, nodes: {name: string, error?: string}[]}} Cache
  * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number}} Rule
- * @typedef {{type: string, kind?: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, obstacle?: string, command: string}} Letter
+ * @typedef {{type: string, kind?: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, obstacle?: string, command: string}} Letter
+ * @typedef {{kind: string, what: string, command: string}} Problem
+ * @typedef {{id: string, role: string, config_digest: string, started: string, stopping?: boolean, sources: Source[], caches: Cache[]}} Replica
  * @typedef {{second: number, mean_seconds: number, max_seconds: number}} Sample
- * @typedef {{name: string, version: string, queue: string, role: string, now: string, queue_error?: string, config_digest: string, config_error?: string,
- *   sources: Source[], caches: Cache[], rules: Rule[], dead_letters: Letter[], latency: Sample[]}} Status
+ * @typedef {{name: string, version: string, queue: string, role: string, now: string, config_digest: string, replica: string,
+ *   problems: Problem[], replicas: Replica[], rules: Rule[], dead_letters: Letter[], latency: Sample[]}} Status
  * @typedef {string | Node | (string | Node)[]} Cell
  */
 
-const lagLimit = 10; // seconds
 const chartSpan = 120; // seconds
 
 /** @type {(id: string) => HTMLElement} */
@@ -41,43 +41,95 @@ const percent = (part, whole) => (whole ? `${Number(((100 * part) / whole).toPre
 /** @type {(text: string | undefined) => string | Node} */
 const detail = (text) => (text ? el("div", "detail bad", text) : "");
 
-/** Cells that have not changed are left alone, so that a selection survives.
- * @type {(id: string, head: string[], rows: Cell[][]) => void} */
-function table(id, head, rows) {
-  const shown = /** @type {HTMLTableElement} */ (byId(id).querySelector("table"));
-  const wanted = [
-    el("tr", "", ...head.map((h) => el("th", "", h))),
-    ...rows.map((row) => el("tr", "", ...row.map((cell) => el("td", "", ...[cell].flat())))),
-  ];
-  byId(id).hidden = rows.length === 0;
-  if (shown.rows.length !== wanted.length) return shown.replaceChildren(...wanted);
-  wanted.forEach((row, i) =>
-    [...row.children].forEach((cell, j) => {
-      if (!shown.rows[i].cells[j].isEqualNode(cell)) shown.rows[i].cells[j].replaceWith(cell);
-    }));
+/** @type {(text: string) => string | Node} */
+const copyable = (text) => (text ? el("div", "copyable", el("code", "", text), el("button", "", "Copy")) : "");
+
+// The clipboard's own interface needs HTTPS, which the worker does not serve.
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  getSelection()?.selectAllChildren(/** @type {Node} */ (target.previousSibling));
+  if (document.execCommand("copy")) target.animate({ background: ["var(--good)", "var(--page)"] }, 600);
+});
+
+/** Changes only what differs, so that selections and buttons survive.
+ * @type {(shown: Node, wanted: Node[]) => void} */
+function patch(shown, wanted) {
+  wanted.forEach((node, i) => {
+    const old = shown.childNodes[i];
+    if (!old) shown.appendChild(node);
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) patch(old, [...node.childNodes]);
+    else old.replaceWith(node);
+  });
+  while (shown.childNodes.length > wanted.length) shown.lastChild?.remove();
 }
 
-/** @type {(s: Status) => string[]} */
-function troubles(s) {
-  const found = s.queue_error ? [`The queue fails: ${s.queue_error}`] : [];
-  if (s.config_error) found.push(`The changed configuration was not taken: ${s.config_error}`);
-  for (const x of s.sources) {
-    if (x.state === "starting" || x.state === "connecting") found.push(`Source ${x.name} is not being read.`);
-    else if (x.lag_seconds > lagLimit) found.push(`Source ${x.name} is ${span(x.lag_seconds)} behind.`);
-    else if (x.error) found.push(`Source ${x.name}: ${x.error}`);
-    for (const problem of x.problems ?? []) found.push(`Source ${x.name}: ${problem}`);
-    if (x.rules_behind) found.push(`Rules that have yet to catch up: ${x.rules_behind.join(", ")}.`);
-  }
-  for (const c of s.caches) {
-    const down = c.nodes.filter((n) => n.error).length;
-    if (c.waiting_seconds) found.push(`Deletes have waited ${span(c.waiting_seconds)} for cache ${c.name}.`);
-    else if (down) found.push(`Cache ${c.name} has ${down} of ${c.nodes.length} nodes away.`);
-    else if (!c.consuming) found.push(`Cache ${c.name} is not being served yet.`);
-  }
-  const last = s.latency.at(-1);
-  if (last && last.mean_seconds > lagLimit && Date.parse(s.now) / 1000 - last.second < 5) found.push(`Deletes come ${span(last.mean_seconds)} late.`);
-  if (s.dead_letters.length) found.push(`Open dead letters: ${s.dead_letters.length}.`);
-  return found;
+/** @type {(id: string, head: string[], rows: Cell[][]) => void} */
+function table(id, head, rows) {
+  /** @type {(content: Cell, column: number) => Node} */
+  const cell = (content, column) => {
+    const td = el("td", "", el("div", "", ...[content].flat()));
+    td.dataset.head = head[column];
+    return td;
+  };
+  byId(id).hidden = rows.length === 0;
+  patch(/** @type {Node} */ (byId(id).querySelector("table")), [
+    el("tr", "", ...head.map((h) => el("th", "", h))),
+    ...rows.map((row) => el("tr", "", ...row.map(cell))),
+  ]);
+}
+
+/** @type {<T>(items: T[], key: (item: T) => string) => T[][]} */
+const groups = (items, key) => [...Map.groupBy(items, key).values()];
+
+/** @type {(names: (string | undefined)[]) => string} */
+function some(names) {
+  const all = [...new Set(names.filter(Boolean))];
+  return all.length > 3 ? `${all.slice(0, 3).join(", ")} and ${all.length - 3} more` : all.join(", ");
+}
+
+/** Letters that are alike share a row, with the reason of the latest.
+ * @type {(s: Status) => Cell[][]} */
+function letterRows(s) {
+  /** @type {(l: Letter) => string} */
+  const verb = (l) => l.command.slice(0, l.command.lastIndexOf(" "));
+  return groups(s.dead_letters, (l) => [l.type, l.kind, verb(l), Boolean(l.obstacle)].join()).map((alike) => {
+    const l = alike[alike.length - 1], what = l.kind ? `${l.kind} gap` : l.type;
+    return [
+      alike.length > 1 ? `${alike.length} × ${what}` : what,
+      [some(alike.map((x) => x.rule)), some(alike.map((x) => x.cache)), some(alike.map((x) => x.node))].filter(Boolean).join(" · "),
+      [el("div", "detail", l.reason), l.position ? el("div", "detail quiet", "after", copyable(l.position)) : "", detail(l.obstacle)],
+      String(alike.reduce((n, x) => n + x.count, 0)),
+      span(Math.max((Date.parse(s.now) - Math.min(...alike.map((x) => Date.parse(x.first)))) / 1000, 1)),
+      copyable(verb(l) + alike.map((x) => x.command.slice(verb(x).length)).join("")),
+    ];
+  });
+}
+
+/** Each source is shown as the replica sees it that has most to do with it.
+ * @type {(s: Status) => Cell[][]} */
+function sourceRows(s) {
+  return groups(s.replicas.flatMap((r) => r.sources), (x) => x.name).map((views) => {
+    const x = views.find((v) => v.state === "streaming") ?? views.find((v) => v.state === "connecting") ?? views[0];
+    return [
+      [x.name, el("div", "detail quiet", x.type)],
+      [el("span", x.state === "streaming" ? "good" : "bad", x.state), detail(x.error)],
+      x.state === "standby" ? "–" : span(x.lag_seconds),
+      x.retention ? span(x.retention.seconds) : "–",
+      copyable(x.position),
+    ];
+  });
+}
+
+/** @type {(s: Status) => Cell[][]} */
+function cacheRows(s) {
+  return groups(s.replicas.flatMap((r) => r.caches), (c) => c.name).map((views) => [
+    [views[0].name, el("div", "detail quiet", views[0].type)],
+    groups(views.flatMap((c) => c.nodes), (n) => n.name).map((seen) => {
+      const n = seen.find((v) => v.error) ?? seen[0];
+      return el("div", "", `${n.name} `, el("span", n.error ? "bad" : "good", n.error ? "away" : "up"), detail(n.error));
+    }),
+    String(Math.max(...views.map((c) => c.backlog))),
+  ]);
 }
 
 /** @type {(rule: Rule | undefined, pass: "first" | "again") => {hits: number, all: number}} */
@@ -89,9 +141,9 @@ function total(rule, pass) {
 /** @type {(s: Status, earlier: Status) => Cell[][]} */
 function ruleRows(s, earlier) {
   const seconds = (Date.parse(s.now) - Date.parse(earlier.now)) / 1000;
-  return s.rules.map((r, i) => {
+  return s.rules.map((r) => {
     const first = total(r, "first"), again = total(r, "again");
-    const rate = Math.max(first.all - total(earlier.rules[i], "first").all, 0) / seconds;
+    const rate = Math.max(first.all - total(earlier.rules.find((old) => old.name === r.name), "first").all, 0) / seconds;
     return [
       r.name,
       seconds ? rate.toFixed(rate < 10 ? 1 : 0) : "–",
@@ -133,50 +185,40 @@ function chart(s) {
     shape("path", { class: "mean", d: path((p) => p.mean_seconds) }));
 }
 
-/** @type {(className: string, text: string) => void} */
-function verdict(className, text) {
-  Object.assign(byId("verdict"), { className, textContent: text });
+/** @type {(className: string, headline: string, problems?: Problem[]) => void} */
+function verdict(className, headline, problems = []) {
+  byId("verdict").className = className;
+  patch(byId("verdict"), [el("div", "", headline), ...problems.map((p) => el("div", "problem", el("b", "", p.kind), ` ${p.what}`, copyable(p.command)))]);
 }
 
 /** @type {(s: Status, earlier: Status) => void} */
 function render(s, earlier) {
   byId("about").textContent = `${s.name} · ${s.queue} queue · role ${s.role} · ${s.version} · configuration ${s.config_digest}`;
-  const found = troubles(s);
-  if (found.length) verdict("bad", ["Keys may be stale.", ...found].join("\n"));
-  else if (s.role !== "all" || s.sources.some((x) => x.state === "standby")) verdict("good", "All is well on this replica. Others do part of the work.");
-  else verdict("good", "The caches are fresh: sources are caught up, and nothing is parked.");
+  if (s.problems.length) verdict("bad", "Keys may be stale.", s.problems);
+  else verdict("good", "The caches are fresh: sources are caught up, deletes are applied, and nothing is parked.");
 
-  table("letters", ["What", "Where", "Why", "Count", "Open for", "Resolve with"], s.dead_letters.map((l) => [
-    l.kind ? `${l.kind} gap` : l.type,
-    [l.rule, l.cache, l.node].filter(Boolean).join(" · "),
-    [el("div", "detail", l.reason), detail(l.obstacle)],
-    String(l.count),
-    span(Math.max((Date.parse(s.now) - Date.parse(l.first)) / 1000, 1)),
-    el("code", "", l.command),
-  ]));
-  table("sources", ["Source", "State", "Lag", "Saved position"], s.sources.map((x) => [
-    [x.name, el("div", "detail quiet", x.type)],
-    [el("span", { streaming: "good", standby: "quiet" }[x.state] ?? "bad", x.state), detail(x.error)],
-    x.state === "standby" ? "–" : el("span", x.lag_seconds > lagLimit ? "bad" : "", span(x.lag_seconds)),
-    el("code", "position", x.position),
-  ]));
-  table("caches", ["Cache", "Nodes", "Queued"], s.caches.map((c) => [
-    [c.name, el("div", "detail quiet", c.type)],
-    c.nodes.map((n) => el("div", "", `${n.name} `, el("span", n.error ? "bad" : "good", n.error ? "away" : "up"), detail(n.error))),
-    String(c.backlog),
+  table("letters", ["What", "Where", "Why", "Count", "Open for", "Resolve with"], letterRows(s));
+  table("sources", ["Source", "State", "Lag", "Log behind it", "Saved position"], sourceRows(s));
+  table("caches", ["Cache", "Nodes", "Queued"], cacheRows(s));
+  table("replicas", ["Replica", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => [
+    r.id === s.replica ? `${r.id} (this one)` : r.id,
+    r.stopping ? `${r.role}, stopping` : r.role,
+    el("span", r.config_digest === s.config_digest ? "" : "warn", r.config_digest),
+    span(Math.max((Date.parse(s.now) - Date.parse(r.started)) / 1000, 1)),
   ]));
   table("rules", ["Rule", "Deletes/s", "Total", "Hit first", "Hit again", "Audit stale"], ruleRows(s, earlier));
   chart(s);
 }
 
 /** @type {Status[]} */
-const history = [];
+let history = [];
 for (;;) {
   try {
     const reply = await fetch("status", { signal: AbortSignal.timeout(5000) });
-    history.push(await reply.json());
-    if (history.length > 10) history.shift();
-    render(history[history.length - 1], history[0]);
+    /** @type {Status} */
+    const s = await reply.json();
+    history = [...history.filter((old) => old.replica === s.replica).slice(-9), s]; // another process counts from 0
+    render(s, history[0]);
     document.body.className = "";
   } catch {
     verdict("bad", "The worker does not answer. What is shown is outdated.");

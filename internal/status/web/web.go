@@ -18,8 +18,8 @@ import (
 //go:embed index.html page.css page.js
 var page embed.FS
 
-// Handler serves a board. Stuck is what /healthz asks.
-func Handler(board *status.Board, stuck func() error) http.Handler {
+// Handler serves a board. Stuck is what /healthz asks, and notReady what /readyz does.
+func Handler(board *status.Board, stuck func() error, notReady func() []string) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(board, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
@@ -33,7 +33,7 @@ func Handler(board *status.Board, stuck func() error) http.Handler {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if reasons := board.Snapshot().NotReady(); len(reasons) > 0 {
+		if reasons := notReady(); len(reasons) > 0 {
 			http.Error(w, strings.Join(reasons, "\n"), http.StatusServiceUnavailable)
 			return
 		}

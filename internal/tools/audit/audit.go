@@ -25,7 +25,24 @@ import (
 type Report struct {
 	// Compared counts, by rule, the cached values that could be judged.
 	Compared map[string]int `json:"compared"`
-	Stale    []Finding      `json:"stale"`
+	// PassedOver counts the others, by rule and reason.
+	PassedOver map[string]map[string]int `json:"passed_over"`
+	Stale      []Finding                 `json:"stale"`
+}
+
+func newReport() Report {
+	return Report{Compared: map[string]int{}, PassedOver: map[string]map[string]int{}, Stale: []Finding{}}
+}
+
+func (r Report) count(rule string, v verdict) {
+	if v >= equal {
+		r.Compared[rule]++
+		return
+	}
+	if r.PassedOver[rule] == nil {
+		r.PassedOver[rule] = map[string]int{}
+	}
+	r.PassedOver[rule][v.why()]++
 }
 
 // A Finding is one stale copy.
@@ -71,7 +88,7 @@ type suspect struct {
 func (a auditor) templates(t sources.Table) []*keymap.Template {
 	return slices.DeleteFunc(a.source.Map.Templates(t), func(t *keymap.Template) bool {
 		inJSON := func(i int) bool { return a.source.Kind().SQL && strings.Contains(t.Fields[i], ".") }
-		return len(t.Audit) == 0 || len(t.Identity) == 0 || slices.ContainsFunc(t.Identity, inJSON)
+		return len(t.Audit)+len(t.Contains) == 0 || len(t.Identity) == 0 || slices.ContainsFunc(t.Identity, inJSON)
 	})
 }
 
@@ -98,11 +115,11 @@ func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdi
 	return compare(s.template, item, row, a.source.Location), suspect{s, item.Node, fmt.Sprint(string(item.Value), item.Fields, row)}
 }
 
-// look reads the copies of a key and then its row, on the primary.
-func (a auditor) look(ctx context.Context, s subject) (fresh int, suspects []suspect, err error) {
+// look reads the copies of a key and then its row, on the primary, and counts them in r.
+func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []suspect, err error) {
 	items, err := a.sys.Cache(s.cache).Sink.Read(ctx, []string{s.key})
 	if err != nil || len(items) == 0 {
-		return 0, nil, err
+		return nil, err
 	}
 	t := s.template
 	q := sources.Query{Table: t.Table, Args: s.identity, Fields: t.Fields, Limit: 2}
@@ -113,18 +130,18 @@ func (a auditor) look(ctx context.Context, s subject) (fresh int, suspects []sus
 	// A key that several rows share has no one row to equal. A filter, such as
 	// lower, may give the key to a row that the query does not find.
 	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {
-		return 0, nil, err
+		return nil, err
 	}
 	for _, item := range items {
-		switch v, who := a.judge(s, item, append(rows, nil)[0]); v {
-		case equal:
-			fresh++
-		case different:
+		v, who := a.judge(s, item, append(rows, nil)[0])
+		if len(rows) > 0 || v >= equal {
+			r.count(t.Rule, v)
+		}
+		if v == different {
 			suspects = append(suspects, who)
-		case unknown:
 		}
 	}
-	return fresh, suspects, nil
+	return suspects, nil
 }
 
 // confirm adds to r the suspects that last.
@@ -135,7 +152,7 @@ func (a auditor) confirm(ctx context.Context, suspects []suspect, settle func(co
 		}
 		var lasting []suspect
 		for _, s := range suspects {
-			_, now, err := a.look(ctx, s.subject)
+			now, err := a.look(ctx, s.subject, newReport())
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"math/big"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/invalidator/invalidator/internal/text/serial"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -18,15 +20,61 @@ import (
 type verdict uint8
 
 const (
-	unknown verdict = iota // such as a cached "not found", or a lease
+	unknown verdict = iota // such as a cached "not found"
+	noText
+	notJSON
+	opaque
+	lease
+	// Those above are passed over.
 	equal
 	different
 )
 
+// why says of a value that is passed over what the report does.
+func (v verdict) why() string {
+	return [...]string{
+		unknown: "they have none of the audited fields in a form that can be compared",
+		noText:  "their rows have no text in the columns of contains",
+		notJSON: "they are neither JSON nor hashes; use audit: {contains: [column]}",
+		opaque:  "they are encrypted, or compressed in a way that is not known",
+		lease:   "they are being loaded",
+	}[v]
+}
+
 // compare judges a copy by the fields that it has. With no row, it should have none.
-func compare(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) (v verdict) {
-	if item.Fields == nil && !gjson.ValidBytes(item.Value) {
+func compare(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) verdict {
+	if bytes.HasPrefix(item.Value, []byte("{")) && gjson.GetBytes(item.Value, "lease").Exists() && !gjson.GetBytes(item.Value, "value").Exists() {
+		return lease
+	}
+	return max(comparePaths(t, item, row, zone), contains(t, item, row))
+}
+
+// contains cannot judge the copy of a row that is gone: it may say just that.
+func contains(t *keymap.Template, item sinks.Item, row []sources.Value) verdict {
+	if len(t.Contains) == 0 || row == nil {
 		return unknown
+	}
+	cached, v := serial.Open(serial.Flatten(item.Value, item.Fields)), noText
+	for _, field := range t.Contains {
+		switch column := row[field]; {
+		case column.Kind == sources.Text && column.Text != "":
+			v = max(v, verdictOf(cached.Holds(column.Text)))
+		case column.Kind == sources.Integer && cached.Textual:
+			v = max(v, verdictOf(cached.HoldsNumber(column.Text)))
+		}
+	}
+	switch {
+	case v == different && cached.Opaque:
+		return opaque
+	case item.Value == nil && item.Fields == nil: // a list or a set
+		return unknown
+	}
+	return v
+}
+
+func comparePaths(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) (v verdict) {
+	if len(t.Audit) > 0 && item.Fields == nil && !gjson.ValidBytes(item.Value) {
+		return notJSON
 	}
 	for path, field := range t.Audit {
 		cached := gjson.GetBytes(item.Value, path)

@@ -114,7 +114,7 @@ func (s *sampler) Run(ctx context.Context) {
 }
 
 func (s *sampler) audit(ctx context.Context, round []subject) (Report, error) {
-	r := Report{Compared: map[string]int{}}
+	r := newReport()
 	if err := s.settle(ctx); err != nil {
 		return r, err
 	}
@@ -123,11 +123,10 @@ func (s *sampler) audit(ctx context.Context, round []subject) (Report, error) {
 	for _, subject := range round {
 		if id := [2]string{subject.cache, subject.key}; !seen[id] {
 			seen[id] = true
-			fresh, more, err := s.look(ctx, subject)
+			more, err := s.look(ctx, subject, r)
 			if err != nil {
 				return r, err
 			}
-			r.Compared[subject.template.Rule] += fresh + len(more)
 			suspects = append(suspects, more...)
 		}
 	}
@@ -138,9 +137,11 @@ func (s *sampler) audit(ctx context.Context, round []subject) (Report, error) {
 // report counts what was found, and has stale keys deleted.
 func (s *sampler) report(ctx context.Context, report Report) {
 	for rule, n := range report.Compared {
+		s.board.Rule(rule, func(r *status.Rule) { r.Audited(n-report.StaleOf(rule), report.StaleOf(rule), 0) })
+	}
+	for rule, passed := range report.PassedOver {
 		s.board.Rule(rule, func(r *status.Rule) {
-			r.Fresh += int64(n - report.StaleOf(rule))
-			r.Stale += int64(report.StaleOf(rule))
+			r.Audited(0, 0, passed[unknown.why()]+passed[notJSON.why()]+passed[opaque.why()])
 		})
 	}
 	for _, f := range report.Stale {

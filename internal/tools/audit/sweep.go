@@ -42,7 +42,7 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 		return err
 	}
 	if s.Report.Compared == nil {
-		s.Report = Report{Compared: map[string]int{}, Stale: []Finding{}}
+		s.Report = newReport()
 	}
 	swept := false
 	for _, table := range tables {
@@ -59,6 +59,9 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	}
 	if !swept {
 		return fmt.Errorf("rule %q has nothing to audit: its table is missing, or no audited key is made of plain columns", rule.Name)
+	}
+	if s.Report.Compared[rule.Name] == 0 {
+		return fmt.Errorf("no cached value of rule %q could be judged, so nothing is known of it", rule.Name)
 	}
 	return nil
 }
@@ -107,9 +110,7 @@ func (s *Sweep) page(ctx context.Context, a auditor, t *keymap.Template, rows []
 		}
 		for _, item := range items {
 			v, who := a.judge(byKey[item.Key].subject, item, byKey[item.Key].row)
-			if v != unknown {
-				s.Report.Compared[t.Rule]++
-			}
+			s.Report.count(t.Rule, v)
 			if v == different {
 				suspects = append(suspects, who)
 			}

@@ -4,11 +4,14 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/capture/mapping"
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -22,6 +25,17 @@ type Report struct {
 	Problems []Problem `json:"problems"`
 	Notes    []Problem `json:"notes,omitempty"`
 	Samples  []Sample  `json:"samples"`
+	// Rules has the outcome of each.
+	Rules map[string]Outcome `json:"rules"`
+}
+
+// NewReport returns one in which none of the rules has been tried.
+func NewReport(rules []*config.Rule) Report {
+	r := Report{Problems: []Problem{}, Samples: []Sample{}, Rules: map[string]Outcome{}}
+	for _, rule := range rules {
+		r.Rules[rule.Name] = NotTried
+	}
+	return r
 }
 
 // A Problem is a sources.Problem and where it lies.
@@ -52,7 +66,7 @@ type checker struct {
 
 // Run checks everything, and goes on past whatever fails.
 func Run(ctx context.Context, sys *system.System) Report {
-	c := &checker{System: sys, Report: Report{Problems: []Problem{}, Samples: []Sample{}}, away: map[string]bool{}, listed: map[string][]string{}}
+	c := &checker{System: sys, Report: NewReport(sys.Config.Rules), away: map[string]bool{}, listed: map[string][]string{}}
 	c.queue(ctx)
 	for _, cache := range sys.Caches {
 		health := cache.Sink.Probe(ctx, nil)
@@ -78,7 +92,9 @@ func (c *checker) add(where string, problems ...sources.Problem) {
 		if p.Note {
 			list = &c.Notes
 		}
-		*list = append(*list, Problem{where, p.Warning, c.Config.Redact(p.What), p.Remedy})
+		if found := (Problem{where, p.Warning, c.Config.Redact(p.What), p.Remedy}); !slices.Contains(*list, found) {
+			*list = append(*list, found)
+		}
 	}
 }
 
@@ -125,6 +141,23 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 				c.add("rule "+r.Name, sources.Problem{Warning: true, What: what, Remedy: "give it " + remedy + ", or its gaps stay parked"})
 			}
 		}
+		c.Rules[r.Name] = c.sampleRule(ctx, source, r, tables)
 	}
-	c.sampleTables(ctx, source, tables)
+	c.retention(ctx, source)
+}
+
+// retention reports a saved position that the log no longer has.
+func (c *checker) retention(ctx context.Context, source *capture.Source) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	saved, err := checkpoint.Load(ctx, c.Checkpoints, source.Name)
+	if err != nil { // the check of the queue has reported it
+		return
+	}
+	switch r, err := source.Retention(ctx, saved); {
+	case err != nil:
+		c.add("source "+source.Name, sources.Problem{Warning: true, What: "how far the log reaches back is not known: " + err.Error(), Remedy: "mend the other problems first"})
+	case r != nil && r.Lost != "":
+		c.add("source "+source.Name, sources.Problem{What: "the saved position is lost: " + r.Lost, Remedy: "run the worker, which raises a gap, and keep the log for longer"})
+	}
 }

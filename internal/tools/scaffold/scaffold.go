@@ -41,6 +41,14 @@ type rule struct {
 	Later []key
 	// Joins are the items that depends_on could have.
 	Joins []string
+	Test  string
+}
+
+func (r rule) specs() (keys []keymap.Key) {
+	for _, k := range r.Keys {
+		keys = append(keys, keymap.Key{Key: k.Template})
+	}
+	return keys
 }
 
 // A key has a glob if its template alone would not let it be purged.
@@ -81,6 +89,10 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	for _, t := range tables {
 		if r := ruleFor(t); len(r.Keys) > 0 {
 			r.Joins = joins[t.Table]
+			r.Test, err = testFor(p.database, t, r.specs())
+			if err != nil {
+				return nil, err
+			}
 			p.Rules = append(p.Rules, r)
 		} else {
 			p.Skipped = append(p.Skipped, t.Table.Name)

@@ -1,0 +1,63 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+)
+
+func (d *decoder) loadTLS(parent string, t *TLS) {
+	if t == nil {
+		return
+	}
+	if (t.CertFile == "") != (t.KeyFile == "") {
+		d.report(parent+".tls", "cert_file and key_file go together")
+		return
+	}
+	if t.Verify == "ca" && (t.CAFile == "" || t.ServerName != "") {
+		d.report(parent+".tls.verify", "ca checks no name, so it needs a ca_file of your own authority, and no server_name")
+		return
+	}
+	if !d.reach.needs(parent) {
+		return
+	}
+	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
+	if t.CAFile != "" {
+		t.config.RootCAs = x509.NewCertPool()
+		if pem, err := os.ReadFile(beside(d.dir, t.CAFile)); err != nil {
+			d.report(parent+".tls.ca_file", "%v", err)
+		} else if !t.config.RootCAs.AppendCertsFromPEM(pem) {
+			d.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
+		}
+	}
+	if t.Verify == "ca" {
+		t.config.InsecureSkipVerify, t.config.VerifyConnection = true, t.verifyChain
+	}
+	if t.CertFile != "" {
+		t.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(beside(d.dir, t.CertFile), beside(d.dir, t.KeyFile))
+			return &pair, err
+		}
+		if _, err := t.config.GetClientCertificate(nil); err != nil {
+			d.report(parent+".tls.cert_file", "%v", err)
+		}
+	}
+}
+
+// verifyChain does all that the standard check does, but for the name.
+func (t *TLS) verifyChain(state tls.ConnectionState) error {
+	opts := x509.VerifyOptions{Roots: t.config.RootCAs, Intermediates: x509.NewCertPool()}
+	for _, c := range state.PeerCertificates[1:] {
+		opts.Intermediates.AddCert(c)
+	}
+	_, err := state.PeerCertificates[0].Verify(opts)
+	return err
+}
+
+// Config returns nil if t is, which means no TLS.
+func (t *TLS) Config() *tls.Config {
+	if t == nil {
+		return nil
+	}
+	return t.config.Clone()
+}

@@ -1,0 +1,65 @@
+package status
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+)
+
+// A Deployment is all that the verdict rests on.
+type Deployment struct {
+	Config *config.Config
+	Now    time.Time
+	// Unknown, if set, is why the store cannot be read. What came from it is then outdated.
+	Unknown     string
+	State       checkpoint.State
+	DeadLetters []Letter
+	// Replicas are those that run.
+	Replicas []Report
+	// Retention is what a command has had from the databases themselves, by source.
+	Retention map[string]*Retention
+}
+
+// Running returns first, and then those of the stored reports that are recent and of other replicas.
+func Running(stored []Report, now time.Time, first ...Report) []Report {
+	return append(first, slices.DeleteFunc(slices.Clone(stored), func(r Report) bool {
+		return now.Sub(r.At) > ReportLife || slices.ContainsFunc(first, func(f Report) bool { return f.ID == r.ID })
+	})...)
+}
+
+// sourceNames returns those of the sources that have rules.
+func (d Deployment) sourceNames() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.Config.Sources)), func(name string) bool { return d.Config.Sources[name].Map == nil })
+}
+
+// A part is what one replica says of one source or cache.
+type part[T any] struct {
+	of    Report
+	state T
+}
+
+func (d Deployment) sourceParts(name string) (parts []part[Source]) {
+	for _, r := range d.Replicas {
+		if i := slices.IndexFunc(r.Sources, func(s Source) bool { return s.Name == name }); i >= 0 {
+			parts = append(parts, part[Source]{r, r.Sources[i]})
+		}
+	}
+	return parts
+}
+
+func (d Deployment) cacheParts(name string) (parts []part[Cache]) {
+	for _, r := range d.Replicas {
+		if i := slices.IndexFunc(r.Caches, func(c Cache) bool { return c.Name == name }); i >= 0 {
+			parts = append(parts, part[Cache]{r, r.Caches[i]})
+		}
+	}
+	return parts
+}
+
+// staying reports whether any of the parts is that of a replica which is not stopping.
+func staying[T any](parts []part[T]) bool {
+	return slices.ContainsFunc(parts, func(p part[T]) bool { return !p.of.Stopping })
+}

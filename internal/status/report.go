@@ -1,0 +1,85 @@
+package status
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+)
+
+const (
+	reportVersion = 1
+	// A replica reports at least every ReportEvery, and counts as gone after ReportLife.
+	ReportEvery = 2 * time.Second
+	ReportLife  = 10 * time.Second
+	// maxReported bounds the lists of a report.
+	maxReported = 20
+	// auditHalfLife is how fast what the audit found ceases to count.
+	auditHalfLife = 2 * time.Minute
+)
+
+// A Report is what one replica tells the others of itself, through the store.
+type Report struct {
+	Version      int       `json:"v"`
+	ID           string    `json:"id"`
+	Role         string    `json:"role"`
+	ConfigDigest string    `json:"config_digest"`
+	Started      time.Time `json:"started"`
+	At           time.Time `json:"at"`
+	Stopping     bool      `json:"stopping,omitempty"`
+	ConfigError  string    `json:"config_error,omitempty"`
+	// Unstored is why it cannot store dead letters.
+	Unstored string   `json:"unstored,omitempty"`
+	Sources  []Source `json:"sources"`
+	Caches   []Cache  `json:"caches"`
+	// Audits are by rule.
+	Audits map[string]Audit `json:"audits,omitempty"`
+}
+
+// An Audit counts the cached values that were sampled of late. Older ones weigh less.
+type Audit struct {
+	Fresh      float64 `json:"fresh"`
+	Stale      float64 `json:"stale"`
+	Unreadable float64 `json:"unreadable"`
+}
+
+func (a Audit) after(d time.Duration) Audit {
+	weight := math.Exp2(-d.Seconds() / auditHalfLife.Seconds())
+	return Audit{a.Fresh * weight, a.Stale * weight, a.Unreadable * weight}
+}
+
+// Audited counts some samples.
+func (r *Rule) Audited(fresh, stale, unreadable int) {
+	r.Fresh += int64(fresh)
+	r.Stale += int64(stale)
+	old := r.audit.after(time.Since(r.audited))
+	r.audit = Audit{old.Fresh + float64(fresh), old.Stale + float64(stale), old.Unreadable + float64(unreadable)}
+	r.audited = time.Now()
+}
+
+// Key returns the report's place among the checkpoints.
+func (r Report) Key() string { return checkpoint.ReplicaKey + r.ID }
+
+// Encode returns the stored form. Positions are left to the checkpoints.
+func (r Report) Encode() []byte {
+	r.Version, r.Sources = reportVersion, slices.Clone(r.Sources)
+	for i := range r.Sources {
+		s := &r.Sources[i]
+		s.Position, s.Problems = "", s.Problems[:min(len(s.Problems), maxReported)]
+	}
+	value, _ := json.Marshal(r) // texts, times and finite numbers cannot fail
+	return value
+}
+
+// Reports returns the stored ones in the order of their IDs, and passes over those that cannot be read.
+func Reports(state checkpoint.State) (all []Report) {
+	for _, id := range state.Names(checkpoint.ReplicaKey) {
+		var r Report
+		if json.Unmarshal(state[checkpoint.ReplicaKey+id], &r) == nil && r.Version == reportVersion {
+			all = append(all, r)
+		}
+	}
+	return all
+}

@@ -1,0 +1,124 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	listedKeys = 20_000
+	// patternTime bounds the scan for the patterns of one template.
+	patternTime = 10 * time.Second
+)
+
+var errEnough = errors.New("enough keys")
+
+// search counts the deletes that would find something, and judges by that.
+func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete) (err error) {
+	if len(deletes) == 0 {
+		return nil
+	}
+	var fields []string
+	if deletes[0].Op == sinks.OpPattern {
+		s.Cached, err = c.findPatterns(ctx, s.Cache, deletes)
+	} else {
+		s.Cached, fields, err = c.findKeys(ctx, s, deletes)
+	}
+	switch {
+	case s.Cached > 0:
+		s.Outcome = Confirmed
+		return nil
+	case err != nil:
+		return err
+	case len(fields) > 0:
+		s.Outcome, s.Example = Refuted, deletes[0].Field
+		s.Nearest = nearest.Rank(s.Example, fields, 3)
+	default:
+		others := c.someKeys(ctx, s.Cache)
+		s.Example = deletes[0].Key
+		s.Nearest = nearest.Rank(s.Example, others, 3)
+		if len(others) > 0 {
+			s.Outcome = Refuted
+		}
+	}
+	return nil
+}
+
+func (c *checker) findPatterns(ctx context.Context, cache string, deletes []sinks.Delete) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, patternTime)
+	defer cancel()
+	found := map[int]bool{}
+	err := c.Cache(cache).Scanner.Find(ctx, scan.Patterns(deletes), func(_ []sinks.Entry, fitted []int) error {
+		for _, i := range fitted {
+			found[i] = true
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("no key fitted a pattern in the first %v of a scan", patternTime)
+	}
+	return len(found), err
+}
+
+// findKeys also returns some fields of the hashes that it found, and reports the copies that a delete would miss.
+func (c *checker) findKeys(ctx context.Context, s *Sample, deletes []sinks.Delete) (cached int, fields []string, err error) {
+	keys := map[string][]sinks.Item{}
+	for _, d := range deletes {
+		keys[d.Key] = nil
+	}
+	items, err := c.Cache(s.Cache).Sink.Read(ctx, slices.Collect(maps.Keys(keys)))
+	misplaced := 0
+	for _, item := range items {
+		keys[item.Key] = append(keys[item.Key], item)
+		if len(fields) < listedKeys && s.Field != "" {
+			fields = slices.AppendSeq(fields, maps.Keys(item.Fields))
+		}
+		if item.Misplaced {
+			misplaced++
+		}
+	}
+	for _, d := range deletes {
+		if slices.ContainsFunc(keys[d.Key], func(item sinks.Item) bool {
+			_, has := item.Fields[d.Field]
+			return has || d.Op != sinks.OpField
+		}) {
+			cached++
+		}
+	}
+	if misplaced > 0 {
+		c.add("cache "+s.Cache, sources.Problem{
+			What:   fmt.Sprintf("%d of %d copies of %q lie on another node than placement %s predicts", misplaced, len(items), s.Template, c.Cache(s.Cache).Placement),
+			Remedy: "write the addresses exactly as the application does, in its order, or set placement: all",
+		})
+	}
+	slices.Sort(fields)
+	return cached, slices.Compact(fields), err
+}
+
+func (c *checker) someKeys(ctx context.Context, cache string) []string {
+	if keys, ok := c.listed[cache]; ok {
+		return keys
+	}
+	var keys []string
+	// They are only a hint, and a proxy cannot list any.
+	_ = c.Cache(cache).Scanner.Walk(ctx, "", false, func(entries []sinks.Entry) error {
+		for _, e := range entries {
+			keys = append(keys, e.Key[:min(len(e.Key), 300)])
+		}
+		if len(keys) >= listedKeys {
+			return errEnough
+		}
+		return nil
+	})
+	c.listed[cache] = keys
+	return keys
+}

@@ -1,0 +1,94 @@
+package scaffold
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// invented has a value of each kind that no table gave.
+var invented = map[sources.Kind]string{
+	sources.Integer: "7", sources.Decimal: "7.50", sources.Bool: "true", sources.ObjectID: "0123456789abcdef01234567",
+	sources.UUID: "01234567-89ab-4def-8123-456789abcdef", sources.Date: "2030-01-02", sources.Duration: "03:04:05", sources.Instant: "2030-01-02 03:04:05",
+}
+
+// testFor returns an item of tests: an invented row of t, and the keys that it gives.
+func testFor(source *config.Source, t sources.TableInfo, keys []keymap.Key) (string, error) {
+	m, err := source.Compile(keymap.Rule{Tables: []sources.Table{t.Table}, Caches: []keymap.Cache{{}}, Keys: keys})
+	if err != nil {
+		return "", err
+	}
+	watch, _ := m.Watches().For(t.Table)
+	after, row := map[string]any{}, []sources.Value{}
+	for _, field := range watch.Fields {
+		v := invent(t, field)
+		row = append(row, v)
+		if v.Kind == sources.Integer {
+			setPath(after, field, json.Number(v.Text))
+		} else {
+			setPath(after, field, v.Text)
+		}
+	}
+	mapper := m.NewMapper()
+	mapper.Add(&sources.Change{Table: t.Table, After: row})
+	deletes, _ := mapper.Take() // a gap shows as a test that fails
+	var stored []string
+	for _, d := range deletes[""] {
+		if d.Op == sinks.OpField {
+			d.Key += " " + d.Field
+		}
+		stored = append(stored, literal(d.Key))
+	}
+	return fmt.Sprintf("{table: %s, after: %s, keys: [%s]}", literal(t.Table.String()), flow(after), strings.Join(stored, ", ")), nil
+}
+
+func invent(t sources.TableInfo, field string) sources.Value {
+	for _, c := range slices.Concat(t.Columns, t.Fields) {
+		if text, ok := invented[c.Kind]; ok && c.Name == field {
+			if c.Kind == sources.Integer {
+				return sources.Value{Kind: c.Kind, Text: text}
+			}
+			return sources.Value{Kind: sources.Text, Text: text}
+		}
+		if c.Name == field && len(c.Labels) > 0 {
+			return sources.Value{Kind: sources.Text, Text: c.Labels[0]}
+		}
+	}
+	return sources.Value{Kind: sources.Text, Text: "Example"}
+}
+
+func setPath(document map[string]any, path string, value any) {
+	head, rest, nested := strings.Cut(path, ".")
+	if !nested {
+		document[head] = value
+		return
+	}
+	inner, ok := document[head].(map[string]any)
+	if !ok {
+		inner = map[string]any{}
+		document[head] = inner
+	}
+	setPath(inner, rest, value)
+}
+
+// flow writes a document as YAML on one line.
+func flow(value any) string {
+	switch v := value.(type) {
+	case map[string]any:
+		var pairs []string
+		for _, name := range slices.Sorted(maps.Keys(v)) {
+			pairs = append(pairs, literal(name)+": "+flow(v[name]))
+		}
+		return "{" + strings.Join(pairs, ", ") + "}"
+	case string:
+		return literal(v)
+	}
+	return fmt.Sprint(value)
+}

@@ -1,0 +1,130 @@
+// Package survey finds the state of a deployment from outside it, whether a worker runs or not.
+package survey
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/check"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const askTimeout = 3 * time.Second
+
+// A Survey is what the command status prints.
+type Survey struct {
+	Problems    []status.Problem `json:"problems"`
+	Sources     []Source         `json:"sources"`
+	Caches      []Cache          `json:"caches"`
+	DeadLetters []status.Letter  `json:"dead_letters"`
+	Replicas    []status.Report  `json:"replicas"`
+	// Unclaimed is stored work that no name of the configuration claims.
+	Unclaimed []string `json:"unclaimed,omitempty"`
+}
+
+// A Source is a checkpoint, and what its database says of it.
+type Source struct {
+	Name        string            `json:"name"`
+	Position    string            `json:"position"`
+	AsOf        time.Time         `json:"as_of,omitzero"`
+	LagSeconds  float64           `json:"lag_seconds"`
+	Error       string            `json:"error,omitempty"`
+	RulesBehind []string          `json:"rules_behind,omitempty"`
+	Retention   *status.Retention `json:"retention,omitempty"`
+}
+
+// A Cache is the queue of one.
+type Cache struct {
+	Name    string `json:"name"`
+	Backlog int64  `json:"backlog"`
+}
+
+// Take returns a Survey with its verdict, also if the store cannot be read.
+func Take(ctx context.Context, sys *system.System) (Survey, error) {
+	s := Survey{DeadLetters: []status.Letter{}}
+	d := status.Deployment{Config: sys.Config, Retention: map[string]*status.Retention{}}
+	state, err := sys.Checkpoints.Load(ctx)
+	d.Now, d.State = time.Now(), state
+	d.Replicas = status.Running(status.Reports(state), d.Now, nearby(ctx, sys)...)
+	if err == nil {
+		err = s.read(ctx, sys, state)
+	}
+	if err != nil {
+		d.Unknown = sys.Config.Redact(err.Error())
+	}
+	for _, source := range s.Sources {
+		d.Retention[source.Name] = source.Retention
+	}
+	d.DeadLetters = s.DeadLetters
+	s.Problems, s.Replicas = status.Judge(d), append([]status.Report{}, d.Replicas...)
+	return s, err
+}
+
+// nearby returns the report of the worker at the configured address, if that has this
+// configuration. It is the only word from one that cannot write to its store.
+func nearby(ctx context.Context, sys *system.System) []status.Report {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+sys.Config.HTTP.Listen+"/status", nil)
+	if err != nil {
+		return nil
+	}
+	reply, err := (&http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	if err != nil {
+		return nil
+	}
+	defer reply.Body.Close()
+	var s status.Status
+	if json.NewDecoder(reply.Body).Decode(&s) != nil || s.ConfigDigest != sys.Config.Digest() || len(s.Replicas) == 0 {
+		return nil
+	}
+	return s.Replicas[:1]
+}
+
+func (s *Survey) read(ctx context.Context, sys *system.System, state checkpoint.State) error {
+	open, err := sys.DeadLetters.List(ctx)
+	if err != nil {
+		return err
+	}
+	s.DeadLetters = sys.Resolver().Describe(ctx, open)
+	for _, source := range sys.Sources {
+		s.Sources = append(s.Sources, ask(ctx, sys, state, source))
+	}
+	unclaimed, err := check.Unclaimed(ctx, sys)
+	for _, p := range unclaimed {
+		s.Unclaimed = append(s.Unclaimed, p.What+"; "+p.Remedy)
+	}
+	for _, c := range sys.Caches {
+		backlog, failure := sys.Queue.Backlog(ctx, c.Name)
+		s.Caches, err = append(s.Caches, Cache{c.Name, backlog.Records}), errors.Join(err, failure)
+	}
+	return err
+}
+
+// ask counts lag from the checkpoint's time, unless the database has written nothing since.
+func ask(ctx context.Context, sys *system.System, state checkpoint.State, source *capture.Source) Source {
+	saved, err := state.Checkpoint(source.Name)
+	s := Source{Name: source.Name, Position: saved.Position.Text, AsOf: saved.AsOf}
+	s.RulesBehind = state.RulesBehind(source.Name, sys.Config.RulesOf(source.Name))
+	limited, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	now, away := source.DB.Locate(limited, sources.Target{})
+	if !saved.AsOf.IsZero() && (away != nil || !source.DB.Reached(saved.Position, now)) {
+		s.LagSeconds = max(time.Since(saved.AsOf).Seconds(), 0)
+	}
+	if away == nil {
+		limited, cancel = context.WithTimeout(ctx, 5*askTimeout)
+		defer cancel()
+		s.Retention, _ = source.Retention(limited, saved) // check says why it cannot be had
+	}
+	if err := cmp.Or(err, away); err != nil {
+		s.Error = sys.Config.Redact(err.Error())
+	}
+	return s
+}

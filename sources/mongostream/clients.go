@@ -1,0 +1,82 @@
+package mongostream
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+)
+
+// rereadAfter is how long a URI that was read is taken to hold.
+const rereadAfter = 250 * time.Millisecond
+
+// clients follow a URI that changes. The driver keeps one login for the life of a client.
+type clients struct {
+	opts Options
+
+	mu   sync.Mutex
+	read time.Time
+	// old is the one before now, which may still have calls under way.
+	now, old client
+}
+
+type client struct {
+	*mongo.Client
+	uri, hosts string
+}
+
+func (c *clients) current() client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.opts.ReadURI != nil && time.Since(c.read) > rereadAfter {
+		if err := c.renew(); err != nil {
+			c.opts.Logger.Warn("the new URI cannot be used, so the old one stays", "error", err)
+		}
+	}
+	return c.now
+}
+
+func (c *clients) renew() (err error) {
+	c.read = time.Now()
+	uri := c.opts.URI
+	if c.opts.ReadURI != nil {
+		uri, err = c.opts.ReadURI()
+	}
+	uri = strings.TrimSpace(uri)
+	if err != nil || c.now.Client != nil && uri == c.now.uri {
+		return err
+	}
+	config := options.Client().SetAppName("invalidator").SetServerSelectionTimeout(3 * time.Second).
+		ApplyURI(uri).SetReadPreference(readpref.Primary())
+	if c.opts.TLS != nil {
+		config.SetTLSConfig(c.opts.TLS)
+	}
+	next, err := mongo.Connect(config)
+	if err != nil {
+		return err
+	}
+	_ = c.old.close() // its login may be void by now
+	c.old, c.now = c.now, client{next, uri, strings.Join(config.Hosts, ",")}
+	return nil
+}
+
+func (c *clients) close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.opts.ReadURI = nil
+	return errors.Join(c.old.close(), c.now.close())
+}
+
+func (c client) close() error {
+	if c.Client == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	return c.Disconnect(ctx)
+}
