@@ -2,7 +2,7 @@
 E2E := go -C e2e test -tags e2e -count=1
 VERSION ?= $(shell git describe --tags --always)
 
-.PHONY: demo test lint soak bench generate dist
+.PHONY: demo test lint soak bench generate image dist
 
 demo: # KAFKA=1 goes through Kafka
 	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka)
@@ -25,6 +25,9 @@ bench:
 generate: # the schema, the reference of settings, the plain manifests and the screenshot
 	go test ./internal/config -update
 	$(E2E) . -run 'TestThePlainManifests|TestTheStatusPage' -update
+
+image: # an OCI archive, with no container engine. ARCH=arm64 makes it for another machine
+	go -C e2e run ./image -o $(CURDIR)/dist/invalidator.oci.tar -arch $(or $(ARCH),$(shell go env GOARCH)) -tag $(VERSION)
 
 dist:
 	rm -rf dist

@@ -1,5 +1,5 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t invalidator:0.1.0 .
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+FROM --platform=$BUILDPLATFORM golang:1.26.8 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download

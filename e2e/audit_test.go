@@ -90,3 +90,15 @@ func TestTheAuditReportsNothingFalseUnderHeavyHonestWrites(t *testing.T) {
 		require.Zero(t, w.Metric("invalidator_audited_total", `result="stale"`))
 	})
 }
+
+func TestAnAuditThatJudgesNothingFailsAndContainsReadsAnySerialisation(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db.Exec("ALTER TABLE p ADD title TEXT; INSERT INTO p VALUES (1, 0, 'Café'), (2, 0, 'Second'), (3, 0, 'Third, edited')")
+	cache.Nodes[0].Do("mset", "p:1", `a:1:{s:5:"title";s:5:"Café";}`, "p:2", "\xac\xed\x00\x05t\x00\x06Second", "p:3", `a:1:{s:5:"title";s:5:"Third";}`)
+	w := newWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: [{key: "p:{id}", audit: {compare: {title: title}}}]}]`))
+	require.Contains(t, w.run(1, "audit"), "passed over 3: they are neither JSON nor hashes")
+	w.Configure(settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: [{key: "p:{id}", audit: {contains: [title]}}]}]`))
+	require.Contains(t, w.run(1, "audit", "--repair"), "stale: r cache p:3\nrule r: 1 of 3 cached values stale")
+	require.Contains(t, w.run(0, "audit"), "0 of 2 cached values stale")
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/invalidator/invalidator/e2e/lab"
 )
@@ -49,6 +50,7 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 	written := func(file string, args ...string) string {
 		w.run(0, append([]string{"init", "-c", file}, args...)...)
 		require.NotContains(t, w.run(0, "check", "-c", file), "cannot be purged")
+		require.Contains(t, w.run(0, "test", "-c", file), "2 of 2 tests passed")
 		require.Contains(t, w.run(1, append([]string{"init", "-c", file}, args...)...), "exists")
 		text, err := os.ReadFile(w.Path(file))
 		require.NoError(t, err)
@@ -92,6 +94,31 @@ func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {
 	}
 	kept(t, cache, "item:1", "item:2", "users:1")
 	require.NoDirExists(t, w.Path("invalidator-state"))
+}
+
+func TestCheckConfirmsOnlyWhatADeleteWouldFind(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t, "--sql-mode=PAD_CHAR_TO_FULL_LENGTH"), lab.StartRedis(t, lab.Redis)
+	db.Exec(`CREATE TABLE empty_one (id INT); ALTER TABLE p ADD code CHAR(8), ADD z INT(5) ZEROFILL, ADD b BIT(9), ADD y YEAR, ADD d DECIMAL(6, 2) ZEROFILL, ADD at TIMESTAMP(3) NULL`)
+	const spelt = "row:ab:42:257:2001:1.50:2020-01-02 03:04:05.600"
+	config := settings(db.Source(), cache.Settings(), `[{name: row, table: p, keys: ["row:{code}:{z}:{b}:{y}:{d}:{at}"]},
+		{name: field, table: p, keys: [{key: hash, field: "f{id}"}]}, {name: misspelt-field, table: p, keys: [{key: hash, field: "g{id}"}]},
+		{name: pattern, table: p, keys: [{pattern: "feed:{id}:*"}]}, {name: misspelt-pattern, table: p, keys: [{pattern: "fed:{id}:*"}]},
+		{name: lookup, table: p, lookup: {sql: "SELECT n AS x FROM p WHERE id = {id}"}, keys: ["x:{x}"]},
+		{name: misspelt-lookup, table: p, lookup: {sql: "SELECT n AS x FROM p WHERE id = {id}"}, keys: ["y:{x}"]},
+		{name: no-rows, table: empty_one, keys: ["e:{id}"]}]`)
+	w := startWorker(t, config)
+	cache.Fill(spelt)
+	db.Exec("INSERT INTO p VALUES (1, 7, 'ab', 42, 257, 2001, 1.5, '2020-01-02 03:04:05.6')")
+	gone(t, cache, spelt) // so the log spells it, and so must a SELECT
+	require.Zero(t, w.Stop())
+
+	cache.Fill(spelt, "feed:1:a", "x:7")
+	cache.Nodes[0].Do("hset", "hash", "f1", "cached")
+	require.Contains(t, w.run(0, "check"), "; 4 confirmed, 3 refuted, 1 not tried\n")
+	for rule, outcome := range gjson.Get(w.run(0, "check", "--json"), "rules").Map() {
+		require.Equal(t, strings.HasPrefix(rule, "misspelt"), outcome.Str == "refuted", rule)
+	}
 }
 
 func TestTailShowsKeysAndReasonsAndDeletesNothing(t *testing.T) {

@@ -3,13 +3,10 @@
 package e2e
 
 import (
-	"encoding/base64"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -21,95 +18,6 @@ import (
 )
 
 var update = flag.Bool("update", false, "rewrite the generated files")
-
-// A cluster is a real API server, with no node.
-type cluster struct {
-	t      *testing.T
-	server *lab.Process
-}
-
-func startCluster(t *testing.T) cluster {
-	etcd, certs := lab.NewProcess(t), lab.NewCerts(t)
-	peers := "http://" + lab.Loopback(lab.Port(t))
-	etcd.Cmd = lab.Kubernetes.Command(t, "etcd", "--data-dir", etcd.Path("data"), "--listen-client-urls", "http://"+etcd.Addr,
-		"--advertise-client-urls", "http://"+etcd.Addr, "--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
-	etcd.Start()
-	c := cluster{t, lab.NewProcess(t)}
-	c.server.Cmd = lab.Kubernetes.Command(t, "kube-apiserver", "--etcd-servers=http://"+etcd.Addr,
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--secure-port="+c.server.Port,
-		"--tls-cert-file="+certs.Cert, "--tls-private-key-file="+certs.Key, "--token-auth-file="+c.server.Write("tokens", "token,admin,1,system:masters"),
-		"--service-account-issuer=lab", "--service-account-key-file="+certs.Cert, "--service-account-signing-key-file="+certs.Key,
-		"--service-cluster-ip-range=10.0.0.0/24", "--disable-admission-plugins=ServiceAccount")
-	c.server.Write("kubeconfig", fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "lab",
-		"clusters": [{"name": "lab", "cluster": {"server": "https://%s", "certificate-authority": %q}}],
-		"users": [{"name": "lab", "user": {"token": "token"}}],
-		"contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": "shop"}}]}`, c.server.Addr, certs.CA))
-	c.server.Ready = func() error { return c.command("kubectl", "get", "--raw", "/readyz").Run() }
-	c.server.Start()
-	c.kubectl("create", "namespace", "shop")
-	c.kubectl("label", "namespace", "shop", "pod-security.kubernetes.io/enforce=restricted")
-	for _, kind := range []string{"ServiceMonitor", "PrometheusRule"} {
-		plural := strings.ToLower(kind) + "s"
-		c.kubectl("create", "-f", c.server.Write("crd.json", fmt.Sprintf(`{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-			"metadata": {"name": "%s.monitoring.coreos.com"}, "spec": {"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": %q, "plural": %[1]q},
-			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`, plural, kind)))
-		c.kubectl("wait", "--for=condition=established", "-f", c.server.Path("crd.json"))
-	}
-	return c
-}
-
-func (c cluster) command(tool string, args ...string) *exec.Cmd {
-	cmd := lab.Kubernetes.Command(c.t, tool, args...)
-	cmd.Env = append(cmd.Env, "KUBECONFIG="+c.server.Path("kubeconfig"), "HOME="+c.server.Dir)
-	return cmd
-}
-
-func (c cluster) kubectl(args ...string) string {
-	c.t.Helper()
-	return lab.Output(c.t, c.command("kubectl", args...))
-}
-
-func (c cluster) get(kind, name string) gjson.Result {
-	return gjson.Parse(c.kubectl("get", kind, name, "-o", "json"))
-}
-
-// admit creates a pod as a controller would; only then is the profile enforced.
-func (c cluster) admit(spec string) error {
-	pod := c.server.Write("pod.json", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": `+spec+`}`)
-	out, err := c.command("kubectl", "create", "--dry-run=server", "-f", pod).CombinedOutput()
-	return unless(err == nil, "%s", out)
-}
-
-// kubelet does for a pod what a node would, with directories for its mounts.
-func (c cluster) kubelet(spec gjson.Result) worker {
-	require.NoError(c.t, c.admit(spec.Raw))
-	container := spec.Get("containers.0")
-	w := newWorker(c.t, lab.Map{})
-	mounted := func(path string) string { return filepath.Join(w.Dir, path) }
-	for _, mount := range container.Get("volumeMounts").Array() {
-		volume, dir := spec.Get(`volumes.#(name=="`+mount.Get("name").Str+`")`), mounted(mount.Get("mountPath").Str)
-		require.NoError(c.t, os.MkdirAll(dir, 0o755))
-		for _, item := range volume.Get("configMap.items").Array() {
-			path := filepath.Join(dir, item.Get("path").Str)
-			text := c.get("configmap", volume.Get("configMap.name").Str).Get("data").Map()[item.Get("key").Str].Str
-			require.NoError(c.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o444)))
-		}
-	}
-	w.Cmd.Dir, w.Cmd.Args, w.Cmd.Env = mounted(container.Get("workingDir").Str), w.Cmd.Args[:1], nil
-	for _, arg := range container.Get("args").Array() {
-		w.Cmd.Args = append(w.Cmd.Args, arg.Str)
-	}
-	for name, value := range c.get("secret", container.Get("envFrom.0.secretRef.name").Str).Get("data").Map() {
-		text, err := base64.StdEncoding.DecodeString(value.Str)
-		require.NoError(c.t, err)
-		w.Cmd.Env = append(w.Cmd.Env, name+"="+string(text))
-	}
-	local := strings.NewReplacer(":"+container.Get("ports.0.containerPort").Raw, w.Addr, "/var/", mounted("/var")+"/")
-	for _, variable := range container.Get("env").Array() {
-		w.Cmd.Env = append(w.Cmd.Env, variable.Get("name").Str+"="+local.Replace(variable.Get("value").Str))
-	}
-	return w
-}
 
 const chart = "../deploy/chart"
 
@@ -130,11 +38,14 @@ rule_files: ["rules/*.yaml"]
 	rules := c.server.Write("rules.yaml", `rules: [{name: r, table: t.p, vars: {copy: [01]}, keys: ["p:{id}", "copy:{copy}"]}]`)
 	install := func(release, config string, more ...string) *exec.Cmd {
 		return c.command("helm", append([]string{
-			"upgrade", "--install", release, chart, "--set-file", "config=" + c.server.Write("config.yaml", config), "--set-file", "ruleFiles.p=" + rules,
+			"upgrade", "--install", "--no-hooks", release, chart, "--set-file", "config=" + c.server.Write("config.yaml", config), "--set-file", "ruleFiles.p=" + rules,
 			"--set", "secretName=logins,tlsSecretName=certs,serviceMonitor.enabled=true,prometheusRule.enabled=true",
 		}, more...)...)
 	}
-	for flag, says := range map[string]string{"replicas=2": "takes one replica", "replica=2": "additional properties"} {
+	for flag, says := range map[string]string{
+		"replicas=2": "takes one replica", "split.enabled=true": "takes one replica", "replica=2": "additional properties",
+		"checkpoint.to=now": "stopped=true", "prometheusRule.alerts.Typo.for=1m": "no alert Typo", "prometheusRule.alerts.InvalidatorAbsent.threshold=1": "no threshold",
+	} {
 		out, err := install("refused", text, "--set", flag).CombinedOutput()
 		require.Error(t, err)
 		require.Contains(t, string(out), says)
@@ -154,7 +65,7 @@ rule_files: ["rules/*.yaml"]
 		require.Equal(t, spec.Get("selector.matchLabels").Value(), c.get("pdb", name).Get("spec.selector.matchLabels").Value())
 		require.NotEmpty(t, c.get("prometheusrule", name).Get("spec.groups.0.rules").Array())
 
-		w := c.kubelet(pod)
+		w := c.kubelet(pod, 0)
 		w.Start()
 		for _, probe := range []string{"livenessProbe", "readinessProbe"} {
 			_, err := w.Get(pod.Get("containers.0." + probe + ".httpGet.path").Str)
@@ -168,16 +79,91 @@ rule_files: ["rules/*.yaml"]
 		lab.Output(t, install(release.name, release.config+"on_gap: purge\n", "--set", "replay.source=db,replay.from=1h"))
 		require.NotEqual(t, spec.Get("template.metadata").Raw, c.get("deployment", name).Get("spec.template.metadata").Raw, "a change rolls the pods")
 		cache.Fill(keysP(id, id)...)
-		job := c.kubelet(c.get("job", name+"-replay-2").Get("spec.template.spec"))
-		job.Launch()
-		require.True(t, job.Wait().Success(), job.Log())
+		upgrade := func(values string) string {
+			return lab.Output(t, c.command("helm", "upgrade", "--no-hooks", "--reuse-values", release.name, chart, "--set", values))
+		}
+		require.Contains(t, upgrade("stopped=true,checkpoint.source=db,checkpoint.to=1h"), "replay in the values is that of the last revision")
+		require.Zero(t, c.get("deployment", name).Get("spec.replicas").Int())
+		out, succeeded := c.runJob(name+"-replay-2", func(worker) {})
+		require.True(t, succeeded, out)
 		require.Empty(t, cache.Present(keysP(id, id)...))
+
+		// The checkpoint goes back, so the next worker deletes the key once more.
+		cache.Fill(keysP(id, id)...)
+		out, succeeded = c.runJob(name+"-checkpoint-3", func(job worker) { shareVolume(t, w, job) })
+		require.True(t, succeeded, out)
+		upgrade("stopped=false")
+		require.Equal(t, release.replicas, c.get("deployment", name).Get("spec.replicas").Raw)
+		w.Start()
+		gone(t, cache, keysP(id, id)...)
+		require.Zero(t, w.Stop())
+		upgrade("replay.id=2")
+		require.Equal(t, strings.ReplaceAll("N-checkpoint-3 N-replay-2 N-replay-5", "N", name),
+			c.kubectl("get", "jobs", "-l", "app.kubernetes.io/instance="+release.name, "-o", "jsonpath={.items[*].metadata.name}"))
 	}
+
+	faultsStopARelease(t, c, text, rules)
+	valuesReachThePods(t, c, install("strict", text+"kafka: {brokers: [\"kafka:9092\"]}\n", "-f", "testdata/strict-values.yaml"))
 
 	c.kubectl("apply", "-k", "../deploy/kustomize")
 	pod := c.get("deployment", "invalidator").Get("spec.template.spec")
 	require.NoError(t, c.admit(pod.Raw))
 	require.Contains(t, c.get("configmap", pod.Get(`volumes.#(name=="config").configMap.name`).Str).Raw, "user_orders")
+}
+
+// shareVolume gives a Job the persistent volume of a worker, if it mounts one.
+func shareVolume(t *testing.T, w, job worker) {
+	const state = "var/lib/invalidator"
+	if os.Remove(job.Path(state)) == nil {
+		require.NoError(t, os.Symlink(w.Path(state), job.Path(state)))
+	}
+}
+
+func faultsStopARelease(t *testing.T, c cluster, config, rules string) {
+	failing := c.server.Write("failing.yaml", `rules: [{name: r, table: t.p, keys: ["p:{id}"], tests: [{after: {id: 1}, keys: ["q:1"]}]}]`)
+	for _, try := range []struct{ config, rules, says string }{
+		{config + "on_gaps: purge\n", rules, `no setting "on_gaps"`}, {config, failing, "1 test failed"}, {config, rules, ""},
+	} {
+		helm := c.command("helm", "upgrade", "--install", "hooked", chart, "--set-file", "config="+c.server.Write("config.yaml", try.config), "--set-file", "ruleFiles.p="+try.rules)
+		require.NoError(t, helm.Start())
+		out, _ := c.runJob("hooked-invalidator-preflight", func(worker) {})
+		require.Contains(t, out, try.says)
+		require.Equal(t, try.says == "", helm.Wait() == nil, out)
+		require.Equal(t, try.says == "", c.command("kubectl", "get", "deployment", "hooked-invalidator").Run() == nil)
+	}
+}
+
+func valuesReachThePods(t *testing.T, c cluster, install *exec.Cmd) {
+	lab.Output(t, install)
+	const name = "strict-invalidator"
+	capture, apply := c.get("deployment", name+"-capture").Get("spec"), c.get("deployment", name+"-apply").Get("spec")
+	for _, template := range []gjson.Result{capture.Get("template"), apply.Get("template"), c.get("job", name+"-replay-1").Get("spec.template")} {
+		require.NoError(t, c.admit(template.Get("spec").Raw))
+		for path, want := range map[string]string{
+			"metadata.labels.team": "shop", "metadata.annotations.mesh": "off", "spec.serviceAccountName": name, "spec.priorityClassName": "system-cluster-critical",
+			"spec.securityContext.runAsUser": "1000", "spec.affinity|@keys|0": "nodeAffinity", "spec.initContainers.0.restartPolicy": "Always",
+			`spec.volumes.#(name=="token").emptyDir.medium`: "Memory", `spec.containers.0.volumeMounts.#(name=="token").mountPath`: "/run/token",
+			`spec.containers.0.env.#(name=="REGION").value`: "north", "spec.containers.0.envFrom.1.configMapRef.name": "common", "spec.containers.0.securityContext.runAsGroup": "1001",
+		} {
+			require.Equal(t, want, template.Get(path).String(), path)
+		}
+	}
+	const role = "[replicas,template.spec.containers.0.args.1,template.spec.containers.0.resources.limits.memory]|@ugly"
+	require.Equal(t, `[2,"--role=capture","256Mi"]`, capture.Get(role).Raw)
+	require.Equal(t, `[3,"--role=apply","1Gi"]`, apply.Get(role).Raw)
+	require.Equal(t, "reader", c.get("serviceaccount", name).Get("metadata.annotations.role").Str)
+	require.Equal(t, "50%", c.get("pdb", name).Get("spec.minAvailable").Str)
+	require.Equal(t, "[53,3306]", c.get("networkpolicy", name).Get("spec.egress.#.ports.0.port").Raw)
+
+	spec := c.get("prometheusrule", name).Get("spec")
+	lab.Output(t, lab.Promtool.Command(t, "promtool", "check", "rules", c.server.Write("alerts.yaml", spec.Raw)))
+	for _, rule := range spec.Get("groups.0.rules").Array() {
+		expr := rule.Get("expr").Str
+		require.Equal(t, strings.Count(expr, "invalidator_"), strings.Count(expr, `{namespace="shop",job="`+name+`"`), expr)
+		require.NotEqual(t, "InvalidatorRuleNeverHits", rule.Get("alert").Str)
+	}
+	lag := spec.Get(`groups.0.rules.#(alert=="InvalidatorSourceLag")`)
+	require.Regexp(t, ` > 90 10m critical$`, lag.Get("expr").Str+" "+lag.Get("for").Str+" "+lag.Get("labels.severity").Str)
 }
 
 func TestThePlainManifestsAreThoseOfTheChart(t *testing.T) {

@@ -220,6 +220,7 @@ func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 	require.Equal(t, truncates, open[1].Count)
 
 	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"cleanup.policy": "delete"})
+	lab.Await(t, "the broker to show the new policy", func() error { return unless(w.Command("check").Run() != nil, "check passes") })
 	require.Contains(t, w.run(1, "check"), "--add-config cleanup.policy=compact")
 }
 

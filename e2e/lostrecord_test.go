@@ -37,18 +37,7 @@ func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
-		// Root may write anywhere, so a link to nowhere stands for a volume that went away.
-		spoil := func(store string) (mend func()) {
-			if queue["kafka"] != nil {
-				configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1"})
-				return func() { configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1048588"}) }
-			}
-			dir := w.Path("invalidator-state/" + store)
-			lab.Await(t, "the link", func() error { return errors.Join(os.RemoveAll(dir), os.Symlink("nowhere", dir)) })
-			return func() { require.NoError(t, os.Remove(dir)) }
-		}
-
-		mend := spoil("checkpoints")
+		mend := spoil(t, w, queue, "checkpoints")
 		clears(t, db, cache, 1, 1)
 		w.shows("sources.0.error", "checkpoint cannot be saved")
 		w.reaches(3, "invalidator_source_lag_seconds")
@@ -56,7 +45,7 @@ func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 		w.shows("sources.0.error", "")
 		w.becomes(0, "invalidator_source_lag_seconds")
 
-		mend = spoil("dead-letters")
+		mend = spoil(t, w, queue, "dead-letters")
 		db.Exec("TRUNCATE p")
 		w.shows("queue_error", "dead letters cannot be stored")
 		mend()
@@ -80,4 +69,15 @@ func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"max.message.bytes": "1048588"})
 	w.Start()
 	require.Contains(t, w.parked("history")[0].Reason, "checkpoints in Kafka are gone")
+}
+
+// spoil makes a store refuse writes. Root may write anywhere, so a link to nowhere stands for a volume that went away.
+func spoil(t *testing.T, w worker, queue lab.Map, store string) (mend func()) {
+	if queue["kafka"] != nil {
+		configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1"})
+		return func() { configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1048588"}) }
+	}
+	dir := w.Path("invalidator-state/" + store)
+	lab.Await(t, "the link", func() error { return errors.Join(os.RemoveAll(dir), os.Symlink("nowhere", dir)) })
+	return func() { require.NoError(t, os.Remove(dir)) }
 }

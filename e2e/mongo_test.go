@@ -171,6 +171,8 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			position := w.settle().Sources[0].Position
 			require.Zero(t, w.Stop())
 			lose(t, db)
+			require.Contains(t, w.run(1, "status", "--check"), "problem: history")
+			require.Contains(t, w.run(1, "check"), "the saved position is lost")
 			w.Start()
 			require.Contains(t, w.parked("history")[0].Obstacle, "purge_match")
 			cache.Fill("p:1")

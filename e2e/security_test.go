@@ -29,6 +29,7 @@ type fortress struct {
 	redis                             *lab.RedisCache
 	memcached                         *lab.MemcachedCache
 	broker                            *lab.Broker
+	toKafka                           *lab.Link
 	redisAddr, memcachedAddr, kafkaAt string
 }
 
@@ -51,13 +52,15 @@ func newFortress(t *testing.T, certs lab.Certs) fortress {
 	node.Cmd.Args = append(node.Cmd.Args, "-Z", "-o", "ssl_verify_mode=2,ssl_chain_cert="+certs.Cert+",ssl_key="+certs.Key+",ssl_ca_cert="+certs.CA)
 	node.Start()
 
-	f.broker = lab.StartKafka(t, &lab.Listener{Protocol: "SASL_SSL", Addr: f.kafkaAt, Advertised: f.kafkaAt, Properties: fmt.Sprintf(`
+	f.toKafka = lab.NewLink(t, f.kafkaAt)
+	f.broker = lab.StartKafka(t, &lab.Listener{Protocol: "SASL_SSL", Addr: f.kafkaAt, Advertised: f.toKafka.Addr, Properties: fmt.Sprintf(`
 ssl.keystore.type=PEM
 ssl.keystore.location=%s
 ssl.truststore.type=PEM
 ssl.truststore.location=%s
 listener.name.outside.ssl.client.auth=required
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+listener.name.outside.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";
 listener.name.outside.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_%s="%s";
 listener.name.outside.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.outside.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
@@ -107,7 +110,7 @@ func (f fortress) createTopics(t *testing.T) {
 func (f fortress) config(tls lab.Map, mechanism, password string) lab.Map {
 	return lab.Map{
 		"log":   lab.Map{"level": "debug"},
-		"kafka": lab.Map{"brokers": f.kafkaAt, "tls": tls, "sasl": lab.Map{"mechanism": mechanism, "user": lab.User, "password": password}},
+		"kafka": lab.Map{"brokers": f.toKafka.Addr, "tls": tls, "sasl": lab.Map{"mechanism": mechanism, "user": lab.User, "password": password}},
 		"sources": lab.Map{
 			"mysql": f.mysql.Source().With(lab.Map{"tls": tls, "password": password}),
 			"mongo": lab.Map{"type": "mongodb", "tls": tls, "uri": strings.Replace(f.mongo.URI, "//", "//"+lab.User+":"+password+"@", 1)},
@@ -165,6 +168,8 @@ func TestTLSAndLoginsToEveryServer(t *testing.T) {
 	out := w.run(1, "check")
 	require.Equal(t, 4, strings.Count(out, "check that it runs"), out)
 	require.NotContains(t, out+w.run(1, "status"), wrong)
+
+	f.rotatesEveryLogin(t, certs)
 }
 
 func TestNoPasswordReachesALogAnErrorAPageOrADeadLetter(t *testing.T) {

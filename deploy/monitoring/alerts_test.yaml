@@ -36,7 +36,7 @@ tests:
         exp_alerts:
           - exp_labels: {source: shop, severity: warning, job: j}
             exp_annotations:
-              summary: "Source shop is more than 30 s behind."
+              summary: "Source shop is behind."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
   - interval: 1m
     input_series:
@@ -50,7 +50,7 @@ tests:
         exp_alerts:
           - exp_labels: {cache: objects, severity: warning, job: j}
             exp_annotations:
-              summary: "Deletes reach cache objects more than 10 s after their commit."
+              summary: "Deletes reach cache objects late."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
   - interval: 1m
     input_series:
@@ -125,7 +125,7 @@ tests:
         exp_alerts:
           - exp_labels: {rule: orders, severity: warning, job: j}
             exp_annotations:
-              summary: "More than 0.1% of the audited keys of rule orders were stale."
+              summary: "Audited keys of rule orders were stale."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#the-audit-finds-stale-keys
   - interval: 1m
     input_series:
@@ -142,3 +142,25 @@ tests:
             exp_annotations:
               summary: "Rule orders deletes only keys that are not there; it may be misspelt."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-rule-never-hits
+  - interval: 1m
+    input_series:
+      - {series: 'invalidator_problems{job="j",kind="replica"}', values: '0 1 0x3 1x60'}
+      - {series: 'invalidator_problems{job="j",kind="history"}', values: '0x5 1x60'}
+      - {series: 'invalidator_problems{job="j",kind="gap"}', values: '0x65'}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: InvalidatorProblem}
+      - {eval_time: 5m, alertname: InvalidatorHistoryRunsOut}
+      - eval_time: 40m
+        alertname: InvalidatorProblem
+        exp_alerts:
+          - exp_labels: {kind: replica, severity: warning, job: j}
+            exp_annotations:
+              summary: "Keys may be stale: there is a problem of kind replica."
+              runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#problems
+      - eval_time: 40m
+        alertname: InvalidatorHistoryRunsOut
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j}
+            exp_annotations:
+              summary: "A saved position is about to leave the database's log, or has left it."
+              runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#history-runs-out

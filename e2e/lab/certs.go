@@ -3,6 +3,7 @@ package lab
 import (
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -60,3 +61,17 @@ func NewCerts(t T) Certs {
 
 // Settings returns the tls block of a client.
 func (c Certs) Settings() Map { return Map{"ca_file": c.CA, "cert_file": c.Cert, "key_file": c.Key} }
+
+// client returns the configuration of a client, which is nil if c is.
+func (c *Certs) client(t T) *tls.Config {
+	if c == nil {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+	Must(t, err)
+	authority, err := os.ReadFile(c.CA)
+	Must(t, err)
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool()}
+	config.RootCAs.AppendCertsFromPEM(authority)
+	return config
+}

@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"fmt"
 	"os/user"
 	"slices"
 	"time"
@@ -53,13 +52,7 @@ func (c *MemcachedCache) Only(nodes ...int) *MemcachedCache {
 // BehindTwemproxy returns the cache that a proxy makes of c's nodes.
 func (c *MemcachedCache) BehindTwemproxy() *MemcachedCache {
 	c.t.Helper()
-	p := NewProcess(c.t)
-	config := fmt.Sprintf("pool:\n  listen: %s\n  hash: fnv1a_64\n  distribution: ketama\n  servers:\n", p.Addr)
-	for _, address := range c.addresses {
-		config += "   - " + address + ":1\n"
-	}
-	p.Cmd = Twemproxy.Command(c.t, "nutcracker", "-c", p.Write("proxy.yaml", config), "-o", p.Path("proxy.log"), "-a", "127.0.0.1", "-s", Port(c.t))
-	p.Start()
+	p := StartTwemproxy(c.t, false, c.addresses...)
 	proxy := &MemcachedCache{t: c.t, Nodes: []*Process{p}, addresses: []string{p.Addr}}
 	proxy.connect()
 	return proxy

@@ -24,12 +24,18 @@ type Mongo struct {
 // StartMongo starts a replica set of so many nodes.
 func StartMongo(t T, nodes int, flags ...string) *Mongo {
 	t.Helper()
+	return StartMongoOf(t, MongoDB, nodes, flags...)
+}
+
+// StartMongoOf is StartMongo for some version.
+func StartMongoOf(t T, program Program, nodes int, flags ...string) *Mongo {
+	t.Helper()
 	m := &Mongo{t: t}
 	var addresses []string
 	for range nodes {
 		p := NewProcess(t)
 		m.Nodes, addresses = append(m.Nodes, p), append(addresses, p.Addr)
-		p.Cmd = MongoDB.Command(t, "mongod", append([]string{
+		p.Cmd = program.Command(t, "mongod", append([]string{
 			"--replSet", m.name(), "--bind_ip", "127.0.0.1", "--port", p.Port, "--dbpath", p.Path("data"), "--nounixsocket",
 			"--wiredTigerCacheSizeGB", "0.5", "--setParameter", "diagnosticDataCollectionEnabled=false",
 			"--setParameter", "ttlMonitorSleepSecs=1", "--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0",

@@ -27,6 +27,7 @@ var (
 	MySQL80    = Program{"mysql-8.0", "mysqld", `Ver 8\.0\.`, conda("mysql-server=8.0")}
 	MariaDB    = Program{"mariadb", "mariadbd", `Ver 10\.11\.`, debian("mariadb-server-core", "mariadb-client-core")}
 	MongoDB    = Program{"mongodb-8.0", "mongod", `v8\.0\.`, conda("mongodb=8.0")}
+	MongoDB5   = Program{"mongodb-5.0", "mongod", `v5\.0\.`, conda("mongodb=5.0")}
 	Redis      = Program{"redis", "redis-server", `Redis server v=[78]\.`, conda("redis-server=8")}
 	Valkey     = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
 	Memcached  = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/Shopify/toxiproxy/v2"
@@ -46,4 +47,17 @@ func (l *Link) LeadTo(upstream string) {
 func (l *Link) open(upstream string) {
 	l.proxy = toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), l.Addr, l.Addr, upstream)
 	Must(l.t, l.proxy.Start())
+}
+
+// StartTwemproxy starts a proxy for servers of Memcached, or of Redis.
+func StartTwemproxy(t T, redis bool, addresses ...string) *Process {
+	t.Helper()
+	p := NewProcess(t)
+	config := fmt.Sprintf("pool:\n  listen: %s\n  redis: %t\n  hash: fnv1a_64\n  distribution: ketama\n  servers:\n", p.Addr, redis)
+	for _, address := range addresses {
+		config += "   - " + address + ":1\n"
+	}
+	p.Cmd = Twemproxy.Command(t, "nutcracker", "-c", p.Write("proxy.yaml", config), "-o", p.Path("proxy.log"), "-a", "127.0.0.1", "-s", Port(t))
+	p.Start()
+	return p
 }

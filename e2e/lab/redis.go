@@ -27,6 +27,7 @@ type RedisCache struct {
 	Client redis.UniversalClient
 
 	t        T
+	certs    *Certs // if set, its servers speak only TLS
 	settings Map
 }
 
@@ -38,11 +39,23 @@ type RedisNode struct {
 	bus string // the port on which a cluster gossips
 }
 
-func startRedisNode(t T, program Program, flags ...string) *RedisNode {
+// listen returns the flags by which a server takes its port.
+func (c *RedisCache) listen(port string) []string {
+	if c.certs == nil {
+		return []string{"--bind", "127.0.0.1", "--port", port}
+	}
+	return []string{
+		"--bind", "127.0.0.1", "--port", "0", "--tls-port", port, "--tls-cluster", "yes", "--tls-replication", "yes",
+		"--tls-cert-file", c.certs.Cert, "--tls-key-file", c.certs.Key, "--tls-ca-cert-file", c.certs.CA,
+	}
+}
+
+func (c *RedisCache) startNode(program Program, flags ...string) *RedisNode {
+	t := c.t
 	t.Helper()
 	n := &RedisNode{Process: NewProcess(t)}
-	n.Cmd = program.Command(t, program.command, append([]string{"--bind", "127.0.0.1", "--port", n.Port, "--save", "", "--repl-diskless-sync-delay", "0"}, flags...)...)
-	n.Client = redis.NewClient(&redis.Options{Addr: n.Addr, MaxRetries: -1, DialerRetries: 1})
+	n.Cmd = program.Command(t, program.command, slices.Concat(c.listen(n.Port), []string{"--save", "", "--repl-diskless-sync-delay", "0"}, flags)...)
+	n.Client = redis.NewClient(&redis.Options{Addr: n.Addr, MaxRetries: -1, DialerRetries: 1, TLSConfig: c.certs.client(t)})
 	t.Cleanup(func() { _ = n.Client.Close() })
 	listens := n.Ready
 	n.Ready = func() error {
@@ -78,28 +91,39 @@ func (n *RedisNode) AwaitReply(want string, args ...any) {
 // StartRedis starts one server of Redis or Valkey.
 func StartRedis(t T, program Program, flags ...string) *RedisCache {
 	t.Helper()
-	n := startRedisNode(t, program, flags...)
+	n := (&RedisCache{t: t}).startNode(program, flags...)
 	return &RedisCache{t: t, Nodes: []*RedisNode{n}, Client: n.Client, settings: Map{"addresses": []string{n.Addr}}}
 }
 
 // StartRedisSentinel starts a primary, its replica, and a sentinel.
 func StartRedisSentinel(t T) *RedisCache {
 	t.Helper()
-	primary := startRedisNode(t, Redis)
-	replica := startRedisNode(t, Redis, "--replicaof", "127.0.0.1", primary.Port)
+	return (&RedisCache{t: t}).startSentinel()
+}
+
+// StartSecureRedisSentinel is StartRedisSentinel with nothing but TLS.
+func StartSecureRedisSentinel(t T, certs Certs) *RedisCache {
+	t.Helper()
+	return (&RedisCache{t: t, certs: &certs}).startSentinel()
+}
+
+func (c *RedisCache) startSentinel() *RedisCache {
+	t := c.t
+	t.Helper()
+	primary := c.startNode(Redis)
+	replica := c.startNode(Redis, "--replicaof", "127.0.0.1", primary.Port)
 	replica.AwaitReply("master_link_status:up", "info", "replication")
 	sentinel := &RedisNode{Process: NewProcess(t)}
 	sentinel.Cmd = Redis.Command(t, "redis-server", sentinel.Write("sentinel.conf", fmt.Sprintf(
-		"bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 3000\n",
-		sentinel.Port, primary.Port)), "--sentinel")
+		"sentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 3000\n",
+		primary.Port)), "--sentinel")
+	sentinel.Cmd.Args = append(sentinel.Cmd.Args, c.listen(sentinel.Port)...)
 	sentinel.Start()
-	sentinel.Client = redis.NewClient(&redis.Options{Addr: sentinel.Addr})
+	sentinel.Client = redis.NewClient(&redis.Options{Addr: sentinel.Addr, TLSConfig: c.certs.client(t)})
 	sentinel.AwaitReply("master-link-status:ok", "sentinel", "replicas", "main")
-	c := &RedisCache{
-		t: t, Nodes: []*RedisNode{primary, replica, sentinel},
-		Client:   redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}}),
-		settings: Map{"mode": "sentinel", "master_name": "main", "addresses": []string{sentinel.Addr}},
-	}
+	c.Nodes = []*RedisNode{primary, replica, sentinel}
+	c.Client = redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}, TLSConfig: c.certs.client(t)})
+	c.settings = Map{"mode": "sentinel", "master_name": "main", "addresses": []string{sentinel.Addr}}
 	t.Cleanup(func() { _, _ = c.Client.Close(), sentinel.Client.Close() })
 	return c
 }
@@ -144,4 +168,10 @@ func (c *RedisCache) Find(keys ...string) (present []string, err error) {
 }
 
 // Settings implements Cache.
-func (c *RedisCache) Settings() Map { return c.settings.With(Map{"type": "redis"}) }
+func (c *RedisCache) Settings() Map {
+	settings := c.settings.With(Map{"type": "redis"})
+	if c.certs != nil {
+		settings["tls"] = c.certs.Settings()
+	}
+	return settings
+}

@@ -9,7 +9,18 @@ import (
 // StartRedisCluster starts three primaries. Each goes on while another is away.
 func StartRedisCluster(t T, flags ...string) *RedisCache {
 	t.Helper()
-	c := &RedisCache{t: t}
+	return (&RedisCache{t: t}).startCluster(flags)
+}
+
+// StartSecureRedisCluster is StartRedisCluster with nothing but TLS.
+func StartSecureRedisCluster(t T, certs Certs) *RedisCache {
+	t.Helper()
+	return (&RedisCache{t: t, certs: &certs}).startCluster(nil)
+}
+
+func (c *RedisCache) startCluster(flags []string) *RedisCache {
+	t := c.t
+	t.Helper()
 	for i := range 3 {
 		n := c.startMember(flags)
 		n.Do("cluster", "addslotsrange", i*16384/3, (i+1)*16384/3-1)
@@ -18,7 +29,7 @@ func StartRedisCluster(t T, flags ...string) *RedisCache {
 	}
 	c.AwaitWhole()
 	addresses := []string{c.Nodes[0].Addr, c.Nodes[1].Addr}
-	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses}), Map{"mode": "cluster", "addresses": addresses}
+	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses, TLSConfig: c.certs.client(t)}), Map{"mode": "cluster", "addresses": addresses}
 	t.Cleanup(func() { _ = c.Client.Close() })
 	return c
 }
@@ -26,7 +37,7 @@ func StartRedisCluster(t T, flags ...string) *RedisCache {
 func (c *RedisCache) startMember(flags []string) *RedisNode {
 	c.t.Helper()
 	bus := Port(c.t)
-	n := startRedisNode(c.t, Redis, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no"}, flags...)...)
+	n := c.startNode(Redis, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no"}, flags...)...)
 	n.bus = bus
 	return n
 }

@@ -69,8 +69,12 @@ func (i *inspector) note(ctx context.Context, b sources.Batch) {
 		i.ask(t.Table)
 	}
 	for _, g := range b.Gaps {
-		if g.Kind == sources.GapHistory || g.Kind == sources.GapTruncate || g.Kind == sources.GapRename {
+		switch g.Kind {
+		case sources.GapHistory: // its cause may lie with the server
+			i.ask(sources.Table{})
+		case sources.GapTruncate, sources.GapRename:
 			i.ask(g.Table)
+		default:
 		}
 	}
 	if len(b.Gaps) > 0 {

@@ -8,6 +8,20 @@ groups:
         annotations:
           summary: "No worker reports metrics."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#no-worker-runs
+      - alert: InvalidatorProblem
+        expr: max by (namespace, job, kind) (invalidator_problems{kind!="history"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Keys may be stale: there is a problem of kind {{ $labels.kind }}."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#problems
+      - alert: InvalidatorHistoryRunsOut
+        expr: max by (namespace, job) (invalidator_problems{kind="history"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A saved position is about to leave the database's log, or has left it."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#history-runs-out
       - alert: InvalidatorSourceNotRead
         expr: max by (namespace, job, source) (invalidator_source_streaming) == 0
         for: 1m
@@ -20,14 +34,14 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Source {{ $labels.source }} is more than 30 s behind."
+          summary: "Source {{ $labels.source }} is behind."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
       - alert: InvalidatorDeletesLate
         expr: histogram_quantile(0.99, sum by (namespace, job, cache, le) (rate(invalidator_commit_to_delete_seconds_bucket[5m]))) > 10
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Deletes reach cache {{ $labels.cache }} more than 10 s after their commit."
+          summary: "Deletes reach cache {{ $labels.cache }} late."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#deletes-are-late
       - alert: InvalidatorQueueStuck
         expr: max by (namespace, job, cache) (invalidator_queue_lag_records) > 0 unless sum by (namespace, job, cache) (rate(invalidator_deletes_total[5m])) > 0
@@ -68,7 +82,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "More than 0.1% of the audited keys of rule {{ $labels.rule }} were stale."
+          summary: "Audited keys of rule {{ $labels.rule }} were stale."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#the-audit-finds-stale-keys
       - alert: InvalidatorRuleNeverHits
         expr: sum by (namespace, job, rule) (increase(invalidator_deletes_total{pass="first",result="miss"}[6h])) > 10000 unless sum by (namespace, job, rule) (increase(invalidator_deletes_total{result="hit"}[6h])) > 0

@@ -24,55 +24,28 @@ app.kubernetes.io/component: worker
 {{ if (include "invalidator.config" . | fromYaml).kafka }}true{{ end }}
 {{- end }}
 
-{{/* What the worker and the replay have in common: of the pod, */}}
-{{- define "invalidator.pod" -}}
-automountServiceAccountToken: false
-enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
-{{- range $name := list "imagePullSecrets" "nodeSelector" "tolerations" }}
-{{- with get $.Values $name }}
-{{ $name }}: {{ toJson . }}
+{{/* The data of a ConfigMap with the configuration. */}}
+{{- define "invalidator.files" -}}
+invalidator.yaml: {{ include "invalidator.config" . | quote }}
+{{- range $name, $text := .Values.ruleFiles }}
+rules.{{ $name }}: {{ quote $text }}
 {{- end }}
-{{- end }}
-volumes:
-  - {name: tmp, emptyDir: {}} # for the list of keys during a scan of Memcached
-  - name: config
-    configMap:
-      name: {{ include "invalidator.name" . }}
-      items:
-        - {key: invalidator.yaml, path: invalidator.yaml}
-        {{- range $name, $_ := .Values.ruleFiles }}
-        - {key: "rules.{{ $name }}", path: "rules/{{ $name }}.yaml"}
-        {{- end }}
-  {{- with .Values.tlsSecretName }}
-  - name: tls
-    secret: {secretName: {{ quote . }}}
-  {{- end }}
 {{- end }}
 
-{{/* and of the container. */}}
-{{- define "invalidator.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-workingDir: /etc/invalidator
-{{- with .Values.secretName }}
-envFrom:
-  - secretRef: {name: {{ quote . }}}
+{{/* What tells one request for a Job from another. It takes the root and "replay" or "checkpoint". */}}
+{{- define "invalidator.request" -}}
+{{- $asked := get (first .).Values (last .) | default dict }}
+{{- if or $asked.from $asked.to }}{{ list $asked.source $asked.from $asked.to $asked.args ($asked.id | default "") | toJson | sha256sum | trunc 16 }}{{ end }}
 {{- end }}
-resources: {{ toJson .Values.resources }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-volumeMounts:
-  - {name: tmp, mountPath: /tmp}
-  - {name: config, mountPath: /etc/invalidator, readOnly: true}
-  {{- if .Values.tlsSecretName }}
-  - {name: tls, mountPath: /etc/tls, readOnly: true}
-  {{- end }}
+
+{{/* "true" if there is such a request and the last revision had not the same, as it has under --reuse-values. */}}
+{{- define "invalidator.newRequest" -}}
+{{- $root := first . }}
+{{- $last := lookup "v1" "ConfigMap" $root.Release.Namespace (include "invalidator.name" $root) | dig "metadata" "annotations" (print "invalidator/" (last .)) "" }}
+{{- with include "invalidator.request" . }}{{ if ne . $last }}true{{ end }}{{ end }}
+{{- end }}
+
+{{/* The name of its Job. */}}
+{{- define "invalidator.job" -}}
+{{ include "invalidator.name" (first .) | trunc 46 | trimSuffix "-" }}-{{ last . }}-{{ (first .).Release.Revision }}
 {{- end }}

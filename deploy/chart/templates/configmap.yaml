@@ -3,8 +3,8 @@ kind: ConfigMap
 metadata:
   name: {{ include "invalidator.name" . }}
   labels: {{- include "invalidator.labels" . | nindent 4 }}
-data:
-  invalidator.yaml: {{ include "invalidator.config" . | quote }}
-  {{- range $name, $text := .Values.ruleFiles }}
-  rules.{{ $name }}: {{ quote $text }}
-  {{- end }}
+  annotations:
+    {{- range list "replay" "checkpoint" }}
+    invalidator/{{ . }}: {{ include "invalidator.request" (list $ .) | quote }}
+    {{- end }}
+data: {{- include "invalidator.files" . | nindent 2 }}

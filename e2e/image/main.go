@@ -1,0 +1,95 @@
+// Command image writes the image of deploy/Dockerfile as an OCI archive, with no container engine.
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"encoding/pem"
+	"flag"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+const user = 65532
+
+var config = v1.Config{
+	User: "65532:65532", WorkingDir: "/etc/invalidator", ExposedPorts: map[string]struct{}{"9480/tcp": {}},
+	Env:        []string{"PATH=/usr/local/bin", "INVALIDATOR_HTTP_LISTEN=:9480", "INVALIDATOR_STATE_DIR=/var/lib/invalidator"},
+	Entrypoint: []string{"invalidator"}, Cmd: []string{"run"},
+}
+
+func main() {
+	out := flag.String("o", "invalidator.oci.tar", "the archive to write")
+	arch := flag.String("arch", runtime.GOARCH, "the processor")
+	tag := flag.String("tag", "latest", "the image's name in the archive")
+	flag.Parse()
+	s := lab.NewSession()
+
+	files := filesystem(s, compile(s, *arch))
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil }, tarball.WithMediaType(types.OCILayer))
+	lab.Must(s, err)
+	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
+		&v1.ConfigFile{OS: "linux", Architecture: *arch, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	lab.Must(s, err)
+	image, err = mutate.AppendLayers(image, layer)
+	lab.Must(s, err)
+
+	dir, err := layout.Write(lab.Dir(s), empty.Index)
+	lab.Must(s, err)
+	lab.Must(s, dir.AppendImage(image, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": *tag})))
+	lab.Must(s, os.MkdirAll(filepath.Dir(*out), 0o755))
+	lab.Output(s, exec.Command("tar", "-cf", *out, "-C", string(dir), "oci-layout", "index.json", "blobs"))
+	s.Exit(0)
+}
+
+func compile(t lab.T, arch string) []byte {
+	path := filepath.Join(lab.Dir(t), "invalidator")
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", path, "./cmd/invalidator")
+	cmd.Dir, cmd.Env = lab.Root(t), append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
+	lab.Output(t, cmd)
+	binary, err := os.ReadFile(path)
+	lab.Must(t, err)
+	return binary
+}
+
+// filesystem returns the one layer. Its authorities are Mozilla's, not those that the building machine trusts.
+func filesystem(t lab.T, binary []byte) []byte {
+	var authorities []byte
+	for root := range bundle.Roots() {
+		if root.Constraint == nil { // a file cannot say how far another is trusted
+			authorities = append(authorities, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	var layer bytes.Buffer
+	w := tar.NewWriter(&layer)
+	for _, file := range []struct {
+		name    string
+		owner   int
+		content []byte
+	}{
+		{"etc/invalidator/", 0, nil},
+		{"etc/ssl/certs/ca-certificates.crt", 0, authorities},
+		{"tmp/", user, nil},
+		{"usr/local/bin/invalidator", 0, binary},
+		{"var/lib/invalidator/", user, nil},
+	} {
+		lab.Must(t, w.WriteHeader(&tar.Header{Name: file.name, Mode: 0o755, Uid: file.owner, Gid: file.owner, Size: int64(len(file.content))}))
+		_, err := w.Write(file.content)
+		lab.Must(t, err)
+	}
+	lab.Must(t, w.Close())
+	return layer.Bytes()
+}

@@ -1,0 +1,58 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/validate"
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+func TestTheImageRunsAndAgreesWithTheDockerfile(t *testing.T) {
+	t.Parallel()
+	archive, root := filepath.Join(lab.Dir(t), "image.tar"), lab.Dir(t)
+	lab.Output(t, exec.Command("go", "run", "./image", "-o", archive))
+	lab.Output(t, exec.Command("tar", "-xf", archive, "-C", filepath.Dir(archive)))
+	index, err := layout.ImageIndexFromPath(filepath.Dir(archive))
+	require.NoError(t, err)
+	require.NoError(t, validate.Index(index))
+	manifest, err := index.IndexManifest()
+	require.NoError(t, err)
+	image, err := index.Image(manifest.Manifests[0].Digest)
+	require.NoError(t, err)
+	unpack := exec.Command("tar", "-x", "-C", root)
+	unpack.Stdin = mutate.Extract(image)
+	lab.Output(t, unpack)
+	require.Greater(t, strings.Count(read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN"), 50)
+	file, err := image.ConfigFile()
+	require.NoError(t, err)
+	config := file.Config
+
+	for _, line := range []string{
+		"golang:" + regexp.MustCompile(`(?m)^go (\S+)`).FindStringSubmatch(read(t, "../go.mod"))[1] + " ",
+		"USER " + config.User + "\n", "WORKDIR " + config.WorkingDir + "\n", "ENV " + strings.Join(config.Env, " ") + "\n",
+		`ENTRYPOINT ["` + config.Entrypoint[0] + `"]`, `CMD ["` + config.Cmd[0] + `"]`,
+	} {
+		require.Contains(t, read(t, "../deploy/Dockerfile"), line)
+	}
+
+	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	w := newWorkerOf(t, filepath.Join(root, "usr/local/bin", config.Entrypoint[0]), settings(db.Source(), cache.Settings(), ruleP))
+	lab.Output(t, exec.Command("cp", w.Path("invalidator.yaml"), root+config.WorkingDir))
+	w.Cmd.Args, w.Cmd.Dir, w.Cmd.Env = append(config.Entrypoint, config.Cmd...), root+config.WorkingDir, nil
+	for _, variable := range config.Env {
+		w.Cmd.Env = append(w.Cmd.Env, strings.NewReplacer("=/", "="+root+"/", ":9480", w.Addr).Replace(variable))
+	}
+	w.Start()
+	clears(t, db, cache, 1, 1)
+	require.DirExists(t, root+"/var/lib/invalidator/checkpoints")
+}

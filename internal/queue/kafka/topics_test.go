@@ -1,0 +1,38 @@
+package kafka
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"strconv"
+	"testing"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/createtopics"
+	"github.com/stretchr/testify/require"
+)
+
+// A strictCluster refuses small segments, as Confluent Cloud is documented to.
+type strictCluster struct{ made map[string]string }
+
+func (c strictCluster) RoundTrip(_ context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
+	topic := request.(*createtopics.Request).Topics[0]
+	for _, config := range topic.Configs {
+		if size, _ := strconv.Atoi(config.Value); config.Name == "segment.bytes" && size < 50<<20 {
+			return &createtopics.Response{Topics: []createtopics.ResponseTopic{{Name: topic.Name, ErrorCode: int16(kafkago.PolicyViolation)}}}, nil
+		}
+	}
+	for _, config := range topic.Configs {
+		c.made[config.Name] = config.Value
+	}
+	return &createtopics.Response{}, nil
+}
+
+func TestSegmentsGrowToWhatTheClusterAllows(t *testing.T) {
+	b, err := New(Options{Name: "n", Brokers: []string{"127.0.0.1:1"}, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	cluster := strictCluster{map[string]string{}}
+	b.client.Transport = cluster
+	require.NoError(t, b.createTopic(t.Context(), "n.checkpoints"))
+	require.Equal(t, map[string]string{"cleanup.policy": "compact", "segment.bytes": "52428800"}, cluster.made)
+}
