@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
+	"github.com/segmentio/kafka-go/protocol/metadata"
 	"github.com/stretchr/testify/require"
 )
 
@@ -16,7 +17,11 @@ import (
 type strictCluster struct{ made map[string]string }
 
 func (c strictCluster) RoundTrip(_ context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
-	topic := request.(*createtopics.Request).Topics[0]
+	create, ok := request.(*createtopics.Request)
+	if !ok {
+		return &metadata.Response{Topics: []metadata.ResponseTopic{{Name: "n.checkpoints", Partitions: make([]metadata.ResponsePartition, 1)}}}, nil
+	}
+	topic := create.Topics[0]
 	for _, config := range topic.Configs {
 		if size, _ := strconv.Atoi(config.Value); config.Name == "segment.bytes" && size < 50<<20 {
 			return &createtopics.Response{Topics: []createtopics.ResponseTopic{{Name: topic.Name, ErrorCode: int16(kafkago.PolicyViolation)}}}, nil
