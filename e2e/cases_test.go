@@ -138,6 +138,18 @@ func (s scenario) run(t *testing.T, program lab.Program, queue lab.Map) {
 			d, err := time.ParseDuration(rest)
 			require.NoError(t, err)
 			time.Sleep(d)
+		case verb == "store":
+			key, value, _ := strings.Cut(rest, " ")
+			cache.Store(key, value)
+		case verb == "differs":
+			key, value, _ := strings.Cut(rest, " ")
+			lab.Await(t, step, func() error { now := cache.Value(key); return unless(now != value && now != "", "it is %q", now) })
+		case verb == "redis":
+			var words []any
+			for word := range strings.FieldsSeq(rest) {
+				words = append(words, word)
+			}
+			cache.(*lab.RedisCache).Nodes[0].Do(words...)
 		case verb == "invalidator":
 			w.run(0, strings.Fields(rest)...)
 		default:

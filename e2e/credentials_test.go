@@ -104,7 +104,9 @@ func TestTLSOnClusterAndSentinel(t *testing.T) {
 		cache.Fill(keysP(1, 50)...)
 		w.run(0, "purge", "--rule", "r")
 		require.Empty(t, cache.Present(keysP(1, 50)...))
-		w.Configure(settings(db.Source(), cache.Settings().With(lab.Map{"tls": nil}), ruleP))
+		plain := cache.Settings()
+		delete(plain, "tls")
+		w.Configure(settings(db.Source(), plain, ruleP))
 		require.Contains(t, w.run(1, "check"), "error: cache cache")
 		id += 100
 	}

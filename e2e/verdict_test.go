@@ -60,7 +60,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 		db.Exec("ALTER TABLE p ADD seen INT; CREATE TABLE feeds (id INT); CREATE TABLE q (id INT); INSERT INTO p (id) VALUES (1)")
 		replica := replicaOf(t, db, 0)
-		w := startWorker(t, settings(db.Source().With(lab.Map{"wait_for_replicas": replica.Addr}), cache.Settings().With(lab.Map{"scan_rate": 100}), `[
+		w := startWorker(t, settings(db.Source().With(lab.Map{"wait_for_replicas": replica.Addr}), cache.Settings().With(lab.Map{"scan_rate": 1000}), `[
 			{name: r, table: p, ignore_changed: [seen], keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]},
 			{name: q, table: q, on_gap: purge, keys: ["q:{id}"]}, {name: feeds, table: feeds, keys: [{pattern: "feed:{id}:*"}]}]`,
 		).With(queue).With(lab.Map{"late_after": "1s", "shutdown_timeout": "5m"}))
@@ -80,7 +80,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		db.Exec("DROP TABLE q")
 		shows("rule", func() { db.Exec("CREATE TABLE q (id INT)") })
 
-		cache.Fill(keysP(100, 50_000)...)
+		cache.Fill(keysP(100, 100_000)...)
 		db.Exec("INSERT INTO feeds VALUES (1)")
 		shows("pattern", func() { cache.Nodes[0].Do("flushall") })
 
@@ -95,7 +95,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		// A delete that the cache holds up keeps the worker from ending.
 		cache.Nodes[0].Do("client", "pause", 300_000, "write")
 		insert(db, 4, 4)
-		w.shows("caches.0.backlog", "1")
+		w.logs("waiting for the cache")
 		w.Signal(syscall.SIGTERM)
 		v.agree("stopping")
 	})

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -44,6 +45,8 @@ type key struct {
 	text, field []part
 	// joined says that it uses a column of the lookup.
 	joined bool
+	// op has OpCached if it uses a cached var.
+	op sinks.Op
 	// match is its PurgeMatch as a pattern, if that has placeholders.
 	match *key
 }
@@ -83,6 +86,12 @@ type part struct {
 	axis    int
 	nested  []part
 	filters []filter
+	// cached says that nested is the key of its value, and waits that it or a part within it is cached.
+	cached, waits bool
+}
+
+func waits(parts []part) bool {
+	return slices.ContainsFunc(parts, func(p part) bool { return p.waits })
 }
 
 // Compile compiles the rules of one source. Its error joins a *RuleError for
@@ -183,12 +192,14 @@ func (r *rule) endFields() {
 }
 
 func (r *rule) compileKey(spec Key) (*key, error) {
-	k := &key{Key: spec}
+	k := &key{Key: spec, op: spec.op()}
 	switch {
-	case (spec.Key == "") == (spec.Pattern == ""):
-		return k, errors.New("give either a key or a pattern")
-	case spec.Pattern != "" && spec.Field != "":
-		return k, errors.New("a field belongs to a key, not to a pattern")
+	case spec.String() == "" || spec.String() != spec.Key+spec.Pattern+spec.MembersOf+spec.Bump:
+		return k, errors.New("give either a key or a pattern, or one of members_of and bump")
+	case spec.Key == "" && spec.Field != "":
+		return k, errors.New("a field belongs to a key, not to a pattern, a set or a counter")
+	case spec.MembersOf == "" && spec.MemberPrefix != "":
+		return k, errors.New("member_prefix belongs to members_of")
 	}
 	b := binder{rule: r, key: k}
 	var err error
@@ -200,6 +211,9 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	if err != nil {
 		return k, err
 	}
+	if waits(k.text) || waits(k.field) {
+		k.op |= sinks.OpCached
+	}
 	combinations := 1
 	for _, a := range k.axes {
 		combinations *= max(len(a.items), 1)
@@ -207,7 +221,7 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 			return k, fmt.Errorf("its vars give more than %d keys for one row", maxKeysPerChange)
 		}
 	}
-	if len(spec.audited()) > 0 && (k.joined || spec.Key == "" || spec.Field != "") {
+	if len(spec.audited()) > 0 && (k.joined || k.op != sinks.OpKey) {
 		return k, errors.New("audit needs a plain key that the row's own columns name")
 	}
 	k.match, err = r.compileMatch(k)
@@ -278,7 +292,8 @@ func (b *binder) part(s segment) (p part, err error) {
 			err = fmt.Errorf("var %s: %w", s.name, err)
 		}
 		b.within = b.within[:len(b.within)-1]
-		return p, err
+		p.cached, p.waits = v.Cached, v.Cached || waits(p.nested)
+		return p, cmp.Or(err, b.checkWaiting(p))
 	}
 	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name })
 	if p.axis < 0 {
@@ -290,6 +305,19 @@ func (b *binder) part(s segment) (p part, err error) {
 		b.key.axes = append(b.key.axes, a)
 	}
 	return p, nil
+}
+
+// checkWaiting refuses what is not at hand where deletes are applied.
+func (b *binder) checkWaiting(p part) error {
+	switch {
+	case p.cached && len(p.nested) == 0:
+		return fmt.Errorf("var %s: cached needs the template of a key", p.name)
+	case p.waits && b.rowOnly:
+		return fmt.Errorf("var %s is read from the cache, which a lookup cannot wait for", p.name)
+	case p.waits && slices.ContainsFunc(p.filters, func(f filter) bool { return f.call.name == "date" || f.call.name == "unix" }):
+		return fmt.Errorf("var %s is read from the cache, and so has no timezone", p.name)
+	}
+	return nil
 }
 
 func (b *binder) axis(name string) (axis, error) {

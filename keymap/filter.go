@@ -13,6 +13,7 @@ import (
 	"math/big"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +35,7 @@ type filter struct {
 	form func(form) form
 	// fallback, if set, replaces NULL, and apply is not.
 	fallback *sources.Value
+	call     call
 }
 
 type filterSpec struct {
@@ -46,6 +48,8 @@ var filters = map[string]filterSpec{
 	"upper":        plain(onText(strings.ToUpper), form.eitherCase),
 	"trim":         plain(onText(strings.TrimSpace), func(f form) form { return f }),
 	"urlencode":    plain(onText(percentEncode), form.ifUnreserved),
+	"rails":        plain(onText(railsEscape), form.ifUnreserved),
+	"unserialize":  plain(unserialize, nil),
 	"hex":          plain(onBytes(hex.EncodeToString), form.inHex),
 	"base64":       plain(onBytes(base64.StdEncoding.EncodeToString), nil),
 	"uuid":         plain(toUUID(false), always(uuidForm)),
@@ -72,6 +76,7 @@ func newFilter(c call, zone *time.Location) (filter, error) {
 		return filter{}, fmt.Errorf("filter %s takes %d arguments, not %d", c.name, spec.args, len(c.args))
 	}
 	f, err := spec.build(c.args, zone)
+	f.call = c
 	if err != nil {
 		err = fmt.Errorf("filter %s: %w", c.name, err)
 	}
@@ -120,6 +125,29 @@ func bytesOf(v sources.Value) []byte {
 }
 
 func percentEncode(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
+
+// railsEscape is what Rails does to a key for Memcached. It pads no digit.
+func railsEscape(s string) string {
+	var escaped []byte
+	for _, c := range []byte(s) {
+		if c <= ' ' || c == '%' || c >= 0x7f {
+			escaped = fmt.Appendf(escaped, "%%%X", c)
+		} else {
+			escaped = append(escaped, c)
+		}
+	}
+	return string(escaped)
+}
+
+var phpScalar = regexp.MustCompile(`(?s)^(?:s:[0-9]+:"(.*)"|[id]:([-0-9.]+));$`)
+
+// unserialize leaves other text as it is, since frameworks store numbers bare.
+func unserialize(v sources.Value) (sources.Value, error) {
+	if match := phpScalar.FindStringSubmatch(v.Text); match != nil {
+		return text(match[1] + match[2]), nil
+	}
+	return v, nil
+}
 
 func digest(newHash func() hash.Hash) filterSpec {
 	return plain(onText(func(s string) string {

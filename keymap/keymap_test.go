@@ -75,6 +75,7 @@ func TestFilters(t *testing.T) {
 	}
 	for template, want := range map[string]string{
 		"{s|trim|lower}": "é/b:c~", "{abc|upper}": "ABC", "{s|trim|replace:':','|'}": "É/b|c~", "{s|urlencode}": "%20%C3%89%2Fb%3Ac~%20", "{s|first:2}": " É",
+		"{s|rails}": "%20%C3%89/b:c~%20", "{none|default:'a\tb%'|rails}": "a%9b%25", `{none|default:'s:3:"a"b";'|unserialize}`: `a"b`, "{abc|unserialize}": "abc",
 		"{abc|hex}": "616263", "{oid|hex}": "507f1f77bcf86cd799439011", "{s|base64}": "IMOJL2I6Y34g",
 		"{b|uuid}": "1026baba-6ccd-780c-9564-5b8c656024db", "{b|uuid_swapped}": "6ccd780c-baba-1026-9564-5b8c656024db",
 		"{abc|md5}": "900150983cd24fb0d6963f7d28e17f72", "{abc|sha1}": "a9993e364706816aba3e25717850c26c9cd0d89d", "{abc|sha256|first:16}": "ba7816bf8f01cfea",

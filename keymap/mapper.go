@@ -183,14 +183,14 @@ func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
 
 func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 	err := mp.each(b, k, row, joined, func() error {
-		d, err := mp.delete(k)
+		rendered, err := mp.delete(k)
 		if err != nil {
 			return err
 		}
-		d.Rule = b.Name
+		rendered.Rule = b.Name
 		for i, cache := range b.outputs {
 			out := &mp.outputs[cache]
-			d.Key = mp.stored(k, b.Caches[i].Prefix)
+			d := mp.stored(k, rendered, b.Caches[i].Prefix)
 			if at, ok := out.seen[d.Key]; !ok || out.deletes[at].Op != d.Op || out.deletes[at].Field != d.Field {
 				out.seen[d.Key] = len(out.deletes)
 				out.deletes = append(out.deletes, d)

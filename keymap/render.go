@@ -31,6 +31,7 @@ type budget struct{ keys, bytes int }
 var (
 	errNull    = errors.New("a value is NULL")
 	errTooMany = fmt.Errorf("one change gives more than %d keys or %d MiB of them", maxKeysPerChange, maxBytesPerChange>>20)
+	errLongKey = fmt.Errorf("the key is longer than %d KiB; hash the value, as in {name|sha1}", maxKeyBytes>>10)
 	nullValue  = []sources.Value{{Kind: sources.Null}}
 )
 
@@ -84,32 +85,36 @@ func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []so
 
 // delete renders the current combination: its key into r.key, for stored to finish.
 func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
-	r.key, err = r.appendParts(r.key[:0], k.text, k.Pattern != "")
-	if err != nil {
-		return d, err
+	appendParts := (*renderer).appendParts
+	if k.op&sinks.OpCached != 0 {
+		appendParts = (*renderer).appendDraft
 	}
-	switch {
-	case k.Pattern != "":
-		d.Op = sinks.OpPattern
-	case k.Field != "":
-		r.buf, err = r.appendParts(r.buf[:0], k.field, false)
-		if err != nil {
-			return d, err
-		}
-		d.Op = sinks.OpField
+	d.Op, d.Field = k.op, k.MemberPrefix
+	r.key, err = appendParts(r, r.key[:0], k.text, k.Pattern != "")
+	if err == nil && k.Field != "" {
+		r.buf, err = appendParts(r, r.buf[:0], k.field, false)
 		d.Field = r.strings.From(r.buf)
 	}
 	r.spent.bytes += len(r.key) + len(d.Field)
-	return d, nil
+	return d, err
 }
 
-// stored returns the key that delete rendered, behind a cache's prefix.
-func (r *renderer) stored(k *key, prefix string) string {
+// stored returns what delete rendered, behind a cache's prefix.
+func (r *renderer) stored(k *key, d sinks.Delete, prefix string) sinks.Delete {
+	head := prefix
 	if k.Pattern != "" {
-		prefix = glob.Escape(prefix)
+		head = glob.Escape(prefix)
 	}
-	r.buf = append(append(r.buf[:0], prefix...), r.key...)
-	return r.strings.From(r.buf)
+	if k.op&sinks.OpCached == 0 {
+		r.buf = append(append(r.buf[:0], head...), r.key...)
+		d.Key = r.strings.From(r.buf)
+		return d
+	}
+	d.Key = quoteDraft(head) + placePrefix(string(r.key), prefix)
+	if k.Field != "" {
+		d.Field = placePrefix(d.Field, prefix)
+	}
+	return d
 }
 
 func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, error) {
@@ -130,7 +135,7 @@ func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, e
 			}
 		}
 		if len(dst)+len(s) > maxKeyBytes {
-			return dst, fmt.Errorf("the key is longer than %d KiB; hash the value, as in {name|sha1}", maxKeyBytes>>10)
+			return dst, errLongKey
 		}
 		dst = append(dst, s...)
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -69,13 +70,17 @@ type Cache struct {
 	Prefix string
 }
 
-// A Key is one template of a rule. Either Key or Pattern is set.
+// A Key is one template of a rule. One of Key, Pattern, MembersOf and Bump is set.
 type Key struct {
 	Key string
 	// Field, with Key, names one field of a hash.
 	Field string
 	// Pattern is a glob, in which the values of placeholders stay text.
 	Pattern string
+	// MembersOf names a set of keys, each of which has the text MemberPrefix before it.
+	MembersOf, MemberPrefix string `json:",omitempty"`
+	// Bump names a counter that other keys contain.
+	Bump string `json:",omitempty"`
 	// PurgeMatch is a glob for all that the template can render. It may name
 	// placeholders of the template, vars, and parts of the table's name.
 	PurgeMatch string
@@ -86,7 +91,21 @@ type Key struct {
 }
 
 // String returns the template.
-func (k Key) String() string { return cmp.Or(k.Key, k.Pattern) }
+func (k Key) String() string { return cmp.Or(k.Key, k.Pattern, k.MembersOf, k.Bump) }
+
+func (k Key) op() sinks.Op {
+	switch {
+	case k.Pattern != "":
+		return sinks.OpPattern
+	case k.MembersOf != "":
+		return sinks.OpMembers
+	case k.Bump != "":
+		return sinks.OpBump
+	case k.Field != "":
+		return sinks.OpField
+	}
+	return sinks.OpKey
+}
 
 // audited returns all the columns that an audit reads.
 func (k Key) audited() []string {
@@ -97,6 +116,8 @@ func (k Key) audited() []string {
 type Var struct {
 	Items    []string
 	Template string
+	// Cached says that Template gives a key, and that the var is the value stored there.
+	Cached bool `json:",omitempty"`
 }
 
 // A Lookup finds the other rows whose keys depend on a changed one.

@@ -20,7 +20,7 @@ func (m *Map) ShapesIn(scope Scope, ruleName, cache string, known *Columns) ([]S
 	var shapes []Shape
 	for _, k := range r.keys {
 		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
-		shape, failure := s.shape(prefix)
+		shape, failure := s.whole(prefix)
 		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
 			continue

@@ -1,6 +1,7 @@
 package keymap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -16,6 +18,12 @@ type Shape struct {
 	// Prefix starts each of them.
 	Prefix string
 	Fits   func(key string) bool
+
+	// Follow, if set, is what to do with such a key instead of deleting it: it is a counter or a set.
+	Follow *sinks.Delete
+	// Given, if set, returns Fits for what the cache holds now; cached is as for Complete.
+	// Without those values, no key fits.
+	Given func(cached func(key string) []string) (fits func(key string) bool, err error)
 }
 
 // Shapes returns what a purge of a rule removes from a cache. A template whose
@@ -60,6 +68,38 @@ type shaper struct {
 	columns map[string]column
 	// fixed holds the placeholders that have one value.
 	fixed map[string]sources.Value
+	// values gives those of a cached var whose key is the same for every row.
+	values func(p part) []string
+}
+
+// whole is shape with all that a purge must know.
+func (s shaper) whole(prefix string) (Shape, error) {
+	shape, err := s.shape(prefix)
+	if op := s.key.op.Base(); op == sinks.OpMembers || op == sinks.OpBump {
+		shape.Follow = &sinks.Delete{Op: op, Field: s.key.MemberPrefix}
+	}
+	if !waits(s.key.text) && (s.key.match == nil || !waits(s.key.match.text)) {
+		return shape, err
+	}
+	shape.Given = func(cached func(key string) []string) (func(string) bool, error) {
+		var failure error
+		given := s
+		given.values = func(p part) []string {
+			p.filters = nil
+			draft, _ := new(renderer).draftOf(&p) // it has no placeholder that could fail
+			values, err := finish(placePrefix(string(draft), prefix), false, cached)
+			failure = cmp.Or(failure, err)
+			return values
+		}
+		shape, err := given.shape(prefix)
+		return shape.Fits, cmp.Or(failure, err)
+	}
+	return shape, err
+}
+
+// constant reports whether parts use nothing of a row.
+func constant(parts []part) bool {
+	return !slices.ContainsFunc(parts, func(p part) bool { return p.axis >= 0 || !constant(p.nested) })
 }
 
 func (s shaper) shape(prefix string) (Shape, error) {
@@ -110,7 +150,9 @@ func (s shaper) pattern(parts []part, wild bool) (string, error) {
 
 func (s shaper) form(p part) form {
 	f := freeForm
-	if p.axis < 0 {
+	if p.cached {
+		f = s.cachedForm(p)
+	} else if p.axis < 0 {
 		if pattern, err := s.pattern(p.nested, false); err == nil {
 			f = form{pattern: "(?:" + pattern + ")"}
 		}
@@ -128,6 +170,18 @@ func (s shaper) form(p part) form {
 	}
 	for _, step := range p.filters {
 		f = f.through(step)
+	}
+	return f
+}
+
+func (s shaper) cachedForm(p part) (f form) {
+	if !constant(p.nested) {
+		return freeForm
+	}
+	if s.values != nil {
+		for _, value := range s.values(p) {
+			f.items = append(f.items, text(value))
+		}
 	}
 	return f
 }

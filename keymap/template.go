@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -28,7 +29,7 @@ type Template struct {
 }
 
 // Templates returns the keys that the rows of t name by themselves: not
-// patterns, nor those that need a lookup.
+// patterns, nor those that need a lookup or the cache.
 func (m *Map) Templates(t sources.Table) []*Template {
 	var all []*Template
 	for _, r := range m.rules {
@@ -37,7 +38,7 @@ func (m *Map) Templates(t sources.Table) []*Template {
 			continue
 		}
 		for _, k := range r.keys {
-			if k.joined || k.Pattern != "" {
+			if k.joined || k.op > sinks.OpField {
 				continue
 			}
 			template := &Template{
@@ -74,9 +75,9 @@ func (t *Template) Render(row []sources.Value, c Cache) (keys []string, err erro
 	r := &t.renderer
 	r.spent = budget{}
 	err = r.each(t.bound, t.key, row, nil, func() error {
-		_, err := r.delete(t.key)
+		d, err := r.delete(t.key)
 		if err == nil {
-			keys = append(keys, r.stored(t.key, c.Prefix))
+			keys = append(keys, r.stored(t.key, d, c.Prefix).Key)
 		}
 		return err
 	})

@@ -114,7 +114,7 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
 	for i := range job.Deletes {
-		if op := job.Deletes[i].Op; op > sinks.OpPattern {
+		if op := job.Deletes[i].Op; op.Base() > sinks.OpBump {
 			return fmt.Errorf("retry: a delete has the unknown op %d", op)
 		}
 	}

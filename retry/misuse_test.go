@@ -40,7 +40,7 @@ func TestAJobNeedsNoDoneButAKnownOp(t *testing.T) {
 		var deleted []sinks.Delete
 		e := New(deleterFunc(func(batch []sinks.Delete) sinks.Result { deleted = append(deleted, batch...); return sinks.Result{} }), Options{Bury: buryAtOnce})
 		go func() { _ = e.Run(t.Context()) }()
-		require.Error(t, e.Submit(t.Context(), Job{Deletes: []sinks.Delete{{Op: 4, Key: "a"}}}))
+		require.Error(t, e.Submit(t.Context(), Job{Deletes: []sinks.Delete{{Op: 7, Key: "a"}}}))
 		require.NoError(t, e.Submit(t.Context(), Job{Deletes: []sinks.Delete{{Key: "b"}}}))
 		synctest.Wait()
 		require.Equal(t, []sinks.Delete{{Key: "b"}}, deleted)

@@ -16,7 +16,16 @@ const (
 	OpKey     Op = iota // the key
 	OpField             // one field of the hash at the key
 	OpPattern           // every key that fits a glob; done by scanning, not by a Sink
+	OpMembers           // each member of the set at the key, with Field before it; done through a Follower
+	OpBump              // what the counter at the key names, by adding one to it if it exists
+
+	// OpCached is added to another Op if Key and Field still lack values that lie in
+	// the cache. keymap.Complete puts them in.
+	OpCached Op = 8
 )
+
+// Base returns o without OpCached.
+func (o Op) Base() Op { return o &^ OpCached }
 
 // A Delete removes one thing from a cache. It is always safe to repeat.
 type Delete struct {

@@ -103,3 +103,9 @@ type Problem struct {
 	What   string
 	Remedy string
 }
+
+// A Sampler is a Reader whose tables declare no columns.
+type Sampler interface {
+	// SamplePaths returns those that lead to plain values in a few rows of t.
+	SamplePaths(ctx context.Context, t Table) ([]string, error)
+}

@@ -13,27 +13,37 @@ import (
 func (a *app) init() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
-		Short: "Write a starting configuration from a live database",
+		Short: "Write a starting configuration from a live database, and from the keys that a cache holds",
 		Example: `  MYSQL_PASSWORD=... invalidator init --database mysql://invalidator@db:3306/shop --cache redis://redis:6379/0
+  invalidator init --from-cache --database mysql://invalidator@db --tables 'shop_*.*' --cache redis://redis
   invalidator init --database mongodb://mongo:27017/app --cache memcached://mc-1:11211,mc-2:11211`,
 		Args: cobra.NoArgs,
 	}
 	database := cmd.Flags().String("database", "", "the `URL` of the database")
 	cache := cmd.Flags().String("cache", "", "the `URL` of the cache")
+	tables := cmd.Flags().String("tables", "", "only those that fit this `GLOB`; database.table also covers a database for each tenant")
+	fromCache := cmd.Flags().Bool("from-cache", false, "work the rules out from the keys that are there")
 	required(cmd, "database", "cache")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		plan, err := scaffold.New(*database, *cache)
+		plan, err := scaffold.New(*database, *cache, *tables)
 		if err != nil {
 			return err
 		}
+		var bar stagedBar
+		plan.FromCache, plan.Progress = *fromCache, bar.set
 		text, err := plan.Write(cmd.Context())
+		bar.finish()
 		if err == nil {
 			err = create(a.configPath, text)
 		}
 		if err != nil {
 			return failure{err}
 		}
-		fmt.Printf("wrote %s with %s; spell the keys as your application does, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"))
+		advice := "spell the keys as your application does"
+		if *fromCache {
+			advice = "its last lines list the keys that have none; read those"
+		}
+		fmt.Printf("wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"), advice)
 		return nil
 	}
 	return cmd

@@ -64,3 +64,23 @@ func newBar(what string, total int64) *progressbar.ProgressBar {
 		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 }
+
+// A stagedBar is a new progress bar for each stage of some work.
+type stagedBar struct {
+	stage string
+	bar   *progressbar.ProgressBar
+}
+
+func (b *stagedBar) set(stage string, done, all int) {
+	if stage != b.stage {
+		b.finish()
+		b.stage, b.bar = stage, newBar(stage, int64(all))
+	}
+	_ = b.bar.Set(done) // only a terminal that has gone can fail
+}
+
+func (b *stagedBar) finish() {
+	if b.bar != nil {
+		_ = b.bar.Finish()
+	}
+}

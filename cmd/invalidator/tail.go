@@ -70,6 +70,10 @@ func shownKey(k mapping.Key) string {
 	switch {
 	case k.Pattern:
 		return "pattern " + shown(k.Key)
+	case k.Members:
+		return "members of " + shown(k.Key)
+	case k.Bump:
+		return "bump " + shown(k.Key)
 	case k.Field != "":
 		return shown(k.Key) + " field " + shown(k.Field)
 	}

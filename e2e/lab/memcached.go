@@ -66,6 +66,21 @@ func (c *MemcachedCache) Fill(keys ...string) {
 	}
 }
 
+// Store implements Cache.
+func (c *MemcachedCache) Store(key, value string) {
+	c.t.Helper()
+	Must(c.t, c.Client.Set(&memcache.Item{Key: key, Value: []byte(value), Expiration: 3600}))
+}
+
+// Value implements Cache.
+func (c *MemcachedCache) Value(key string) string {
+	item, err := c.Client.Get(key)
+	if err != nil {
+		return ""
+	}
+	return string(item.Value)
+}
+
 // Present implements Cache.
 func (c *MemcachedCache) Present(keys ...string) []string {
 	c.t.Helper()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -13,6 +14,9 @@ import (
 type Cache interface {
 	// Fill stores the keys.
 	Fill(keys ...string)
+	// Store stores one value, and Value returns one, or nothing.
+	Store(key, value string)
+	Value(key string) string
 	// Present returns those of the keys that are stored.
 	Present(keys ...string) []string
 	// Find is Present for a wait, which must outlast a dropped connection.
@@ -140,6 +144,15 @@ func (c *RedisCache) Fill(keys ...string) {
 		Must(c.t, err)
 	}
 }
+
+// Store implements Cache.
+func (c *RedisCache) Store(key, value string) {
+	c.t.Helper()
+	Must(c.t, c.Client.Set(context.Background(), key, value, time.Hour).Err())
+}
+
+// Value implements Cache.
+func (c *RedisCache) Value(key string) string { return c.Client.Get(context.Background(), key).Val() }
 
 // Present implements Cache.
 func (c *RedisCache) Present(keys ...string) []string {

@@ -48,8 +48,10 @@ type Options struct {
 func New(c *Cache, opts Options) *Applier {
 	a := &Applier{Cache: c, Options: opts}
 	a.engine = c.NewEngine(opts.Retry, a.bury, a.observe)
-	full := &overflow{engine: a.engine.patterns, patience: maxStall + min(c.LongestDelay(), 5*maxStall), bury: a.bury}
-	a.engine.submitKeys, a.engine.submitPatterns = a.keys.track(a.engine.submitKeys), a.patterns.track(full.submit)
+	full := &overflow{engine: a.engine.engines[patternLane], patience: maxStall + min(c.LongestDelay(), 5*maxStall), bury: a.bury}
+	submit := &a.engine.submit
+	submit[keyLane], submit[namedLane] = a.keys.track(submit[keyLane]), a.keys.track(submit[namedLane])
+	submit[patternLane] = a.patterns.track(full.submit)
 	c.recent = &recent{}
 	c.recent.forget()
 	return a

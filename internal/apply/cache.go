@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 
 	"github.com/invalidator/invalidator/internal/config"
@@ -34,12 +35,14 @@ func (c *Cache) Repeats() bool { return c.recent != nil }
 // DeleteOnce makes one attempt at deletes of any kind, and returns the first failure.
 func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
 	var first error
-	keys, patterns := split(deletes)
-	for batch := range slices.Chunk(keys, 4096) {
-		first = cmp.Or(first, attempt(ctx, c.Sink, batch))
-	}
-	if len(patterns) > 0 {
-		first = cmp.Or(first, attempt(ctx, c.Scanner, patterns))
+	for l, part := range split(deletes) {
+		size := 4096
+		if lane(l) == patternLane { // which share one scan
+			size = math.MaxInt
+		}
+		for batch := range slices.Chunk(part, size) {
+			first = cmp.Or(first, attempt(ctx, c.deleter(lane(l)), batch))
+		}
 	}
 	if c.Repeats() {
 		c.recent.add(deletes)

@@ -107,6 +107,7 @@ type Cache struct {
 	Password             string          `yaml:"password,secret" for:"redis" doc:"Its password."`
 	PasswordFile         string          `yaml:"password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
 	Encoding             string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
+	FieldEncoding        string          `yaml:"field_encoding" for:"redis" default:"plain" enum:"plain java" doc:"The same, for the fields of hashes."`
 	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published."`
 	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
 	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
@@ -163,7 +164,7 @@ type Rule struct {
 	Collection    []string          `yaml:"collection" doc:"The same, for MongoDB."`
 	Cache         []string          `yaml:"cache" doc:"May be left out if there is one cache."`
 	Keys          []Key             `yaml:"keys,required" doc:"The templates."`
-	Vars          map[string]Var    `yaml:"vars" doc:"Names for use in keys: a list, a range {from, to} or a template."`
+	Vars          map[string]Var    `yaml:"vars" doc:"Names for use in keys: a list, a range {from, to}, a template, or {cached: template} for the value under a key."`
 	When          string            `yaml:"when" doc:"A condition on the old and on the new row."`
 	OnlyChanged   []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
 	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
@@ -183,11 +184,14 @@ type Rule struct {
 
 // A Key is one template. Text alone stands for the setting key.
 type Key struct {
-	Key        string `yaml:"key,short" doc:"The template of a key."`
-	Field      string `yaml:"field" doc:"The template of one field of the hash at key."`
-	Pattern    string `yaml:"pattern" doc:"Instead of key: a glob, found by scanning."`
-	PurgeMatch string `yaml:"purge_match" doc:"A glob for all that the template can render; it may name the template's placeholders."`
-	Audit      *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
+	Key          string `yaml:"key,short" doc:"The template of a key."`
+	Field        string `yaml:"field" doc:"The template of one field of the hash at key."`
+	Pattern      string `yaml:"pattern" doc:"Instead of key: a glob, found by scanning."`
+	MembersOf    string `yaml:"members_of" doc:"Instead of key: a Redis set or sorted set, whose members are deleted."`
+	MemberPrefix string `yaml:"member_prefix" doc:"Text that goes before each member, instead of the cache's prefix."`
+	Bump         string `yaml:"bump" doc:"Instead of key: a counter, which grows by one if it exists."`
+	PurgeMatch   string `yaml:"purge_match" doc:"A glob for all that the template can render; it may name the template's placeholders."`
+	Audit        *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
 }
 
 // Audit is the setting audit of a key.
@@ -227,12 +231,13 @@ type Lookup struct {
 
 // A Test is one change and the keys that it must give.
 type Test struct {
-	Name   string   `yaml:"name" doc:"For the report."`
-	Table  string   `yaml:"table" doc:"Where the row lives, if not in the rule's first plain table. It may be a table of depends_on."`
-	Before *Node    `yaml:"before" doc:"The old row; none for an insert."`
-	After  *Node    `yaml:"after" doc:"The new row; none for a delete."`
-	Lookup []*Node  `yaml:"lookup" doc:"The rows that the lookup finds, or the rule's own that are joined to the row."`
-	Keys   []string `yaml:"keys,required" doc:"Exactly the stored keys, with prefixes; a hash field follows its key after a space."`
+	Name   string            `yaml:"name" doc:"For the report."`
+	Table  string            `yaml:"table" doc:"Where the row lives, if not in the rule's first plain table. It may be a table of depends_on."`
+	Before *Node             `yaml:"before" doc:"The old row; none for an insert."`
+	After  *Node             `yaml:"after" doc:"The new row; none for a delete."`
+	Lookup []*Node           `yaml:"lookup" doc:"The rows that the lookup finds, or the rule's own that are joined to the row."`
+	Cached map[string]string `yaml:"cached" doc:"What the cache holds for cached vars, by stored key."`
+	Keys   []string          `yaml:"keys,required" doc:"Exactly the stored keys, with prefixes; a hash field follows its key after a space, and members_of or bump goes before one."`
 
 	// Place is file:line:column, and At the table with its database.
 	Place string

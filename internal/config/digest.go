@@ -73,6 +73,9 @@ func (r *Rule) sign(spec keymap.Rule, c *Config) {
 	for _, cache := range spec.Caches {
 		settings := c.Caches[cache.Name]
 		places = append(places, settings.Addresses, settings.MasterName, settings.DB, settings.Encoding)
+		if settings.FieldEncoding == "java" { // the default leaves stored digests as they are
+			places = append(places, "java fields")
+		}
 	}
 	r.Digest = digest([]any{spec, places})
 	r.KeysDigest = digest([]any{spec.Tables, spec.Keys, spec.Vars})

@@ -37,7 +37,7 @@ type SourceKind struct {
 
 // A CacheKind is one value of a cache's type.
 type CacheKind struct {
-	// Hashes says that a key can have fields.
+	// Hashes says that a key can have fields, or members.
 	Hashes bool
 	// Open returns the sink without connecting.
 	Open func(c *Cache) (sinks.Sink, error)
@@ -79,7 +79,7 @@ func openRedis(c *Cache) (sinks.Sink, error) {
 	return redis.New(redis.Options{
 		Addresses: c.Addresses, Cluster: c.Mode == "cluster", MasterName: c.MasterName, SentinelPassword: c.SentinelPassword,
 		ReadPassword: c.secret, ReadSentinelPassword: c.sentinelSecret,
-		DB: c.DB, User: c.User, Password: c.Password, TLS: c.TLS.Config(), JavaKeys: c.Encoding == "java", Notify: c.Notify,
+		DB: c.DB, User: c.User, Password: c.Password, TLS: c.TLS.Config(), JavaKeys: c.Encoding == "java", JavaFields: c.FieldEncoding == "java", Notify: c.Notify,
 	})
 }
 

@@ -101,7 +101,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		}
 	}
 	for i, k := range r.Keys {
-		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, PurgeMatch: k.PurgeMatch}
+		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, PurgeMatch: k.PurgeMatch}
 		if k.Audit != nil {
 			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
 			if len(key.Audit)+len(key.AuditContains) == 0 {
@@ -110,6 +110,9 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		}
 		if k.Field != "" && hashless {
 			d.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
+		}
+		if k.MembersOf != "" && hashless {
+			d.report(fmt.Sprintf("%s.keys[%d].members_of", path, i), "Memcached has no sets")
 		}
 		spec.Keys = append(spec.Keys, key)
 	}

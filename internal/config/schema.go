@@ -26,7 +26,8 @@ func schemaOf(t reflect.Type, s setting) object {
 	case varType:
 		bounds := object{"from": scalar, "to": scalar}
 		return anyOf(scalar, object{"type": "array", "items": scalar},
-			object{"type": "object", "properties": bounds, "required": []string{"from", "to"}, "additionalProperties": false})
+			object{"type": "object", "properties": bounds, "required": []string{"from", "to"}, "additionalProperties": false},
+			object{"type": "object", "properties": object{"cached": scalar}, "required": []string{"cached"}, "additionalProperties": false})
 	case onGapType:
 		word := schemaOf(t.Elem(), s)
 		return anyOf(word, object{"type": "object", "propertyNames": object{"enum": onGapNames()}, "additionalProperties": word})

@@ -61,3 +61,6 @@ func (t *TLS) Config() *tls.Config {
 	}
 	return t.config.Clone()
 }
+
+// SystemTLS returns what the setting `tls: {}` gives.
+func SystemTLS() *TLS { return &TLS{config: &tls.Config{MinVersion: tls.VersionTLS12}} }

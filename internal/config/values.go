@@ -18,7 +18,7 @@ import (
 // maxRange refuses a range before it is spelt out.
 const maxRange = 10_000
 
-// A Var is written as a list, a range or a template.
+// A Var is written as a list, a range, a template, or the key of a cached value.
 type Var keymap.Var
 
 func (d *decoder) decodeVar(n *Node, path string) Var {
@@ -34,9 +34,15 @@ func (d *decoder) decodeVar(n *Node, path string) Var {
 		}
 		return v
 	}
+	if key := n.get("cached"); key != nil && len(n.names) == 1 {
+		if !d.expect(key, yaml.ScalarNode, path+".cached") {
+			return Var{}
+		}
+		return Var{Template: key.text, Cached: true}
+	}
 	first, last := n.get("from"), n.get("to")
 	if first == nil || last == nil || len(n.names) != 2 {
-		d.report(path, "expected a list, a range {from: 0, to: 9} or a template"+quoteHint)
+		d.report(path, "expected a list, a range {from: 0, to: 9}, {cached: key} or a template"+quoteHint)
 		return Var{}
 	}
 	from, errFrom := strconv.ParseInt(first.text, 10, 32)

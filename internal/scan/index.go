@@ -17,6 +17,8 @@ type index struct {
 	windows []window
 	// common is the prefix of all keys that fit.
 	common string
+	// follows says that some target is a counter or a set.
+	follows bool
 }
 
 type window struct {
@@ -32,6 +34,7 @@ func newIndex(targets []Target) index {
 		for _, l := range literals {
 			shared[l]++
 		}
+		x.follows = x.follows || t.Follow != nil
 		for !strings.HasPrefix(t.Prefix, x.common) {
 			_, size := utf8.DecodeLastRuneInString(x.common)
 			x.common = x.common[:len(x.common)-size]
@@ -65,8 +68,9 @@ func (t Target) fits(key string) bool {
 	return glob.Match(t.Pattern, key)
 }
 
-// find returns a target that key fits, or -1.
+// find returns a target that key fits, or -1. A counter or a set is not deleted because another fits it too.
 func (x index) find(key string) int {
+	found := -1
 	for _, w := range x.windows {
 		from, to := 0, len(key)-w.length
 		switch {
@@ -79,11 +83,15 @@ func (x index) find(key string) int {
 		}
 		for at := from; at <= to; at++ {
 			for _, i := range x.filed[glob.Literal{Place: w.place, Text: key[at:][:w.length]}] {
-				if x.targets[i].fits(key) {
-					return i
+				t := &x.targets[i]
+				if (found < 0 || t.Follow != nil) && t.fits(key) {
+					found = i
+					if !x.follows || t.Follow != nil {
+						return i
+					}
 				}
 			}
 		}
 	}
-	return -1
+	return found
 }

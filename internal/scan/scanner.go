@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,6 +38,15 @@ type Target struct {
 	Pattern string
 	// Purge says that they go at the rate for purges, which a pattern's do not.
 	Purge bool
+}
+
+// Delete returns what is done with a key that fits.
+func (t Target) Delete(e sinks.Entry) (d sinks.Delete) {
+	if t.Follow != nil {
+		d = *t.Follow
+	}
+	d.Key, d.Node, d.Rule = e.Key, e.Node, t.Rule
+	return d
 }
 
 // A Scanner runs one scan of its cache at a time, for all that waits.
@@ -140,22 +150,18 @@ func (s *Scanner) run(ctx context.Context, shared *scan) error {
 	shared.removed = make([]int, len(shared.targets))
 	var failure error
 	err := s.Find(ctx, shared.targets, func(entries []sinks.Entry, fitted []int) error {
-		for len(entries) > 0 {
-			batch := make([]sinks.Delete, min(len(entries), s.purges.Burst()))
-			paced := 0
-			for i := range batch {
-				target := shared.targets[fitted[i]]
-				batch[i] = sinks.Delete{Key: entries[i].Key, Node: entries[i].Node, Rule: target.Rule}
-				shared.removed[fitted[i]]++
-				if target.Purge {
-					paced++
-				}
+		var batches [2][]sinks.Delete // of patterns, and of purges
+		for i, e := range entries {
+			target := shared.targets[fitted[i]]
+			shared.removed[fitted[i]]++
+			if target.Purge {
+				batches[1] = append(batches[1], target.Delete(e))
+			} else {
+				batches[0] = append(batches[0], target.Delete(e))
 			}
-			entries, fitted = entries[len(batch):], fitted[len(batch):]
-			if err := s.purges.WaitN(ctx, paced); err != nil {
-				return err
-			}
-			result, err := s.sink.Delete(ctx, batch)
+		}
+		for i, to := range []sinks.Deleter{s.sink, DeleterFunc(s.purge)} {
+			result, err := Follower{Sink: s.sink, To: to}.Delete(ctx, batches[i])
 			if err != nil {
 				return err
 			}
@@ -168,10 +174,34 @@ func (s *Scanner) run(ctx context.Context, shared *scan) error {
 	return errors.Join(err, failure)
 }
 
+// purge deletes at the rate for purges.
+func (s *Scanner) purge(ctx context.Context, batch []sinks.Delete) (all sinks.Result, _ error) {
+	offset := 0
+	for part := range slices.Chunk(batch, s.purges.Burst()) {
+		if err := s.purges.WaitN(ctx, len(part)); err != nil {
+			return all, err
+		}
+		result, err := s.sink.Delete(ctx, part)
+		if err != nil {
+			return all, err
+		}
+		for _, f := range result.Failures {
+			f.Index += offset
+			all.Failures = append(all.Failures, f)
+		}
+		offset += len(part)
+	}
+	return all, nil
+}
+
 // Find calls found with the keys that fit a target, and the index of each one's.
 func (s *Scanner) Find(ctx context.Context, targets []Target, found func(entries []sinks.Entry, fitted []int) error) error {
 	if len(targets) == 0 {
 		return nil
+	}
+	targets, err := s.bind(ctx, targets)
+	if err != nil {
+		return err
 	}
 	index := newIndex(targets)
 	return s.Walk(ctx, index.common, false, func(page []sinks.Entry) error {

@@ -138,29 +138,42 @@ func (c *conn) greet() error {
 // delete removes the keys of batch at the indexes in share.
 func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, insist bool) sinks.Result {
 	result := sinks.Result{Hits: map[string]int{}}
+	failed := n.each(ctx, share, window, insist, func(c *conn, part []int) error { return n.pipeline(c, batch, part, &result) })
+	result.Failures = append(result.Failures, failed...)
+	return result
+}
+
+// each has talk do a share in parts of some size, until one fails. Unless insist is set, it does not try a node that is down.
+func (n *node) each(ctx context.Context, share []int, size int, insist bool, talk func(c *conn, part []int) error) (failures []sinks.Failure) {
 	err := n.failure()
 	if insist {
 		err = nil
 	}
-	for part := range slices.Chunk(share, window) {
+	for part := range slices.Chunk(share, size) {
 		if err == nil {
-			err = n.exchange(ctx, func(c *conn) error { return n.pipeline(c, batch, part, &result) })
+			err = n.exchange(ctx, func(c *conn) error { return talk(c, part) })
 			n.setFailure(err)
 		}
 		if err != nil {
 			for _, i := range part {
-				result.Failures = append(result.Failures, sinks.Failure{Index: i, Node: n.name, Err: err})
+				failures = append(failures, sinks.Failure{Index: i, Node: n.name, Err: err})
 			}
 		}
 	}
-	return result
+	return failures
 }
+
+var errNoCounter = errors.New("the key holds no counter")
 
 // pipeline uses the classic command, which twemproxy passes on and md not.
 func (n *node) pipeline(c *conn, batch []sinks.Delete, part []int, result *sinks.Result) error {
 	c.out = c.out[:0]
 	for _, i := range part {
-		c.out = append(append(append(c.out, "delete "...), batch[i].Key...), "\r\n"...)
+		verb, end := "delete ", "\r\n"
+		if batch[i].Op == sinks.OpBump {
+			verb, end = "incr ", " 1\r\n"
+		}
+		c.out = append(append(append(c.out, verb...), batch[i].Key...), end...)
 	}
 	if err := c.send(c.out); err != nil {
 		return err
@@ -172,8 +185,10 @@ func (n *node) pipeline(c *conn, batch []sinks.Delete, part []int, result *sinks
 		case err != nil:
 			return err
 		case string(line) == "NOT_FOUND\r\n":
-		case string(line) == "DELETED\r\n":
+		case string(line) == "DELETED\r\n", batch[i].Op == sinks.OpBump && '0' <= line[0] && line[0] <= '9':
 			result.Hits[batch[i].Rule]++
+		case strings.HasPrefix(string(line), "CLIENT_ERROR cannot increment"):
+			refused = append(refused, sinks.Failure{Index: i, Node: n.name, Err: errNoCounter, Permanent: true})
 		case strings.HasPrefix(string(line), "SERVER_ERROR"): // such as a node behind a proxy
 			refused = append(refused, sinks.Failure{Index: i, Node: n.name, Err: errors.New(strings.TrimSpace(string(line)))})
 		default:

@@ -90,7 +90,7 @@ func (s *Sink) Close() error {
 	return nil
 }
 
-var errOp = errors.New("the Memcached sink deletes only whole keys; a pattern needs a scan")
+var errOp = errors.New("the Memcached sink takes only whole keys and counters; a pattern needs a scan")
 
 var errUnfitKey = errors.New("memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte")
 
@@ -111,19 +111,12 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 	shares := make([][]int, len(f.nodes))
 	for i, d := range batch {
 		switch {
-		case d.Op != sinks.OpKey:
+		case d.Op != sinks.OpKey && d.Op != sinks.OpBump:
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errOp, Permanent: true})
 		case !fit(d.Key):
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errUnfitKey, Permanent: true})
-		case d.Node == "" && f.home != nil:
-			home := f.home(d.Key)
-			shares[home] = append(shares[home], i)
 		default:
-			for j, n := range f.nodes {
-				if d.Node == "" || d.Node == n.name {
-					shares[j] = append(shares[j], i)
-				}
-			}
+			f.share(shares, i, d.Key, d.Node)
 		}
 	}
 
@@ -144,6 +137,20 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 		}
 	}
 	return result, errors.Join(ctx.Err(), f.away())
+}
+
+// share adds an index to the share of each node that may hold a key, or of the only one that is named.
+func (f *fleet) share(shares [][]int, index int, key, only string) {
+	if only == "" && f.home != nil {
+		home := f.home(key)
+		shares[home] = append(shares[home], index)
+		return
+	}
+	for j, n := range f.nodes {
+		if only == "" || only == n.name {
+			shares[j] = append(shares[j], index)
+		}
+	}
 }
 
 // away returns an error if no node answers.

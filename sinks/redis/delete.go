@@ -34,8 +34,9 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 }
 
 var (
-	errSplit = errors.New("one of several keys was refused")
-	errOp    = errors.New("the Redis sink deletes only keys and fields; a pattern needs a scan")
+	errSplit  = errors.New("one of several keys was refused")
+	errNoNode = errors.New("no node answers")
+	errOp     = errors.New("the Redis sink takes only keys, fields and counters; the rest must first be found")
 )
 
 func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (sinks.Result, error) {
@@ -49,7 +50,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 	for to := 0; to < len(batch); {
 		from, d := to, batch[to]
 		to++
-		if d.Op != sinks.OpKey && d.Op != sinks.OpField {
+		if d.Op != sinks.OpKey && d.Op != sinks.OpField && d.Op != sinks.OpBump {
 			result.Failures = append(result.Failures, sinks.Failure{Index: from, Err: errOp, Permanent: true})
 			continue
 		}
@@ -59,8 +60,8 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 				continue
 			}
 		}
-		if d.Op == sinks.OpField {
-			commands = append(commands, command{from, to, pipe.HDel(ctx, s.encode(d.Key), d.Field)})
+		if d.Op != sinks.OpKey {
+			commands = append(commands, command{from, to, s.alter(ctx, pipe, d)})
 			continue
 		}
 		for merge && to < min(len(batch), from+maxKeysPerCommand) && batch[to].Op == sinks.OpKey && batch[to].Rule == d.Rule {
@@ -83,22 +84,50 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 			continue
 		case refusesKey(err) && c.to-c.from > 1:
 			return result, errSplit
-		case !refusesKey(err) && (s.cluster == nil || refusesLogin(err)):
+		}
+		failure, err := s.blame(ctx, c.from, batch[c.from].Key, err)
+		if err != nil {
 			return result, err
 		}
-		node := s.nodeOf(ctx, s.encode(batch[c.from].Key))
-		if !answered(err) && !s.markDown(ctx, node, err) {
-			return result, err
-		}
-		if refusesKey(err) {
-			err = refusal(err)
-		}
-		result.Failures = append(result.Failures, sinks.Failure{Index: c.from, Node: node, Err: err, Permanent: refusesKey(c.reply.Err())})
+		result.Failures = append(result.Failures, failure)
 	}
 	if len(down) > 0 && s.allDown(ctx) {
-		return result, errors.New("no node answers")
+		return result, errNoNode
 	}
 	return result, ctx.Err()
+}
+
+// bumpScript leaves an absent counter so. Reading it and then writing could undo the application's own steps.
+const bumpScript = `if redis.call('exists', KEYS[1]) == 0 then return 0 end
+local reply = redis.pcall('incr', KEYS[1])
+if type(reply) == 'number' then return 1 end
+if reply.err:find('integer') or reply.err:find('overflow') then return redis.error_reply('WRONGTYPE no counter') end
+return reply`
+
+// alter queues the command for a field or a counter.
+func (s *Sink) alter(ctx context.Context, pipe goredis.Pipeliner, d sinks.Delete) *goredis.IntCmd {
+	if d.Op == sinks.OpField {
+		return pipe.HDel(ctx, s.encode(d.Key), s.encodeField(d.Field))
+	}
+	reply := goredis.NewIntCmd(ctx, "eval", bumpScript, 1, s.encode(d.Key))
+	reply.SetFirstKeyPos(3)
+	_ = pipe.Process(ctx, reply) // only queues it
+	return reply
+}
+
+// blame returns the failure of one key's command, or an error if that concerns the whole cache.
+func (s *Sink) blame(ctx context.Context, index int, key string, err error) (sinks.Failure, error) {
+	if !refusesKey(err) && (s.cluster == nil || refusesLogin(err)) {
+		return sinks.Failure{}, err
+	}
+	f := sinks.Failure{Index: index, Node: s.nodeOf(ctx, s.encode(key)), Err: err, Permanent: refusesKey(err)}
+	if !answered(err) && !s.markDown(ctx, f.Node, err) {
+		return f, err
+	}
+	if f.Permanent {
+		f.Err = refusal(err)
+	}
+	return f, nil
 }
 
 // unlink returns the one command for some deletes: in a cluster, for just one.

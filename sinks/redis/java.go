@@ -15,7 +15,39 @@ func (s *Sink) encode(key string) string {
 	if !s.opts.JavaKeys {
 		return key
 	}
-	body := javaText(key)
+	return toJava(key)
+}
+
+func (s *Sink) encodeField(field string) string {
+	if !s.opts.JavaFields {
+		return field
+	}
+	return toJava(field)
+}
+
+func (s *Sink) decodeField(stored string) (string, bool) {
+	if !s.opts.JavaFields {
+		return stored, true
+	}
+	return fromJava(stored)
+}
+
+// decodeFields returns a hash under the names that rules use.
+func (s *Sink) decodeFields(stored map[string]string) map[string]string {
+	if !s.opts.JavaFields {
+		return stored
+	}
+	fields := make(map[string]string, len(stored))
+	for name, value := range stored {
+		if text, ok := s.decodeField(name); ok {
+			fields[text] = value
+		}
+	}
+	return fields
+}
+
+func toJava(text string) string {
+	body := javaText(text)
 	return string(binary.BigEndian.AppendUint16([]byte(javaHeader), uint16(len(body)))) + body
 }
 
@@ -39,6 +71,10 @@ func (s *Sink) decode(stored string) (string, bool) {
 	if !s.opts.JavaKeys {
 		return stored, true
 	}
+	return fromJava(stored)
+}
+
+func fromJava(stored string) (string, bool) {
 	rest, ok := strings.CutPrefix(stored, javaHeader)
 	if !ok || len(rest) < 2 {
 		return "", false
@@ -57,5 +93,5 @@ func (s *Sink) decode(stored string) (string, bool) {
 		}
 	}
 	key := string(utf16.Decode(units))
-	return key, s.encode(key) == stored
+	return key, toJava(key) == stored
 }

@@ -107,7 +107,7 @@ func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
 		var err error
 		item.Value, err = replies[i].Bytes()
 		if goredis.HasErrorPrefix(err, "WRONGTYPE") {
-			item.Fields, err = s.client.HGetAll(ctx, s.encode(key)).Result()
+			item.Fields, err = s.readHash(ctx, key)
 		}
 		switch {
 		case err == nil, goredis.HasErrorPrefix(err, "WRONGTYPE"): // a list or a set exists too
@@ -117,4 +117,12 @@ func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
 		}
 	}
 	return items, nil
+}
+
+func (s *Sink) readHash(ctx context.Context, key string) (map[string]string, error) {
+	stored, err := s.client.HGetAll(ctx, s.encode(key)).Result()
+	if err != nil {
+		return nil, err
+	}
+	return s.decodeFields(stored), nil
 }

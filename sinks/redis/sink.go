@@ -37,6 +37,8 @@ type Options struct {
 
 	// JavaKeys stores each key as a serialised java.lang.String.
 	JavaKeys bool
+	// JavaFields does so with the fields of hashes.
+	JavaFields bool
 	// Notify is a channel on which each deleted key is published.
 	Notify string
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,6 +22,12 @@ func (s *Source) Retention(ctx context.Context, p sources.Position, _ time.Time)
 	at, err := decodePosition(p)
 	if err != nil {
 		return r, err
+	}
+	switch rebuilt, err := s.rebuiltSince(ctx, at); {
+	case err != nil:
+		return r, s.named(err)
+	case rebuilt:
+		return sources.Retention{Trimmed: true, Lost: "none of the collections that it knows is left"}, nil
 	}
 	reaches := func(back float64) bool {
 		var ok bool
@@ -44,6 +51,22 @@ func (s *Source) Retention(ctx context.Context, p sources.Position, _ time.Time)
 		}
 	}
 	return sources.Retention{Behind: time.Duration(kept) * time.Second, Trimmed: true}, s.named(err)
+}
+
+// rebuiltSince reports whether every witness of a position is gone. Such a cluster takes any token.
+func (s *Source) rebuiltSince(ctx context.Context, at position) (bool, error) {
+	var witnesses []sources.Table
+	for name := range at.Collections {
+		if t := parseNamespace(name); s.opts.Watches.Cover(t) {
+			witnesses = append(witnesses, t)
+		}
+	}
+	cluster, _, err := s.clusterID(ctx)
+	if err != nil || len(witnesses) == 0 || cluster != "" && cluster == at.Cluster {
+		return false, err
+	}
+	existing, err := s.collectionsAmong(ctx, witnesses)
+	return !slices.ContainsFunc(existing, func(c listed) bool { return c.id == at.Collections[c.table.String()] }), err
 }
 
 func (s *Source) canStartAt(ctx context.Context, t bson.Timestamp) (bool, error) {

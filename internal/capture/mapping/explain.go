@@ -28,11 +28,35 @@ type Key struct {
 	Key     string `json:"key"`
 	Field   string `json:"field,omitempty"`
 	Pattern bool   `json:"pattern,omitempty"`
+	// Members says that the members of the key go, each behind MemberPrefix, and Bump that it is a counter.
+	Members      bool   `json:"members,omitempty"`
+	MemberPrefix string `json:"member_prefix,omitempty"`
+	Bump         bool   `json:"bump,omitempty"`
+	// Draft says that cached values are yet to be put in.
+	Draft bool `json:"draft,omitempty"`
 }
 
 // KeyOf returns the Key of a delete.
 func KeyOf(cache string, d sinks.Delete) Key {
-	return Key{d.Rule, cache, d.Key, d.Field, d.Op == sinks.OpPattern}
+	op := d.Op.Base()
+	k := Key{Rule: d.Rule, Cache: cache, Key: d.Key, Field: d.Field, Pattern: op == sinks.OpPattern, Bump: op == sinks.OpBump, Draft: op != d.Op}
+	if op == sinks.OpMembers {
+		k.Members, k.MemberPrefix, k.Field = true, d.Field, ""
+	}
+	return k
+}
+
+// Expected returns k as the test of a rule lists it.
+func (k Key) Expected() string {
+	switch {
+	case k.Members:
+		return "members_of " + k.Key
+	case k.Bump:
+		return "bump " + k.Key
+	case k.Field != "":
+		return k.Key + " " + k.Field
+	}
+	return k.Key
 }
 
 // A Note says why a rule gave no key.

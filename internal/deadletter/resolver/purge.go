@@ -54,9 +54,9 @@ func list(ctx context.Context, cache *apply.Cache, targets []scan.Target, show f
 	counts := map[string]int{}
 	return counts, cache.Scanner.Find(ctx, targets, func(entries []sinks.Entry, fitted []int) (err error) {
 		for i, e := range entries {
-			rule := targets[fitted[i]].Rule
-			counts[rule]++
-			err = errors.Join(err, show(mapping.Key{Rule: rule, Cache: cache.Name, Key: e.Key}))
+			d := targets[fitted[i]].Delete(e)
+			counts[d.Rule]++
+			err = errors.Join(err, show(mapping.KeyOf(cache.Name, d)))
 		}
 		return err
 	})

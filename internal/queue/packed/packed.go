@@ -12,9 +12,9 @@ import (
 // Each delete is a byte with its op and these flags, then its key, then what the
 // flags name. Each text follows its length.
 const (
-	opMask    = 3
-	hasField  = 1 << 2
-	hasOrigin = 1 << 3 // a rule and a node, which hold until the next that has one
+	opMask    = 15
+	hasField  = 1 << 4
+	hasOrigin = 1 << 5 // a rule and a node, which hold until the next that has one
 )
 
 // Deletes are packed deletes. Two of them, one after the other, are Deletes too.

@@ -18,7 +18,7 @@ func TestAnyDeletesComeBackAsTheyWere(t *testing.T) {
 	for range 200 {
 		list := make([]sinks.Delete, r.IntN(5))
 		for i := range list {
-			list[i] = sinks.Delete{Op: sinks.Op(r.IntN(3)), Key: text(), Field: text(), Rule: text(), Node: text()}
+			list[i] = sinks.Delete{Op: sinks.Op(r.IntN(13)), Key: text(), Field: text(), Rule: text(), Node: text()}
 		}
 		want, all = append(want, list...), all+Pack(list)
 	}

@@ -31,7 +31,13 @@ type Group struct {
 	Fields []string `json:"fields,omitempty"`
 }
 
-var opNames = []string{sinks.OpKey: "key", sinks.OpField: "field", sinks.OpPattern: "pattern"}
+var opNames = []string{
+	sinks.OpKey: "key", sinks.OpField: "field", sinks.OpPattern: "pattern", sinks.OpMembers: "members", sinks.OpBump: "bump",
+	sinks.OpCached | sinks.OpKey: "cached key", sinks.OpCached | sinks.OpField: "cached field", sinks.OpCached | sinks.OpPattern: "cached pattern",
+	sinks.OpCached | sinks.OpMembers: "cached members", sinks.OpCached | sinks.OpBump: "cached bump",
+}
+
+func hasField(op sinks.Op) bool { return op.Base() == sinks.OpField || op.Base() == sinks.OpMembers }
 
 // Pack groups deletes. Their order is not kept.
 func Pack(deletes []sinks.Delete) []Group {
@@ -60,7 +66,7 @@ func Pack(deletes []sinks.Delete) []Group {
 			d.Field = base64.StdEncoding.EncodeToString([]byte(d.Field))
 		}
 		g.Keys = append(g.Keys, d.Key)
-		if d.Op == sinks.OpField {
+		if hasField(d.Op) {
 			g.Fields = append(g.Fields, d.Field)
 		}
 	}
@@ -71,7 +77,7 @@ func Pack(deletes []sinks.Delete) []Group {
 func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 	for _, g := range groups {
 		op := slices.Index(opNames, g.Op)
-		if op < 0 || op == int(sinks.OpField) && len(g.Fields) != len(g.Keys) {
+		if op < 0 || g.Op == "" || hasField(sinks.Op(op)) && len(g.Fields) != len(g.Keys) {
 			return nil, fmt.Errorf("a group with op %.20q is not valid", g.Op)
 		}
 		text := func(s string) string {
@@ -87,7 +93,7 @@ func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 		deletes = slices.Grow(deletes, len(g.Keys))
 		for i, key := range g.Keys {
 			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule, Node: g.Node}
-			if d.Op == sinks.OpField {
+			if hasField(d.Op) {
 				d.Field = text(g.Fields[i])
 			}
 			deletes = append(deletes, d)
@@ -116,9 +122,16 @@ type record struct {
 	Groups    []Group   `json:"deletes"`
 }
 
-// Records returns the values of the Kafka records that hold deletes.
+// Records returns the values of the Kafka records that hold deletes. A replica parks a whole
+// record that has an op which it does not know, so the ops that every release knows go apart.
 func Records(deletes []sinks.Delete, committed time.Time) [][]byte {
-	return Split(deletes, func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} })
+	wrap := func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} }
+	later := func(d sinks.Delete) bool { return d.Op > sinks.OpPattern }
+	if !slices.ContainsFunc(deletes, later) {
+		return Split(deletes, wrap)
+	}
+	others := slices.DeleteFunc(slices.Clone(deletes), func(d sinks.Delete) bool { return !later(d) })
+	return slices.Concat(Split(slices.DeleteFunc(slices.Clone(deletes), later), wrap), Split(others, wrap))
 }
 
 // ReadRecord reverses Records. Its errors never quote the value.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/scan"
@@ -27,8 +29,18 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	if len(deletes) == 0 {
 		return nil
 	}
+	example := deletes[0]
+	if example.Op > sinks.OpPattern {
+		deletes, err = c.follow(ctx, s, deletes)
+		if err != nil {
+			return err
+		}
+		if len(deletes) > 0 {
+			example, s.Keys = deletes[0], len(deletes)
+		}
+	}
 	var fields []string
-	if deletes[0].Op == sinks.OpPattern {
+	if len(deletes) > 0 && deletes[0].Op == sinks.OpPattern {
 		s.Cached, err = c.findPatterns(ctx, s.Cache, deletes)
 	} else {
 		s.Cached, fields, err = c.findKeys(ctx, s, deletes)
@@ -40,17 +52,32 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	case err != nil:
 		return err
 	case len(fields) > 0:
-		s.Outcome, s.Example = Refuted, deletes[0].Field
+		s.Outcome, s.Example = Refuted, example.Field
 		s.Nearest = nearest.Rank(s.Example, fields, 3)
 	default:
 		others := c.someKeys(ctx, s.Cache)
-		s.Example = deletes[0].Key
+		s.Example = example.Key
 		s.Nearest = nearest.Rank(s.Example, others, 3)
 		if len(others) > 0 {
 			s.Outcome = Refuted
 		}
 	}
 	return nil
+}
+
+// follow returns some of the deletes that the cache itself names, and makes none.
+func (c *checker) follow(ctx context.Context, s *Sample, deletes []sinks.Delete) (named []sinks.Delete, err error) {
+	note := scan.DeleterFunc(func(_ context.Context, batch []sinks.Delete) (sinks.Result, error) {
+		named = append(named, batch[:min(len(batch), sampleKeys-len(named))]...)
+		return sinks.Result{}, nil
+	})
+	result, err := scan.Follower{Sink: c.Cache(s.Cache).Sink, To: note, Steps: 2}.Delete(ctx, deletes)
+	for _, f := range result.Failures {
+		if !errors.Is(f.Err, scan.ErrLarge) {
+			c.add("rule "+s.Rule, sources.Problem{What: fmt.Sprintf("%q cannot be followed: %v", s.Template, f.Err), Remedy: "mend the template, or the cache's ACL"})
+		}
+	}
+	return named, err
 }
 
 func (c *checker) findPatterns(ctx context.Context, cache string, deletes []sinks.Delete) (int, error) {
@@ -89,7 +116,8 @@ func (c *checker) findKeys(ctx context.Context, s *Sample, deletes []sinks.Delet
 	for _, d := range deletes {
 		if slices.ContainsFunc(keys[d.Key], func(item sinks.Item) bool {
 			_, has := item.Fields[d.Field]
-			return has || d.Op != sinks.OpField
+			_, noNumber := strconv.ParseInt(strings.TrimSpace(string(item.Value)), 10, 64)
+			return d.Op == sinks.OpKey || d.Op == sinks.OpField && has || d.Op == sinks.OpBump && noNumber == nil
 		}) {
 			cached++
 		}

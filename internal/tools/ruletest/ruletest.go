@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/keymap"
@@ -66,10 +67,7 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 	byCache, gaps := mapper.Take()
 	for _, deletes := range byCache {
 		for _, d := range deletes {
-			if d.Op == sinks.OpField {
-				d.Key += " " + d.Field
-			}
-			r.Actual = append(r.Actual, d.Key)
+			r.add(d, test.Cached)
 		}
 	}
 	for _, g := range gaps {
@@ -78,6 +76,27 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 	r.Expected, r.Actual = set(test.Keys), set(r.Actual)
 	r.Passed = watched && len(gaps) == 0 && slices.Equal(r.Expected, r.Actual)
 	return r
+}
+
+// add notes what one delete comes to, with such values in the cache.
+func (r *Result) add(d sinks.Delete, cached map[string]string) {
+	deletes := []sinks.Delete{d}
+	if d.Op != d.Op.Base() {
+		var err error
+		deletes, err = keymap.Complete(d, func(key string) []string {
+			if value, ok := cached[key]; ok {
+				return []string{value}
+			}
+			r.Notes = append(r.Notes, fmt.Sprintf("the test's cached has no %q", key))
+			return nil
+		})
+		if err != nil {
+			r.Actual = append(r.Actual, "refused: "+err.Error())
+		}
+	}
+	for _, d := range deletes {
+		r.Actual = append(r.Actual, mapping.KeyOf("", d).Expected())
+	}
 }
 
 func set(keys []string) []string {

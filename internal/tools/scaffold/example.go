@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
-	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -20,8 +21,14 @@ var invented = map[sources.Kind]string{
 }
 
 // testFor returns an item of tests: an invented row of t, and the keys that it gives.
-func testFor(source *config.Source, t sources.TableInfo, keys []keymap.Key) (string, error) {
-	m, err := source.Compile(keymap.Rule{Tables: []sources.Table{t.Table}, Caches: []keymap.Cache{{}}, Keys: keys})
+func testFor(source *config.Source, f *infer.Family, keys []key) (string, error) {
+	spec := keymap.Rule{Tables: []sources.Table{f.Table}, Caches: []keymap.Cache{{}}}
+	for _, k := range keys {
+		spec.Keys = append(spec.Keys, k.Key)
+	}
+	t := f.Members[0]
+	t.Table.DB = strings.ReplaceAll(f.Table.DB, "*", "example")
+	m, err := source.Compile(spec)
 	if err != nil {
 		return "", err
 	}
@@ -41,10 +48,7 @@ func testFor(source *config.Source, t sources.TableInfo, keys []keymap.Key) (str
 	deletes, _ := mapper.Take() // a gap shows as a test that fails
 	var stored []string
 	for _, d := range deletes[""] {
-		if d.Op == sinks.OpField {
-			d.Key += " " + d.Field
-		}
-		stored = append(stored, literal(d.Key))
+		stored = append(stored, literal(mapping.KeyOf("", d).Expected()))
 	}
 	return fmt.Sprintf("{table: %s, after: %s, keys: [%s]}", literal(t.Table.String()), flow(after), strings.Join(stored, ", ")), nil
 }
@@ -56,6 +60,9 @@ func invent(t sources.TableInfo, field string) sources.Value {
 				return sources.Value{Kind: c.Kind, Text: text}
 			}
 			return sources.Value{Kind: sources.Text, Text: text}
+		}
+		if c.Name == field && c.Size == 16 {
+			return sources.Value{Kind: sources.Text, Text: "sixteen-letters."}
 		}
 		if c.Name == field && len(c.Labels) > 0 {
 			return sources.Value{Kind: sources.Text, Text: c.Labels[0]}

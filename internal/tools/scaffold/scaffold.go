@@ -1,8 +1,9 @@
-// Package scaffold writes a first configuration from a live database.
+// Package scaffold writes a first configuration from a live database, and from the keys of a live cache.
 package scaffold
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -14,7 +15,7 @@ import (
 	"text/template"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -26,17 +27,29 @@ var layout = template.Must(template.New("").Funcs(template.FuncMap{"quote": strc
 
 // A Plan is a configuration without its rules yet.
 type Plan struct {
-	Source, Cache []setting
-	Noun          string
-	Rules         []rule
-	Skipped       []string
+	Source []setting
+	Caches []cache
+	Noun   string
+	Rules  []rule
+	// Notes are comments that end the file.
+	Notes []string
+	// FromCache says that the rules come from its keys. Progress is then told of each step.
+	FromCache bool
+	Progress  func(stage string, done, all int)
 
 	database *config.Source
+	cache    *config.Cache
+	tables   sources.Table
+}
+
+type cache struct {
+	Name     string
+	Settings []setting
 }
 
 type rule struct {
-	Name, Table string
-	Keys        []key
+	Name, Table, Cache string
+	Keys               []key
 	// Later are the keys that need pre-images.
 	Later []key
 	// Joins are the items that depends_on could have.
@@ -44,36 +57,55 @@ type rule struct {
 	Test  string
 }
 
-func (r rule) specs() (keys []keymap.Key) {
-	for _, k := range r.Keys {
-		keys = append(keys, keymap.Key{Key: k.Template})
-	}
-	return keys
+type key struct {
+	keymap.Key
+	// Evidence is a comment.
+	Evidence string
 }
-
-// A key has a glob if its template alone would not let it be purged.
-type key struct{ Template, Match string }
 
 // String returns k as an item of keys.
 func (k key) String() string {
-	if k.Match == "" {
-		return strconv.Quote(k.Template)
+	var more string
+	if k.Field != "" {
+		more += fmt.Sprintf(", field: %q", k.Field)
 	}
-	return fmt.Sprintf("{key: %q, purge_match: %q}", k.Template, k.Match)
+	if k.PurgeMatch != "" {
+		more += fmt.Sprintf(", purge_match: %q", k.PurgeMatch)
+	}
+	if more == "" {
+		return strconv.Quote(k.Key.Key)
+	}
+	return fmt.Sprintf("{key: %q%s}", k.Key.Key, more)
 }
 
-// New reads the URLs of a database and a cache.
-func New(database, cache string) (*Plan, error) {
-	p := &Plan{Noun: "table"}
+// New reads the URLs of a database and a cache, and a glob of tables, which may name their databases too.
+func New(database, cacheURL, tables string) (*Plan, error) {
+	p := &Plan{Noun: "table", Caches: []cache{{Name: "cache"}}}
 	var errDatabase, errCache error
 	p.database, p.Source, errDatabase = parseDatabase(database)
-	p.Cache, errCache = parseCache(cache)
-	return p, errors.Join(errDatabase, errCache)
+	p.cache, p.Caches[0].Settings, errCache = parseCache(cacheURL)
+	if err := errors.Join(errDatabase, errCache); err != nil {
+		return nil, err
+	}
+	p.tables = sources.Table{DB: p.database.Database, Name: cmp.Or(tables, "*")}
+	if db, name, qualified := strings.Cut(tables, "."); qualified {
+		p.tables = sources.Table{DB: db, Name: name}
+	}
+	switch {
+	case p.tables.DB == "" || p.tables.Name == "":
+		return nil, errDatabaseURL
+	case p.database.Database != "" && !strings.Contains(p.database.Database, "*"):
+		p.Source = append(p.Source, setting{"database", literal(p.database.Database)})
+	}
+	if !p.database.Kind().SQL {
+		p.Noun = "collection"
+	}
+	return p, nil
 }
 
-// Write returns the configuration, with a rule for each table that has a unique key.
+// Write returns the configuration.
 func (p *Plan) Write(ctx context.Context) ([]byte, error) {
-	db, err := p.database.Kind().Open(p.database, sources.Watches{{Table: sources.Table{DB: p.database.Database, Name: "*"}}}, slog.Default(), nil)
+	db, err := p.database.Kind().Open(p.database, sources.Watches{{Table: p.tables}}, slog.Default(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -82,83 +114,53 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !p.database.Kind().SQL {
-		p.Noun = "collection"
+	families := p.families(tables)
+	switch {
+	case len(families) == 0:
+		err = fmt.Errorf("the user can see no %s %s", p.Noun, p.tables)
+	case p.FromCache:
+		err = p.infer(ctx, db, families)
+	default:
+		err = p.guess(families)
+	}
+	if err != nil {
+		return nil, err
 	}
 	joins := suggestJoins(tables)
-	for _, t := range tables {
-		if r := ruleFor(t); len(r.Keys) > 0 {
-			r.Joins = joins[t.Table]
-			r.Test, err = testFor(p.database, t, r.specs())
-			if err != nil {
-				return nil, err
-			}
-			p.Rules = append(p.Rules, r)
-		} else {
-			p.Skipped = append(p.Skipped, t.Table.Name)
+	for i, r := range p.Rules {
+		f := families[slices.IndexFunc(families, func(f *infer.Family) bool { return f.Table.String() == r.Table })]
+		p.Rules[i].Joins = joins[f.Members[0].Table]
+		p.Rules[i].Test, err = testFor(p.database, f, r.Keys)
+		if err != nil {
+			return nil, err
 		}
-	}
-	if len(p.Rules) == 0 {
-		return nil, fmt.Errorf("database %s has no %s with a unique key that the user can see", p.database.Database, p.Noun)
 	}
 	var out bytes.Buffer
 	err = layout.Execute(&out, p)
 	return out.Bytes(), err
 }
 
-var braces = strings.NewReplacer("{", "{{", "}", "}}")
-
-func ruleFor(t sources.TableInfo) rule {
-	r := rule{Name: t.Table.Name, Table: t.Table.String()}
-	for i, columns := range t.Keys {
-		k, usable := keyFor(t, columns, i == 0)
-		switch {
-		case !usable || slices.Contains(r.Keys, k):
-		case i > 0 && t.KeyOnly:
-			r.Later = append(r.Later, k)
-		default:
-			r.Keys = append(r.Keys, k)
+// families puts the tables of one name together.
+func (p *Plan) families(tables []sources.TableInfo) (all []*infer.Family) {
+	byName := map[string]*infer.Family{}
+	for _, t := range tables {
+		if byName[t.Table.Name] == nil {
+			byName[t.Table.Name] = &infer.Family{Table: sources.Table{DB: p.tables.DB, Name: t.Table.Name}}
+			all = append(all, byName[t.Table.Name])
 		}
+		byName[t.Table.Name].Members = append(byName[t.Table.Name].Members, t)
 	}
-	return r
+	return all
 }
 
-func keyFor(t sources.TableInfo, columns []string, primary bool) (k key, usable bool) {
-	head := t.Table.Name
-	if !primary {
-		head += ":" + strings.Join(columns, ":")
-	}
-	k.Template, usable = braces.Replace(head), true
-	for _, name := range columns {
-		p, ok := placeholder(t, name)
-		k.Template += ":" + p
-		usable = usable && ok
-	}
-	if usable && !purgeable(t, k.Template) {
-		k.Match = glob.Escape(head) + strings.Repeat(":*", len(columns))
-	}
-	return k, usable
-}
-
-func purgeable(t sources.TableInfo, template string) bool {
-	r := keymap.Rule{Tables: []sources.Table{t.Table}, Caches: []keymap.Cache{{}}, Keys: []keymap.Key{{Key: template}}}
-	m, err := keymap.Compile([]keymap.Rule{r}, keymap.Options{Columns: t.Columns != nil})
+// purgeable reports whether a key needs no purge_match.
+func purgeable(f *infer.Family, k keymap.Key) bool {
+	r := keymap.Rule{Tables: []sources.Table{f.Table}, Caches: []keymap.Cache{{}}, Keys: []keymap.Key{k}}
+	m, err := keymap.Compile([]keymap.Rule{r}, keymap.Options{Columns: f.Members[0].Columns != nil})
 	if err == nil {
 		known := &keymap.Columns{}
-		m.Learn(known, []sources.TableInfo{t})
+		m.Learn(known, f.Members)
 		_, err = m.Shapes("", "", known)
 	}
 	return err == nil
-}
-
-func placeholder(t sources.TableInfo, name string) (text string, ok bool) {
-	kind := sources.Text
-	if i := slices.IndexFunc(t.Columns, func(c sources.Column) bool { return c.Name == name }); i >= 0 {
-		kind = t.Columns[i].Kind
-	}
-	ok = kind != sources.Float && kind != sources.Document && !strings.ContainsAny(name, `{}|'"$`)
-	if kind == sources.Binary {
-		name += "|hex"
-	}
-	return "{" + name + "}", ok
 }

@@ -37,51 +37,57 @@ func password(u *url.URL, variable string) (value string, line setting) {
 
 var (
 	errDatabaseURL = errors.New("--database is mysql://user@host:3306/database or mongodb://host:27017/database, with special characters percent-encoded")
-	errCacheURL    = errors.New("--cache is redis://host:6379/0 or memcached://host-1:11211,host-2:11211")
+	errCacheURL    = errors.New("--cache is redis://host:6379/0, redis://host:6379?mode=cluster or memcached://host-1:11211,host-2:11211")
 )
 
 // parseDatabase never quotes its argument, which may hold a password.
 func parseDatabase(text string) (*config.Source, []setting, error) {
 	if strings.HasPrefix(text, "mongodb") {
 		uri, err := connstring.ParseAndValidate(text)
-		if err != nil || uri.Database == "" {
+		if err != nil {
 			return nil, nil, errDatabaseURL
 		}
 		return &config.Source{Type: config.MongoDB, URI: text, Database: uri.Database},
-			[]setting{{"type", config.MongoDB}, {"uri", literal(text) + ` # with a login, better: "${MONGODB_URI}"`}, {"database", literal(uri.Database)}}, nil
+			[]setting{{"type", config.MongoDB}, {"uri", literal(text) + ` # with a login, better: "${MONGODB_URI}"`}}, nil
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || len(u.Path) < 2 || u.User.Username() == "" {
+	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || u.User.Username() == "" {
 		return nil, nil, errDatabaseURL
 	}
 	secret, line := password(u, "MYSQL_PASSWORD")
-	s := &config.Source{Type: config.MySQL, Address: withPort(u.Host, "3306"), User: u.User.Username(), Password: secret, Database: u.Path[1:]}
-	return s, []setting{{"type", config.MySQL}, {"address", literal(s.Address)}, {"user", literal(s.User)}, line, {"database", literal(s.Database)}}, nil
+	s := &config.Source{Type: config.MySQL, Address: withPort(u.Host, "3306"), User: u.User.Username(), Password: secret, Database: strings.TrimPrefix(u.Path, "/")}
+	return s, []setting{{"type", config.MySQL}, {"address", literal(s.Address)}, {"user", literal(s.User)}, line}, nil
 }
 
-func parseCache(text string) ([]setting, error) {
+func parseCache(text string) (*config.Cache, []setting, error) {
 	if hosts, ok := strings.CutPrefix(text, "memcached://"); ok && hosts != "" {
-		var addresses []string
+		c := &config.Cache{Type: config.Memcached}
+		var quoted []string
 		for host := range strings.SplitSeq(strings.TrimSuffix(hosts, "/"), ",") {
-			addresses = append(addresses, literal(withPort(host, "11211")))
+			c.Addresses = append(c.Addresses, withPort(host, "11211"))
+			quoted = append(quoted, literal(withPort(host, "11211")))
 		}
-		return []setting{{"type", config.Memcached}, {"addresses", "[" + strings.Join(addresses, ", ") + "]"}}, nil
+		return c, []setting{{"type", c.Type}, {"addresses", "[" + strings.Join(quoted, ", ") + "]"}}, nil
 	}
 	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "redis" && u.Scheme != "rediss" || u.Host == "" {
-		return nil, errCacheURL
+		return nil, nil, errCacheURL
 	}
 	db, err := strconv.ParseUint(cmp.Or(strings.Trim(u.Path, "/"), "0"), 10, 16)
 	if err != nil {
-		return nil, errCacheURL
+		return nil, nil, errCacheURL
 	}
-	_, line := password(u, "REDIS_PASSWORD")
-	settings := []setting{{"type", config.Redis}, {"addresses", "[" + literal(withPort(u.Host, "6379")) + "]"}, {"db", strconv.FormatUint(db, 10)}, line}
-	if user := u.User.Username(); user != "" {
-		settings = append(settings, setting{"user", literal(user)})
+	secret, line := password(u, "REDIS_PASSWORD")
+	c := &config.Cache{Type: config.Redis, Addresses: []string{withPort(u.Host, "6379")}, DB: int(db), User: u.User.Username(), Password: secret}
+	settings := []setting{{"type", c.Type}, {"addresses", "[" + literal(c.Addresses[0]) + "]"}, {"db", strconv.Itoa(c.DB)}, line}
+	if c.User != "" {
+		settings = append(settings, setting{"user", literal(c.User)})
+	}
+	if u.Query().Get("mode") == "cluster" {
+		c.Mode, settings = "cluster", append(settings, setting{"mode", "cluster"})
 	}
 	if u.Scheme == "rediss" {
-		settings = append(settings, setting{"tls", "{}"})
+		c.TLS, settings = config.SystemTLS(), append(settings, setting{"tls", "{}"})
 	}
-	return settings, nil
+	return c, settings, nil
 }

@@ -1,0 +1,118 @@
+package scaffold
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	// maxKeys are listed, at scanRate a second.
+	maxKeys, scanRate = 2_000_000, 100_000
+	maxShapesShown    = 40
+	// javaString starts a key that a default RedisTemplate has stored.
+	javaString = "\xac\xed\x00\x05t"
+)
+
+var errEnough = errors.New("enough keys")
+
+// infer makes the rules that the cache confirms. Keys in Java's encoding are a cache of their own.
+func (p *Plan) infer(ctx context.Context, db sources.BulkReader, families []*infer.Family) error {
+	java, err := p.inferFor(ctx, db, families, *p.cache, p.Caches[0].Name)
+	if err == nil && java && p.cache.Kind().Hashes {
+		encoded := *p.cache
+		encoded.Encoding, encoded.FieldEncoding = "java", "java"
+		p.Caches = append(p.Caches, cache{"java", append(slices.Clone(p.Caches[0].Settings), setting{"encoding", "java"}, setting{"field_encoding", "java"})})
+		_, err = p.inferFor(ctx, db, families, encoded, "java")
+	}
+	if err == nil && len(p.Rules) == 0 {
+		return fmt.Errorf("no key could be tied to a row; let the application fill its cache, or leave out --from-cache\n%s", strings.Join(p.Notes, "\n"))
+	}
+	return err
+}
+
+func (p *Plan) inferFor(ctx context.Context, db sources.BulkReader, families []*infer.Family, settings config.Cache, name string) (java bool, err error) {
+	sink, err := settings.Kind().Open(&settings)
+	if err != nil {
+		return false, err
+	}
+	defer sink.Close()
+	keys, java, err := p.list(ctx, sink)
+	if err != nil {
+		return false, err
+	}
+	inference := infer.Inference{DB: db, Cache: sink.(sinks.Follower), Families: families, Progress: p.Progress}
+	result, err := inference.Run(ctx, keys)
+	for _, f := range result.Findings {
+		p.take(f, name)
+	}
+	shapes := slices.SortedFunc(maps.Keys(result.Unexplained), func(a, b string) int {
+		return cmp.Or(cmp.Compare(result.Unexplained[b], result.Unexplained[a]), cmp.Compare(a, b))
+	})
+	for _, shape := range shapes[:min(len(shapes), maxShapesShown)] {
+		p.Notes = append(p.Notes, fmt.Sprintf("Not explained: %q, %d keys.", shape, result.Unexplained[shape]))
+	}
+	if len(shapes) > maxShapesShown {
+		p.Notes = append(p.Notes, fmt.Sprintf("And %d more shapes; `invalidator keys` lists them.", len(shapes)-maxShapesShown))
+	}
+	return java, err
+}
+
+func (p *Plan) list(ctx context.Context, sink sinks.Sink) (keys []string, java bool, err error) {
+	err = scan.NewScanner(sink, scanRate, 0, slog.Default()).Walk(ctx, "", false, func(page []sinks.Entry) error {
+		for _, e := range page {
+			if strings.HasPrefix(e.Key, javaString) {
+				java = true
+			} else {
+				keys = append(keys, e.Key)
+			}
+		}
+		p.Progress("listing keys", len(keys), -1)
+		if len(keys) >= maxKeys {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		p.Notes, err = append(p.Notes, fmt.Sprintf("Only the first %d keys were looked at.", len(keys))), nil
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), java, err
+}
+
+func (p *Plan) take(f infer.Finding, cacheName string) {
+	table := f.Family.Members[0]
+	if f.Doubt == "" && table.KeyOnly && slices.ContainsFunc(f.Columns, func(c string) bool { return !slices.Contains(table.Keys[0], c) }) {
+		f.Doubt = "it needs pre-images; with it, `invalidator check` prints the collMod"
+	}
+	k := key{Key: f.Key, Evidence: fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.Witnesses, ", "))}
+	if f.Doubt != "" {
+		p.Notes = append(p.Notes, fmt.Sprintf("No rule for %v of %q, %d keys: %s.", k, f.Family.Table, f.Keys, f.Doubt))
+		return
+	}
+	// A glob would let a purge take the neighbours that start alike, so it is given only where there are none.
+	if !purgeable(f.Family, f.Key) && f.Alone {
+		k.PurgeMatch = f.Glob
+	}
+	name := f.Family.Table.Name
+	if cacheName != p.Caches[0].Name {
+		name += "-" + cacheName
+	}
+	i := slices.IndexFunc(p.Rules, func(r rule) bool { return r.Name == name })
+	if i < 0 {
+		i = len(p.Rules)
+		p.Rules = append(p.Rules, rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName})
+	}
+	p.Rules[i].Keys = append(p.Rules[i].Keys, k)
+}

@@ -1,0 +1,136 @@
+package infer
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	// minConfirmed values must hold the text of their rows. So many keys must spell a guess.
+	minConfirmed, minGuessed = 2, 3
+)
+
+var (
+	// generation is literal text that will be another tomorrow.
+	generation = regexp.MustCompile(`[0-9a-f]{12,}|[0-9]{6,}`)
+	// noCache names what deleting would harm.
+	noCache = regexp.MustCompile(`(?i)(^|[^a-z])(sess|session|lock|mutex|throttle|ratelimit|queue|job|nonce)s?($|[^a-z])`)
+)
+
+// weigh finds the samples whose values tell their row from the others'. Small ids fit
+// every table, and a text such as "active" or a menu's is in many values.
+func (c *candidate) weigh() {
+	allowed := (len(c.evidence) - 1) / 4
+	telling := func(w witness, own *sample) bool {
+		others := 0
+		for other := range c.evidence {
+			if other != own && w.in(other) {
+				others++
+			}
+		}
+		return others <= allowed
+	}
+	for one, witnesses := range c.evidence {
+		var found []witness
+		for _, w := range witnesses {
+			if !slices.ContainsFunc(found, func(other witness) bool { return other.column == w.column }) && telling(w, one) {
+				found = append(found, w)
+				c.columns, c.strength = append(c.columns, w.column), c.strength+len(w.text)
+			}
+		}
+		if len(found) > 0 {
+			c.confirmed = append(c.confirmed, one)
+		}
+	}
+	c.columns = slices.Compact(slices.Sorted(slices.Values(c.columns)))
+
+	literal := c.literal()
+	switch harmful := noCache.FindStringSubmatch(literal); {
+	case len(c.confirmed) < minConfirmed || 2*len(c.confirmed) <= len(c.evidence):
+		c.doubt = "the cached values were not seen to hold the text of their rows"
+	case harmful != nil && !c.namedIn(harmful[2]):
+		c.doubt = "it looks like no cache, so deleting it may do harm"
+	case generation.MatchString(literal):
+		c.doubt = "part of it looks like a generation, which needs a cached var"
+	}
+}
+
+// rank is smaller for the better of two templates that are as well confirmed.
+func (c *candidate) rank() []int {
+	var columns, places, filters, late int
+	for _, s := range c.parts {
+		switch {
+		case s.field >= 0:
+			columns, filters, late = columns+1, filters+strings.Count(s.placeholder, "|"), late+s.field
+		case s.placeholder != "":
+			places++
+		}
+	}
+	not := func(b bool) int {
+		if b {
+			return 0
+		}
+		return 1
+	}
+	return []int{-len(c.confirmed), not(c.unique), -c.strength, not(c.namedIn(c.literal())), -len(c.evidence), columns, -places, filters, late}
+}
+
+// judge returns the templates to believe, and those that are worth a comment. Each sample goes to the best that explains it.
+func judge(candidates []*candidate) (sure, doubts []*candidate) {
+	// A field that is the same for all rows is part of a value that goes whole.
+	candidates = slices.DeleteFunc(candidates, func(c *candidate) bool {
+		_, field, inHash := strings.Cut(c.literal(), inField)
+		return len(c.evidence) < minConfirmed || inHash && !strings.Contains(field, "\n")
+	})
+	ranks := map[*candidate][]int{}
+	for _, c := range candidates {
+		c.weigh()
+		ranks[c] = c.rank()
+	}
+	slices.SortFunc(candidates, func(a, b *candidate) int {
+		return cmp.Or(slices.Compare(ranks[a], ranks[b]), cmp.Compare(a.Table.Name, b.Table.Name), cmp.Compare(a.key.Key+a.key.Field, b.key.Key+b.key.Field))
+	})
+	taken := map[string]bool{}
+	for i, c := range candidates {
+		fresh := 0
+		for one := range c.evidence {
+			if !taken[one.text] {
+				fresh++
+			}
+		}
+		if rival := rivalOf(c, candidates[i+1:], ranks); c.doubt == "" && rival != nil {
+			c.doubt = "the rows of " + rival.Table.Name + " fit it as well"
+		}
+		switch {
+		case 2*fresh <= len(c.evidence):
+			continue
+		case c.doubt == "":
+			sure = append(sure, c)
+		case len(c.evidence) >= minGuessed && (c.namedIn(c.literal()) || 2*len(c.confirmed) > len(c.evidence)):
+			doubts = append(doubts, c)
+		default:
+			continue
+		}
+		for one := range c.evidence {
+			key, _, _ := strings.Cut(one.text, inField)
+			taken[one.text], taken[key] = true, true
+		}
+	}
+	return sure, doubts
+}
+
+// rivalOf returns a template of another table that no evidence tells from c.
+func rivalOf(c *candidate, worse []*candidate, ranks map[*candidate][]int) *candidate {
+	const evidential = 4 // the leading parts of a rank
+	for _, other := range worse {
+		if !slices.Equal(ranks[c][:evidential], ranks[other][:evidential]) {
+			break
+		}
+		if other.table != c.table && other.literal() == c.literal() {
+			return other
+		}
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package infer
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	maxShapes, maxPieces = 2000, 14
+	// minKeys is how many must share a piece for it to be a word of their shape.
+	minKeys = 3
+	// maxWords is how many words in one place it takes to call them values.
+	maxWords = 1000
+)
+
+// A shape is keys that agree in each piece, or else in that it varies.
+type shape struct {
+	pieces []piece
+	keys   []place
+}
+
+// A piece is a word and the separators after it.
+type piece struct {
+	word, end string
+	varies    bool
+	// rivals says that other keys go on differently here.
+	rivals bool
+}
+
+// A place is a key and how much of it has been read.
+type place struct {
+	key string
+	at  int
+}
+
+func inWord(c byte) bool {
+	return c >= utf8.RuneSelf || isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z'
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func (p *place) next() piece {
+	start := p.at
+	for p.at < len(p.key) && inWord(p.key[p.at]) {
+		p.at++
+	}
+	end := p.at
+	for p.at < len(p.key) && !inWord(p.key[p.at]) {
+		p.at++
+	}
+	return piece{word: p.key[start:end], end: p.key[end:p.at]}
+}
+
+// group splits keys piece by piece, all at one depth before any goes deeper.
+func group(keys []string) (done []shape) {
+	open := []shape{{keys: make([]place, len(keys))}}
+	for i, key := range keys {
+		open[0].keys[i].key = key
+	}
+	for len(open) > 0 {
+		s := open[0]
+		open = open[1:]
+		room := maxShapes - len(done) - len(open)
+		if room <= 0 || len(s.pieces) == maxPieces || !slices.ContainsFunc(s.keys, func(p place) bool { return p.at < len(p.key) }) {
+			done = append(done, s)
+		} else {
+			open = append(open, s.split(min(room, maxWords))...)
+		}
+	}
+	return done
+}
+
+func (s shape) split(room int) (parts []shape) {
+	counts := map[piece]int{}
+	for _, p := range s.keys {
+		counts[p.next()]++
+	}
+	sizes := slices.DeleteFunc(slices.Sorted(maps.Values(counts)), func(n int) bool { return n < minKeys })
+	least := minKeys
+	if len(sizes) > room { // then the usual size is that of a value's
+		least = max(10*sizes[len(sizes)/2], sizes[len(sizes)-room]+1)
+	}
+	indexes := map[piece]int{}
+	for _, p := range s.keys {
+		next := p.next()
+		if counts[next] < least {
+			next.word, next.varies = "", true
+		}
+		i, ok := indexes[next]
+		if !ok {
+			i = len(parts)
+			indexes[next] = i
+			next.rivals = len(counts) > 1
+			parts = append(parts, shape{pieces: append(slices.Clip(s.pieces), next)})
+		}
+		parts[i].keys = append(parts[i].keys, p)
+	}
+	return parts
+}
+
+var plainWord, plainEnd = regexp.MustCompile(`^([A-Za-z]{0,24}|[A-Za-z]{1,24}[0-9]{1,3}|[0-9])$`), regexp.MustCompile(`^[ -~]*$`)
+
+// outline counts keys by shapes that tell nothing of a row. Past the first word in which
+// keys differ, or in one that a row holds, that would not be certain.
+func (n *Inference) outline(keys []string) map[string]int {
+	counts := map[string]int{}
+	for _, s := range group(keys) {
+		var text string
+		named := false
+		for _, p := range s.pieces {
+			if p.varies || p.rivals && named || n.texts[strings.ToLower(p.word)] || !plainWord.MatchString(p.word) || !plainEnd.MatchString(p.end) {
+				text += "*"
+				break
+			}
+			text += p.word + p.end
+			named = named || p.rivals
+		}
+		if len(s.keys) > 0 {
+			counts[text] += len(s.keys)
+		}
+	}
+	return counts
+}

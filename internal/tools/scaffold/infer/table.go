@@ -1,0 +1,159 @@
+package infer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	maxFields = 60
+	// firstRows of each table show what kinds of value it holds.
+	firstRows = 200
+)
+
+// A table is a Family, and how its rows can be found.
+type table struct {
+	*Family
+	fields []string
+	// kinds are those that each field was seen or declared to hold.
+	kinds []map[sources.Kind]bool
+	// anchors are the ways to rows by an index, the primary key first.
+	anchors []anchor
+}
+
+// An anchor is the fields of a unique key, or the first of some index.
+type anchor struct {
+	fields []int
+	unique bool
+}
+
+type row = []sources.Value
+
+func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
+	info := slices.MaxFunc(f.Members, func(a, b sources.TableInfo) int { return cmp.Compare(a.Rows, b.Rows) })
+	t := &table{Family: f}
+	var others []string
+	for _, c := range info.Columns {
+		if c.Kind != sources.Float && c.Kind != sources.Document && (c.Kind != sources.Binary || c.Size > 0) {
+			others = append(others, c.Name)
+		}
+	}
+	if s, ok := n.DB.(sources.Sampler); ok {
+		var err error
+		others, err = s.SamplePaths(ctx, info.Table)
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, key := range info.Keys {
+		t.addAnchor(key, true)
+	}
+	for _, index := range info.Indexes {
+		t.addAnchor(index[:min(len(index), 1)], false)
+	}
+	for _, name := range others {
+		if len(t.fields) < maxFields {
+			t.field(name)
+		}
+	}
+	if len(t.anchors) == 0 {
+		return t, nil
+	}
+	rows, err := n.DB.Query(ctx, sources.Query{Table: info.Table, Fields: t.fields, Limit: firstRows})
+	for _, r := range rows {
+		n.note(r)
+		for i, v := range r {
+			t.kinds[i][v.Kind] = true
+		}
+	}
+	return t, err
+}
+
+func (t *table) addAnchor(names []string, unique bool) {
+	if len(names) == 0 || len(names) > 2 || slices.ContainsFunc(names, unspeakable) {
+		return
+	}
+	a := anchor{unique: unique}
+	for _, name := range names {
+		a.fields = append(a.fields, t.field(name))
+	}
+	if !slices.ContainsFunc(t.anchors, func(other anchor) bool { return slices.Equal(other.fields, a.fields) }) {
+		t.anchors = append(t.anchors, a)
+	}
+}
+
+// unspeakable reports whether a template cannot name a column.
+func unspeakable(name string) bool { return name == "" || strings.ContainsAny(name, `{}|'"$`) }
+
+func (t *table) field(name string) int {
+	if !slices.Contains(t.fields, name) {
+		t.fields, t.kinds = append(t.fields, name), append(t.kinds, map[sources.Kind]bool{})
+	}
+	return slices.Index(t.fields, name)
+}
+
+func (t *table) names(fields []int) (names []string) {
+	for _, i := range fields {
+		names = append(names, t.fields[i])
+	}
+	return names
+}
+
+func (n *Inference) note(r row) {
+	const maxTexts = 1 << 20
+	for _, v := range r {
+		if v.Kind == sources.Text && v.Text != "" && len(v.Text) <= 24 && len(n.texts) < maxTexts {
+			n.texts[strings.ToLower(v.Text)] = true
+		}
+	}
+}
+
+// places returns what a template can say of where a member lies: nothing, if it has no tenants.
+func (t *table) places(member sources.Table) (all []spelling) {
+	captures, _ := glob.Captures(t.Table.DB, member.DB)
+	for i, text := range captures {
+		all = append(all, spelling{placeholder: fmt.Sprintf("{$%d}", i+1), text: text, field: -1})
+	}
+	if len(captures) > 0 && captures[0] != member.DB {
+		all = append(all, spelling{placeholder: "{$db}", text: member.DB, field: -1})
+	}
+	return all
+}
+
+// namedIn reports whether text has the last word of the table's name, in the singular or the plural.
+func (t *table) namedIn(text string) bool {
+	name := strings.ToLower(t.Table.Name)
+	name = name[strings.LastIndex(name, "_")+1:]
+	stem := strings.TrimSuffix(strings.TrimSuffix(name, "s"), "ie")
+	return len(stem) >= 3 && strings.Contains(strings.ToLower(text), stem)
+}
+
+var (
+	integer  = regexp.MustCompile(`^(0|[1-9][0-9]{0,17})$`)
+	objectID = regexp.MustCompile(`^[0-9a-f]{24}$`)
+)
+
+// values returns what a token would be in a field. One of another kind would not use the index.
+func (t *table) values(field int, token string) (all []sources.Value) {
+	kinds := t.kinds[field]
+	for kind, fits := range map[sources.Kind]bool{sources.Integer: integer.MatchString(token), sources.ObjectID: objectID.MatchString(token), sources.Text: len(token) >= 2} {
+		if fits && kinds[kind] {
+			all = append(all, sources.Value{Kind: kind, Text: token})
+		}
+	}
+	if id, err := uuid.Parse(token); err == nil && kinds[sources.UUID] {
+		all = append(all, sources.Value{Kind: sources.UUID, Text: id.String()})
+	} else if err == nil && kinds[sources.Binary] {
+		all = append(all, sources.Value{Kind: sources.Binary, Text: string(id[:])})
+	}
+	return all
+}
