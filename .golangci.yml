@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e]
+  build-tags: [e2e, recipes]
   timeout: 10m
 linters:
   default: standard

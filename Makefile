@@ -2,7 +2,7 @@
 E2E := go -C e2e test -tags e2e -count=1
 VERSION ?= $(shell git describe --tags --always)
 
-.PHONY: demo test lint soak bench generate image dist
+.PHONY: demo test lint soak recipes bench generate image dist
 
 demo: # KAFKA=1 goes through Kafka
 	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka)
@@ -13,11 +13,14 @@ test:
 
 lint:
 	go vet ./...
-	go -C e2e vet -tags e2e ./...
+	go -C e2e vet -tags e2e,recipes ./...
 	go -C e2e run ./lint
 
 soak:
 	$(E2E) -v -timeout 3h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 500 -outage 10m
+
+recipes: # the manual's recipes against their frameworks
+	go -C e2e test -tags e2e,recipes -count=1 -timeout 20m . -run TestRecipes
 
 bench:
 	go -C e2e run ./bench $(ARGS)

@@ -68,7 +68,11 @@ func TestKeysThatTheCacheNamesOnACluster(t *testing.T) {
 		cache.Fill("x:tag:3", "x:gen:3", "m:a3")
 		insert(db, 3, 3)
 		w.settle()
-		require.Equal(t, 2, w.parked("refused")[0].Count)
+		refused := 0
+		for _, l := range w.parked("refused") { // one for each node
+			refused += l.Count
+		}
+		require.Equal(t, 2, refused)
 		require.NoError(t, cache.Client.Del(t.Context(), "x:tag:3").Err())
 		fillIndirect(t, cache, 3)
 		w.run(0, "dead-letters", "retry")
@@ -100,8 +104,10 @@ func TestCountersAndGenerationsOutlastAnOutageOfMemcached(t *testing.T) {
 func TestAHugeSetHoldsUpNoOtherKey(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	cache.Nodes[0].Do("eval", `for i = 1, 1000000 do redis.call('sadd', 'tag:1', 'q:' .. i) end
-		for i = 1, 1000000, 10 do redis.call('set', 'q:' .. i, 1) end return 1`, 0)
+	for from := 0; from < 1_000_000; from += 10_000 {
+		cache.Nodes[0].Do("eval", `for i = ARGV[1] + 1, ARGV[1] + 10000 do
+			redis.call('sadd', 'tag:1', 'q:' .. i) if i % 10 == 0 then redis.call('set', 'q:' .. i, 1) end end return 1`, 0, from)
+	}
 	cache.Nodes[0].Do("sadd", "tag:2", "small")
 	w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", {members_of: "tag:{id}"}]}]`).With(lab.Map{"delete_again_after": []string{}}))
 	w.Start()

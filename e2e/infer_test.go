@@ -117,7 +117,7 @@ func TestInitFromCacheForTenantsAndForMongoDB(t *testing.T) {
 	insert(db, 1, 50)
 	db.Exec("GRANT SELECT ON `t\\_%`.* TO " + lab.User)
 	for _, tenant := range []string{"north", "south", "east"} {
-		db.Exec(strings.ReplaceAll(`CREATE DATABASE t_X; CREATE TABLE t_X.users (id INT PRIMARY KEY, name TEXT); INSERT INTO t_X.users SELECT id, MD5(CONCAT('X', id)) FROM p`, "X", tenant))
+		db.Exec(strings.ReplaceAll(`CREATE DATABASE t_$; CREATE TABLE t_$.users (id INT PRIMARY KEY, name TEXT); INSERT INTO t_$.users SELECT id, MD5(CONCAT('$', id)) FROM p`, "$", tenant))
 		cacheQuery(t, db, fmt.Sprintf("SELECT CONCAT('%[1]s:member:', id), name FROM t_%[1]s.users", tenant), cache.Store)
 	}
 	mongo.Exec(`{"create": "posts", "changeStreamPreAndPostImages": {"enabled": true}}`)

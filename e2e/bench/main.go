@@ -15,7 +15,7 @@ import (
 
 var (
 	runs   = flag.Int("runs", 5, "how often to measure each figure")
-	parts  = flag.String("parts", "bulk,single,mongodb,scale,latency,idle,join,patterns,huge,isolation,crowd", "which parts to run")
+	parts  = flag.String("parts", "bulk,single,mongodb,scale,latency,idle,join,patterns,huge,infer,isolation,crowd", "which parts to run")
 	names  = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
@@ -59,6 +59,7 @@ func main() {
 		{"patterns", b.patterns},
 		{"huge", func() { b.huge(mysql) }},
 		// These come last, since they leave their tables behind.
+		{"infer", func() { b.infer(mysql.mysql) }},
 		{"isolation", func() { b.isolation(mysql, mongodb) }},
 		{"crowd", func() { b.crowd("MySQL", mysql, *tables, 1_000_000); b.crowd("MongoDB", mongodb, *tables, 200_000) }},
 	} {

@@ -41,6 +41,18 @@ var (
 	Debezium   = Program{name: "debezium-3.6.1", install: maven(
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
 		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
+	Connect = Program{name: "connect-4.1.2", install: maven("org.apache.kafka:connect-runtime:4.1.2", "org.apache.kafka:connect-json:4.1.2",
+		"io.debezium:debezium-connector-mysql:3.6.1.Final", "io.debezium:debezium-connector-mongodb:3.6.1.Final",
+		"io.debezium:debezium-connector-postgres:3.6.1.Final", "io.debezium:debezium-embedded:3.6.1.Final", "org.slf4j:slf4j-simple:1.7.36")}
+	PostgreSQL = Program{name: "postgresql", install: conda("postgresql")}
+)
+
+// The frameworks of the recipes.
+var (
+	Cacheops = Program{name: "cacheops-7.2", install: pip("django==5.2.*", "django-cacheops==7.2", "pymysql")}
+	PHP      = Program{name: "php", install: debian("php-cli", "php-redis", "php-memcached", "php-mysql", "php-illuminate-cache", "php-illuminate-redis", "wordpress")}
+	Rails    = Program{name: "rails", install: debian("ruby", "ruby-activerecord", "ruby-mysql2", "ruby-redis", "ruby-dalli")}
+	Spring   = Program{name: "spring", install: maven("org.springframework.data:spring-data-redis:4.2.0", "redis.clients:jedis:8.0.2", "com.mysql:mysql-connector-j:9.1.0")}
 )
 
 // cacheDir lies outside the checkout, so that every clone shares it.

@@ -54,7 +54,7 @@ func (p *Plan) inferFor(ctx context.Context, db sources.BulkReader, families []*
 	}
 	inference := infer.Inference{DB: db, Cache: sink.(sinks.Follower), Families: families, Progress: p.Progress}
 	result, err := inference.Run(ctx, keys)
-	for _, f := range result.Findings {
+	for _, f := range merged(result.Findings) {
 		p.take(f, name)
 	}
 	shapes := slices.SortedFunc(maps.Keys(result.Unexplained), func(a, b string) int {
@@ -67,6 +67,21 @@ func (p *Plan) inferFor(ctx context.Context, db sources.BulkReader, families []*
 		p.Notes = append(p.Notes, fmt.Sprintf("And %d more shapes; `invalidator keys` lists them.", len(shapes)-maxShapesShown))
 	}
 	return java, err
+}
+
+// merged makes one of the doubts that read alike, as do those about the keys of several generations.
+func merged(findings []infer.Finding) (all []infer.Finding) {
+	for _, f := range findings {
+		i := slices.IndexFunc(all, func(other infer.Finding) bool {
+			return f.Doubt != "" && other.Doubt == f.Doubt && other.Family == f.Family && other.Key.Key == f.Key.Key && other.Key.Field == f.Key.Field
+		})
+		if i < 0 {
+			all = append(all, f)
+		} else {
+			all[i].Keys += f.Keys
+		}
+	}
+	return all
 }
 
 func (p *Plan) list(ctx context.Context, sink sinks.Sink) (keys []string, java bool, err error) {

@@ -17,6 +17,8 @@ var (
 	generation = regexp.MustCompile(`[0-9a-f]{12,}|[0-9]{6,}`)
 	// noCache names what deleting would harm.
 	noCache = regexp.MustCompile(`(?i)(^|[^a-z])(sess|session|lock|mutex|throttle|ratelimit|queue|job|nonce)s?($|[^a-z])`)
+	// escapedMark is punctuation that the filter urlencode escapes, and the filter rails does not.
+	escapedMark = regexp.MustCompile(`%(2[1-46-9A-F]|3[A-F]|40|5[B-E]|60|7[B-E])`)
 )
 
 // weigh finds the samples whose values tell their row from the others'. Small ids fit
@@ -54,6 +56,8 @@ func (c *candidate) weigh() {
 		c.doubt = "it looks like no cache, so deleting it may do harm"
 	case generation.MatchString(literal):
 		c.doubt = "part of it looks like a generation, which needs a cached var"
+	case strings.Contains(c.key.Key, "|urlencode") && !slices.ContainsFunc(c.confirmed, func(s *sample) bool { return escapedMark.MatchString(s.text) }):
+		c.doubt = "the filter rails fits the sampled keys as well as urlencode"
 	}
 }
 

@@ -112,7 +112,9 @@ func (n *Inference) note(r row) {
 	const maxTexts = 1 << 20
 	for _, v := range r {
 		if v.Kind == sources.Text && v.Text != "" && len(v.Text) <= 24 && len(n.texts) < maxTexts {
-			n.texts[strings.ToLower(v.Text)] = true
+			whole := place{key: strings.ToLower(v.Text)}
+			n.texts[whole.key] = true
+			n.texts[whole.next().word] = true // the shape of a key may end there
 		}
 	}
 }
