@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,8 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
+var caseFiles = flag.String("cases", "testdata/cases/*.yaml", "the `files` of the cases; those that the step events names lie in ../events from them")
+
 // A scenario is one case of testdata/cases, which CONTRIBUTING.md describes.
 type scenario struct {
 	Name, Source, Cache string
@@ -29,7 +32,7 @@ type scenario struct {
 }
 
 func scenarios(t *testing.T) (all []scenario) {
-	files, err := filepath.Glob("testdata/cases/*.yaml")
+	files, err := filepath.Glob(*caseFiles)
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
 	for _, file := range files {
@@ -66,6 +69,10 @@ func TestCasesOnOtherServers(t *testing.T) {
 
 // database starts the source, and returns its settings and a way to run its commands.
 func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(string)) {
+	if slices.Contains([]string{"canal", "debezium", "maxwell"}, s.Source) {
+		feed := newFeed(t, s.Source, 1)
+		return feed.source(), feed.step
+	}
 	if s.Source == "mongodb" {
 		db := lab.StartMongo(t, 1)
 		return db.Source(), func(command string) {

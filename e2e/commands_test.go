@@ -148,7 +148,8 @@ func TestReplayFromEveryFormOfPosition(t *testing.T) {
 			db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
 			return mysqlTable(db)
 		},
-		"token": func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
+		"token":  func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
+		"topics": func(t *testing.T) table { return newFeed(t, "canal", 3).table() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachQueue(t, func(t *testing.T, queue lab.Map) {

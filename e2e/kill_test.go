@@ -70,6 +70,7 @@ func TestNoKeyIsStaleAfterTwentyKills(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) table{
 		"mysql":   func(t *testing.T) table { return mysqlTable(mysqlWithP(t)) },
 		"mongodb": func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
+		"topics":  func(t *testing.T) table { return newFeed(t, "canal", 3).table() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachQueue(t, func(t *testing.T, queue lab.Map) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -150,6 +151,8 @@ func TestTLSAndLoginsToEveryServer(t *testing.T) {
 	w.run(0, "checkpoint", "set", "--source", "mysql", "--to", "now")
 	require.NotContains(t, w.Log(), lab.Password)
 
+	f.readsChangeTopics(t, certs)
+
 	everywhere := []string{"queue", "cache memcached", "cache redis", "source mongo", "source mysql"}
 	for name, tls := range map[string]lab.Map{
 		"another authority": certs.Settings().With(lab.Map{"ca_file": lab.NewCerts(t).CA}),
@@ -170,6 +173,19 @@ func TestTLSAndLoginsToEveryServer(t *testing.T) {
 	require.NotContains(t, out+w.run(1, "status"), wrong)
 
 	f.rotatesEveryLogin(t, certs)
+}
+
+// readsChangeTopics shows that such a source has the login of the section kafka, or its own.
+func (f fortress) readsChangeTopics(t *testing.T, certs lab.Certs) {
+	f.broker.CreateTopic("invalidator.canal", 1)
+	lab.Await(t, "the topic", func() error { return f.broker.Produce("invalidator.canal", 0, 0, lab.Message{Value: canalInsert(900)}) })
+	config, source := f.config(certs.Settings(), "plain", lab.Password), lab.Map{"type": "kafka", "format": "canal", "topics": "invalidator.canal"}
+	config["rules"] = parse(`[{name: p, table: t.p, cache: redis, keys: ["p:{id}"]}]`)
+	for _, more := range []lab.Map{{"sources": lab.Map{"db": source}}, {"kafka": nil, "sources": lab.Map{"db": source.With(config["kafka"].(lab.Map))}}} {
+		merged := config.With(more)
+		maps.DeleteFunc(merged, func(_ string, v any) bool { return v == nil })
+		require.Contains(t, newWorker(t, merged).run(0, "replay", "--from", "start", "--dry-run"), "p:900")
+	}
 }
 
 func TestNoPasswordReachesALogAnErrorAPageOrADeadLetter(t *testing.T) {

@@ -79,12 +79,20 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 							known.add(r.Name, a.name, column{Kind: c.Kind, Labels: c.Labels, Set: c.Set, Size: c.Size})
 						}
 					default:
-						known.add(r.Name, a.name, column{Kind: sources.Text, Labels: []string{b.place(a)}})
+						known.add(r.Name, a.name, b.placeColumn(a, t))
 					}
 				}
 			}
 		}
 	}
+}
+
+// placeColumn says what a part of the table's name can hold: one more label or, if not all are known, any text.
+func (b *bound) placeColumn(a axis, t sources.TableInfo) column {
+	if t.Unlisted && slices.ContainsFunc(b.Tables, isGlob) {
+		return column{Kind: sources.Text}
+	}
+	return column{Kind: sources.Text, Labels: []string{b.place(a)}}
 }
 
 // LearnLookups adds the columns of the rules' lookups to known. Describe gives those of

@@ -154,6 +154,9 @@ func operand(v sources.Value) (any, bool) {
 		f, err := strconv.ParseFloat(v.Text, 64)
 		return f, err == nil
 	case sources.List:
+		if v.Subtype == sources.OneOf {
+			return nil, false
+		}
 		items := make([]any, len(v.Items))
 		for i, item := range v.Items {
 			var ok bool

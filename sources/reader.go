@@ -81,6 +81,8 @@ type TableInfo struct {
 	Rows int64
 	// KeyOnly says that the log has only the primary key of an old row.
 	KeyOnly bool
+	// Unlisted says that the source cannot list its tables, so a glob may fit others too.
+	Unlisted bool
 }
 
 // A Column says what values a column can hold.

@@ -30,10 +30,13 @@ const (
 // Address is the Subtype of a Text that the database holds as an IP address.
 const Address byte = 1
 
+// OneOf is the Subtype of a List that stands for a single value, which may be any of its Items.
+const OneOf byte = 2
+
 // A Value is one field of a row.
 type Value struct {
 	Kind Kind
-	// Subtype is the BSON subtype of a Binary, or for a Text, Address.
+	// Subtype is the BSON subtype of a Binary, or Address, or OneOf.
 	Subtype byte
 	// Text is the value as it stands in a key.
 	Text string

@@ -16,7 +16,8 @@ func (a *app) init() *cobra.Command {
 		Short: "Write a starting configuration from a live database, and from the keys that a cache holds",
 		Example: `  MYSQL_PASSWORD=... invalidator init --database mysql://invalidator@db:3306/shop --cache redis://redis:6379/0
   invalidator init --from-cache --database mysql://invalidator@db --tables 'shop_*.*' --cache redis://redis
-  invalidator init --database mongodb://mongo:27017/app --cache memcached://mc-1:11211,mc-2:11211`,
+  invalidator init --database mongodb://mongo:27017/app --cache memcached://mc-1:11211,mc-2:11211
+  invalidator init --database 'kafka://kafka:9092/canal-*?format=canal' --cache redis://redis`,
 		Args: cobra.NoArgs,
 	}
 	database := cmd.Flags().String("database", "", "the `URL` of the database")

@@ -16,7 +16,7 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-const positionHelp = "a resume token, GTID set, file:offset, RFC 3339 time, or span of time ago"
+const positionHelp = "a resume token, GTID set, file:offset, list of topic:partition:offset, RFC 3339 time, or span of time ago"
 
 func (a *app) replay() *cobra.Command {
 	cmd := a.reports(&cobra.Command{

@@ -122,3 +122,43 @@ func (p patientTransport) RoundTrip(ctx context.Context, addr net.Addr, request 
 	})
 	return reply, err
 }
+
+// CreateTopic makes a topic with some settings, given as names and values. It waits until one of that name is gone.
+func (b *Broker) CreateTopic(name string, partitions int, settings ...string) {
+	b.t.Helper()
+	config := kafka.TopicConfig{Topic: name, NumPartitions: partitions, ReplicationFactor: -1}
+	for pair := range slices.Chunk(settings, 2) {
+		config.ConfigEntries = append(config.ConfigEntries, kafka.ConfigEntry{ConfigName: pair[0], ConfigValue: pair[1]})
+	}
+	Await(b.t, "topic "+name, func() error {
+		reply, err := b.Client.CreateTopics(context.Background(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{config}})
+		if err != nil {
+			return err
+		}
+		return reply.Errors[name]
+	})
+}
+
+// A Message is a record's key and value. An empty one is null.
+type Message struct{ Key, Value string }
+
+// Produce appends messages to a partition, as one batch.
+func (b *Broker) Produce(topic string, partition int, compression kafka.Compression, messages ...Message) error {
+	orNull := func(text string) kafka.Bytes {
+		if text == "" {
+			return nil
+		}
+		return kafka.NewBytes([]byte(text))
+	}
+	var records []kafka.Record
+	for _, m := range messages {
+		records = append(records, kafka.Record{Key: orNull(m.Key), Value: orNull(m.Value)})
+	}
+	reply, err := b.Client.Produce(context.Background(), &kafka.ProduceRequest{
+		Topic: topic, Partition: partition, RequiredAcks: kafka.RequireAll, Compression: compression, Records: kafka.NewRecordReader(records...),
+	})
+	if err != nil {
+		return err
+	}
+	return reply.Error
+}

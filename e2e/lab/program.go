@@ -38,13 +38,11 @@ var (
 	Kubernetes = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
 	Django     = Program{name: "django-5.2", install: pip("django==5.2.*", "pymemcache==4.*")}
 	Kafka      = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
-	Debezium   = Program{name: "debezium-3.6.1", install: maven(
+	Debezium   = Program{name: "debezium-connect-3.6.1", install: maven(
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
-		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
-	Connect = Program{name: "connect-4.1.2", install: maven("org.apache.kafka:connect-runtime:4.1.2", "org.apache.kafka:connect-json:4.1.2",
-		"io.debezium:debezium-connector-mysql:3.6.1.Final", "io.debezium:debezium-connector-mongodb:3.6.1.Final",
-		"io.debezium:debezium-connector-postgres:3.6.1.Final", "io.debezium:debezium-embedded:3.6.1.Final", "org.slf4j:slf4j-simple:1.7.36")}
-	PostgreSQL = Program{name: "postgresql", install: conda("postgresql")}
+		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "io.debezium:debezium-connector-postgres:3.6.1.Final",
+		"redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
+	PostgreSQL = Program{name: "postgresql-18", install: conda("postgresql=18")}
 )
 
 // The frameworks of the recipes.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -18,6 +19,7 @@ import (
 const (
 	MySQL     = "mysql"
 	MongoDB   = "mongodb"
+	Topics    = "kafka"
 	Redis     = "redis"
 	Memcached = "memcached"
 	Purge     = "purge"
@@ -70,25 +72,32 @@ type Retry struct {
 
 // A Source is one database.
 type Source struct {
-	Type               string        `yaml:"type,required" enum:"$sources" doc:"mysql also serves MariaDB."`
-	Address            string        `yaml:"address,required" for:"mysql" doc:"host:port of the primary."`
-	User               string        `yaml:"user,required" for:"mysql" doc:"The login."`
-	Password           string        `yaml:"password,secret" for:"mysql" doc:"Its password."`
-	PasswordFile       string        `yaml:"password_file" for:"mysql" doc:"Instead: a file that holds it, which is read for each new connection."`
-	URI                string        `yaml:"uri,secret" for:"mongodb" doc:"The connection string."`
-	URIFile            string        `yaml:"uri_file" for:"mongodb" doc:"Instead: a file that holds it. When that changes, new connections are made."`
-	Database           string        `yaml:"database" doc:"For tables and lookups that name none."`
-	Timezone           string        `yaml:"timezone" default:"UTC" doc:"The zone in which instants are printed in keys."`
-	TLS                *TLS          `yaml:"tls" doc:"Turns on verified TLS."`
-	WaitForReplicas    []string      `yaml:"wait_for_replicas" for:"mysql" doc:"Delete once more when these have applied the change."`
-	WaitForSecondaries bool          `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
-	ReplicaTimeout     time.Duration `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
-	CascadeSnapshot    time.Duration `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"The age at which the snapshot for the rows of cascades is given up; 0 takes none."`
+	Type               string            `yaml:"type,required" enum:"$sources" doc:"mysql also serves MariaDB; kafka reads the topics of Canal, Debezium or Maxwell."`
+	Address            string            `yaml:"address,required" for:"mysql" doc:"host:port of the primary."`
+	User               string            `yaml:"user,required" for:"mysql" doc:"The login."`
+	Password           string            `yaml:"password,secret" for:"mysql" doc:"Its password."`
+	PasswordFile       string            `yaml:"password_file" for:"mysql" doc:"Instead: a file that holds it, which is read for each new connection."`
+	URI                string            `yaml:"uri,secret" for:"mongodb" doc:"The connection string."`
+	URIFile            string            `yaml:"uri_file" for:"mongodb" doc:"Instead: a file that holds it. When that changes, new connections are made."`
+	Format             string            `yaml:"format,required" for:"kafka" enum:"canal debezium maxwell" doc:"Who writes the records."`
+	Topics             []string          `yaml:"topics,required" for:"kafka" doc:"Names or globs; topics that appear later count too."`
+	Brokers            []string          `yaml:"brokers" for:"kafka" doc:"host:port of some brokers. By default those of the section kafka, with its sasl and tls."`
+	SASL               *SASL             `yaml:"sasl" for:"kafka" doc:"The login."`
+	Columns            map[string]string `yaml:"columns" for:"kafka" doc:"SQL types that the records do not carry, by database.table.column; * covers shards."`
+	Database           string            `yaml:"database" doc:"For tables and lookups that name none."`
+	Timezone           string            `yaml:"timezone" default:"UTC" doc:"The zone in which instants are printed in keys."`
+	TLS                *TLS              `yaml:"tls" doc:"Turns on verified TLS."`
+	WaitForReplicas    []string          `yaml:"wait_for_replicas" for:"mysql" doc:"Delete once more when these have applied the change."`
+	WaitForSecondaries bool              `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
+	ReplicaTimeout     time.Duration     `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
+	CascadeSnapshot    time.Duration     `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"The age at which the snapshot for the rows of cascades is given up; 0 takes none."`
 
 	Location *time.Location
 	// Map is its compiled rules, or nil if it has none.
 	Map    *keymap.Map
 	secret Secret
+	// cluster holds the topics of a source of type kafka.
+	cluster *Kafka
 }
 
 // WaitsForReplicas reports whether deletes are repeated once read replicas have their changes.
@@ -133,6 +142,15 @@ type Kafka struct {
 	Partitions int      `yaml:"partitions" default:"6" doc:"For the topic of invalidations, if the worker creates it."`
 	SASL       *SASL    `yaml:"sasl" doc:"The login."`
 	TLS        *TLS     `yaml:"tls" doc:"Turns on verified TLS."`
+}
+
+// Cluster says how to reach it.
+func (k *Kafka) Cluster() broker.Options {
+	opts := broker.Options{Brokers: k.Brokers, TLS: k.TLS.Config()}
+	if k.SASL != nil {
+		opts.Mechanism, opts.User, opts.Password, opts.ReadPassword = k.SASL.Mechanism, k.SASL.User, k.SASL.Password, k.SASL.Secret
+	}
+	return opts
 }
 
 // SASL is a login to Kafka.

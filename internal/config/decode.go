@@ -28,6 +28,8 @@ type decoder struct {
 	hider    *hider
 	// dir is that of the configuration.
 	dir string
+	// kafka is that section, once it has been decoded.
+	kafka *Kafka
 }
 
 var (

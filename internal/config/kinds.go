@@ -29,6 +29,8 @@ type SourceKind struct {
 	// SQL says that rows lie in tables with declared columns, and that lookups
 	// are written in SQL. Otherwise they are documents in collections.
 	SQL bool
+	// Relayed says that changes come through another tool, so there is no database to ask.
+	Relayed bool
 	// Open returns the source without connecting. OnError may be nil.
 	Open func(s *Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error)
 
@@ -48,6 +50,7 @@ type CacheKind struct {
 var sourceKinds = map[string]SourceKind{
 	MySQL:   {SQL: true, Open: openMySQL, check: (*decoder).checkMySQL},
 	MongoDB: {Open: openMongoDB, check: (*decoder).checkMongoDB},
+	Topics:  {SQL: true, Relayed: true, Open: openTopics, check: (*decoder).checkTopics},
 }
 
 var cacheKinds = map[string]CacheKind{

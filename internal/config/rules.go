@@ -78,6 +78,9 @@ func choose[T any](d *decoder, path, name string, among map[string]*T) string {
 func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	source := c.Sources[r.Source]
 	d.resolveTables(path, r, source)
+	if source.Kind().Relayed {
+		d.refuseQueries(path, r)
+	}
 	spec := keymap.Rule{
 		Name: r.Name, Tables: r.Tables, When: r.When, OnlyChanged: r.OnlyChanged, IgnoreChanged: r.IgnoreChanged,
 		Vars: map[string]keymap.Var{}, Lookup: d.lookup(path+".lookup", r.Lookup, source),

@@ -37,6 +37,7 @@ func (d *decoder) checkAddresses(path string, addresses []string) {
 }
 
 func (d *decoder) checkServers(c *Config) {
+	d.kafka = c.Kafka
 	d.checkName("name", c.Name)
 	d.checkAddress("http.listen", c.HTTP.Listen)
 	for name, s := range c.Sources {

@@ -75,15 +75,9 @@ func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error)
 	if k == nil {
 		return embedded.New(cfg.StateDir, caches), nil
 	}
-	opts := kafka.Options{
-		Name: cfg.Name, Brokers: k.Brokers, Partitions: k.Partitions, Caches: caches,
-		TLS: k.TLS.Config(), Grace: cfg.ShutdownTimeout, Logger: logger,
-	}
-	if k.SASL != nil {
-		opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Password
-		opts.ReadPassword = k.SASL.Secret
-	}
-	return kafka.New(opts)
+	return kafka.New(kafka.Options{
+		Name: cfg.Name, Cluster: k.Cluster(), Partitions: k.Partitions, Caches: caches, Grace: cfg.ShutdownTimeout, Logger: logger,
+	})
 }
 
 func (s *System) openSources(databases bool) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
 
@@ -126,7 +127,7 @@ func (s *Source) Describe(ctx context.Context, q sources.Query) (columns []sourc
 	}
 	types, err := s.resultTypes(ctx, q)
 	for _, t := range types {
-		columns = append(columns, sources.Column{Name: t.Name(), Kind: dataTypes[typeName(t)].kind})
+		columns = append(columns, sources.Column{Name: t.Name(), Kind: ddl.KindOf(typeName(t))})
 	}
 	return columns, err
 }

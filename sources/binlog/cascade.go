@@ -7,7 +7,8 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // Most servers do not log the rows that a foreign key changes. This file does what the
@@ -56,7 +57,7 @@ func (st step) into(e *edge, action ddl.Action, child *sources.Known) step {
 		case j >= 0 && ddl.Has(st.changed, e.Refers[j]):
 			next.after.Values[i] = pick(st.after, e.Refers[j:j+1])[0]
 		case e.def.DependsOn(column, e.Columns):
-			next.after.Values[i] = unknown("it is generated from a column that a foreign key changed")
+			next.after.Values[i] = sqlvalue.Unknown("it is generated from a column that a foreign key changed")
 		default:
 			continue
 		}
@@ -68,7 +69,7 @@ func (st step) into(e *edge, action ddl.Action, child *sources.Known) step {
 func pick(row *sources.Known, columns []string) []sources.Value {
 	values := make([]sources.Value, len(columns))
 	for i, name := range columns {
-		values[i] = unknown("it was not read")
+		values[i] = sqlvalue.Unknown("it was not read")
 		if j := slices.Index(row.Columns, name); j >= 0 {
 			values[i] = row.Values[j]
 		} else if v, ok := row.Value(name); ok {
@@ -188,7 +189,7 @@ func (w *walk) guess(e *edge, st step, why error) {
 	action, values := st.sets(e)
 	for i, name := range e.Columns {
 		if c, _ := e.def.Column(name); c.IsText() { // which a child may spell in another way
-			values[i] = unknown("")
+			values[i] = sqlvalue.Unknown("")
 		}
 	}
 	next := st.into(e, action, &sources.Known{Columns: e.Columns, Values: values})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // The catalogue answers for the present, which may be later than the events being read.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // matchKeys returns for each tuple a text that is the same for those which e takes as equal.

@@ -8,7 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // describe fills l.columns from the table map and, for what that lacks, from the history.
@@ -144,7 +144,7 @@ func (s *session) fits(l *layout, def *ddl.Table) bool {
 		hidden = withoutHidden(hidden, def)
 	}
 	return len(hidden) == 0 && slices.EqualFunc(l.columns[:len(def.Columns)], def.Columns, func(c column, d ddl.Column) bool {
-		t, known := dataTypes[d.Type]
-		return !known || slices.Contains(t.logged, c.typ)
+		logged, known := loggedTypes[d.Type]
+		return !known || slices.Contains(logged, c.typ)
 	})
 }

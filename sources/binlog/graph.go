@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // A graph is the ways in which a write to one table shows in a watched one.

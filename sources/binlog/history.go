@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // A history knows the definitions of tables at a session's position. It follows them

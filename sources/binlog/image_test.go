@@ -15,6 +15,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // tableOf reads a type and two bytes of metadata for each column.
@@ -62,7 +63,7 @@ func agrees(t *testing.T, c *column, ours cell, theirs any) {
 			require.Equal(t, want, v.Text)
 		}
 	case mysql.MYSQL_TYPE_TIME2: // it drops a fraction of zero
-		require.Contains(t, []string{want, want + zeroFraction(int(c.meta))}, v.Text)
+		require.Contains(t, []string{want, want + sqlvalue.ZeroFraction(int(c.meta))}, v.Text)
 	case mysql.MYSQL_TYPE_TIMESTAMP2: // it takes any time in the first second for the zero date
 		if binary.BigEndian.Uint32(ours.data) != 0 {
 			require.Equal(t, want, v.Text)
@@ -149,7 +150,7 @@ func FuzzBinaryJSON(f *testing.F) {
 			return
 		}
 		ours := docpath.Resolve(binaryNode{data[0], data[1:]}, []string{"a"})
-		theirs := follow(jsonColumn.byLibrary(sources.List, data), []string{"a"})
+		theirs := sqlvalue.Follow(jsonColumn.byLibrary(sources.List, data), []string{"a"})
 		if ours.Kind == sources.Integer && theirs.Kind == sources.Integer && data[1] == 1 { // it has no other field of the name
 			require.Equal(t, theirs, ours)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // A binaryNode is a value in MySQL's binary JSON. The library's text for a whole document
@@ -88,7 +89,7 @@ func (n binaryNode) Value() sources.Value {
 	case replication.JSONB_OPAQUE:
 		size = 64 // more than any that is printed
 	}
-	v := follow(jsonColumn.byLibrary(sources.List, append([]byte{n.typ}, n.part(0, size)...)), nil)
+	v := sqlvalue.Follow(jsonColumn.byLibrary(sources.List, append([]byte{n.typ}, n.part(0, size)...)), nil)
 	if n.typ != replication.JSONB_OPAQUE {
 		return v
 	}
@@ -97,7 +98,7 @@ func (n binaryNode) Value() sources.Value {
 		v.Text = v.Text[:min(len(v.Text), len(time.DateOnly))]
 	case mysql.MYSQL_TYPE_NEWDECIMAL, mysql.MYSQL_TYPE_TIME, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_TIMESTAMP:
 	default:
-		return unknown("it is a binary value inside JSON")
+		return sqlvalue.Unknown("it is a binary value inside JSON")
 	}
 	return v
 }

@@ -103,45 +103,40 @@ func findField(name string, n int, nameOf func(int) string) field {
 	return field{column: -1, name: path[0]}
 }
 
-type dataType struct {
-	kind   sources.Kind
-	logged []byte
-}
-
-// dataTypes holds the types of information_schema and of result sets.
-var dataTypes = func() map[string]dataType {
-	all := map[string]dataType{}
-	add := func(names string, kind sources.Kind, logged ...byte) {
+// loggedTypes holds what the log may call each type of information_schema.
+var loggedTypes = func() map[string][]byte {
+	all := map[string][]byte{}
+	add := func(names string, logged ...byte) {
 		for name := range strings.FieldsSeq(names) {
-			all[name] = dataType{kind, logged}
+			all[name] = logged
 		}
 	}
-	add("tinyint", sources.Integer, mysql.MYSQL_TYPE_TINY)
-	add("smallint", sources.Integer, mysql.MYSQL_TYPE_SHORT)
-	add("mediumint", sources.Integer, mysql.MYSQL_TYPE_INT24)
-	add("int", sources.Integer, mysql.MYSQL_TYPE_LONG)
-	add("bigint", sources.Integer, mysql.MYSQL_TYPE_LONGLONG)
-	add("bit", sources.Integer, mysql.MYSQL_TYPE_BIT)
-	add("year", sources.Integer, mysql.MYSQL_TYPE_YEAR)
-	add("decimal", sources.Decimal, mysql.MYSQL_TYPE_NEWDECIMAL)
-	add("float", sources.Float, mysql.MYSQL_TYPE_FLOAT)
-	add("double", sources.Float, mysql.MYSQL_TYPE_DOUBLE)
-	add("date", sources.Date, mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_NEWDATE)
-	add("datetime", sources.Date, mysql.MYSQL_TYPE_DATETIME2, mysql.MYSQL_TYPE_DATETIME)
-	add("timestamp", sources.Instant, mysql.MYSQL_TYPE_TIMESTAMP2, mysql.MYSQL_TYPE_TIMESTAMP)
-	add("time", sources.Duration, mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_TIME)
-	add("char", sources.Text, mysql.MYSQL_TYPE_STRING)
-	add("binary", sources.Binary, mysql.MYSQL_TYPE_STRING)
-	add("varchar", sources.Text, mysql.MYSQL_TYPE_VARCHAR)
-	add("varbinary", sources.Binary, mysql.MYSQL_TYPE_VARCHAR)
-	add("tinytext text mediumtext longtext", sources.Text, mysql.MYSQL_TYPE_BLOB)
-	add("tinyblob blob mediumblob longblob", sources.Binary, mysql.MYSQL_TYPE_BLOB)
-	add("enum", sources.Text, mysql.MYSQL_TYPE_ENUM)
-	add("set", sources.Text, mysql.MYSQL_TYPE_SET)
-	add("uuid", sources.UUID, mysql.MYSQL_TYPE_STRING)
-	add("inet4 inet6", sources.Text, mysql.MYSQL_TYPE_STRING)
-	add("vector", sources.Document, mysql.MYSQL_TYPE_VECTOR, mysql.MYSQL_TYPE_VARCHAR)
-	add("json", sources.List, mysql.MYSQL_TYPE_JSON)
-	add("geometry point linestring polygon multipoint multilinestring multipolygon geomcollection", sources.Document, mysql.MYSQL_TYPE_GEOMETRY)
+	add("tinyint", mysql.MYSQL_TYPE_TINY)
+	add("smallint", mysql.MYSQL_TYPE_SHORT)
+	add("mediumint", mysql.MYSQL_TYPE_INT24)
+	add("int", mysql.MYSQL_TYPE_LONG)
+	add("bigint", mysql.MYSQL_TYPE_LONGLONG)
+	add("bit", mysql.MYSQL_TYPE_BIT)
+	add("year", mysql.MYSQL_TYPE_YEAR)
+	add("decimal", mysql.MYSQL_TYPE_NEWDECIMAL)
+	add("float", mysql.MYSQL_TYPE_FLOAT)
+	add("double", mysql.MYSQL_TYPE_DOUBLE)
+	add("date", mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_NEWDATE)
+	add("datetime", mysql.MYSQL_TYPE_DATETIME2, mysql.MYSQL_TYPE_DATETIME)
+	add("timestamp", mysql.MYSQL_TYPE_TIMESTAMP2, mysql.MYSQL_TYPE_TIMESTAMP)
+	add("time", mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_TIME)
+	add("char", mysql.MYSQL_TYPE_STRING)
+	add("binary", mysql.MYSQL_TYPE_STRING)
+	add("varchar", mysql.MYSQL_TYPE_VARCHAR)
+	add("varbinary", mysql.MYSQL_TYPE_VARCHAR)
+	add("tinytext text mediumtext longtext", mysql.MYSQL_TYPE_BLOB)
+	add("tinyblob blob mediumblob longblob", mysql.MYSQL_TYPE_BLOB)
+	add("enum", mysql.MYSQL_TYPE_ENUM)
+	add("set", mysql.MYSQL_TYPE_SET)
+	add("uuid", mysql.MYSQL_TYPE_STRING)
+	add("inet4 inet6", mysql.MYSQL_TYPE_STRING)
+	add("vector", mysql.MYSQL_TYPE_VECTOR, mysql.MYSQL_TYPE_VARCHAR)
+	add("json", mysql.MYSQL_TYPE_JSON)
+	add("geometry point linestring polygon multipoint multilinestring multipolygon geomcollection", mysql.MYSQL_TYPE_GEOMETRY)
 	return all
 }()

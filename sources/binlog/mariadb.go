@@ -19,7 +19,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // MariaDB has columns that its table maps describe wrongly or not at all.
@@ -106,7 +107,7 @@ func (s *session) refineForMariaDB(l *layout) {
 		if (disguised || old) && h.sure[l.table] == nil {
 			l.doubt = h.pending[l.table]
 		}
-		switch _, ordinary := dataTypes[d.Type]; {
+		switch _, ordinary := loggedTypes[d.Type]; {
 		case old && (!known || d.Size() >= len(sizes)):
 			l.unfit = "the size of column " + c.name + " is not in the log, and the table is gone or may not be read"
 		case old && d.Size() > 0:
@@ -158,7 +159,7 @@ func (c *column) declaredValue(data []byte, zone *time.Location) sources.Value {
 		return sources.Value{Kind: sources.Text, Subtype: sources.Address, Text: inet6(padded)}
 	case "old timestamp":
 		nanos := mysql.BFixedLengthInt(data[4:]) * (1e9 / unit)
-		return instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(nanos)), digits, zone)
+		return sqlvalue.Instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(nanos)), digits, zone)
 	case "old time":
 		const zero = 839 * 3600
 		n, sign := int64(mysql.BFixedLengthInt(data))-zero*int64(unit), ""
@@ -174,7 +175,7 @@ func (c *column) declaredValue(data []byte, zone *time.Location) sources.Value {
 		return sources.Value{Kind: sources.Date, Text: fmt.Sprintf("%04d-%02d-%02d %02d:%02d:%02d.%0*d",
 			days/32/13, days/32%13, days%32, s/3600%24, s/60%60, s%60, digits, n%unit)}
 	}
-	return unknown("its type is not known")
+	return sqlvalue.Unknown("its type is not known")
 }
 
 // inet6 prints as MariaDB does, which shortens even one group of zeros, and shows

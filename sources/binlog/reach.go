@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // A write that is logged as its text need not name the tables that it changes. MySQL

@@ -15,7 +15,9 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 	"github.com/invalidator/invalidator/sources/internal/misuse"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // Query implements sources.Reader. It runs in a read-only transaction, in
@@ -100,7 +102,7 @@ func (s *Source) selectRows(ctx context.Context, tx *sql.Tx, q sources.Query) ([
 		}
 		row := make([]sources.Value, len(fields))
 		for i, f := range fields {
-			row[i] = follow(s.selected(names[f.column], cells[f.column]), f.path)
+			row[i] = sqlvalue.Follow(s.selected(names[f.column], cells[f.column]), f.path)
 		}
 		all = append(all, row)
 		return true
@@ -179,7 +181,7 @@ func parameter(v sources.Value) any {
 	return v.Text
 }
 
-// typeName returns the type of a result's column as dataTypes has it.
+// typeName returns the type of a result's column as information_schema has it.
 func typeName(t *sql.ColumnType) string {
 	return strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED "))
 }
@@ -189,7 +191,7 @@ func (s *Source) selected(name string, cell sql.RawBytes) sources.Value {
 	if cell == nil {
 		return sources.Value{Kind: sources.Null}
 	}
-	v := sources.Value{Kind: dataTypes[name].kind, Text: string(cell)}
+	v := sources.Value{Kind: ddl.KindOf(name), Text: string(cell)}
 	switch {
 	case name == "bit":
 		v.Text = strconv.FormatUint(mysql.BFixedLengthInt(cell), 10)
@@ -207,9 +209,9 @@ func (s *Source) selected(name string, cell sql.RawBytes) sources.Value {
 			at = time.UnixMicro(0) // the zero date
 		}
 		_, fraction, _ := strings.Cut(v.Text, ".")
-		return instant(at, len(fraction), s.opts.Location)
+		return sqlvalue.Instant(at, len(fraction), s.opts.Location)
 	case v.Kind == sources.Unknown:
-		return unknown("its type is not known")
+		return sqlvalue.Unknown("its type is not known")
 	}
 	return v
 }

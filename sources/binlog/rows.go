@@ -9,6 +9,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // Rough sizes in memory, for the limits on batches and XA transactions.
@@ -175,14 +176,14 @@ func (s *session) row(out *chunk, l *layout, fields []field, cells []cell) ([]so
 	for i, f := range fields {
 		v := &row[i]
 		if f.column < 0 {
-			*v = unknown("the table has no column " + f.name)
+			*v = sqlvalue.Unknown("the table has no column " + f.name)
 			continue
 		}
 		switch c := cells[f.column]; {
 		case c.state == absent:
-			*v = unknown("the row image lacks it; keep binlog_row_image at FULL in every session")
+			*v = sqlvalue.Unknown("the row image lacks it; keep binlog_row_image at FULL in every session")
 		case c.state == patched:
-			*v = unknown("only the edits to the JSON were logged; turn off binlog_row_value_options, or key on a generated column")
+			*v = sqlvalue.Unknown("only the edits to the JSON were logged; turn off binlog_row_value_options, or key on a generated column")
 		case c.state == null:
 			*v = sources.Value{Kind: sources.Null}
 		case l.columns[f.column].typ == mysql.MYSQL_TYPE_JSON && len(c.data) > 0:
@@ -195,11 +196,9 @@ func (s *session) row(out *chunk, l *layout, fields []field, cells []cell) ([]so
 				return nil, err
 			}
 			out.bytes += len(v.Text)
-			*v = follow(*v, f.path)
+			*v = sqlvalue.Follow(*v, f.path)
 		}
 		out.bytes += valueBytes * (1 + len(v.Items))
 	}
 	return row, nil
 }
-
-func unknown(why string) sources.Value { return sources.Value{Kind: sources.Unknown, Text: why} }

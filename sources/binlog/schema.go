@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // A schema is a sources.Schema from a session's history. There is a new graph whenever that changes.
@@ -46,7 +46,7 @@ func (c schema) ForeignKeys(child sources.Table) (keys []sources.ForeignKey) {
 func (c schema) ExactKinds(t sources.Table, column string) []sources.Kind {
 	h := c.graph.h
 	declared, _ := h.def(h.server.fold(t)).Column(column)
-	switch kind := dataTypes[declared.Type].kind; {
+	switch kind := ddl.KindOf(declared.Type); {
 	case declared.Type == "year": // 24 equals 2024
 	case kind == sources.Integer, kind == sources.Binary, kind == sources.UUID:
 		return []sources.Kind{kind}
@@ -60,14 +60,7 @@ func columnsOf(def *ddl.Table) (columns []sources.Column) {
 		return nil
 	}
 	for _, d := range def.Columns {
-		c := sources.Column{Name: d.Name, Kind: dataTypes[d.Type].kind, Set: d.Type == "set"}
-		switch {
-		case d.HasLabels():
-			c.Labels = d.Args
-		case d.Type == "binary":
-			c.Size = d.Size()
-		}
-		columns = append(columns, c)
+		columns = append(columns, d.Describe())
 	}
 	return columns
 }

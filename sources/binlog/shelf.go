@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // Definitions are too large for a position. It names one value on the shelf that has

@@ -13,7 +13,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 type mapShelf map[string][]byte

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // This file describes tables to the users of a Reader, many with one query.
@@ -93,7 +94,7 @@ func (s *Source) describeAll(ctx context.Context, tables []listed) ([]sources.Ta
 
 func addColumn(t *sources.TableInfo, row []string) {
 	d := declared{name: row[0], dataType: row[1], columnType: row[2]}
-	c := sources.Column{Name: d.name, Kind: dataTypes[d.dataType].kind, Labels: d.labels(), Set: d.dataType == "set"}
+	c := sources.Column{Name: d.name, Kind: ddl.KindOf(d.dataType), Labels: d.labels(), Set: d.dataType == "set"}
 	if d.dataType == "binary" {
 		c.Size, _ = strconv.Atoi(row[3]) // it is a number for this type
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // value converts a cell into the text that a SELECT would give. JSON comes back
@@ -25,7 +26,7 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 		var err error
 		data, err = inflate(data)
 		if err != nil {
-			return unknown("its value cannot be inflated"), nil
+			return sqlvalue.Unknown("its value cannot be inflated"), nil
 		}
 	}
 	text, kind := s.scratch[:0], sources.Integer
@@ -49,7 +50,7 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 		kind = sources.Float
 	case mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_VARCHAR, mysql.MYSQL_TYPE_BLOB:
 		if !c.charset.readable() {
-			return unknown("its character set is not known"), nil
+			return sqlvalue.Unknown("its character set is not known"), nil
 		}
 		var err error
 		text, err = c.charset.decode(s.ctx, text, data)
@@ -65,10 +66,10 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 	case mysql.MYSQL_TYPE_ENUM, mysql.MYSQL_TYPE_SET:
 		return c.label(mysql.FixedLengthInt(data)), nil
 	case mysql.MYSQL_TYPE_TIMESTAMP:
-		return instant(time.Unix(int64(mysql.FixedLengthInt(data)), 0), 0, s.opts.Location), nil
+		return sqlvalue.Instant(time.Unix(int64(mysql.FixedLengthInt(data)), 0), 0, s.opts.Location), nil
 	case mysql.MYSQL_TYPE_TIMESTAMP2:
 		micros := mysql.BFixedLengthInt(data[4:]) * uint64(math.Pow10(6-2*len(data[4:])))
-		return instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(micros)*1000), int(c.meta), s.opts.Location), nil
+		return sqlvalue.Instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(micros)*1000), int(c.meta), s.opts.Location), nil
 	case mysql.MYSQL_TYPE_NEWDECIMAL:
 		return c.byLibrary(sources.Decimal, data), nil
 	case mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_DATETIME2:
@@ -82,7 +83,7 @@ func (s *session) value(c *column, data []byte) (sources.Value, error) {
 	case mysql.MYSQL_TYPE_TIME2:
 		v := c.byLibrary(sources.Duration, data)
 		if v.Kind == sources.Duration && !strings.Contains(v.Text, ".") {
-			v.Text += zeroFraction(int(c.meta))
+			v.Text += sqlvalue.ZeroFraction(int(c.meta))
 		}
 		return v, nil
 	case mysql.MYSQL_TYPE_JSON:
@@ -106,46 +107,19 @@ func (c *column) byLibrary(kind sources.Kind, data []byte) sources.Value {
 	}
 	image := binary.LittleEndian.AppendUint64([]byte{0}, uint64(len(data)))[:1+c.prefix]
 	if err := event.DecodeData(0, append(image, data...)); err != nil {
-		return unknown("its value cannot be decoded") // err quotes the row
+		return sqlvalue.Unknown("its value cannot be decoded") // err quotes the row
 	}
 	return sources.Value{Kind: kind, Text: fmt.Sprint(event.Rows[0][0])}
 }
 
 // label converts the index of an ENUM or the bits of a SET.
 func (c *column) label(n uint64) sources.Value {
-	var text string
-	switch {
-	case n == 0:
-	case c.typ == mysql.MYSQL_TYPE_ENUM && n <= uint64(len(c.labels)):
-		text = c.labels[n-1]
-	case c.typ == mysql.MYSQL_TYPE_SET && n>>len(c.labels) == 0:
-		var members []string
-		for i, label := range c.labels {
-			if n&(1<<i) != 0 {
-				members = append(members, label)
-			}
-		}
-		text = strings.Join(members, ",")
-	default:
-		return unknown("its label is not known; " + adviceMetadata)
+	text, known := sqlvalue.Label(c.labels, c.typ == mysql.MYSQL_TYPE_SET, n)
+	if !known {
+		return sqlvalue.Unknown("its label is not known; " + adviceMetadata)
 	}
 	if c.doubtfulLabels && strings.Contains(text, "?") {
-		return unknown("the catalogue may have lost a character of its label; " + adviceMetadata)
+		return sqlvalue.Unknown("the catalogue may have lost a character of its label; " + adviceMetadata)
 	}
 	return sources.Value{Kind: sources.Text, Text: text}
-}
-
-// instant prints a TIMESTAMP with its digits of fraction.
-func instant(t time.Time, digits int, zone *time.Location) sources.Value {
-	if t.UnixMicro() == 0 {
-		return sources.Value{Kind: sources.Date, Text: "0000-00-00 00:00:00" + zeroFraction(digits)}
-	}
-	return sources.Value{Kind: sources.Instant, Text: t.In(zone).Format(time.DateTime + zeroFraction(digits)), UnixMicro: t.UnixMicro()}
-}
-
-func zeroFraction(digits int) string {
-	if digits == 0 {
-		return ""
-	}
-	return "." + strings.Repeat("0", digits)
 }

@@ -7,8 +7,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
 
 // A collection is how to read the events of one namespace.
@@ -88,7 +88,8 @@ func (s *session) change(ctx context.Context, op string, table sources.Table, e 
 		change.After = s.row(c, key, e, "fullDocument")
 	}
 	if op == "update" && s.scope.changed {
-		if names, ok := (node{RawValue: e.Lookup("changed")}).Elements(); ok {
+		if list, ok := e.Lookup("changed").ArrayOK(); ok {
+			names, _ := list.Values() // the driver has validated the event
 			change.Changed = make([]string, len(names))
 			for i, name := range names {
 				change.Changed[i], _ = name.StringValueOK()
@@ -112,7 +113,7 @@ func (s *session) row(c *collection, key bson.RawValue, e bson.Raw, image string
 		}
 		v := sources.Value{Kind: sources.Unknown, Text: "the event has no image of the document; `invalidator check` prints the collMod"}
 		if from.Type == bson.TypeEmbeddedDocument {
-			v = docpath.Resolve(node{from, s.opts.Location, &s.strings}, path)
+			v = bsonvalue.At(from, path, s.opts.Location, &s.strings)
 		} else if s.oversize {
 			v.Text = "the event is too large for the server to send"
 		}

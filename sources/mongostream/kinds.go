@@ -11,6 +11,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/text/arena"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
 
 // A purge needs to know what a key's fields can hold. That is known if a
@@ -47,7 +48,7 @@ func (s *Source) idKinds(ctx context.Context, collection *mongo.Collection) (fie
 		} else if err != nil {
 			return nil, err
 		}
-		fields = append(fields, sources.Column{Name: "_id", Kind: node{doc.Lookup("_id"), s.opts.Location, &arena.Strings{}}.Value().Kind})
+		fields = append(fields, sources.Column{Name: "_id", Kind: bsonvalue.At(doc.Lookup("_id"), nil, s.opts.Location, &arena.Strings{}).Kind})
 	}
 	return fields, nil
 }

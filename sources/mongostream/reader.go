@@ -12,8 +12,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/internal/text/arena"
-	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
 
@@ -97,10 +97,10 @@ func (s *Source) readAll(ctx context.Context, cursor *mongo.Cursor, fields []str
 	var text arena.Strings
 	var rows [][]sources.Value
 	for cursor.Next(ctx) {
-		doc := node{bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: cursor.Current}, s.opts.Location, &text}
+		doc := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: cursor.Current}
 		row := make([]sources.Value, len(paths))
 		for i, path := range paths {
-			row[i] = docpath.Resolve(doc, path)
+			row[i] = bsonvalue.At(doc, path, s.opts.Location, &text)
 		}
 		rows = append(rows, row)
 		if cursor.RemainingBatchLength() == 0 {

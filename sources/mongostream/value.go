@@ -1,77 +1,14 @@
 package mongostream
 
 import (
-	"encoding/hex"
 	"strconv"
 	"time"
 
 	"github.com/google/uuid"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
 	"github.com/invalidator/invalidator/sources"
 )
-
-// A node is a docpath.Node over BSON.
-type node struct {
-	bson.RawValue
-	zone    *time.Location
-	strings *arena.Strings
-}
-
-func (n node) Field(name string) (node, bool) {
-	doc, ok := n.DocumentOK()
-	if !ok {
-		return n, false
-	}
-	n.RawValue = doc.Lookup(name)
-	return n, !n.IsZero()
-}
-
-func (n node) Elements() ([]node, bool) {
-	array, ok := n.ArrayOK()
-	if !ok {
-		return nil, false
-	}
-	values, err := array.Values()
-	elements := make([]node, len(values))
-	for i, v := range values {
-		elements[i] = node{v, n.zone, n.strings}
-	}
-	return elements, err == nil
-}
-
-func (n node) Value() sources.Value {
-	var buf [24]byte
-	switch n.Type {
-	case bson.TypeNull, bson.TypeUndefined:
-		return sources.Value{Kind: sources.Null}
-	case bson.TypeString:
-		return sources.Value{Kind: sources.Text, Text: n.StringValue()}
-	case bson.TypeInt32, bson.TypeInt64:
-		return sources.Value{Kind: sources.Integer, Text: n.strings.From(strconv.AppendInt(buf[:0], n.AsInt64(), 10))}
-	case bson.TypeDouble:
-		return sources.Double(n.Double())
-	case bson.TypeDecimal128:
-		return sources.Value{Kind: sources.Decimal, Text: n.Decimal128().String()}
-	case bson.TypeBoolean:
-		return sources.Value{Kind: sources.Bool, Text: strconv.FormatBool(n.Boolean())}
-	case bson.TypeObjectID:
-		return sources.Value{Kind: sources.ObjectID, Text: n.strings.From(hex.AppendEncode(buf[:0], n.RawValue.Value))}
-	case bson.TypeDateTime:
-		at := n.Time().In(n.zone)
-		return sources.Value{Kind: sources.Instant, Text: at.Format("2006-01-02T15:04:05.000Z07:00"), UnixMicro: at.UnixMicro()}
-	case bson.TypeBinary:
-		// A legacy UUID stays bytes: their order depends on the driver that wrote it.
-		subtype, data := n.Binary()
-		if id, err := uuid.FromBytes(data); err == nil && subtype == bson.TypeBinaryUUID {
-			return sources.Value{Kind: sources.UUID, Text: id.String()}
-		}
-		return sources.Value{Kind: sources.Binary, Subtype: subtype, Text: string(data)}
-	default:
-		return sources.Value{Kind: sources.Document}
-	}
-}
 
 // parameter turns v back into the BSON that equals it.
 func parameter(v sources.Value) (any, error) {

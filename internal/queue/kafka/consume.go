@@ -6,6 +6,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
@@ -47,14 +48,14 @@ func (m member) countPartitions(ctx context.Context) (int, error) {
 	return m.partitions(ctx, m.invalidations)
 }
 
-func (m member) locate(ctx context.Context, partition int) (int64, span, error) {
+func (m member) locate(ctx context.Context, partition int) (int64, broker.Span, error) {
 	committed, spans, err := m.progress(ctx, m.cache, partition)
 	return committed[partition], spans[partition], err
 }
 
-func (m member) next(ctx context.Context, partition int, from int64) ([]record, error) {
-	records, _, err := m.fetch(ctx, m.invalidations, partition, from, callTimeout/2)
-	return records, err
+func (m member) next(ctx context.Context, partition int, from int64) ([]broker.Record, error) {
+	page, err := m.fetch(ctx, m.invalidations, partition, from, broker.CallTimeout/2)
+	return page.Records, err
 }
 
 func (m member) save(ctx context.Context, offsets map[int]int64) error {

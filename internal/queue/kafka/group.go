@@ -12,7 +12,7 @@ import (
 // eachGeneration is a member of a group until ctx ends. It calls finish before
 // it leaves.
 func (b *Backend) eachGeneration(ctx context.Context, config kafkago.ConsumerGroupConfig, visit func(*kafkago.Generation), finish func()) error {
-	config.Brokers, config.Dialer = []string{b.client.Addr.String()}, b.dialer
+	config.Brokers, config.Dialer = []string{b.client.Addr.String()}, b.client.Dialer
 	config.SessionTimeout, config.RebalanceTimeout, config.JoinGroupBackoff = sessionTimeout, sessionTimeout, 500*time.Millisecond
 	group, err := kafkago.NewConsumerGroup(config)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -39,7 +40,7 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 	for p, s := range spans {
 		offset, ok := inherited[p]
 		if !ok {
-			offset = s.first
+			offset = s.First
 		}
 		if committed[p] < 0 {
 			start[p] = offset
@@ -70,7 +71,7 @@ func (b *Backend) hasConsumed(ctx context.Context) (bool, error) {
 
 // progress returns a group's offsets, -1 where it has none, and what the
 // partitions hold. With none named, it is about all.
-func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]int64, spans map[int]span, err error) {
+func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]int64, spans map[int]broker.Span, err error) {
 	if len(partitions) == 0 {
 		count, err := b.partitions(ctx, b.invalidations)
 		if err != nil {
@@ -127,7 +128,7 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 		return b, nil
 	}
 	for p, s := range spans {
-		left := max(s.end-max(committed[p], s.first), 0)
+		left := max(s.End-max(committed[p], s.First), 0)
 		b.Records += left
 		id, now := lane{cache, p}, halt{committed[p], time.Now()}
 		last, _ := q.halts.LoadOrStore(id, now)
@@ -140,7 +141,7 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 			b.Stalled = max(b.Stalled, time.Since(last.since))
 		}
 	}
-	return b, q.named(err)
+	return b, q.client.Named(err)
 }
 
 // A lane is one partition as one cache reads it, and a halt where that has stood with records ahead.
@@ -157,14 +158,14 @@ type (
 
 // Settle implements queue.Queue.
 func (q *topicQueue) Settle(ctx context.Context, cache string) error {
-	var targets map[int]span
-	return q.named(wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+	var targets map[int]broker.Span
+	return q.client.Named(wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
 		committed, spans, err := q.progress(ctx, cache)
 		if targets == nil {
 			targets = spans
 		}
 		for p, s := range targets {
-			if max(committed[p], 0) < s.end {
+			if max(committed[p], 0) < s.End {
 				return false, err
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/internal/queue/wire"
@@ -90,7 +91,7 @@ func (q *topicQueue) Run(ctx context.Context) error {
 	}
 }
 
-func encode(batches []queue.Batch) (records []record) {
+func encode(batches []queue.Batch) (records []broker.Record) {
 	merged := map[string][][]sinks.Delete{}
 	var oldest time.Time
 	for _, b := range batches {
@@ -107,7 +108,7 @@ func encode(batches []queue.Batch) (records []record) {
 			deletes = slices.Concat(parts...)
 		}
 		for _, value := range wire.Records(deletes, oldest) {
-			records = append(records, record{value: value, cache: cache})
+			records = append(records, broker.Record{Value: value, Headers: forCache(cache)})
 		}
 	}
 	return records

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/internal/testbed"
@@ -23,14 +24,14 @@ import (
 	"github.com/segmentio/kafka-go/protocol/produce"
 )
 
-// A broker is slow, loses requests and refuses writes. It notes the keys that it took.
-type broker struct {
+// A flakyBroker is slow, loses requests and refuses writes. It notes the keys that it took.
+type flakyBroker struct {
 	t     *testing.T
 	dice  *testbed.Dice
 	taken sync.Map
 }
 
-func (b *broker) RoundTrip(ctx context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
+func (b *flakyBroker) RoundTrip(ctx context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
 	if err := b.dice.Call(ctx); err != nil {
 		return nil, err
 	}
@@ -48,7 +49,7 @@ func (b *broker) RoundTrip(ctx context.Context, _ net.Addr, request kafkago.Requ
 	return &produce.Response{Topics: []produce.ResponseTopic{{Partitions: []produce.ResponsePartition{result}}}}, nil
 }
 
-func (b *broker) take(records kafkago.RecordReader) {
+func (b *flakyBroker) take(records kafkago.RecordReader) {
 	for record, err := records.ReadRecord(); err == nil; record, err = records.ReadRecord() {
 		value, _ := kafkago.ReadAll(record.Value)
 		deletes, _, err := wire.ReadRecord(value)
@@ -62,9 +63,9 @@ func (b *broker) take(records kafkago.RecordReader) {
 func TestABatchIsDoneOnlyOnceKafkaHasTakenIt(t *testing.T) {
 	for seed := range uint64(20) {
 		synctest.Test(t, func(t *testing.T) {
-			backend, err := New(Options{Name: "test", Brokers: []string{"broker:1"}, Logger: slog.New(slog.DiscardHandler)})
+			backend, err := New(Options{Name: "test", Cluster: broker.Options{Brokers: []string{"broker:1"}}, Logger: slog.New(slog.DiscardHandler)})
 			require.NoError(t, err)
-			b := &broker{t: t, dice: testbed.NewDice(seed)}
+			b := &flakyBroker{t: t, dice: testbed.NewDice(seed)}
 			backend.client.Transport = b
 			go func() { _ = backend.Queue().Run(t.Context()) }()
 

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/watermark"
 	"github.com/invalidator/invalidator/internal/queue/wire"
@@ -21,9 +22,9 @@ import (
 type feed interface {
 	countPartitions(ctx context.Context) (int, error)
 	// locate returns the group's offset in a partition, or -1, and what the partition holds.
-	locate(ctx context.Context, partition int) (committed int64, held span, err error)
+	locate(ctx context.Context, partition int) (committed int64, held broker.Span, err error)
 	// next returns some records from an offset on, and waits a while if there are none.
-	next(ctx context.Context, partition int, from int64) ([]record, error)
+	next(ctx context.Context, partition int, from int64) ([]broker.Record, error)
 	// save commits offsets, by partition.
 	save(ctx context.Context, offsets map[int]int64) error
 	// retry repeats try until it succeeds or ctx ends.
@@ -130,43 +131,44 @@ func (s *share) read(ctx context.Context, partition int, r *reader) error {
 			return err
 		}
 		for _, record := range records {
-			if record.offset != next {
+			if record.Offset != next {
 				s.consumer.Lost(fmt.Sprintf("partition %d of %s lacks records; it must not be compacted", partition, s.topic), done.Add())
 			}
 			if err := s.apply(ctx, record, done); err != nil {
 				return err
 			}
-			next = record.offset + 1
+			next = record.Offset + 1
 			done.Mark(next)
 		}
 	}
 }
 
 // resume returns where to read on, and why records were lost if they were.
-func resume(partition int, committed int64, held span) (next int64, lost string) {
+func resume(partition int, committed int64, held broker.Span) (next int64, lost string) {
 	switch {
-	case committed < 0 && partition > 0 && held.first == 0: // it was added later
-		return held.first, ""
+	case committed < 0 && partition > 0 && held.First == 0: // it was added later
+		return held.First, ""
 	case committed < 0:
-		return held.first, "the group's offsets are gone: the topic was made anew, or nobody consumed it for too long"
-	case committed < held.first:
-		return held.first, "records expired before they were applied"
-	case committed > held.end:
-		return held.first, "it ends before the group's offset: it was made anew, or a broker lost records"
+		return held.First, "the group's offsets are gone: the topic was made anew, or nobody consumed it for too long"
+	case committed < held.First:
+		return held.First, "records expired before they were applied"
+	case committed > held.End:
+		return held.First, "it ends before the group's offset: it was made anew, or a broker lost records"
 	}
 	return committed, ""
 }
 
-func (s *share) apply(ctx context.Context, r record, done *watermark.Tracker[int64]) error {
-	if r.control || r.cache != "" && r.cache != s.cache && !slices.Contains(s.formerly, r.cache) {
+func (s *share) apply(ctx context.Context, r broker.Record, done *watermark.Tracker[int64]) error {
+	cache := cacheOf(r)
+	if r.Void || cache != "" && cache != s.cache && !slices.Contains(s.formerly, cache) {
 		return nil
 	}
-	deletes, committed, err := wire.ReadRecord(r.value)
-	if err == nil && r.cache == "" {
+	deletes, committed, err := wire.ReadRecord(r.Value)
+	if err == nil && cache == "" {
 		err = errors.New("it has no header that names its cache")
 	}
 	if err != nil {
-		s.consumer.Unreadable(r.value, fmt.Errorf("a record of %s cannot be read: %w", s.topic, err), done.Add())
+		s.consumer.Unreadable(r.Value, fmt.Errorf("a record of %s cannot be read: %w", s.topic, err), done.Add())
 		return nil
 	}
 	finish := done.Add()

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -23,16 +24,16 @@ func TestResumeNoticesLostRecords(t *testing.T) {
 	for name, c := range map[string]struct {
 		partition       int
 		committed, next int64
-		held            span
+		held            broker.Span
 		lost            bool
 	}{
-		"at the first":            {0, 5, 5, span{5, 9}, false},
-		"at the end":              {0, 9, 9, span{5, 9}, false},
-		"expired":                 {0, 4, 5, span{5, 9}, true},
-		"truncated":               {0, 10, 5, span{5, 9}, true},
-		"recreated":               {0, -1, 0, span{0, 9}, true},
-		"added partition":         {7, -1, 0, span{0, 9}, false},
-		"added, and then expired": {7, -1, 5, span{5, 9}, true},
+		"at the first":            {0, 5, 5, broker.Span{First: 5, End: 9}, false},
+		"at the end":              {0, 9, 9, broker.Span{First: 5, End: 9}, false},
+		"expired":                 {0, 4, 5, broker.Span{First: 5, End: 9}, true},
+		"truncated":               {0, 10, 5, broker.Span{First: 5, End: 9}, true},
+		"recreated":               {0, -1, 0, broker.Span{First: 0, End: 9}, true},
+		"added partition":         {7, -1, 0, broker.Span{First: 0, End: 9}, false},
+		"added, and then expired": {7, -1, 5, broker.Span{First: 5, End: 9}, true},
 	} {
 		next, lost := resume(c.partition, c.committed, c.held)
 		require.Equal(t, []any{c.next, c.lost}, []any{next, lost != ""}, name)
@@ -44,7 +45,7 @@ func TestResumeNoticesLostRecords(t *testing.T) {
 type script struct {
 	t    *testing.T
 	dice *testbed.Dice
-	log  [2][]record
+	log  [2][]broker.Record
 
 	mu        sync.Mutex
 	committed [2]int64
@@ -63,9 +64,9 @@ func newScript(t *testing.T, seed uint64) *script {
 	for partition := range s.log {
 		for offset := range int64(scriptedRecords) {
 			value := fmt.Appendf(nil, "%d/%d", partition, offset)
-			r := record{offset: offset, cache: "cache", key: value, value: value}
+			r := broker.Record{Offset: offset, Headers: forCache("cache"), Key: value, Value: value}
 			if !s.dice.OneIn(5) {
-				r.value = wire.Records([]sinks.Delete{{Key: string(value)}}, time.Time{})[0]
+				r.Value = wire.Records([]sinks.Delete{{Key: string(value)}}, time.Time{})[0]
 			}
 			s.log[partition] = append(s.log[partition], r)
 		}
@@ -76,15 +77,15 @@ func newScript(t *testing.T, seed uint64) *script {
 
 func (s *script) countPartitions(context.Context) (int, error) { return len(s.log), nil }
 
-func (s *script) locate(ctx context.Context, partition int) (int64, span, error) {
+func (s *script) locate(ctx context.Context, partition int) (int64, broker.Span, error) {
 	err := s.dice.Call(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.committed[partition], span{s.log[partition][0].offset, scriptedRecords}, err
+	return s.committed[partition], broker.Span{First: s.log[partition][0].Offset, End: scriptedRecords}, err
 }
 
-func (s *script) next(ctx context.Context, partition int, from int64) ([]record, error) {
-	rest := s.log[partition][from-s.log[partition][0].offset:]
+func (s *script) next(ctx context.Context, partition int, from int64) ([]broker.Record, error) {
+	rest := s.log[partition][from-s.log[partition][0].Offset:]
 	if len(rest) == 0 {
 		return nil, wait.For(ctx, time.Second)
 	}
@@ -104,7 +105,7 @@ func (s *script) save(ctx context.Context, offsets map[int]int64) error {
 		s.committed[partition] = offset
 		assert.True(s.t, partition == 0 || s.finished["lost"], "offset %d passed a gap that is not stored", offset)
 		for _, r := range s.log[partition] {
-			assert.True(s.t, r.offset >= offset || s.finished[string(r.key)], "offset %d passed record %s", offset, r.key)
+			assert.True(s.t, r.Offset >= offset || s.finished[string(r.Key)], "offset %d passed record %s", offset, r.Key)
 		}
 	}
 	return nil

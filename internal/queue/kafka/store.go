@@ -8,6 +8,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/invalidator/invalidator/internal/broker"
 )
 
 // A store is a queue.Store in partition 0 of a compacted topic. Each Load reads
@@ -36,7 +38,7 @@ func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
 		if missing(err) {
 			return map[string][]byte{}, nil
 		}
-		return nil, s.b.named(err)
+		return nil, s.b.client.Named(err)
 	}
 	// Compaction drops the records of removals in the end.
 	if time.Since(s.loaded) > time.Hour {
@@ -49,7 +51,7 @@ func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
 	}
 	if err != nil {
 		s.values = nil
-		return nil, s.b.named(err)
+		return nil, s.b.client.Named(err)
 	}
 	s.loaded = time.Now()
 	return maps.Clone(s.values), nil
@@ -62,37 +64,35 @@ func (s *store) catchUp(ctx context.Context) error {
 			return err
 		}
 		s.values = map[string][]byte{}
-		s.next = spans[0].first
+		s.next = spans[0].First
 	}
 	for target := int64(-1); target < 0 || s.next < target; {
-		records, end, err := s.b.fetch(ctx, s.topic, 0, s.next, 0)
+		page, err := s.b.fetch(ctx, s.topic, 0, s.next, 0)
 		if err != nil {
 			return err
 		}
 		if target < 0 {
-			target = end
+			target = page.End
 		}
-		if len(records) == 0 && s.next < end {
-			s.next++ // within a batch that compaction has emptied
-		}
-		for _, r := range records {
-			s.values[string(r.key)], s.next = r.value, r.offset+1
-			if r.control || len(r.value) == 0 {
-				delete(s.values, string(r.key))
+		for _, r := range page.Records {
+			s.values[string(r.Key)] = r.Value
+			if r.Void || len(r.Value) == 0 {
+				delete(s.values, string(r.Key))
 			}
 		}
+		s.next = page.Next
 	}
 	return nil
 }
 
 func (s *store) Write(ctx context.Context, values map[string][]byte) error {
-	var records []record
+	var records []broker.Record
 	for key, value := range values {
-		records = append(records, record{key: []byte(key), value: value})
+		records = append(records, broker.Record{Key: []byte(key), Value: value})
 	}
 	err := s.b.produce(ctx, s.topic, 0, records)
 	if err != nil && ctx.Err() == nil && s.b.createTopics(ctx) == nil {
 		err = s.b.produce(ctx, s.topic, 0, records)
 	}
-	return s.b.named(err)
+	return s.b.client.Named(err)
 }

@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -82,7 +83,7 @@ func (b *Backend) createTopic(ctx context.Context, topic string) (err error) {
 	if err != nil && !errors.Is(err, kafkago.TopicAlreadyExists) {
 		return fmt.Errorf("create topic %s: %w", topic, err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, broker.CallTimeout)
 	defer cancel()
 	return wait.Until(ctx, 50*time.Millisecond, func() (bool, error) {
 		_, err := b.partitions(ctx, topic)
@@ -141,7 +142,7 @@ func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error
 		case errors.Is(err, kafkago.TopicAuthorizationFailed):
 			found = append(found, sources.Problem{What: "the user may not use topic " + topic, Remedy: "allow it Read and Write on the prefix " + b.opts.Name + "."})
 		case err != nil:
-			return nil, b.named(err)
+			return nil, b.client.Named(err)
 		default:
 			found = append(found, b.checkTopic(ctx, topic)...)
 		}
@@ -157,7 +158,7 @@ func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources
 	if err != nil || errLayout != nil || len(reply.Resources) != 1 || reply.Resources[0].Error != nil || len(layout.Topics) != 1 {
 		return []sources.Problem{{Warning: true, What: "the settings of topic " + topic + " cannot be read", Remedy: "allow the user DescribeConfigs on it"}}
 	}
-	alter := "run kafka-configs.sh --bootstrap-server " + b.opts.Brokers[0] + " --alter --topic " + topic + " --add-config "
+	alter := "run kafka-configs.sh --bootstrap-server " + b.opts.Cluster.Brokers[0] + " --alter --topic " + topic + " --add-config "
 	policy := "compact"
 	if topic == b.invalidations {
 		policy = "delete"

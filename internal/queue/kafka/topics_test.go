@@ -11,6 +11,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/createtopics"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/broker"
 )
 
 // A strictCluster refuses small segments, as Confluent Cloud is documented to.
@@ -34,7 +36,7 @@ func (c strictCluster) RoundTrip(_ context.Context, _ net.Addr, request kafkago.
 }
 
 func TestSegmentsGrowToWhatTheClusterAllows(t *testing.T) {
-	b, err := New(Options{Name: "n", Brokers: []string{"127.0.0.1:1"}, Logger: slog.New(slog.DiscardHandler)})
+	b, err := New(Options{Name: "n", Cluster: broker.Options{Brokers: []string{"127.0.0.1:1"}}, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	cluster := strictCluster{map[string]string{}}
 	b.client.Transport = cluster

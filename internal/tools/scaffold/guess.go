@@ -15,13 +15,16 @@ import (
 func (p *Plan) guess(families []*infer.Family) error {
 	for _, f := range families {
 		if r := ruleFor(f); len(r.Keys) > 0 {
+			if slices.ContainsFunc(p.Rules, func(other rule) bool { return other.Name == r.Name }) {
+				r.Name = r.Table
+			}
 			p.Rules = append(p.Rules, r)
 		} else {
 			p.Notes = append(p.Notes, fmt.Sprintf("%q has no unique key that a template can spell.", f.Table.Name))
 		}
 	}
 	if len(p.Rules) == 0 {
-		return fmt.Errorf("database %s has no %s with a unique key that the user can see", p.tables.DB, p.Noun)
+		return fmt.Errorf("no %s that the user can see has a unique key", p.Noun)
 	}
 	return nil
 }
@@ -66,8 +69,9 @@ func keyFor(f *infer.Family, columns []string, primary bool) (k keymap.Key, usab
 
 func placeholder(t sources.TableInfo, name string) (text string, ok bool) {
 	kind := sources.Text
-	if i := slices.IndexFunc(t.Columns, func(c sources.Column) bool { return c.Name == name }); i >= 0 {
-		kind = t.Columns[i].Kind
+	columns := slices.Concat(t.Columns, t.Fields)
+	if i := slices.IndexFunc(columns, func(c sources.Column) bool { return c.Name == name }); i >= 0 {
+		kind = columns[i].Kind
 	}
 	ok = kind != sources.Float && kind != sources.Document && !strings.ContainsAny(name, `{}|'"$`)
 	if kind == sources.Binary {

@@ -92,6 +92,7 @@ func New(database, cacheURL, tables string) (*Plan, error) {
 		p.tables = sources.Table{DB: db, Name: name}
 	}
 	switch {
+	case p.tables.DB == "" && p.database.Kind().Relayed: // each database by itself
 	case p.tables.DB == "" || p.tables.Name == "":
 		return nil, errDatabaseURL
 	case p.database.Database != "" && !strings.Contains(p.database.Database, "*"):
@@ -105,7 +106,11 @@ func New(database, cacheURL, tables string) (*Plan, error) {
 
 // Write returns the configuration.
 func (p *Plan) Write(ctx context.Context) ([]byte, error) {
-	db, err := p.database.Kind().Open(p.database, sources.Watches{{Table: p.tables}}, slog.Default(), nil)
+	if p.FromCache && p.database.Kind().Relayed {
+		return nil, errors.New("--from-cache needs a database to ask; give --database that instead of its topics")
+	}
+	watched := sources.Table{DB: cmp.Or(p.tables.DB, "*"), Name: p.tables.Name}
+	db, err := p.database.Kind().Open(p.database, sources.Watches{{Table: watched}}, slog.Default(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +122,7 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	families := p.families(tables)
 	switch {
 	case len(families) == 0:
-		err = fmt.Errorf("the user can see no %s %s", p.Noun, p.tables)
+		err = fmt.Errorf("the user can see no %s %s", p.Noun, watched)
 	case p.FromCache:
 		err = p.infer(ctx, db, families)
 	default:
@@ -142,13 +147,14 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 
 // families puts the tables of one name together.
 func (p *Plan) families(tables []sources.TableInfo) (all []*infer.Family) {
-	byName := map[string]*infer.Family{}
+	byName := map[sources.Table]*infer.Family{}
 	for _, t := range tables {
-		if byName[t.Table.Name] == nil {
-			byName[t.Table.Name] = &infer.Family{Table: sources.Table{DB: p.tables.DB, Name: t.Table.Name}}
-			all = append(all, byName[t.Table.Name])
+		name := sources.Table{DB: cmp.Or(p.tables.DB, t.Table.DB), Name: t.Table.Name}
+		if byName[name] == nil {
+			byName[name] = &infer.Family{Table: name}
+			all = append(all, byName[name])
 		}
-		byName[t.Table.Name].Members = append(byName[t.Table.Name].Members, t)
+		byName[name].Members = append(byName[name].Members, t)
 	}
 	return all
 }
@@ -156,7 +162,7 @@ func (p *Plan) families(tables []sources.TableInfo) (all []*infer.Family) {
 // purgeable reports whether a key needs no purge_match.
 func purgeable(f *infer.Family, k keymap.Key) bool {
 	r := keymap.Rule{Tables: []sources.Table{f.Table}, Caches: []keymap.Cache{{}}, Keys: []keymap.Key{k}}
-	m, err := keymap.Compile([]keymap.Rule{r}, keymap.Options{Columns: f.Members[0].Columns != nil})
+	m, err := keymap.Compile([]keymap.Rule{r}, keymap.Options{Columns: f.Members[0].Columns != nil || f.Members[0].Unlisted})
 	if err == nil {
 		known := &keymap.Columns{}
 		m.Learn(known, f.Members)

@@ -36,7 +36,7 @@ func password(u *url.URL, variable string) (value string, line setting) {
 }
 
 var (
-	errDatabaseURL = errors.New("--database is mysql://user@host:3306/database or mongodb://host:27017/database, with special characters percent-encoded")
+	errDatabaseURL = errors.New("--database is mysql://user@host:3306/database, mongodb://host:27017/database or kafka://host:9092/topic?format=canal, with special characters percent-encoded")
 	errCacheURL    = errors.New("--cache is redis://host:6379/0, redis://host:6379?mode=cluster or memcached://host-1:11211,host-2:11211")
 )
 
@@ -51,12 +51,34 @@ func parseDatabase(text string) (*config.Source, []setting, error) {
 			[]setting{{"type", config.MongoDB}, {"uri", literal(text) + ` # with a login, better: "${MONGODB_URI}"`}}, nil
 	}
 	u, err := url.Parse(text)
+	if err == nil && u.Scheme == config.Topics {
+		return parseTopics(u)
+	}
 	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || u.User.Username() == "" {
 		return nil, nil, errDatabaseURL
 	}
 	secret, line := password(u, "MYSQL_PASSWORD")
 	s := &config.Source{Type: config.MySQL, Address: withPort(u.Host, "3306"), User: u.User.Username(), Password: secret, Database: strings.TrimPrefix(u.Path, "/")}
 	return s, []setting{{"type", config.MySQL}, {"address", literal(s.Address)}, {"user", literal(s.User)}, line}, nil
+}
+
+// parseTopics takes a login as user:password@, with mechanism=…, and tls=true.
+func parseTopics(u *url.URL) (*config.Source, []setting, error) {
+	query := u.Query()
+	s := &config.Source{Type: config.Topics, Format: query.Get("format"), Brokers: []string{withPort(u.Host, "9092")}, Topics: []string{strings.TrimPrefix(u.Path, "/")}}
+	if u.Host == "" || s.Topics[0] == "" || s.Format == "" {
+		return nil, nil, errDatabaseURL
+	}
+	settings := []setting{{"type", s.Type}, {"format", literal(s.Format)}, {"topics", "[" + literal(s.Topics[0]) + "]"}, {"brokers", "[" + literal(s.Brokers[0]) + "]"}}
+	if u.User != nil {
+		secret, line := password(u, "KAFKA_PASSWORD")
+		s.SASL = &config.SASL{Mechanism: cmp.Or(query.Get("mechanism"), "plain"), User: u.User.Username(), Password: secret}
+		settings = append(settings, setting{"sasl", "\n      mechanism: " + literal(s.SASL.Mechanism) + "\n      user: " + literal(s.SASL.User) + "\n      password: " + line.Value})
+	}
+	if query.Get("tls") == "true" {
+		s.TLS, settings = config.SystemTLS(), append(settings, setting{"tls", "{}"})
+	}
+	return s, settings, nil
 }
 
 func parseCache(text string) (*config.Cache, []setting, error) {

@@ -1,4 +1,4 @@
-package binlog
+package sqlvalue
 
 import (
 	"strings"
@@ -9,14 +9,14 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// follow reads a JSON column, or a path into it. A text column takes a path
+// Follow reads a JSON column, or a path into it. A text column takes a path
 // too: that is how MariaDB stores JSON.
-func follow(v sources.Value, path []string) sources.Value {
+func Follow(v sources.Value, path []string) sources.Value {
 	switch {
 	case v.Kind == sources.Unknown, v.Kind == sources.Null, v.Kind != sources.List && len(path) == 0:
 		return v
 	case v.Kind != sources.List && v.Kind != sources.Text, !gjson.Valid(v.Text):
-		return unknown("the column does not hold JSON")
+		return Unknown("the column does not hold JSON")
 	}
 	return docpath.Resolve(jsonNode{gjson.Parse(v.Text)}, path)
 }

@@ -1,0 +1,166 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+)
+
+// A Record is one of a partition's.
+type Record struct {
+	Offset     int64
+	Time       time.Time
+	Key, Value []byte
+	Headers    []kafkago.Header
+	// Void says that it only takes up its offset: it ends a transaction, or is of one that was aborted.
+	Void bool
+}
+
+// A Place is an offset in a partition.
+type Place struct {
+	Partition
+	Offset int64
+}
+
+// A Request asks one broker for the records from some places on.
+type Request struct {
+	From      []Place
+	Isolation Isolation
+	// MaxBytes bounds the reply as it is stored, but for one batch of records.
+	MaxBytes int
+	// Patience is how long to wait if there are none.
+	Patience time.Duration
+}
+
+// A Page is the answer for one partition.
+type Page struct {
+	Partition
+	Records []Record
+	// Next is where to read on, and End where the records end that may be read.
+	Next, End int64
+	Err       error
+}
+
+// Fetch returns a Page for each partition. They must all have one leader.
+func (c *Client) Fetch(ctx context.Context, r Request) ([]Page, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	request := &fetch.Request{
+		ReplicaID: -1, SessionID: -1, SessionEpoch: -1, IsolationLevel: int8(r.Isolation),
+		MaxWaitTime: int32(r.Patience.Milliseconds()), MinBytes: 1, MaxBytes: int32(r.MaxBytes),
+	}
+	from := make(map[Partition]int64, len(r.From))
+	for _, p := range r.From {
+		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != p.Topic {
+			request.Topics = append(request.Topics, fetch.RequestTopic{Topic: p.Topic})
+		}
+		t := &request.Topics[len(request.Topics)-1]
+		t.Partitions = append(t.Partitions, fetch.RequestPartition{
+			Partition: int32(p.ID), CurrentLeaderEpoch: -1, FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: request.MaxBytes,
+		})
+		from[p.Partition] = p.Offset
+	}
+	message, err := c.Transport.RoundTrip(ctx, c.Addr, request)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, err)
+	}
+	reply := message.(*fetch.Response)
+	var pages []Page
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			page := Page{Partition: Partition{t.Topic, int(p.Partition)}, End: p.HighWatermark}
+			page.Next = from[page.Partition]
+			if r.Isolation == Committed {
+				page.End = p.LastStableOffset
+			}
+			if err := cmp.Or(failure(p.ErrorCode), page.read(p)); err != nil {
+				page.Err = fmt.Errorf("read %s: %w", page.Partition, err)
+			}
+			pages = append(pages, page)
+		}
+	}
+	if len(pages) != len(r.From) {
+		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, cmp.Or(failure(reply.ErrorCode), error(protocol.ErrNoPartition)))
+	}
+	return pages, nil
+}
+
+// FetchOne is Fetch for one place, whose failure is its error.
+func (c *Client) FetchOne(ctx context.Context, r Request) (Page, error) {
+	pages, err := c.Fetch(ctx, r)
+	if err != nil {
+		return Page{}, err
+	}
+	return pages[0], pages[0].Err
+}
+
+func failure(code int16) error {
+	if code == 0 {
+		return nil
+	}
+	return kafkago.Error(code)
+}
+
+// read goes batch by batch, since the library's own stream hides the ends of transactions, and shows aborted ones.
+func (p *Page) read(in fetch.ResponsePartition) error {
+	stream, ok := in.RecordSet.Records.(*protocol.RecordStream)
+	if !ok {
+		return nil
+	}
+	aborted := in.AbortedTransactions
+	for _, batch := range stream.Records {
+		void := false
+		switch b := batch.(type) {
+		case *protocol.ControlBatch:
+			void = true
+			aborted = slices.DeleteFunc(aborted, begunBy(b.ProducerID, b.BaseOffset))
+		case *protocol.RecordBatch:
+			void = b.Attributes.Transactional() && slices.ContainsFunc(aborted, begunBy(b.ProducerID, b.BaseOffset))
+		}
+		if err := p.readBatch(batch, void); err != nil {
+			return err
+		}
+	}
+	if len(p.Records) == 0 && p.Next < p.End {
+		p.Next++ // within a batch that compaction has emptied
+	}
+	return nil
+}
+
+func begunBy(producer, offset int64) func(fetch.ResponseTransaction) bool {
+	return func(t fetch.ResponseTransaction) bool { return t.ProducerID == producer && t.FirstOffset <= offset }
+}
+
+func (p *Page) readBatch(batch protocol.RecordReader, void bool) error {
+	for {
+		in, err := batch.ReadRecord()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r := Record{Offset: in.Offset, Time: in.Time, Headers: in.Headers, Void: void}
+		if err := cmp.Or(take(in.Key, &r.Key), take(in.Value, &r.Value)); err != nil {
+			return err
+		}
+		if r.Offset >= p.Next { // a batch may start before the place that was asked for
+			p.Records, p.Next = append(p.Records, r), r.Offset+1
+		}
+	}
+}
+
+func take(from kafkago.Bytes, to *[]byte) (err error) {
+	if from == nil {
+		return nil
+	}
+	*to, err = kafkago.ReadAll(from)
+	return cmp.Or(err, from.Close())
+}

@@ -1,0 +1,47 @@
+// Package sqlvalue spells the values of SQL columns, so that they are the same from every source.
+package sqlvalue
+
+import (
+	"strings"
+	"time"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Unknown returns a value that is missing for some reason.
+func Unknown(why string) sources.Value { return sources.Value{Kind: sources.Unknown, Text: why} }
+
+// Instant prints a TIMESTAMP with its digits of fraction.
+func Instant(t time.Time, digits int, zone *time.Location) sources.Value {
+	if t.UnixMicro() == 0 {
+		return sources.Value{Kind: sources.Date, Text: "0000-00-00 00:00:00" + ZeroFraction(digits)}
+	}
+	return sources.Value{Kind: sources.Instant, Text: t.In(zone).Format(time.DateTime + ZeroFraction(digits)), UnixMicro: t.UnixMicro()}
+}
+
+// ZeroFraction is the end of a whole second that is printed with so many digits.
+func ZeroFraction(digits int) string {
+	if digits == 0 {
+		return ""
+	}
+	return "." + strings.Repeat("0", digits)
+}
+
+// Label converts the index of an ENUM or the bits of a SET, if labels has them.
+func Label(labels []string, set bool, n uint64) (text string, known bool) {
+	switch {
+	case n == 0:
+		return "", true
+	case !set && n <= uint64(len(labels)):
+		return labels[n-1], true
+	case !set || n>>len(labels) != 0:
+		return "", false
+	}
+	var members []string
+	for i, label := range labels {
+		if n&(1<<i) != 0 {
+			members = append(members, label)
+		}
+	}
+	return strings.Join(members, ","), true
+}

@@ -1,0 +1,138 @@
+package envelope
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
+)
+
+// A canalMessage is a flat one, as Canal and TiCDC write it.
+type canalMessage struct {
+	kind, sql                 string
+	table                     sources.Table
+	at                        time.Time
+	data, old, types, primary gjson.Result
+}
+
+var (
+	canalMembers = []string{"type", "sql", "database", "table", "es", "data", "old", "mysqlType", "pkNames"}
+	canalWrites  = map[string]string{"INSERT": "insert", "UPDATE": "update", "DELETE": "delete"}
+	canalDDL     = map[string]sources.GapKind{
+		"CREATE": "", "CINDEX": "", "DINDEX": "", "ALTER": sources.GapAlter, "RENAME": sources.GapRename, "ERASE": sources.GapTruncate, "TRUNCATE": sources.GapTruncate,
+	}
+)
+
+func (d *Decoder) canal(_, value string) error {
+	var found [9]gjson.Result
+	members(gjson.Parse(value), canalMembers, found[:])
+	m := canalMessage{
+		kind: found[0].Str, sql: found[1].Str, table: sources.Table{DB: found[2].Str, Name: found[3].Str}, at: time.UnixMilli(found[4].Int()),
+		data: found[5], old: found[6], types: found[7], primary: found[8],
+	}
+	if op := canalWrites[m.kind]; op != "" && m.data.IsArray() {
+		return d.canalRows(op, &m)
+	}
+	switch kind, isDDL := canalDDL[m.kind]; {
+	case isDDL, canalWrites[m.kind] != "" && m.sql != "":
+		d.redefine(m.sql, m.table, kind, m.at)
+	case m.kind == "QUERY":
+		// Besides DROP DATABASE, these are transaction control and the SQL of rows that follow.
+		for _, g := range d.statement(cmp.Or(m.sql, "DO 0"), m.table.DB, m.at) {
+			if g.Kind != sources.GapStatement && g.Table != (sources.Table{}) {
+				d.gap(g)
+			}
+		}
+	case m.kind == "GTID", m.kind == "XACOMMIT", m.kind == "XAROLLBACK", m.kind == "MHEARTBEAT", m.kind == "TIDB_WATERMARK":
+	default:
+		return d.errNoEvent()
+	}
+	return nil
+}
+
+func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
+	if m.table.DB == "" || m.table.Name == "" {
+		return d.errNoEvent()
+	}
+	t := d.table(m.table.DB, m.table.Name)
+	if t == nil {
+		return nil
+	}
+	if t.outdated(m.types.Raw) || d.history.lacks(t.Table, m.at) {
+		d.describeCanal(t, m)
+	}
+	var olds []gjson.Result
+	if op == "update" && m.old.IsArray() {
+		olds = m.old.Array()
+	}
+	rows := 0
+	m.data.ForEach(func(_, row gjson.Result) bool {
+		var old gjson.Result
+		if rows < len(olds) {
+			old = olds[rows]
+		}
+		rows++
+		if !row.IsObject() {
+			err = d.errNoEvent()
+			return false
+		}
+		d.add(d.overlaid(t, op, row, old, (*Decoder).canalValue), m.at)
+		return true
+	})
+	if len(olds) > 0 && len(olds) != rows {
+		d.gap(sources.Gap{Kind: sources.GapIncomplete, Table: t.Table, Reason: "the old rows of a record do not pair with its new ones"})
+	}
+	return err
+}
+
+func (d *Decoder) describeCanal(t *table, m *canalMessage) {
+	columns, def := map[string]*column{}, &ddl.Table{Primary: texts(m.primary)}
+	gjson.Parse(strings.Clone(m.types.Raw)).ForEach(func(name, typ gjson.Result) bool {
+		if c, known := ddl.Declare(name.Str, typ.Str); known {
+			columns[name.Str], def.Columns = &column{sql: c}, append(def.Columns, c)
+		}
+		return true
+	})
+	if t.outdated(m.types.Raw) {
+		d.describe(t, m.types.Raw, def.Primary, columns)
+	}
+	if d.history.lacks(t.Table, m.at) {
+		d.history.sight(t.Table, def, m.at)
+	}
+}
+
+// canalValue converts a string, which is how Canal sends every type.
+func (d *Decoder) canalValue(c *column, at cell) sources.Value {
+	s := scalar(at.Result)
+	switch kind := ddl.KindOf(c.sql.Type); {
+	case at.Type == gjson.Null:
+		return null
+	case len(at.path) > 0:
+		return inJSON(s, at.path)
+	case c.sql.HasLabels():
+		n, err := strconv.ParseUint(s, 10, 64)
+		if err != nil { // some versions send the label
+			return text(s)
+		}
+		if label, known := sqlvalue.Label(c.sql.Args, c.sql.Type == "set", n); known {
+			return text(label)
+		}
+		return sqlvalue.Unknown("the record has the number of its label, and not the labels; give its type under the source's columns")
+	case kind == sources.Binary: // one character for each byte
+		data, err := charmap.ISO8859_1.NewEncoder().Bytes([]byte(s))
+		if err != nil {
+			return misfit
+		}
+		return bytesOf(c.sql, data)
+	case kind == sources.Instant:
+		return instant(s, c.sql.Size(), d.opts.Location, d.opts.Location)
+	}
+	return printed(c.sql, s)
+}

@@ -1,0 +1,160 @@
+// Package envelope turns the records of Canal, Debezium and Maxwell into changes and gaps, with
+// values spelt as the database's own log gives them. It knows nothing of Kafka.
+package envelope
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/invalidator/invalidator/internal/text/arena"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Limits of a record. MySQL and MongoDB let documents nest 100 deep.
+const maxBytes, maxDepth = 16 << 20, 128
+
+// A format reads one record, which is valid JSON.
+type format func(d *Decoder, key, value string) error
+
+var formats = map[string]format{"canal": (*Decoder).canal, "debezium": (*Decoder).debezium, "maxwell": (*Decoder).maxwell}
+
+// Options configure a Decoder.
+type Options struct {
+	Format   string
+	Watches  sources.Watches
+	Location *time.Location
+	Declared []Declaration
+}
+
+// A Decoder gathers what a series of records says. It is for one goroutine.
+type Decoder struct {
+	opts    Options
+	format  format
+	tables  map[sources.Table]*table // nil for one that is not watched
+	history history
+
+	batch   sources.Batch
+	values  []sources.Value
+	strings arena.Strings
+}
+
+// New returns an empty Decoder.
+func New(opts Options) (*Decoder, error) {
+	d := &Decoder{opts: opts, format: formats[opts.Format], tables: map[sources.Table]*table{}, history: newHistory()}
+	if d.format == nil {
+		return nil, fmt.Errorf("the format %q is not canal, debezium or maxwell", opts.Format)
+	}
+	return d, nil
+}
+
+// Add takes a record. Its error says why that cannot be read, and quotes nothing of it.
+func (d *Decoder) Add(key, value []byte) error {
+	switch {
+	case len(value) == 0: // a tombstone
+		return nil
+	case len(value)+len(key) > maxBytes:
+		return fmt.Errorf("it is larger than %d MiB", maxBytes>>20)
+	case value[0] == 0:
+		return errors.New("it looks like Avro or protobuf from a schema registry; only JSON is read")
+	}
+	text := string(value)
+	switch err := validate(text); {
+	case errors.Is(err, errNoJSON) && strings.ContainsFunc(text[:min(len(text), 16)], isControl):
+		return errors.New("it looks like Avro or protobuf; only JSON is read, as Canal writes it with canal.mq.flatMessage=true")
+	case err != nil:
+		return err
+	}
+	return d.format(d, string(key), text)
+}
+
+func isControl(r rune) bool { return r < ' ' && !strings.ContainsRune("\t\r\n", r) }
+
+// Take returns what has been gathered. Its changes last until the next Add.
+func (d *Decoder) Take() sources.Batch {
+	b := d.batch
+	d.batch, d.values = sources.Batch{Changes: b.Changes[:0]}, d.values[:0]
+	return b
+}
+
+func (d *Decoder) add(c sources.Change, committed time.Time) {
+	d.batch.Changes = append(d.batch.Changes, c)
+	if committed.Unix() > 0 && (d.batch.Committed.IsZero() || committed.Before(d.batch.Committed)) {
+		d.batch.Committed = committed
+	}
+}
+
+func (d *Decoder) gap(g sources.Gap) {
+	if d.opts.Watches.Cover(g.Table) {
+		d.batch.Gaps = append(d.batch.Gaps, g)
+	}
+}
+
+// row returns room for n values. It is never nil, which would mean no row.
+func (d *Decoder) row(n int) []sources.Value {
+	if d.values == nil || cap(d.values)-len(d.values) < n {
+		d.values = make([]sources.Value, 0, max(2*cap(d.values), 2*n))
+	}
+	start := len(d.values)
+	d.values = d.values[:start+n]
+	return d.values[start : start+n : start+n]
+}
+
+func (d *Decoder) errNoEvent() error {
+	return fmt.Errorf("it is no change event of the format %s", d.opts.Format)
+}
+
+var (
+	errNoJSON  = errors.New("it is not JSON")
+	errTooDeep = fmt.Errorf("it is nested more than %d deep", maxDepth)
+)
+
+// validate looks at the depth first, since the library follows any.
+func validate(text string) error {
+	if strings.Count(text, "{")+strings.Count(text, "[") > maxDepth {
+		for i, depth, quoted := 0, 0, false; i < len(text); i++ {
+			switch c := text[i]; {
+			case c == '\\':
+				i++
+			case c == '"':
+				quoted = !quoted
+			case quoted:
+			case c == '}', c == ']':
+				depth--
+			case depth == maxDepth && (c == '{' || c == '['):
+				return errTooDeep
+			case c == '{', c == '[':
+				depth++
+			}
+		}
+	}
+	if !gjson.Valid(text) {
+		return errNoJSON
+	}
+	return nil
+}
+
+// members finds several of an object's in one pass.
+func members(object gjson.Result, names []string, into []gjson.Result) {
+	if !object.IsObject() {
+		return
+	}
+	object.ForEach(func(name, value gjson.Result) bool {
+		for i := range names {
+			if name.Str == names[i] {
+				into[i] = value
+			}
+		}
+		return true
+	})
+}
+
+func texts(array gjson.Result) (all []string) {
+	for _, item := range array.Array() {
+		all = append(all, strings.Clone(item.Str))
+	}
+	return all
+}

@@ -1,0 +1,198 @@
+package envelope
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
+)
+
+// A Declaration is the type of a column, from the configuration.
+type Declaration struct {
+	tables sources.Watch
+	column ddl.Column
+}
+
+// Declare reads the SQL type of database.table.column.
+func Declare(name, typ string) (Declaration, error) {
+	parts := strings.SplitN(name, ".", 3)
+	if len(parts) < 3 || slices.Contains(parts, "") {
+		return Declaration{}, errors.New("name a column as database.table.column")
+	}
+	column, known := ddl.Declare(parts[2], typ)
+	if !known {
+		return Declaration{}, fmt.Errorf("%q is not a type of MySQL, such as bigint, decimal(10,2), datetime(3) or varchar", typ)
+	}
+	return Declaration{sources.Watch{Table: sources.Table{DB: parts[0], Name: parts[1]}}, column}, nil
+}
+
+// A table is how to read the rows of one.
+type table struct {
+	sources.Watch
+	paths [][]string
+	// signature is the part of a record from which columns were made.
+	signature string
+	described bool
+	// columns are by their names as the records spell them.
+	columns  map[string]*column
+	declared []ddl.Column
+
+	// before and after are room for the cells of a row.
+	before, after []cell
+}
+
+// A column is what is known of the type of one.
+type column struct {
+	// sql has no Type if that is not known.
+	sql ddl.Column
+	connectField
+	shown evidence
+}
+
+// A cell is the JSON of one field's column.
+type cell struct {
+	gjson.Result
+	// name is the column's, and path leads from it to the field.
+	name string
+	path []string
+}
+
+// table returns nil for one that is not watched.
+func (d *Decoder) table(db, name string) *table {
+	t, known := d.tables[sources.Table{DB: db, Name: name}]
+	if known {
+		return t
+	}
+	id := sources.Table{DB: strings.Clone(db), Name: strings.Clone(name)}
+	if watch, watched := d.opts.Watches.For(id); watched {
+		t = &table{Watch: watch, before: make([]cell, len(watch.Fields)), after: make([]cell, len(watch.Fields))}
+		for _, field := range watch.Fields {
+			t.paths = append(t.paths, strings.Split(field, "."))
+		}
+		for _, declaration := range d.opts.Declared {
+			if declaration.tables.Matches(id) {
+				t.declared = append(t.declared, declaration.column)
+			}
+		}
+	}
+	d.tables[id] = t
+	return t
+}
+
+// outdated reports whether a record with that signature needs the table described anew.
+func (t *table) outdated(signature string) bool { return !t.described || t.signature != signature }
+
+// describe gives t the columns that a record has shown, and passes on those whose kinds are known.
+func (d *Decoder) describe(t *table, signature string, primary []string, columns map[string]*column) {
+	t.signature, t.described, t.columns = strings.Clone(signature), true, columns
+	info := sources.TableInfo{Table: t.Table, Unlisted: true}
+	for _, c := range t.declared {
+		info.Fields = append(info.Fields, c.Describe())
+	}
+	for name, c := range columns {
+		if t.declare(name, c) {
+			continue
+		}
+		if described := c.describe(name); described.Kind != sources.Unknown {
+			info.Fields = append(info.Fields, described)
+		}
+	}
+	if primary != nil {
+		info.Keys = [][]string{primary}
+	}
+	d.batch.Seen = append(d.batch.Seen, info)
+}
+
+// declare gives a column its type from the configuration, and reports whether it has one there.
+func (t *table) declare(name string, c *column) bool {
+	i := slices.IndexFunc(t.declared, func(declared ddl.Column) bool { return strings.EqualFold(declared.Name, name) })
+	if i >= 0 {
+		c.sql = t.declared[i]
+	}
+	return i >= 0
+}
+
+func (t *table) column(name string) *column {
+	c := t.columns[name]
+	if c == nil {
+		c = &column{}
+		t.declare(name, c)
+		t.columns[strings.Clone(name)] = c
+	}
+	return c
+}
+
+// find puts those of a row's columns into cells that fields use, over what is there.
+// Where two names differ only in case, the one that is spelt as the field counts.
+func (t *table) find(cells []cell, row gjson.Result) {
+	if !row.IsObject() || len(cells) == 0 {
+		return
+	}
+	row.ForEach(func(key, value gjson.Result) bool {
+		for i, field := range t.Fields {
+			wanted, path := t.paths[i][0], t.paths[i][1:]
+			if len(key.Str) == len(field) {
+				wanted, path = field, nil
+			}
+			if key.Str == wanted || cells[i].name != wanted && len(key.Str) == len(wanted) && strings.EqualFold(key.Str, wanted) {
+				cells[i] = cell{value, key.Str, path}
+			}
+		}
+		return true
+	})
+}
+
+// A converter gives the value of a cell that the record has.
+type converter func(d *Decoder, c *column, at cell) sources.Value
+
+func (d *Decoder) convert(t *table, cells []cell, value converter) []sources.Value {
+	row := d.row(len(cells))
+	for i, at := range cells {
+		if at.Exists() {
+			row[i] = value(d, t.column(at.name), at)
+		} else {
+			row[i] = sqlvalue.Unknown("the record has no such column; mend its name, or have the tool send all columns, and NULLs too")
+		}
+	}
+	return row
+}
+
+// overlaid returns a change whose record has the row, and for an update what differed before.
+func (d *Decoder) overlaid(t *table, op string, row, old gjson.Result, value converter) sources.Change {
+	c := sources.Change{Table: t.Table}
+	clear(t.after)
+	t.find(t.after, row)
+	switch op {
+	case "insert":
+		c.After = d.convert(t, t.after, value)
+	case "delete":
+		c.Before = d.convert(t, t.after, value)
+	default:
+		copy(t.before, t.after)
+		t.find(t.before, old)
+		c.Before, c.After = d.convert(t, t.before, value), d.convert(t, t.after, value)
+		c.Changed = t.changed(old, row)
+	}
+	return c
+}
+
+// changed lists the columns of old that may be others in now, if that is wanted and any is.
+func (t *table) changed(old, now gjson.Result) (names []string) {
+	if !t.Changed || !old.IsObject() {
+		return nil
+	}
+	after := now.Map()
+	old.ForEach(func(name, value gjson.Result) bool {
+		if value.Raw != after[name.Str].Raw || t.column(name.Str).mayBeNull(value) {
+			names = append(names, name.Str)
+		}
+		return true
+	})
+	return names
+}
