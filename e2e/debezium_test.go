@@ -34,7 +34,7 @@ var mysqlColumns = []typed{
 	{"TIME", "'10:13:23'", "'-838:59:59'"}, {"TIME(3)", "'100:00:00.5'", "'00:00:00'"},
 	{"CHAR(8)", "'ab  '", "'é'"}, {"VARCHAR(20)", `'a"b\\\\c 😀'`, "''"}, {"VARCHAR(20) CHARSET latin1", "'Zoë'", "'plain'"}, {"TEXT", "'line\\n2'", "'中文'"},
 	{"BINARY(4)", "x'6100'", "x'ff000001'"}, {"BINARY(16)", "x'550e8400e29b41d4a716446655440000'", "x'01'"}, {"VARBINARY(9)", "x'fffefd'", "x''"}, {"BLOB", "x'0000'", "'text'"},
-	{"ENUM('a','it''s','b,c')", "'b,c'", "'a'"}, {"SET('a','b','c')", "'a,c'", "''"},
+	{"ENUM('a','it''s','b,c')", "'b,c'", "'it''s'"}, {"SET('a','b','c')", "'a,c'", "''"},
 	{"JSON", `'{"a": {"b": [1, "x"]}}'`, `'{"a": {"b": 9007199254740993}}'`}, {"JSON", `'["p", "q"]'`, `'"scalar"'`},
 	{"VARCHAR(9) DEFAULT 'draft'", "NULL", "'draft'"}, {"POINT", "POINT(1, 2)", "POINT(3, 4)"},
 }
@@ -213,6 +213,7 @@ func comparePostgres(t *testing.T, db *lab.Postgres, topics lab.Map) {
 		}
 	}
 	db.Exec("DELETE FROM every")
+	want.keys["c3"], want.gaps["c3"] = []string{"3:1.25", "3:100"}, []string{"incomplete"} // its zero is in no record
 
 	// By default the log has only the primary key of an old row.
 	for table, write := range map[string]string{"updated": "UPDATE updated SET n = 6", "deleted": "DELETE FROM deleted", "emptied": "TRUNCATE emptied"} {

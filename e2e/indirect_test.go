@@ -126,7 +126,7 @@ func TestTheLastReleaseParksWhatItCannotFollow(t *testing.T) {
 	t.Parallel()
 	released, found := releasedBinary()
 	if !found {
-		t.Logf("commit %s is not at hand; that an unknown op is refused stands for it", lastRelease)
+		t.Logf("commit %s is not at hand; that an unknown op is refused stands for it", lab.LastRelease)
 		lab.Output(t, exec.Command("go", "-C", lab.Root(t), "test", "./internal/queue/wire"))
 		return
 	}

@@ -13,16 +13,13 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-// lastRelease is the commit whose stored state today's binary must open.
-const lastRelease = "23306a3"
-
-var releasedBinary = sync.OnceValues(func() (string, bool) { return lab.BuildCommit(session, lastRelease) })
+var releasedBinary = sync.OnceValues(func() (string, bool) { return lab.BuildRelease(session) })
 
 func TestStateOpensAcrossAnUpgradeAndARollback(t *testing.T) {
 	t.Parallel()
 	released, found := releasedBinary()
 	if !found {
-		t.Logf("commit %s is not at hand, so the golden files alone stand for it", lastRelease)
+		t.Logf("commit %s is not at hand, so the golden files alone stand for it", lab.LastRelease)
 		lab.Output(t, exec.Command("go", "-C", lab.Root(t), "test", "-run", "Version1", "./..."))
 		return
 	}

@@ -15,10 +15,10 @@ import (
 )
 
 // A backlog is rows that have been written and not yet read.
-type backlog struct{ from, rows int }
+type backlog struct{ from, rows, perTransaction int }
 
 func (b *bench) write(db *database, rows, perTransaction int) backlog {
-	l := backlog{db.reserve(rows), rows}
+	l := backlog{db.reserve(rows), rows, perTransaction}
 	var g errgroup.Group
 	g.SetLimit(4)
 	for id := l.from; id < l.from+rows; id += perTransaction {
@@ -82,6 +82,7 @@ func (b *bench) memcachedTarget(address string) target {
 // only over the second half, when its code has been compiled.
 func (b *bench) race(c contestant, l backlog, to target, into *table) {
 	to.fill(l)
+	b.racing = l
 	p := c.launch()
 	defer p.Kill()
 	awaitLeft := func(most int) (left int) {
@@ -109,34 +110,49 @@ func catchUpTable(title string) table {
 }
 
 func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
-	contestants := b.contestants(db, strings.Split(*names, ",")...)
+	contestants := b.contestants(db, slices.DeleteFunc(strings.Split(*names, ","), func(name string) bool { return name == "floor" && db.mysql == nil })...)
 	l, t := b.write(db, rows, perTransaction), catchUpTable(title)
 	for range *runs {
 		for _, c := range contestants {
 			b.race(c, l, b.redisTarget(), &t)
 		}
 	}
-	t.print("bare", "debezium")
+	t.print("floor", "bare", "embedded", "debezium")
 	b.rates = append(b.rates, t)
 }
 
-// scale compares a backlog with one ten times as long, and Redis with Memcached.
+// scale compares Redis with Memcached, on a backlog so long that it fills the worker's queue.
 func (b *bench) scale(db *database, rows int) {
 	memcached := lab.StartMemcached(b, 1)
 	toMemcached, onMemcached := b.memcachedTarget(memcached.Nodes[0].Addr), contestant{"embedded, Memcached", b.worker(db, false, memcached)}
 	contestants := b.contestants(db, slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) })...)
-	short, t := b.write(db, rows, 100), catchUpTable(fmt.Sprintf("MySQL, backlogs of %d rows and of ten times as many", rows))
+	l, t := b.write(db, rows, 100), catchUpTable(fmt.Sprintf("MySQL, a backlog of %d rows", rows))
 	for range *runs {
 		for _, c := range contestants {
-			b.race(c, short, b.redisTarget(), &t)
+			b.race(c, l, b.redisTarget(), &t)
 		}
+		b.race(onMemcached, l, toMemcached, &t)
 	}
-	long := backlog{short.from, rows + b.write(db, 9*rows, 100).rows}
+	t.print("embedded")
+}
+
+// cascades compares a plain table with one that a foreign key could cascade to, though none does.
+func (b *bench) cascades(db *database, rows int) {
+	db.mysql.Exec("CREATE TABLE owner (id INT PRIMARY KEY)")
+	alter := func(clause string) { db.mysql.InSession("SET foreign_key_checks = 0", "ALTER TABLE items "+clause) }
+	db.mysql.Exec("INSERT INTO owner SELECT n - 1 FROM JSON_TABLE(CONCAT('[', REPEAT('0,', 999), '0]'), '$[*]' COLUMNS (n FOR ORDINALITY)) j")
+	plain := contestant{"none", b.worker(db, false, b.redis)}
+	before := b.write(db, rows, 100)
+	t := catchUpTable("MySQL, with a foreign key that cascades")
 	for range *runs {
-		for _, c := range contestants {
-			b.race(contestant{c.name + " ×10", c.launch}, long, b.redisTarget(), &t)
-		}
-		b.race(contestant{onMemcached.name + " ×10", onMemcached.launch}, long, toMemcached, &t)
+		b.race(plain, before, b.redisTarget(), &t)
 	}
-	t.print("embedded", "embedded ×10")
+	alter("ADD CONSTRAINT owned FOREIGN KEY (owner) REFERENCES owner (id) ON DELETE CASCADE")
+	keyed := contestant{"one", b.worker(db, false, b.redis)}
+	after := b.write(db, rows, 100)
+	for range *runs {
+		b.race(keyed, after, b.redisTarget(), &t)
+	}
+	alter("DROP FOREIGN KEY owned, DROP INDEX owned")
+	t.print("none")
 }

@@ -42,6 +42,10 @@ func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 		switch name {
 		case "bare":
 			c.launch = b.bare(db)
+		case "floor":
+			c.launch = b.floor(db)
+		case "released", "released-kafka":
+			c.launch = b.workerOf(b.released(), db, name != "released", b.redis)
 		case "debezium":
 			c.launch = b.debezium(db)
 		default:
@@ -52,15 +56,40 @@ func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 	return all
 }
 
-func (b *bench) bare(db *database) func() *lab.Process {
+// self starts a contestant that is part of this program.
+func (b *bench) self(args ...string) *lab.Process {
 	self, err := os.Executable()
 	lab.Must(b, err)
+	p := lab.NewProcess(b)
+	p.Cmd = exec.Command(self, append([]string{"contestant"}, args...)...)
+	p.Launch()
+	return p
+}
+
+// contend is that contestant. It only ends by failing.
+func contend(name string, args []string) error {
+	switch name {
+	case "bare":
+		return bare(args[0], args[1], args[2], args[3])
+	case "consumer":
+		return consumer(args[0], args[1], args[2])
+	}
+	var l backlog
+	if _, err := fmt.Sscan(args[3], &l.from, &l.rows, &l.perTransaction); err != nil {
+		return err
+	}
+	return floor(args[0], args[1], args[2], l)
+}
+
+func (b *bench) bare(db *database) func() *lab.Process {
+	position := db.position()
+	return func() *lab.Process { return b.self("bare", db.kind, db.address, position, b.redis.Nodes[0].Addr) }
+}
+
+func (b *bench) floor(db *database) func() *lab.Process {
 	position := db.position()
 	return func() *lab.Process {
-		p := lab.NewProcess(b)
-		p.Cmd = exec.Command(self, "bare", db.kind, db.address, position, b.redis.Nodes[0].Addr)
-		p.Launch()
-		return p
+		return b.self("floor", db.address, position, b.redis.Nodes[0].Addr, fmt.Sprint(b.racing.from, b.racing.rows, b.racing.perTransaction))
 	}
 }
 
@@ -73,9 +102,23 @@ func (b *bench) queue(kafka bool) lab.Map {
 }
 
 func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
+	return b.workerOf(b.binary, db, kafka, cache)
+}
+
+func (b *bench) released() string {
+	if b.release == "" {
+		b.release, _ = lab.BuildRelease(b)
+	}
+	if b.release == "" {
+		b.Fatalf("commit %s is not at hand; leave the released ones out of -contestants", lab.LastRelease)
+	}
+	return b.release
+}
+
+func (b *bench) workerOf(binary string, db *database, kafka bool, cache lab.Cache) func() *lab.Process {
 	position := db.position()
 	return func() *lab.Process {
-		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, cache)))
+		w := lab.NewWorker(b, binary, b.queue(kafka).With(settings(db, cache)))
 		lab.Output(b, w.Command("checkpoint", "set", "--to", position))
 		w.Launch()
 		return w.Process

@@ -42,7 +42,7 @@ func (b *bench) isolation(mysql, mongodb *database) {
 		{name: "new ones among 600 collections", db: mongodb, settings: settings(mongodb.crowded(), b.redis), nag: grow(mongodb)},
 		{name: "2,500 patterns a second", db: mysql, settings: beside(lab.Map{"name": "f", "table": "feeds", "keys": []lab.Map{{"pattern": "feed:*:{id}"}}}),
 			begin: func() func() {
-				b.redisTarget().fill(backlog{-200_000, 200_000})
+				b.redisTarget().fill(backlog{from: -200_000, rows: 200_000})
 				return func() { b.redis.Nodes[0].Do("flushall") }
 			},
 			nag: func() { mysql.mysql.Exec("INSERT INTO feeds (n) VALUES (0)" + strings.Repeat(", (0)", 499)) }},

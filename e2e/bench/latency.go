@@ -17,6 +17,9 @@ import (
 func (b *bench) latency(title string, db *database) {
 	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99"}}
 	for _, name := range strings.Split(*names, ",") {
+		if name == "floor" { // it must know its keys beforehand
+			continue
+		}
 		p := b.contestants(db, name)[0].launch()
 		lab.Await(b, name, func() error { return b.ping(db) })
 		b.load(db, b.redis.Nodes, 10_000, 5, time.Millisecond) // warms up the JVMs
@@ -36,7 +39,7 @@ func (b *bench) latency(title string, db *database) {
 func (b *bench) load(db *database, nodes []*lab.RedisNode, statements, rowsEach int, interval time.Duration) (milliseconds []float64) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
-	l := backlog{db.reserve(statements * rowsEach), statements * rowsEach}
+	l := backlog{db.reserve(statements * rowsEach), statements * rowsEach, rowsEach}
 	sent, deleted := make([]time.Time, statements), make([]time.Time, l.rows)
 	var g errgroup.Group
 	g.SetLimit(len(nodes) + 16)

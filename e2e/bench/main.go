@@ -1,4 +1,4 @@
-// Command bench measures the worker against a bare loop and against Debezium, on
+// Command bench measures the worker against its limits, its last release and Debezium, on
 // the same servers and the same backlog. docs/performance.md gives the method.
 // It reads /proc, and so needs Linux.
 package main
@@ -15,8 +15,8 @@ import (
 
 var (
 	runs   = flag.Int("runs", 5, "how often to measure each figure")
-	parts  = flag.String("parts", "bulk,single,mongodb,scale,latency,idle,join,patterns,huge,infer,isolation,crowd", "which parts to run")
-	names  = flag.String("contestants", "bare,embedded,kafka,debezium", "which contestants to run")
+	parts  = flag.String("parts", "cascades,bulk,single,mongodb,scale,topics,latency,idle,join,patterns,huge,infer,isolation,crowd", "which parts to run")
+	names  = flag.String("contestants", "floor,bare,embedded,kafka,released,released-kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
@@ -26,17 +26,20 @@ func chosen(list *string, name string) bool { return slices.Contains(strings.Spl
 // A bench is the servers that all contestants share.
 type bench struct {
 	*lab.Session
-	binary string
-	redis  *lab.RedisCache
-	broker *lab.Broker
+	// release is built when it is first needed.
+	binary, release string
+	redis           *lab.RedisCache
+	broker          *lab.Broker
 	// started counts contestants, for names of their own in Kafka.
 	started int
-	rates   []table
+	// racing is the backlog of the contestant that is being launched.
+	racing backlog
+	rates  []table
 }
 
 func main() {
-	if len(os.Args) == 6 && os.Args[1] == "bare" {
-		fmt.Println(bare(os.Args[2], os.Args[3], os.Args[4], os.Args[5]))
+	if len(os.Args) > 2 && os.Args[1] == "contestant" {
+		fmt.Println(contend(os.Args[2], os.Args[3:]))
 		os.Exit(1)
 	}
 	flag.Parse()
@@ -49,10 +52,12 @@ func main() {
 		name string
 		run  func()
 	}{
+		{"cascades", func() { b.cascades(mysql, 1_000_000) }},
 		{"bulk", func() { b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100) }},
 		{"single", func() { b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1) }},
 		{"mongodb", func() { b.catchUp("MongoDB", mongodb, 400_000, 100) }},
-		{"scale", func() { b.scale(mysql, 400_000) }},
+		{"scale", func() { b.scale(mysql, 2_000_000) }},
+		{"topics", func() { b.topics(500_000) }},
 		{"latency", func() { b.latency("MySQL", mysql); b.latency("MongoDB", mongodb) }},
 		{"idle", func() { b.idle(mysql, mongodb) }},
 		{"join", func() { b.join(mysql, 400_000) }},

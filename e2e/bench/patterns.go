@@ -15,7 +15,7 @@ import (
 
 // patterns times one unpaced scan for some waiting patterns, and for ten times as many.
 func (b *bench) patterns() {
-	b.redisTarget().fill(backlog{0, 1_000_000})
+	b.redisTarget().fill(backlog{rows: 1_000_000})
 	sink, err := redis.New(redis.Options{Addresses: []string{b.redis.Nodes[0].Addr}})
 	lab.Must(b, err)
 	defer sink.Close()

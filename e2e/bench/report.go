@@ -69,12 +69,12 @@ func drawChart(tables []table) []byte {
 		bars = fmt.Appendf(bars, "<text x='12' y='%d' font-weight='bold'>%s: thousand rows a second</text>\n", y, t.title)
 		for _, name := range t.names {
 			y += 20
-			colour, width := "#9aa2af", 460*t.median(name, 0)/highest
+			colour, width := "#9aa2af", 440*t.median(name, 0)/highest
 			if name == "embedded" || name == "kafka" {
 				colour = "#2458d3"
 			}
-			bars = fmt.Appendf(bars, "<text x='12' y='%d'>%s</text><rect x='100' y='%d' width='%.0f' height='14' fill='%s'/><text x='%.0f' y='%[1]d'>%[7]s</text>\n",
-				y, name, y-12, width, colour, 106+width, short(t.median(name, 0)))
+			bars = fmt.Appendf(bars, "<text x='12' y='%d'>%s</text><rect x='120' y='%d' width='%.0f' height='14' fill='%s'/><text x='%.0f' y='%[1]d'>%[7]s</text>\n",
+				y, name, y-12, width, colour, 126+width, short(t.median(name, 0)))
 		}
 		y += 34
 	}

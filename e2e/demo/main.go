@@ -26,14 +26,17 @@ func main() {
 	fmt.Println("Starting the servers and building the worker.")
 	shop, app := lab.StartMySQL(d, lab.MySQL84, lab.MySQL84.Recommended()...), lab.StartMongo(d, 1)
 	redis, memcached := lab.StartRedis(d, lab.Redis), lab.StartMemcached(d, 3)
-	shop.Exec("CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, status TEXT); INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new')")
+	shop.Exec(`CREATE TABLE customers (id INT PRIMARY KEY, name TEXT);
+		CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, status TEXT, FOREIGN KEY (user_id) REFERENCES customers (id) ON DELETE CASCADE);
+		INSERT INTO customers VALUES (5, 'e'), (6, 'f'), (7, 'g'), (8, 'h'), (9, 'i');
+		INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new'), (10, 6, 'paid'), (11, 6, 'new')`)
 	app.Exec(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	app.Exec(`{"insert": "users", "documents": [{"_id": 7, "email": "old@example.com"}]}`)
 	config := lab.Map{
 		"sources": lab.Map{"shop": shop.Source(), "app": app.Source()},
 		"caches":  lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
 		"rules": []lab.Map{
-			{"name": "orders", "source": "shop", "table": "orders", "cache": "objects", "keys": []string{"order:{id}", "user_orders:{user_id}"}},
+			{"name": "orders", "source": "shop", "table": "orders", "cache": "objects", "keys": []string{"order:{id}", "user_orders:{user_id}"}, "depends_on": "customers"},
 			{"name": "users", "source": "app", "collection": "t.users", "cache": "pages", "keys": []string{"user:{_id}", "email:{email}"}},
 		},
 	}
@@ -42,7 +45,7 @@ func main() {
 	}
 	worker := lab.NewWorker(d, lab.Build(d), config)
 	worker.Start()
-	fmt.Println("\nRule orders: MySQL to Redis        order:{id}  user_orders:{user_id}")
+	fmt.Println("\nRule orders: MySQL to Redis        order:{id}  user_orders:{user_id}  depends_on: customers")
 	fmt.Println("Rule users:  MongoDB to Memcached  user:{_id}  email:{email}")
 
 	sql := func(statement string, keys ...string) {
@@ -51,6 +54,9 @@ func main() {
 	sql("UPDATE orders SET status = 'paid' WHERE id = 1", "order:1", "user_orders:7")
 	sql("UPDATE orders SET user_id = 8 WHERE id = 1", "order:1", "user_orders:7", "user_orders:8")
 	sql("DELETE FROM orders WHERE id = 2", "order:2", "user_orders:9")
+	sql("UPDATE customers SET name = 'renamed' WHERE id = 6 -- a join", "order:10", "order:11", "user_orders:6")
+	time.Sleep(time.Second) // so that the second deletes of that do not pass for the next
+	sql("DELETE FROM customers WHERE id = 6 -- a cascade, which the binlog leaves out", "order:10", "order:11", "user_orders:6")
 	d.show(`users.updateOne({_id: 7}, {$set: {email: "new@example.com"}})`, memcached, []string{"user:7", "email:old@example.com", "email:new@example.com"}, func() {
 		app.Exec(`{"update": "users", "updates": [{"q": {"_id": 7}, "u": {"$set": {"email": "new@example.com"}}}]}`)
 	})

@@ -140,3 +140,10 @@ func TestOfflineNeedsNoSecrets(t *testing.T) {
 	_, err = Load("c.yaml", Nothing)
 	require.NoError(t, err)
 }
+
+func TestAFaultIsReportedBesideASettingThatIsAMapping(t *testing.T) {
+	for _, key := range []string{`{key: "p:{id|nosuch}", audit: {contains: v}}`, `k` + "\n    depends_on: [{table: q, match: {a: b}, timeout: 0s, max_rows: 0}]"} {
+		_, err := load(t, edited(t, `"p:{id}:{n}"`, key))
+		require.Error(t, err, key)
+	}
+}

@@ -128,14 +128,15 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim b
 		}
 	}
 	for i, name := range n.names {
+		// As in Compose, x- names are room for anchors.
+		if slices.Contains(names, name.text) || strings.HasPrefix(name.text, "x-") {
+			continue
+		}
 		hint := nearest.Hint(name.text, names)
 		if item := n.items[i]; settings[0].short && (item.isNull() || item.kind == yaml.MappingNode) {
 			hint, d.doubtful[path] = quoteHint, true
 		}
-		// As in Compose, x- names are room for anchors.
-		if !slices.Contains(names, name.text) && !strings.HasPrefix(name.text, "x-") {
-			d.fail(name.place, "there is no setting %q%s", name.text, hint)
-		}
+		d.fail(name.place, "there is no setting %q%s", name.text, hint)
 	}
 }
 

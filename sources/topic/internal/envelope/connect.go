@@ -43,7 +43,7 @@ func connectColumns(schema string) map[string]*column {
 		if length := parameters["__debezium.source.column.length"].Str; length != "" && !strings.Contains(typ, " ") {
 			typ += "(" + length + ")"
 		}
-		if declared, known := ddl.Declare(name, typ); known && !declared.HasLabels() {
+		if declared, known := ddl.Declare(name, typ); known && !declared.HasLabels() && declared.Type != "decimal" {
 			c.sql = declared
 		}
 		columns[name] = c
@@ -54,7 +54,7 @@ func connectColumns(schema string) map[string]*column {
 var connectKinds = map[string]sources.Kind{
 	"int8": sources.Integer, "int16": sources.Integer, "int32": sources.Integer, "int64": sources.Integer, "Year": sources.Integer, "Bits": sources.Integer,
 	"Decimal": sources.Decimal, "VariableScaleDecimal": sources.Decimal, "float": sources.Float, "double": sources.Float, "float32": sources.Float, "float64": sources.Float,
-	"boolean": sources.Bool, "string": sources.Text, "Uuid": sources.UUID, "bytes": sources.Binary, "Json": sources.List, "array": sources.List,
+	"boolean": sources.Bool, "string": sources.Text, "Enum": sources.Text, "Uuid": sources.UUID, "bytes": sources.Binary, "Json": sources.List, "array": sources.List,
 	"Date": sources.Date, "Timestamp": sources.Date, "MicroTimestamp": sources.Date, "NanoTimestamp": sources.Date, "ZonedTimestamp": sources.Instant,
 	"Time": sources.Duration, "MicroTime": sources.Duration, "NanoTime": sources.Duration,
 	"IsoDate": sources.Date, "IsoTimestamp": sources.Date, "IsoTime": sources.Duration,
@@ -74,6 +74,8 @@ func wireOf(c ddl.Column) string {
 	switch kind := ddl.KindOf(c.Type); {
 	case c.Type == "bit":
 		return "Bits"
+	case c.Type == "enum":
+		return "Enum"
 	case c.Type == "date":
 		return "Date"
 	case c.Type == "datetime" && c.Size() > 3:
@@ -122,7 +124,7 @@ func (d *Decoder) fromWire(c *column, at cell) sources.Value {
 	case kind == sources.Integer:
 		return integer(at.Raw)
 	case c.wire == "VariableScaleDecimal":
-		return unscaled(at.Get("value"), int(at.Get("scale").Int()))
+		return c.variableScale(at.Result)
 	case kind == sources.Decimal:
 		return unscaled(at.Result, c.scale)
 	case kind == sources.Binary:
@@ -162,6 +164,15 @@ func unscaled(r gjson.Result, scale int) sources.Value {
 		n.Sub(n, new(big.Int).Lsh(big.NewInt(1), uint(8*len(data))))
 	}
 	return decimal(n.String()+"e"+strconv.Itoa(-scale), 0)
+}
+
+// variableScale converts a NUMERIC without a declared scale, whose zeros at the end Debezium drops.
+func (c *column) variableScale(r gjson.Result) sources.Value {
+	v := unscaled(r.Get("value"), int(r.Get("scale").Int()))
+	if c.sql.Type == "" {
+		return oneOf(v, sqlvalue.Unknown("the record lacks the zeros at the end of a NUMERIC with no scale; give its type under the source's columns"))
+	}
+	return decimal(v.Text, scaleOf(c.sql))
 }
 
 func (d *Decoder) temporal(wire string, r gjson.Result) sources.Value {

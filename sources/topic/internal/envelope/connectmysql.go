@@ -37,6 +37,13 @@ func (c *column) asMySQL(v sources.Value) sources.Value {
 		} else if c.sql.Unsigned {
 			return unsigned
 		}
+	case v.Kind == sources.Text && strings.Contains(v.Text, `\,`): // it escapes the comma in a label
+		label := text(strings.ReplaceAll(v.Text, `\,`, ","))
+		if c.wire == "Enum" {
+			return label
+		} else if c.wire == "" {
+			return oneOf(v, label)
+		}
 	case v.Kind == sources.Duration, v.Kind == sources.Instant, v.Kind == sources.Date && strings.Contains(v.Text, " "):
 		return c.digits().spellings(v)
 	}
