@@ -86,6 +86,26 @@ func TestAPurgeOfMemcachedMissesNothing(t *testing.T) {
 	require.Equal(t, []string{"p:x"}, cache.Present(append(keys, "p:x")...))
 }
 
+func TestMemcachedHitsAreExactForEachRule(t *testing.T) {
+	t.Parallel()
+	direct := lab.StartMemcached(t, 1)
+	for _, cache := range []*lab.MemcachedCache{direct, direct.BehindTwemproxy()} {
+		sink, err := memcache.New(memcache.Options{Addresses: cache.Settings()["addresses"].([]string)})
+		require.NoError(t, err)
+		defer sink.Close()
+		sink.Probe(t.Context(), nil) // which finds out whether the node has the meta commands
+		cache.Fill(keysP(1, 3000)...)
+		var batch []sinks.Delete
+		for i, key := range keysP(1, 5000) {
+			batch = append(batch, sinks.Delete{Key: key, Rule: []string{"a", "b", "b"}[i%3]})
+		}
+		result, err := sink.Delete(t.Context(), batch)
+		require.NoError(t, err)
+		require.Equal(t, sinks.Result{Hits: map[string]int{"a": 1000, "b": 2000}}, result)
+		require.Empty(t, cache.Present(keysP(1, 3000)...))
+	}
+}
+
 func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
 	t.Parallel()
 	cache := lab.StartMemcached(t, 1)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"syscall"
@@ -34,14 +35,22 @@ func (a *app) run() *cobra.Command {
 		if !slices.Contains(roles, *role) {
 			return fmt.Errorf("--role: %q is not all, capture or apply", *role)
 		}
-		// What waits is packed, so collecting more often is cheap, and keeps the peak low.
-		if os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(35)
-		}
+		defer runtime.KeepAlive(paceCollector())
 		s := &service{configPath: a.configPath, role: worker.Role(*role)}
 		return s.run(cmd.Context())
 	}
 	return cmd
+}
+
+// paceCollector has garbage collected often, which keeps the peak low, and is cheap since what waits
+// is packed. The ballast stops a small heap from being collected all the time. It is never
+// written to, so it takes no real memory.
+func paceCollector() (ballast []byte) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
+	}
+	debug.SetGCPercent(35)
+	return make([]byte, 32<<20)
 }
 
 // A service runs one worker after another: SIGHUP replaces it by one that has read

@@ -11,9 +11,10 @@ import (
 
 const (
 	reportVersion = 1
-	// A replica reports at least every ReportEvery, and counts as gone after ReportLife.
+	// ReportEvery is the longest that a replica leaves between two reports.
 	ReportEvery = 2 * time.Second
-	ReportLife  = 10 * time.Second
+	// ReportLife is the age of its last report at which it counts as gone.
+	ReportLife = 10 * time.Second
 	// maxReported bounds the lists of a report.
 	maxReported = 20
 	// auditHalfLife is how fast what the audit found ceases to count.

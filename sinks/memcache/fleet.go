@@ -206,6 +206,7 @@ func (n *node) probe(ctx context.Context) map[string]string {
 	stats := map[string]string{}
 	n.proxy = n.proxy && err == nil
 	if err != nil || n.proxy {
+		n.meta.Store(false)
 		return stats
 	}
 	err = n.exchange(ctx, func(c *conn) error {
@@ -217,5 +218,7 @@ func (n *node) probe(ctx context.Context) map[string]string {
 		})
 	})
 	n.proxy = errors.Is(err, io.EOF)
+	_, knowsMeta := stats["cmd_meta"]
+	n.meta.Store(knowsMeta)
 	return stats
 }

@@ -11,14 +11,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/invalidator/invalidator/sinks"
 )
-
-// window is how many deletes are sent before their replies are read. The
-// replies must fit the socket's buffer, or both sides would wait to write.
-const window = 2048
 
 // A node is one server. gomemcache takes a round trip for each key, so deletes
 // go over a pipelined connection of their own.
@@ -29,6 +26,9 @@ type node struct {
 	mu   sync.Mutex
 	idle []*conn
 	down error
+
+	// meta says that the node is a server that knows the meta commands.
+	meta atomic.Bool
 
 	// These are Probe's alone: what name last resolved to, and whether the node
 	// hangs up when asked for its statistics, as a proxy does.
@@ -135,14 +135,6 @@ func (c *conn) greet() error {
 	return err
 }
 
-// delete removes the keys of batch at the indexes in share.
-func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, insist bool) sinks.Result {
-	result := sinks.Result{Hits: map[string]int{}}
-	failed := n.each(ctx, share, window, insist, func(c *conn, part []int) error { return n.pipeline(c, batch, part, &result) })
-	result.Failures = append(result.Failures, failed...)
-	return result
-}
-
 // each has talk do a share in parts of some size, until one fails. Unless insist is set, it does not try a node that is down.
 func (n *node) each(ctx context.Context, share []int, size int, insist bool, talk func(c *conn, part []int) error) (failures []sinks.Failure) {
 	err := n.failure()
@@ -161,40 +153,4 @@ func (n *node) each(ctx context.Context, share []int, size int, insist bool, tal
 		}
 	}
 	return failures
-}
-
-var errNoCounter = errors.New("the key holds no counter")
-
-// pipeline uses the classic command, which twemproxy passes on and md not.
-func (n *node) pipeline(c *conn, batch []sinks.Delete, part []int, result *sinks.Result) error {
-	c.out = c.out[:0]
-	for _, i := range part {
-		verb, end := "delete ", "\r\n"
-		if batch[i].Op == sinks.OpBump {
-			verb, end = "incr ", " 1\r\n"
-		}
-		c.out = append(append(append(c.out, verb...), batch[i].Key...), end...)
-	}
-	if err := c.send(c.out); err != nil {
-		return err
-	}
-	var refused []sinks.Failure
-	for _, i := range part {
-		line, err := c.in.ReadSlice('\n')
-		switch {
-		case err != nil:
-			return err
-		case string(line) == "NOT_FOUND\r\n":
-		case string(line) == "DELETED\r\n", batch[i].Op == sinks.OpBump && '0' <= line[0] && line[0] <= '9':
-			result.Hits[batch[i].Rule]++
-		case strings.HasPrefix(string(line), "CLIENT_ERROR cannot increment"):
-			refused = append(refused, sinks.Failure{Index: i, Node: n.name, Err: errNoCounter, Permanent: true})
-		case strings.HasPrefix(string(line), "SERVER_ERROR"): // such as a node behind a proxy
-			refused = append(refused, sinks.Failure{Index: i, Node: n.name, Err: errors.New(strings.TrimSpace(string(line)))})
-		default:
-			return fmt.Errorf("unexpected reply %.80q", line)
-		}
-	}
-	result.Failures = append(result.Failures, refused...)
-	return nil
 }

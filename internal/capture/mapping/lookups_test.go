@@ -72,6 +72,13 @@ func (s *stream) emit(deletes map[string][]sinks.Delete, gaps []keymap.Gap) erro
 	return nil
 }
 
+// sofar may be called while lookups run.
+func (s *stream) sofar() (keys, gaps []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.keys, s.gaps
+}
+
 // insert runs one batch.
 func (s *stream) insert(ids ...int) {
 	var b sources.Batch
@@ -99,7 +106,8 @@ func TestASlowLookupHoldsBackItsBatchAndNoOtherRule(t *testing.T) {
 		}, "slow", "quick")
 		s.insert(1)
 		synctest.Wait()
-		require.Equal(t, []string{"quick:1"}, s.keys)
+		keys, _ := s.sofar()
+		require.Equal(t, []string{"quick:1"}, keys)
 		require.EqualValues(t, 1, s.held.Load())
 		s.finish()
 		require.Equal(t, []string{"quick:1", "slow:1"}, s.keys)

@@ -16,7 +16,11 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-const outboxBytes = 1 << 20
+const (
+	outboxBytes = 1 << 20
+	// Deletes that are late already wait up to linger for more, since each request costs the broker far more than a key.
+	late, linger = time.Second, 20 * time.Millisecond
+)
 
 // A topicQueue is a queue.Queue in the topic of invalidations.
 type topicQueue struct {
@@ -43,6 +47,39 @@ func weight(b queue.Batch) (bytes int64) {
 	return min(bytes, outboxBytes)
 }
 
+// take waits for a batch, and returns it with those behind it.
+func (o outbox) take(ctx context.Context) (batches []queue.Batch) {
+	select {
+	case b := <-o.batches:
+		batches = append(batches, b)
+	case <-ctx.Done():
+		return nil
+	}
+	if committed := batches[0].Committed; !committed.IsZero() && time.Since(committed) > late {
+		batches = o.fill(batches)
+	}
+	for range len(o.batches) {
+		batches = append(batches, <-o.batches)
+	}
+	return batches
+}
+
+// fill stops at half of the room, so that the source can fill the other while these are in flight.
+func (o outbox) fill(batches []queue.Batch) []queue.Batch {
+	timer := time.NewTimer(linger)
+	defer timer.Stop()
+	for bytes := weight(batches[0]); bytes < outboxBytes/2; {
+		select {
+		case b := <-o.batches:
+			batches = append(batches, b)
+			bytes += weight(b)
+		case <-timer.C:
+			return batches
+		}
+	}
+	return batches
+}
+
 // Publish implements queue.Queue.
 func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
 	if err := q.outbox.room.Acquire(ctx, weight(b)); err != nil {
@@ -61,15 +98,9 @@ func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
 func (q *topicQueue) Run(ctx context.Context) error {
 	turn := rand.N(1 << 16)
 	for {
-		var batches []queue.Batch
-		select {
-		case b := <-q.outbox.batches:
-			batches = append(batches, b)
-		case <-ctx.Done():
+		batches := q.outbox.take(ctx)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		}
-		for range len(q.outbox.batches) {
-			batches = append(batches, <-q.outbox.batches)
 		}
 		records := encode(batches)
 		// Order does not matter, so each attempt may take another partition.

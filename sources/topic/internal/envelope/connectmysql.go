@@ -39,9 +39,10 @@ func (c *column) asMySQL(v sources.Value) sources.Value {
 		}
 	case v.Kind == sources.Text && strings.Contains(v.Text, `\,`): // it escapes the comma in a label
 		label := text(strings.ReplaceAll(v.Text, `\,`, ","))
-		if c.wire == "Enum" {
+		switch c.wire {
+		case "Enum":
 			return label
-		} else if c.wire == "" {
+		case "":
 			return oneOf(v, label)
 		}
 	case v.Kind == sources.Duration, v.Kind == sources.Instant, v.Kind == sources.Date && strings.Contains(v.Text, " "):

@@ -45,7 +45,7 @@ func (d *Decoder) debezium(key, value string) error {
 		return d.debeziumOther(record, e)
 	case e.op == "m": // a message in PostgreSQL's log
 		return nil
-	case len(e.op) > 1, !strings.Contains("crudt", e.op), e.table.DB == "", e.table.Name == "":
+	case len(e.op) > 1, strings.Trim(e.op, "crudt") != "", e.table.DB == "", e.table.Name == "":
 		return d.errNoEvent()
 	}
 	switch t := d.table(e.table.DB, e.table.Name); {

@@ -1,0 +1,111 @@
+package keymap
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// A binder resolves the names in the templates of one key.
+type binder struct {
+	rule *rule
+	key  *key
+	// rowOnly hides the columns of the lookup, for its own parameters.
+	rowOnly bool
+	// within lists the vars being expanded, and parts counts what they expand to.
+	within []string
+	parts  int
+}
+
+func (b *binder) template(source string) ([]part, error) {
+	segments, err := parse(source)
+	if err != nil {
+		return nil, err
+	}
+	parts := make([]part, len(segments))
+	for i, s := range segments {
+		parts[i], err = b.part(s)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
+}
+
+func (b *binder) part(s segment) (p part, err error) {
+	b.parts++
+	if b.parts > maxTemplateParts {
+		return p, fmt.Errorf("with its vars expanded it has more than %d parts", maxTemplateParts)
+	}
+	p = part{text: s.text, name: s.name, axis: -1}
+	if s.name == "" {
+		return p, nil
+	}
+	for _, c := range s.calls {
+		f, err := newFilter(c, b.rule.opts.Location)
+		if err != nil {
+			return p, err
+		}
+		p.filters = append(p.filters, f)
+	}
+	if v, ok := b.rule.Vars[s.name]; ok && v.Items == nil {
+		if slices.Contains(b.within, s.name) {
+			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.name)
+		}
+		b.within = append(b.within, s.name)
+		p.nested, err = b.template(v.Template)
+		if err != nil && len(b.within) == 1 {
+			err = fmt.Errorf("var %s: %w", s.name, err)
+		}
+		b.within = b.within[:len(b.within)-1]
+		p.cached, p.waits = v.Cached, v.Cached || waits(p.nested)
+		return p, cmp.Or(err, b.checkWaiting(p))
+	}
+	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name })
+	if p.axis < 0 {
+		a, err := b.axis(s.name)
+		if err != nil {
+			return p, err
+		}
+		p.axis = len(b.key.axes)
+		b.key.axes = append(b.key.axes, a)
+	}
+	return p, nil
+}
+
+// checkWaiting refuses what is not at hand where deletes are applied.
+func (b *binder) checkWaiting(p part) error {
+	switch {
+	case p.cached && len(p.nested) == 0:
+		return fmt.Errorf("var %s: cached needs the template of a key", p.name)
+	case p.waits && b.rowOnly:
+		return fmt.Errorf("var %s is read from the cache, which a lookup cannot wait for", p.name)
+	case p.waits && slices.ContainsFunc(p.filters, func(f filter) bool { return f.call.name == "date" || f.call.name == "unix" }):
+		return fmt.Errorf("var %s is read from the cache, and so has no timezone", p.name)
+	}
+	return nil
+}
+
+func (b *binder) axis(name string) (axis, error) {
+	r := b.rule
+	a := axis{name: name}
+	if v, ok := r.Vars[name]; ok {
+		a.from = fromList
+		for _, item := range v.Items {
+			a.items = append(a.items, text(item))
+		}
+		return a, nil
+	}
+	if r.lookup != nil && !b.rowOnly {
+		a.index = slices.IndexFunc(r.lookup.columns, func(c string) bool { return r.sameName(c, name) })
+		if a.index >= 0 {
+			a.from, b.key.joined = fromLookup, true
+			return a, nil
+		}
+	}
+	if name[0] == '$' {
+		return r.placeAxis(name)
+	}
+	a.index = r.fieldIndex(name)
+	return a, nil
+}
