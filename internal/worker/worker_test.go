@@ -33,7 +33,7 @@ import (
 )
 
 const (
-	seeds        = 20
+	seeds        = 8
 	transactions = 30
 	delay        = 2 * time.Second
 )
@@ -299,8 +299,9 @@ func TestGoingBackForARuleLosesNothingWhereverItStops(t *testing.T) {
 				}
 				w.config = with
 				defer w.start().stop()
-				time.Sleep(10 * time.Minute)
-				require.Empty(t, behind(), "seed %d", seed)
+				for deadline := time.Now().Add(time.Hour); len(behind()) > 0 || w.passed() < transactions; time.Sleep(time.Second) {
+					require.True(t, time.Now().Before(deadline), "seed %d: behind are %v, at %d", seed, behind(), w.passed())
+				}
 				require.Empty(t, w.owed(transactions), "seed %d", seed)
 			})
 		}

@@ -87,12 +87,8 @@ func nearby(ctx context.Context, sys *system.System) []status.Report {
 	return s.Replicas[:1]
 }
 
+// read goes the way that work does, from the log through the queue to the dead letters, so none slips past unseen.
 func (s *Survey) read(ctx context.Context, sys *system.System, state checkpoint.State) error {
-	open, err := sys.DeadLetters.List(ctx)
-	if err != nil {
-		return err
-	}
-	s.DeadLetters = sys.Resolver().Describe(ctx, open)
 	for _, source := range sys.Sources {
 		s.Sources = append(s.Sources, ask(ctx, sys, state, source))
 	}
@@ -104,6 +100,11 @@ func (s *Survey) read(ctx context.Context, sys *system.System, state checkpoint.
 		backlog, failure := sys.Queue.Backlog(ctx, c.Name)
 		s.Caches, err = append(s.Caches, Cache{c.Name, backlog.Records}), errors.Join(err, failure)
 	}
+	open, failure := sys.DeadLetters.List(ctx)
+	if failure != nil {
+		return failure
+	}
+	s.DeadLetters = sys.Resolver().Describe(ctx, open)
 	return err
 }
 
