@@ -84,3 +84,14 @@ func TestABatchIsDoneOnlyOnceKafkaHasTakenIt(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyDeletesThatAreLateWaitForMore(t *testing.T) {
+	for age, want := range map[time.Duration]int{0: 1, 2 * late: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			o := newOutbox()
+			o.batches <- queue.Batch{Committed: time.Now().Add(-age)}
+			time.AfterFunc(linger/2, func() { o.batches <- queue.Batch{} })
+			require.Len(t, o.take(t.Context()), want, "at an age of %v", age)
+		})
+	}
+}
