@@ -104,7 +104,7 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 	health.Lapses = s.compare(replies, asked, len(down) == 0)
 	if s.cluster != nil {
 		s.mu.Lock()
-		s.down = down
+		s.down = maps.Clone(down)
 		s.mu.Unlock()
 		if len(down) > 0 {
 			s.cluster.ReloadState(ctx) // a replica may have taken over
