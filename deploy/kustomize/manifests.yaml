@@ -59,17 +59,17 @@ spec:
       containers:
         - name: invalidator
           args: [run]
-          env:
-            - {name: INVALIDATOR_HTTP_LISTEN, value: ":9480"}
           ports:
             - {name: http, containerPort: 9480}
           livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 2}
+          env:
+            - {name: INVALIDATOR_HTTP_LISTEN, value: ":9480"}
+          envFrom:
+            - secretRef: {name: "invalidator"}
           image: "invalidator:0.1.0"
           imagePullPolicy: IfNotPresent
           workingDir: /etc/invalidator
-          envFrom:
-            - secretRef: {name: "invalidator"}
           resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"100m","memory":"128Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
