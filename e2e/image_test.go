@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,7 +49,7 @@ func TestTheImageRunsAndAgreesWithTheDockerfile(t *testing.T) {
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 	w := newWorkerOf(t, filepath.Join(root, "usr/local/bin", config.Entrypoint[0]), settings(db.Source(), cache.Settings(), ruleP))
 	lab.Output(t, exec.Command("cp", w.Path("invalidator.yaml"), root+config.WorkingDir))
-	w.Cmd.Args, w.Cmd.Dir, w.Cmd.Env = append(config.Entrypoint, config.Cmd...), root+config.WorkingDir, nil
+	w.Cmd.Args, w.Cmd.Dir, w.Cmd.Env = slices.Concat(config.Entrypoint, config.Cmd), root+config.WorkingDir, nil
 	for _, variable := range config.Env {
 		w.Cmd.Env = append(w.Cmd.Env, strings.NewReplacer("=/", "="+root+"/", ":9480", w.Addr).Replace(variable))
 	}
