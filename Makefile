@@ -2,6 +2,10 @@
 E2E := go -C e2e test -tags e2e -count=1
 VERSION ?= $(shell git describe --tags --always)
 
+# These compile as a release does, and so share what they have compiled.
+demo lint bench image dist: export CGO_ENABLED = 0
+demo lint bench image dist: export GOFLAGS += -trimpath
+
 .PHONY: demo test lint soak recipes bench generate image dist
 
 demo: # KAFKA=1 goes through Kafka
@@ -36,7 +40,7 @@ dist:
 	rm -rf dist
 	set -e; for os in linux darwin; do for arch in amd64 arm64; do \
 		name=invalidator-$(VERSION)-$$os-$$arch; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -buildvcs=true -trimpath -ldflags=-s -o dist/$$name/ ./cmd/invalidator; \
+		GOOS=$$os GOARCH=$$arch go build -buildvcs=true -ldflags=-s -o dist/$$name/ ./cmd/invalidator; \
 		cp -R README.md docs dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done; done
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS

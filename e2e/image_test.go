@@ -21,7 +21,7 @@ import (
 func TestTheImageRunsAndAgreesWithTheDockerfile(t *testing.T) {
 	t.Parallel()
 	archive, root := filepath.Join(lab.Dir(t), "image.tar"), lab.Dir(t)
-	lab.Output(t, exec.Command("go", "run", "./image", "-o", archive))
+	lab.Output(t, lab.Go("run", "./image", "-o", archive))
 	lab.Output(t, exec.Command("tar", "-xf", archive, "-C", filepath.Dir(archive)))
 	index, err := layout.ImageIndexFromPath(filepath.Dir(archive))
 	require.NoError(t, err)

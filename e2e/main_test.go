@@ -38,7 +38,7 @@ var (
 		}
 		info, _ := debug.ReadBuildInfo()
 		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			return lab.Build(session, "-race")
+			return lab.BuildWithRace(session)
 		}
 		return plainBinary()
 	})

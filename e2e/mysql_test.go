@@ -191,7 +191,7 @@ func TestTheExampleOfPackageBinlogRuns(t *testing.T) {
 	db, example := mysqlWithP(t), lab.NewProcess(t)
 	db.Exec("CREATE TABLE orders (id INT PRIMARY KEY)")
 	text := strings.NewReplacer("package binlog_test", "package main", "func Example()", "func main()").Replace(read(t, "../sources/binlog/example_test.go"))
-	lab.Output(t, exec.Command("go", "build", "-o", example.Path("example"), example.Write("main.go", text)))
+	lab.Output(t, lab.Go("build", "-o", example.Path("example"), example.Write("main.go", text)))
 	example.Cmd = exec.Command(example.Path("example"))
 	example.Cmd.Env = []string{"MYSQL_ADDRESS=" + db.Addr, "MYSQL_PASSWORD=" + lab.Password}
 	example.Launch()

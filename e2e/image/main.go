@@ -57,8 +57,8 @@ func main() {
 
 func compile(t lab.T, arch string) []byte {
 	path := filepath.Join(lab.Dir(t), "invalidator")
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", path, "./cmd/invalidator")
-	cmd.Dir, cmd.Env = lab.Root(t), append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
+	cmd := lab.Go("build", "-ldflags=-s", "-o", path, "./cmd/invalidator")
+	cmd.Dir, cmd.Env = lab.Root(t), append(cmd.Env, "GOOS=linux", "GOARCH="+arch)
 	lab.Output(t, cmd)
 	binary, err := os.ReadFile(path)
 	lab.Must(t, err)

@@ -1,9 +1,9 @@
 package lab
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -15,17 +15,30 @@ func Root(t T) string {
 	return strings.TrimSpace(Output(t, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module)))
 }
 
+// Go returns a go command that compiles as a release does. All such commands, and
+// the Makefile's, share what they have compiled.
+func Go(args ...string) *exec.Cmd {
+	cmd := exec.Command("go", args...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath "+os.Getenv("GOFLAGS"))
+	return cmd
+}
+
 // Build compiles the worker, and returns the path of the binary.
 func Build(t T, flags ...string) string {
 	t.Helper()
-	return build(t, Root(t), flags...)
+	return build(t, Root(t), Go(append([]string{"build"}, flags...)...))
 }
 
-func build(t T, dir string, flags ...string) string {
+// BuildWithRace is Build with the race detector.
+func BuildWithRace(t T) string {
+	t.Helper()
+	return build(t, Root(t), exec.Command("go", "build", "-race"))
+}
+
+func build(t T, dir string, cmd *exec.Cmd) string {
 	t.Helper()
 	binary := filepath.Join(Dir(t), "invalidator")
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-o", binary}, flags, []string{"./cmd/invalidator"})...)
-	cmd.Dir = dir
+	cmd.Dir, cmd.Args = dir, append(cmd.Args, "-o", binary, "./cmd/invalidator")
 	Output(t, cmd)
 	return binary
 }
@@ -45,5 +58,5 @@ func BuildRelease(t T) (binary string, found bool) {
 	archive := filepath.Join(dir, "source.tar")
 	Output(t, exec.Command("git", "-C", root, "archive", "-o", archive, LastRelease))
 	Output(t, exec.Command("tar", "-C", dir, "-xf", archive))
-	return build(t, dir, "-buildvcs=false"), true
+	return build(t, dir, Go("build", "-buildvcs=false")), true
 }

@@ -83,7 +83,7 @@ func parseMarks(text string) (map[broker.Partition]mark, error) {
 		id, errID := strconv.ParseUint(idText, 10, 31)
 		offset, errOffset := strconv.ParseUint(offsetText, 10, 63)
 		if errID != nil || errOffset != nil {
-			return nil, fmt.Errorf("%q is neither a time nor a list of topic:partition:offset", text)
+			return nil, fmt.Errorf("%q is not a list of topic:partition:offset, time or duration", text)
 		}
 		marks[broker.Partition{Topic: topic, ID: int(id)}] = mark{Offset: int64(offset)}
 	}
