@@ -108,6 +108,8 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	finishing, finished := context.WithCancel(finishing)
+	shelf := newLateShelf(finishing, f.shelf, &f.safe, f.Logger)
+	defer shelf.wait()
 	defer finished()
 	lookups := mapping.NewLookups(finishing, f.Map, f.DB)
 	f.lookups.Store(lookups)
@@ -115,7 +117,7 @@ func (f *flow) run(ctx, finishing context.Context, until sources.Position, handl
 	if f.replicas != nil {
 		helpers.Go(func() { _ = f.replicas.run(finishing) }) // it holds the checkpoint back if it stops
 	}
-	err := f.DB.Stream(ctx, sources.Range{From: f.latest.Position, Until: until, Shelf: f.shelf}, func(b sources.Batch) error { return handle(finishing, b) })
+	err := f.DB.Stream(ctx, sources.Range{From: f.latest.Position, Until: until, Shelf: shelf}, func(b sources.Batch) error { return handle(finishing, b) })
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
