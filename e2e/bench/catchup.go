@@ -30,12 +30,14 @@ func (b *bench) write(db *database, rows, perTransaction int) backlog {
 
 // A target is a cache that is filled with just the keys of a backlog.
 type target struct {
-	fill func(backlog)
-	left func() int
+	server *lab.Process
+	fill   func(backlog)
+	left   func() int
 }
 
 func (b *bench) redisTarget() target {
 	return target{
+		server: b.redis.Nodes[0].Process,
 		fill: func(l backlog) {
 			b.redis.Nodes[0].Do("flushall")
 			for from := l.from; from < l.from+l.rows; from += 10_000 {
@@ -54,8 +56,8 @@ func (b *bench) redisTarget() target {
 	}
 }
 
-func (b *bench) memcachedTarget(address string) target {
-	conn, err := net.Dial("tcp", address)
+func (b *bench) memcachedTarget(server *lab.Process) target {
+	conn, err := net.Dial("tcp", server.Addr)
 	lab.Must(b, err)
 	link := bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn))
 	left := func() (n int) {
@@ -68,7 +70,7 @@ func (b *bench) memcachedTarget(address string) target {
 		}
 		return n
 	}
-	return target{left: left, fill: func(l backlog) {
+	return target{server: server, left: left, fill: func(l backlog) {
 		for id := l.from; id < l.from+l.rows; id++ {
 			fmt.Fprintf(link, "set %s 0 0 6 noreply\r\ncached\r\n", key(id))
 		}
@@ -100,13 +102,18 @@ func (b *bench) race(c contestant, l backlog, to target, into *table) {
 	if c.name == "debezium" {
 		timedFrom = l.rows / 2
 	}
-	rows, started, cpu := float64(awaitLeft(timedFrom)), time.Now(), b.cpu(p)
+	rows, started := float64(awaitLeft(timedFrom)), time.Now()
+	meter := func(processes ...*lab.Process) (perRow func() float64) {
+		before := b.cpu(processes...)
+		return func() float64 { return float64((b.cpu(processes...) - before).Microseconds()) / rows }
+	}
+	own, database, broker, cache := meter(p), meter(b.databases...), meter(b.broker.Process), meter(to.server)
 	awaitLeft(0)
-	into.add(c.name, rows/time.Since(started).Seconds()/1000, float64((b.cpu(p)-cpu).Microseconds())/rows, float64(p.PeakMemory()>>20))
+	into.add(c.name, rows/time.Since(started).Seconds()/1000, own(), database(), broker(), cache(), float64(p.PeakMemory()>>20))
 }
 
 func catchUpTable(title string) table {
-	return table{title: title, columns: []string{"1000 rows/s", "CPU µs/row", "peak MiB"}}
+	return table{title: title, columns: []string{"1000 rows/s", "CPU µs/row", "database µs", "broker µs", "cache µs", "peak MiB"}}
 }
 
 func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
@@ -124,7 +131,7 @@ func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
 // scale compares Redis with Memcached, on a backlog so long that it fills the worker's queue.
 func (b *bench) scale(db *database, rows int) {
 	memcached := lab.StartMemcached(b, 1)
-	toMemcached, onMemcached := b.memcachedTarget(memcached.Nodes[0].Addr), contestant{"embedded, Memcached", b.worker(db, false, memcached)}
+	toMemcached, onMemcached := b.memcachedTarget(memcached.Nodes[0]), contestant{"embedded, Memcached", b.worker(db, false, memcached)}
 	contestants := b.contestants(db, slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) })...)
 	l, t := b.write(db, rows, 100), catchUpTable(fmt.Sprintf("MySQL, a backlog of %d rows", rows))
 	for range *runs {

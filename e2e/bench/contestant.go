@@ -164,14 +164,16 @@ func (b *bench) ping(db *database) error {
 	return nil
 }
 
-// cpu returns the processor time that p has used.
-func (b *bench) cpu(p *lab.Process) (used time.Duration) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
-	lab.Must(b, err)
-	for _, field := range strings.Fields(string(stat))[13:15] {
-		ticks, err := strconv.Atoi(field)
+// cpu returns the processor time that some processes have used.
+func (b *bench) cpu(processes ...*lab.Process) (used time.Duration) {
+	for _, p := range processes {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
 		lab.Must(b, err)
-		used += time.Duration(ticks) * 10 * time.Millisecond
+		for _, field := range strings.Fields(string(stat))[13:15] {
+			ticks, err := strconv.Atoi(field)
+			lab.Must(b, err)
+			used += time.Duration(ticks) * 10 * time.Millisecond
+		}
 	}
 	return used
 }

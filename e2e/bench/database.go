@@ -15,6 +15,7 @@ import (
 // A database has the table t.items, whose row n has the key item:n.
 type database struct {
 	kind, address string
+	server        *lab.Process
 	source        lab.Map
 	rules         []lab.Map
 	// mysql is nil for MongoDB.
@@ -45,7 +46,7 @@ func newMySQL(t lab.T) *database {
 	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G")...)
 	db.Exec(`CREATE TABLE items (id BIGINT PRIMARY KEY, owner INT, status VARCHAR(10), price DECIMAL(10,2), updated DATETIME, title VARCHAR(60), body VARCHAR(200))`)
 	return &database{
-		kind: "mysql", address: db.Addr, source: db.Source(), rules: []lab.Map{{"name": "items", "table": "items", "keys": "item:{id}"}},
+		kind: "mysql", address: db.Addr, server: db.Process, source: db.Source(), rules: []lab.Map{{"name": "items", "table": "items", "keys": "item:{id}"}},
 		mysql: db, next: new(int),
 		create: func(name string) error {
 			_, err := db.DB.Exec("CREATE TABLE " + name + " (id BIGINT PRIMARY KEY, title VARCHAR(60)) TABLESPACE innodb_system")
@@ -83,7 +84,7 @@ func newMongoDB(t lab.T) *database {
 	db.Exec(`{"create": "items"}`)
 	items := db.DB.Collection("items")
 	return &database{
-		kind: "mongodb", address: db.URI, source: db.Source(), rules: []lab.Map{{"name": "items", "collection": "t.items", "keys": "item:{_id}"}},
+		kind: "mongodb", address: db.URI, server: db.Nodes[0], source: db.Source(), rules: []lab.Map{{"name": "items", "collection": "t.items", "keys": "item:{_id}"}},
 		next: new(int), create: func(name string) error { return db.DB.CreateCollection(context.Background(), name) },
 		insert: func(from, n int) error {
 			docs := make([]bson.M, n)

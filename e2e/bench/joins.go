@@ -13,7 +13,7 @@ func (b *bench) join(db *database, rows int) {
 	looked := db.with(lab.Map{"name": "owners", "table": "items", "keys": "item:{found}", "lookup": lab.Map{"sql": "SELECT id AS found FROM t.owners WHERE item = {id}"}})
 	contestants := []contestant{{"plain", b.worker(db, false, b.redis)}, {"depends_on", b.worker(joined, false, b.redis)}, {"lookup", b.worker(looked, false, b.redis)}}
 	l, t := b.write(db, rows, 100), catchUpTable("MySQL, a join with one row for each change")
-	db.mysql.InSession("SET sql_log_bin = 0", fmt.Sprint("INSERT INTO owners SELECT id, id FROM items WHERE id >= ", l.from))
+	db.mysql.InSession("SET sql_log_bin = 0", fmt.Sprint("INSERT INTO owners SELECT id, id FROM items WHERE id >= ", l.from), "ANALYZE TABLE owners")
 	for range *runs {
 		for _, c := range contestants {
 			b.race(c, l, b.redisTarget(), &t)

@@ -30,6 +30,7 @@ type bench struct {
 	binary, release string
 	redis           *lab.RedisCache
 	broker          *lab.Broker
+	databases       []*lab.Process
 	// started counts contestants, for names of their own in Kafka.
 	started int
 	// racing is the backlog of the contestant that is being launched.
@@ -47,6 +48,7 @@ func main() {
 	lab.Get(b, lab.MySQL84, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium)
 	b.binary, b.redis, b.broker = lab.Build(b), lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
 	mysql, mongodb := newMySQL(b), newMongoDB(b)
+	b.databases = []*lab.Process{mysql.server, mongodb.server}
 
 	for _, part := range []struct {
 		name string
