@@ -55,7 +55,7 @@ func TestAnyBytesComeBackWholeInSmallRecords(t *testing.T) {
 func TestWhatIsNoRecordIsRefused(t *testing.T) {
 	for _, value := range []string{
 		"", "null", "{}", `{"v":2}`, `{"v":1,"deletes":[{"op":"flush"}]}`, `{"v":1,"deletes":[{"op":"field","keys":["k"]}]}`,
-		`{"v":1,"deletes":[{"op":"key","base64":true,"keys":["!"]}]}`,
+		`{"v":1,"deletes":[{"op":"key","base64":true,"keys":["!"]}]}`, `{"v":1,"deletes":[{"op":"key","keys":["` + "\xff" + `"]}]}`,
 	} {
 		_, _, err := ReadRecord([]byte(value))
 		require.Error(t, err, value)
