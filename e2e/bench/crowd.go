@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,9 +23,9 @@ func (d *database) crowded() *database {
 
 // addTables makes tables or collections until there are so many.
 func (b *bench) addTables(db *database, total int) {
-	var g errgroup.Group
+	g, failed := errgroup.WithContext(context.Background())
 	g.SetLimit(4)
-	for ; db.tables < total; db.tables++ {
+	for ; db.tables < total && failed.Err() == nil; db.tables++ {
 		name := fmt.Sprint("crowd_", db.tables)
 		g.Go(func() error { return db.create(name) })
 	}
@@ -32,6 +34,11 @@ func (b *bench) addTables(db *database, total int) {
 
 // crowd compares a plain rule alone and beside one that watches many tables.
 func (b *bench) crowd(title string, db *database, tables, rows int) {
+	if db.mysql == nil { // MongoDB holds a file open for each, and ends if it cannot
+		var files syscall.Rlimit
+		lab.Must(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
+		tables = int(min(uint64(tables), files.Max-500))
+	}
 	b.addTables(db, tables)
 	title = fmt.Sprintf("%s, beside %d watched tables", title, tables)
 	starts := table{title: title, columns: []string{"ready in s", "checkpoint KiB"}}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/e2e/lab"
 )
@@ -85,7 +86,10 @@ func newMongoDB(t lab.T) *database {
 	items := db.DB.Collection("items")
 	return &database{
 		kind: "mongodb", address: db.URI, server: db.Nodes[0], source: db.Source(), rules: []lab.Map{{"name": "items", "collection": "t.items", "keys": "item:{_id}"}},
-		next: new(int), create: func(name string) error { return db.DB.CreateCollection(context.Background(), name) },
+		next: new(int),
+		create: func(name string) error { // clustered, so that it is one file and not two
+			return db.DB.CreateCollection(context.Background(), name, options.CreateCollection().SetClusteredIndex(bson.M{"key": bson.M{"_id": 1}, "unique": true}))
+		},
 		insert: func(from, n int) error {
 			docs := make([]bson.M, n)
 			for i := range docs {
