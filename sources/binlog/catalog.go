@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
@@ -17,6 +20,30 @@ import (
 
 // errUnseen says that a table may not be read, or is too broken to be opened.
 var errUnseen = errors.New("the table cannot be seen")
+
+// readTogether is how many definitions are asked for at once. The server opens each table.
+const readTogether = 4
+
+// readDefinitions leaves out the tables that cannot be seen.
+func (s *Source) readDefinitions(ctx context.Context, v server, tables []sources.Table) (map[sources.Table]*ddl.Table, error) {
+	var mu sync.Mutex
+	defs := map[sources.Table]*ddl.Table{}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(readTogether)
+	for _, t := range tables {
+		g.Go(func() error {
+			def, err := s.readDefinition(ctx, v, t)
+			if errors.Is(err, errUnseen) {
+				return nil
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			defs[t] = def
+			return err
+		})
+	}
+	return defs, g.Wait()
+}
 
 // readDefinition returns nil if there is no such table.
 func (s *Source) readDefinition(ctx context.Context, v server, t sources.Table) (*ddl.Table, error) {

@@ -2,7 +2,6 @@ package binlog
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"maps"
 	"reflect"
@@ -96,31 +95,21 @@ func (h *history) lacks(t sources.Table) bool { return h.listed && h.watches(t) 
 func (h *history) sight(ctx context.Context, tables []sources.Table) error {
 	s := &sighting{defs: map[sources.Table]*ddl.Table{}}
 	asked := map[sources.Table]bool{}
-	for i := 0; i < len(tables); i++ {
-		t := tables[i]
-		if asked[t] {
-			continue
-		}
-		asked[t] = true
-		delete(h.pending, t)
-		def, err := h.src.readDefinition(ctx, h.server, t)
-		switch {
-		case errors.Is(err, errUnseen):
-		case err != nil:
-			return err
-		default:
-			s.defs[t], h.pending[t] = def, s
-		}
-		if h.sure[t] == nil { // so the sighting is what counts
-			h.graph = nil
-		}
-		if _, exists := h.sure[t]; def != nil && !exists && !h.listed {
-			h.sure[t] = nil
-		}
-		for _, other := range append(referred(def), referred(h.sure[t])...) {
-			if h.sure[other] == nil && h.pending[other] == nil {
-				tables = append(tables, other)
+	for len(tables) > 0 {
+		var fresh []sources.Table
+		for _, t := range tables {
+			if !asked[t] {
+				asked[t], fresh = true, append(fresh, t)
 			}
+		}
+		defs, err := h.src.readDefinitions(ctx, h.server, fresh)
+		if err != nil {
+			return err
+		}
+		maps.Copy(s.defs, defs)
+		tables = nil
+		for _, t := range fresh {
+			tables = append(tables, h.note(s, t)...)
 		}
 	}
 	// DDL is logged before it lets go of a table, so none that was seen lies after this.
@@ -128,6 +117,24 @@ func (h *history) sight(ctx context.Context, tables []sources.Table) error {
 	s.at, err = present(ctx, h.src.db, h.server)
 	h.queue = append(h.queue, s)
 	return err
+}
+
+// note takes what a sighting says of t, and returns the unknown tables that t refers to.
+func (h *history) note(s *sighting, t sources.Table) []sources.Table {
+	def, seen := s.defs[t]
+	delete(h.pending, t)
+	if seen {
+		h.pending[t] = s
+	}
+	if h.sure[t] == nil { // so the sighting is what counts
+		h.graph = nil
+	}
+	if _, exists := h.sure[t]; def != nil && !exists && !h.listed {
+		h.sure[t] = nil
+	}
+	return slices.DeleteFunc(append(referred(def), referred(h.sure[t])...), func(other sources.Table) bool {
+		return h.sure[other] != nil || h.pending[other] != nil
+	})
 }
 
 // referred lists the tables whose writes can show in t.
