@@ -5,36 +5,33 @@ package glob
 import "strings"
 
 // MatchName reports whether name fits pattern, in which * is any run of bytes.
-func MatchName(pattern, name string) bool {
-	if !strings.Contains(pattern, "*") {
-		return pattern == name
-	}
-	_, ok := Captures(pattern, name)
-	return ok
-}
+func MatchName(pattern, name string) bool { return walk(pattern, name, func(string) {}) }
 
 // Captures returns what each * of pattern matched in name. An earlier * takes
 // as little as it can.
-func Captures(pattern, name string) ([]string, bool) {
-	literals := strings.Split(pattern, "*")
-	rest, ok := strings.CutPrefix(name, literals[0])
-	if !ok || len(literals) == 1 {
-		return nil, ok && rest == ""
-	}
-	rest, ok = strings.CutSuffix(rest, literals[len(literals)-1])
-	if !ok {
+func Captures(pattern, name string) (captures []string, ok bool) {
+	if !walk(pattern, name, func(capture string) { captures = append(captures, capture) }) {
 		return nil, false
 	}
-	captures := make([]string, 0, len(literals)-1)
-	for _, literal := range literals[1 : len(literals)-1] {
+	return captures, true
+}
+
+// walk allocates nothing, since each DDL asks it about every known table.
+func walk(pattern, name string, captured func(string)) bool {
+	literal, pattern, starred := strings.Cut(pattern, "*")
+	name, ok := strings.CutPrefix(name, literal)
+	for ok && starred {
 		var capture string
-		capture, rest, ok = strings.Cut(rest, literal)
-		if !ok {
-			return nil, false
+		literal, pattern, starred = strings.Cut(pattern, "*")
+		if starred {
+			capture, name, ok = strings.Cut(name, literal)
+		} else {
+			capture, ok = strings.CutSuffix(name, literal)
+			name = ""
 		}
-		captures = append(captures, capture)
+		captured(capture)
 	}
-	return append(captures, rest), true
+	return ok && name == ""
 }
 
 var escaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
