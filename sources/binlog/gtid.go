@@ -1,6 +1,8 @@
 package binlog
 
 import (
+	"slices"
+
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
 )
@@ -45,6 +47,13 @@ func (s *gtidSet) add(id gtid) {
 		return
 	}
 	s.AddGTIDWithTag(id.server, id.tag, id.number)
+}
+
+// has reports whether s contains id. A nil set is empty.
+func (s *gtidSet) has(id gtid) bool {
+	return s != nil && slices.ContainsFunc(s.MysqlGTIDSet[id.server][id.tag], func(run mysql.Interval) bool {
+		return run.Start <= id.number && id.number < run.Stop
+	})
 }
 
 // holds reports whether s contains other. A nil set is empty.

@@ -40,11 +40,18 @@ type index struct {
 	covers  int
 }
 
+// needs reports whether j, which may be nil, must have the current transaction. It need not
+// have a backlog which every snapshot will show, for as long as there is nothing to supersede.
+func (s *session) needs(j *journal) bool {
+	p := &s.past
+	return j != nil && (j.whole || len(j.entries) > 0 || s.tx.xa != nil || p.current.alive() || p.next == nil || !p.next.sees.has(s.tx.id))
+}
+
 // record notes a step. One that is not sure only adds to the rows that a cascade may find.
 func (s *session) record(st step, sure bool) {
 	p := &s.past
 	j := p.journals[st.table]
-	if j == nil {
+	if !s.needs(j) {
 		return
 	}
 	if s.tx.xa != nil { // which may yet be rolled back, or be committed generations later

@@ -27,7 +27,7 @@ type layout struct {
 	// linked is what cascades need of the rows, if they take part in any.
 	linked      []field
 	linkedNames []string
-	// journalled says that inserts count for that, too.
+	// journalled says that the inserts of the current event count for that, too.
 	journalled bool
 
 	before, after []cell // reused for each row
@@ -80,8 +80,7 @@ func (s *session) newLayout(m *replication.TableMapEvent) (*layout, error) {
 	for _, w := range g.watches(l.table) {
 		l.views, l.changed = append(l.views, view{w.Table, find(w.Fields), w.linked}), l.changed || w.Changed
 	}
-	l.journalled = s.past.journals[l.table] != nil
-	if l.journalled || len(g.from[l.table]) > 0 {
+	if s.past.journals[l.table] != nil || len(g.from[l.table]) > 0 {
 		l.linkedNames = g.columns(l.table)
 		l.linked = find(l.linkedNames)
 	}

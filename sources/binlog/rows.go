@@ -34,6 +34,7 @@ func (s *session) rows(e *replication.RowsEvent, whole event) error {
 		op = replication.EnumRowsEventTypeUpdate
 	}
 	cascades := e.Flags&(noForeignKeyChecks|loggedCascades) == 0
+	l.journalled = s.needs(s.past.journals[l.table])
 	if len(l.views) == 0 && !l.journalled && (len(l.linked) == 0 || !cascades || op == replication.EnumRowsEventTypeInsert) {
 		return nil
 	}

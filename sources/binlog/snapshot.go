@@ -25,6 +25,8 @@ type snapshot struct {
 	at         point
 	taken      time.Time
 	generation int
+	// sees holds transactions that it surely shows. It is set only where no older snapshot is alive.
+	sees *gtidSet
 }
 
 func (sn *snapshot) alive() bool { return sn != nil && sn.ctx.Err() == nil }
@@ -166,8 +168,15 @@ func (s *session) takeSnapshot() (*snapshot, error) {
 	sn.ctx, sn.release = context.WithTimeout(s.ctx, s.opts.SnapshotAge)
 	// A server that does not answer must not hold the stream for all of that age.
 	defer time.AfterFunc(dialTimeout, sn.release).Stop()
+	var before point
 	var err error
-	sn.tx, err = s.snapshots.BeginTx(sn.ctx, nil)
+	if !s.past.current.alive() {
+		before, err = present(sn.ctx, s.db, s.server)
+	}
+	if err == nil {
+		sn.sees = before.GTIDs
+		sn.tx, err = s.snapshots.BeginTx(sn.ctx, nil)
+	}
 	for _, statement := range []string{
 		// The server ends the transaction itself if the worker is frozen or cut off.
 		fmt.Sprintf("SET SESSION wait_timeout = %.0f, lock_wait_timeout = 5", s.opts.SnapshotAge.Seconds()+1),
