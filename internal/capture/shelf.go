@@ -37,7 +37,9 @@ func (s *lateShelf) Put(ctx context.Context, id string, value []byte) error {
 		return s.Shelf.Put(ctx, id, value)
 	}
 	done := s.safe.Add()
-	report := func(err error) { s.logger.Warn("cannot save the definitions of tables; the checkpoint waits", "error", err) }
+	report := func(err error) {
+		s.logger.Warn("cannot save the definitions of tables; the checkpoint waits", "error", err)
+	}
 	s.writes.Go(func() error {
 		err := wait.Retry(s.ctx, report, func() error { return s.Shelf.Put(s.ctx, id, value) })
 		if err == nil {
