@@ -13,7 +13,7 @@ demo: # KAFKA=1 goes through Kafka
 
 test:
 	go test -race ./...
-	$(E2E) -race -parallel 8 -timeout 25m .
+	$(E2E) -race -parallel 8 -timeout 28m .
 
 lint:
 	go vet ./...

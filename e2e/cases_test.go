@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"os"
 	"path/filepath"
@@ -50,9 +51,7 @@ func scenarios(t *testing.T) (all []scenario) {
 func TestCases(t *testing.T) {
 	t.Parallel()
 	for _, s := range scenarios(t) {
-		t.Run(s.Name, func(t *testing.T) {
-			eachQueue(t, func(t *testing.T, queue lab.Map) { s.run(t, lab.MySQL84, queue) })
-		})
+		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.MySQL84, binary(), lab.Map{}, onKafka()) })
 	}
 }
 
@@ -61,7 +60,7 @@ func TestCasesOnOtherServers(t *testing.T) {
 	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
 		for _, s := range scenarios(t) {
 			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
-				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, lab.Map{}) })
+				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, cmp.Or(*otherBinary, plainBinary()), lab.Map{}) })
 			}
 		}
 	}
@@ -119,53 +118,77 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 	}
 }
 
-func (s scenario) run(t *testing.T, program lab.Program, queue lab.Map) {
+// run has a worker for each queue follow one database, since to start that is most of a case's cost.
+func (s scenario) run(t *testing.T, program lab.Program, binary string, queues ...lab.Map) {
 	source, execute := s.database(t, program)
-	var cache lab.Cache
-	if s.Cache == "memcached" {
-		cache = lab.StartMemcached(t, 3)
-	} else {
-		cache = lab.StartRedis(t, lab.Redis)
-	}
 	for _, command := range s.Setup {
 		execute(command)
 	}
-	w := startWorker(t, settings(source.With(s.SourceSettings), cache.Settings(), "").With(lab.Map{"rules": s.Rules}).With(s.Settings).With(queue))
-	fill := func() { cache.Fill(slices.Concat(s.Gone, s.Kept)...) }
-	actions := map[string]func(){
-		"kill": w.Kill, "start": w.Start, "fill": fill, "await": func() { gone(t, cache, s.Gone...) },
-		"stop": func() { require.Zero(t, w.Stop()) }, "settle": func() { w.settle() },
+	var players []player
+	for _, queue := range queues {
+		p := player{scenario: s}
+		if s.Cache == "memcached" {
+			p.cache = lab.StartMemcached(t, 3)
+		} else {
+			p.cache = lab.StartRedis(t, lab.Redis)
+		}
+		config := settings(source.With(s.SourceSettings), p.cache.Settings(), "").With(lab.Map{"rules": s.Rules}).With(s.Settings).With(queue)
+		p.w = newWorkerOf(t, binary, config)
+		players = append(players, p)
 	}
-	fill()
-	for _, step := range s.Steps {
-		switch verb, rest, _ := strings.Cut(step, " "); {
-		case actions[step] != nil:
-			actions[step]()
-		case verb == "sleep":
-			d, err := time.ParseDuration(rest)
-			require.NoError(t, err)
-			time.Sleep(d)
-		case verb == "store":
-			key, value, _ := strings.Cut(rest, " ")
-			cache.Store(key, value)
-		case verb == "differs":
-			key, value, _ := strings.Cut(rest, " ")
-			lab.Await(t, step, func() error { now := cache.Value(key); return unless(now != value && now != "", "it is %q", now) })
-		case verb == "redis":
-			var words []any
-			for word := range strings.FieldsSeq(rest) {
-				words = append(words, word)
+	for _, step := range slices.Concat([]string{"start", "fill"}, s.Steps) {
+		for _, p := range players {
+			if !p.take(t, step) {
+				execute(step)
+				break
 			}
-			cache.(*lab.RedisCache).Nodes[0].Do(words...)
-		case verb == "invalidator":
-			w.run(0, strings.Fields(rest)...)
-		default:
-			execute(step)
 		}
 	}
-	gone(t, cache, s.Gone...)
-	w.settle()
-	w.parked(s.Parked...)
-	kept(t, cache, s.Kept...)
-	require.Zero(t, w.Stop())
+	for _, p := range players {
+		gone(t, p.cache, s.Gone...)
+		p.w.settle()
+		p.w.parked(s.Parked...)
+		kept(t, p.cache, s.Kept...)
+		require.Zero(t, p.w.Stop())
+	}
+}
+
+// A player is one worker of a case, with a cache of its own.
+type player struct {
+	scenario
+	w     worker
+	cache lab.Cache
+}
+
+// take reports false for a step that is the database's.
+func (p player) take(t *testing.T, step string) bool {
+	actions := map[string]func(){
+		"kill": p.w.Kill, "start": p.w.Start, "stop": func() { require.Zero(t, p.w.Stop()) }, "settle": func() { p.w.settle() },
+		"fill": func() { p.cache.Fill(slices.Concat(p.Gone, p.Kept)...) }, "await": func() { gone(t, p.cache, p.Gone...) },
+	}
+	switch verb, rest, _ := strings.Cut(step, " "); {
+	case actions[step] != nil:
+		actions[step]()
+	case verb == "sleep":
+		d, err := time.ParseDuration(rest)
+		require.NoError(t, err)
+		time.Sleep(d)
+	case verb == "store":
+		key, value, _ := strings.Cut(rest, " ")
+		p.cache.Store(key, value)
+	case verb == "differs":
+		key, value, _ := strings.Cut(rest, " ")
+		lab.Await(t, step, func() error { now := p.cache.Value(key); return unless(now != value && now != "", "it is %q", now) })
+	case verb == "redis":
+		var words []any
+		for word := range strings.FieldsSeq(rest) {
+			words = append(words, word)
+		}
+		p.cache.(*lab.RedisCache).Nodes[0].Do(words...)
+	case verb == "invalidator":
+		p.w.run(0, strings.Fields(rest)...)
+	default:
+		return false
+	}
+	return true
 }
