@@ -22,6 +22,7 @@ lint:
 
 soak:
 	$(E2E) -v -timeout 3h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 500 -outage 10m
+	$(E2E) -parallel 8 -timeout 20m . -run TestCasesOnOtherServers/mysql-8.0 -sample 1
 
 recipes: # the manual's recipes against their frameworks
 	go -C e2e test -tags e2e,recipes -count=1 -timeout 20m . -run TestRecipes

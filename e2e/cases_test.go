@@ -21,6 +21,8 @@ import (
 
 var caseFiles = flag.String("cases", "testdata/cases/*.yaml", "the `files` of the cases; those that the step events names lie in ../events from them")
 
+var sample = flag.Int("sample", 5, "run one case in so many on MySQL 8.0, which differs little from 8.4")
+
 // A scenario is one case of testdata/cases, which CONTRIBUTING.md describes.
 type scenario struct {
 	Name, Source, Cache string
@@ -58,7 +60,10 @@ func TestCases(t *testing.T) {
 func TestCasesOnOtherServers(t *testing.T) {
 	t.Parallel()
 	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
-		for _, s := range scenarios(t) {
+		for i, s := range scenarios(t) {
+			if name == "mysql-8.0" && i%*sample != 0 {
+				continue
+			}
 			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
 				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, cmp.Or(*otherBinary, plainBinary()), lab.Map{}) })
 			}
@@ -137,6 +142,12 @@ func (s scenario) run(t *testing.T, program lab.Program, binary string, queues .
 		players = append(players, p)
 	}
 	for _, step := range slices.Concat([]string{"start", "fill"}, s.Steps) {
+		if text, sleeps := strings.CutPrefix(step, "sleep "); sleeps {
+			d, err := time.ParseDuration(text)
+			require.NoError(t, err)
+			time.Sleep(d)
+			continue
+		}
 		for _, p := range players {
 			if !p.take(t, step) {
 				execute(step)
@@ -169,10 +180,6 @@ func (p player) take(t *testing.T, step string) bool {
 	switch verb, rest, _ := strings.Cut(step, " "); {
 	case actions[step] != nil:
 		actions[step]()
-	case verb == "sleep":
-		d, err := time.ParseDuration(rest)
-		require.NoError(t, err)
-		time.Sleep(d)
 	case verb == "store":
 		key, value, _ := strings.Cut(rest, " ")
 		p.cache.Store(key, value)
