@@ -83,7 +83,7 @@
   source: mongodb
   setup: ['{"create":"u"}']
   rules: [{name: r, collection: t.u, keys: ["u:{_id}"]}]
-  steps: [sleep 4s, '{"insert":"u","documents":[{"_id":1}]}', await, sleep 1s, fill, invalidator replay --source db --from 3s]
+  steps: [sleep 16s, '{"insert":"u","documents":[{"_id":1}]}', await, sleep 1s, fill, invalidator replay --source db --from 15s]
   gone: ["u:1"]
   kept: ["u:2"]
 
