@@ -165,8 +165,11 @@ func TestReplayFromEveryFormOfPosition(t *testing.T) {
 				}
 				for _, marks := range [][]string{positions, times} {
 					cache.Fill(keysP(1, 3)...)
-					// Partitions have no order among them.
-					require.Regexp(t, `r cache (p:2\nr cache p:3|p:3\nr cache p:2)\n2 changes`, w.run(0, "replay", "--from", marks[0], "--dry-run"))
+					want := "r cache p:2\nr cache p:3\n2 changes"
+					if name == "topics" { // whose partitions have no order among them
+						want += "|r cache p:3\nr cache p:2\n2 changes"
+					}
+					require.Regexp(t, want, w.run(0, "replay", "--from", marks[0], "--dry-run"))
 					kept(t, cache, keysP(1, 3)...)
 					w.run(0, "replay", "--source", "db", "--from", marks[0], "--to", marks[1], "--rate", "100", "--rule", "r", "--cache", "cache")
 					require.Equal(t, []string{"p:1", "p:3"}, cache.Present(keysP(1, 3)...))
