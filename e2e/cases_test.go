@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"cmp"
 	"flag"
 	"os"
 	"path/filepath"
@@ -53,7 +52,7 @@ func scenarios(t *testing.T) (all []scenario) {
 func TestCases(t *testing.T) {
 	t.Parallel()
 	for _, s := range scenarios(t) {
-		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.MySQL84, binary(), lab.Map{}, onKafka()) })
+		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.MySQL84, lab.Map{}, onKafka()) })
 	}
 }
 
@@ -65,7 +64,7 @@ func TestCasesOnOtherServers(t *testing.T) {
 				continue
 			}
 			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
-				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, cmp.Or(*otherBinary, plainBinary()), lab.Map{}) })
+				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, lab.Map{}) })
 			}
 		}
 	}
@@ -124,7 +123,7 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 }
 
 // run has a worker for each queue follow one database, since to start that is most of a case's cost.
-func (s scenario) run(t *testing.T, program lab.Program, binary string, queues ...lab.Map) {
+func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 	source, execute := s.database(t, program)
 	for _, command := range s.Setup {
 		execute(command)
@@ -138,7 +137,7 @@ func (s scenario) run(t *testing.T, program lab.Program, binary string, queues .
 			p.cache = lab.StartRedis(t, lab.Redis)
 		}
 		config := settings(source.With(s.SourceSettings), p.cache.Settings(), "").With(lab.Map{"rules": s.Rules}).With(s.Settings).With(queue)
-		p.w = newWorkerOf(t, binary, config)
+		p.w = newWorker(t, config)
 		players = append(players, p)
 	}
 	for _, step := range slices.Concat([]string{"start", "fill"}, s.Steps) {
