@@ -17,8 +17,10 @@ import (
 
 const auditedP = `[{name: r, table: p, ignore_changed: [seen], keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]}]`
 
+func cachedRow(n int) string { return fmt.Sprintf(`{"row": {"n": %d}}`, n) }
+
 func cacheRow(t *testing.T, cache *lab.RedisCache, id, n int) {
-	assert.NoError(t, cache.Client.Set(context.Background(), fmt.Sprint("p:", id), fmt.Sprintf(`{"row": {"n": %d}}`, n), 0).Err())
+	assert.NoError(t, cache.Client.Set(context.Background(), fmt.Sprint("p:", id), cachedRow(n), 0).Err())
 }
 
 func TestTheAuditFindsAWriteThatWasNeverLogged(t *testing.T) {
@@ -58,11 +60,40 @@ func TestTheAuditReadsHashesAndDocumentsWithNoWorker(t *testing.T) {
 	require.Contains(t, w.run(1, "audit"), "stale: r cache u:2\nrule r: 1 of 2 cached values stale")
 }
 
+// flip changes the rows from first on between 0 and 1 in turn, as an application
+// that alone writes them, until ctx ends. Half of them get a late fill, so that
+// many keys differ from their rows with a second delete on its way. What has gone is
+// cached again: there are values to judge however slowly it runs.
+func flip(ctx context.Context, t *testing.T, db *lab.MySQL, cache *lab.RedisCache, first, rows int) {
+	values := make([]int, rows)
+	for i := 0; ctx.Err() == nil; i = (i + 1) % rows {
+		id, old, began := first+i, values[i], time.Now()
+		values[i] = 1 - old
+		_, err := db.DB.Exec("UPDATE p SET n = ? WHERE id = ?", values[i], id)
+		assert.NoError(t, err)
+
+		misses := cache.Client.Pipeline()
+		for j, n := range values {
+			misses.SetNX(ctx, fmt.Sprint("p:", first+j), cachedRow(n), 0)
+		}
+		_, err = misses.Exec(context.WithoutCancel(ctx))
+		assert.NoError(t, err)
+
+		time.Sleep(10 * time.Millisecond)
+		if id%2 == 0 {
+			cacheRow(t, cache, id, old)
+		}
+		if time.Since(began) > 500*time.Millisecond { // a fill after the second delete is truly stale
+			cacheRow(t, cache, id, values[i])
+		}
+	}
+}
+
 func TestTheAuditReportsNothingFalseUnderHeavyHonestWrites(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 		db.Exec("ALTER TABLE p ADD seen INT")
-		const writers, rowsEach = 2, 100
+		const writers, rowsEach = 4, 50
 		insert(db, 0, writers*rowsEach-1)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), auditedP).With(queue))
 		ctx, stop := context.WithCancel(t.Context())
@@ -70,23 +101,12 @@ func TestTheAuditReportsNothingFalseUnderHeavyHonestWrites(t *testing.T) {
 		defer writing.Wait()
 		defer stop()
 		for writer := range writers {
-			// Each row flips between two values, and is cached just before: at any
-			// moment many keys differ from their rows, with a delete on its way.
-			writing.Go(func() {
-				for i := 0; ctx.Err() == nil; i++ {
-					id, n := writer*rowsEach+i%rowsEach, i/rowsEach%2
-					cacheRow(t, cache, id, n)
-					_, err := db.DB.Exec("UPDATE p SET n = ? WHERE id = ?", 1-n, id)
-					assert.NoError(t, err)
-					cacheRow(t, cache, id, []int{n, 1 - n}[id%2]) // a late fill, or a timely one
-					time.Sleep(time.Millisecond)
-				}
-			})
+			writing.Go(func() { flip(ctx, t, db, cache, writer*rowsEach, rowsEach) })
 		}
+		w.reaches(50, "invalidator_audited_total")
 		for range 2 {
 			require.Contains(t, w.run(0, "audit"), "rule r: 0 of")
 		}
-		w.reaches(10, "invalidator_audited_total")
 		require.Zero(t, w.Metric("invalidator_audited_total", `result="stale"`))
 	})
 }

@@ -6,16 +6,12 @@ package audit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/invalidator/invalidator/internal/capture"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/system"
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -76,14 +72,6 @@ type subject struct {
 	key      string
 }
 
-// A suspect is a copy that differed from its row.
-type suspect struct {
-	subject
-	node string
-	// sight is both sides as they were seen.
-	sight string
-}
-
 // templates returns those of t that are audited, and whose rows can be found again.
 func (a auditor) templates(t sources.Table) []*keymap.Template {
 	return slices.DeleteFunc(a.source.Map.Templates(t), func(t *keymap.Template) bool {
@@ -112,7 +100,7 @@ func subjects(t *keymap.Template, row []sources.Value) (all []subject) {
 
 // judge compares a copy with its row, which is nil if there is none.
 func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdict, who suspect) {
-	return compare(s.template, item, row, a.source.Location), suspect{s, item.Node, fmt.Sprint(string(item.Value), item.Fields, row)}
+	return compare(s.template, item, row, a.source.Location), suspect{s, copyOf(s.cache, item), fmt.Sprint(row)}
 }
 
 // look reads the copies of a key and then its row, on the primary, and counts them in r.
@@ -142,60 +130,4 @@ func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []susp
 		}
 	}
 	return suspects, nil
-}
-
-// confirm adds to r the suspects that last.
-func (a auditor) confirm(ctx context.Context, suspects []suspect, settle func(context.Context) error, r *Report) error {
-	for round := 0; round < 2 && len(suspects) > 0; round++ {
-		if err := settle(ctx); err != nil {
-			return err
-		}
-		var lasting []suspect
-		for _, s := range suspects {
-			now, err := a.look(ctx, s.subject, newReport())
-			if err != nil {
-				return err
-			}
-			if slices.ContainsFunc(now, func(n suspect) bool { return n.node == s.node && n.sight == s.sight }) {
-				lasting = append(lasting, s)
-			}
-		}
-		suspects = lasting
-	}
-	for _, s := range suspects {
-		r.Stale = append(r.Stale, Finding{s.template.Rule, s.cache, s.node, s.key})
-	}
-	return nil
-}
-
-var errUnsettled = errors.New("the worker is stopped, or is behind")
-
-// settle waits until the worker has done the last delete for all that is committed.
-func (a auditor) settle(ctx context.Context) error {
-	patience := 10 * time.Second
-	for _, c := range a.sys.Caches {
-		patience = max(patience, 10*time.Second+2*c.LongestDelay())
-	}
-	now, err := a.source.DB.Locate(ctx, sources.Target{})
-	if err != nil {
-		return err
-	}
-	limited, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	err = wait.Until(limited, 200*time.Millisecond, func() (bool, error) {
-		saved, err := checkpoint.Load(limited, a.sys.Checkpoints, a.source.Name)
-		if err == nil && saved.Position.IsZero() {
-			err = errUnsettled
-		}
-		return a.source.DB.Reached(saved.Position, now), err
-	})
-	for _, c := range a.sys.Caches {
-		if err == nil {
-			err = a.sys.Queue.Settle(limited, c.Name)
-		}
-	}
-	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		return errUnsettled
-	}
-	return err
 }
