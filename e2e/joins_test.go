@@ -3,12 +3,17 @@
 package e2e
 
 import (
+	"math"
+	"math/rand/v2"
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog"
 )
 
 // shop starts MySQL with goods, which have a category, a maker and a seller, and reviews that no foreign key joins.
@@ -76,4 +81,49 @@ func TestALookupStaysInItsTenantsCollection(t *testing.T) {
 	gone(t, cache, "post:1")
 	w.settle()
 	kept(t, cache, "post:2")
+}
+
+// runsAround returns integers in any order, in long and short runs near each of some places.
+func runsAround(random *rand.Rand, places ...int64) (sets [][]sources.Value) {
+	for _, place := range places {
+		for n := range int64(200) {
+			if random.IntN(20) > 0 {
+				sets = append(sets, []sources.Value{{Kind: sources.Integer, Text: strconv.FormatInt(place+n, 10)}})
+			}
+		}
+	}
+	random.Shuffle(len(sets), func(i, j int) { sets[i], sets[j] = sets[j], sets[i] })
+	return sets
+}
+
+func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
+	t.Parallel()
+	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := lab.StartMySQL(t, program)
+			db.Exec("CREATE TABLE v (id INT PRIMARY KEY, tiny TINYINT, big BIGINT, whole BIGINT UNSIGNED, half DECIMAL(5,1), `year` YEAR, KEY (big), KEY (whole))")
+			for n := range int64(200) {
+				db.Exec("INSERT INTO v VALUES (?, ?, ?, ?, ?, ?)", n, n-100, math.MaxInt64-n, n, float64(n)/2, 1950+n)
+			}
+			source, err := binlog.New(binlog.Options{Address: db.Addr, User: lab.User, Password: lab.Password})
+			require.NoError(t, err)
+			defer source.Close()
+
+			sets := runsAround(rand.New(rand.NewPCG(1, 1)), -100, 1950, math.MaxInt64-199)
+			for _, column := range []string{"tiny", "big", "whole", "half", "year"} {
+				q := sources.Query{Table: sources.Table{DB: "t", Name: "v"}, Match: []string{column}, Fields: []string{"id"}, Limit: 1000}
+				together, err := source.QueryAny(t.Context(), q, sets)
+				require.NoError(t, err)
+				var alone [][]sources.Value
+				for _, q.Args = range sets {
+					rows, err := source.Query(t.Context(), q)
+					require.NoError(t, err)
+					alone = append(alone, rows...)
+				}
+				require.NotEmpty(t, alone, column)
+				require.ElementsMatch(t, alone, together, column)
+			}
+		})
+	}
 }

@@ -22,13 +22,25 @@ func (s *Source) QueryAny(ctx context.Context, q sources.Query, sets [][]sources
 	if err := misuse.CheckAny(q, sets); err != nil || len(sets) == 0 {
 		return nil, err
 	}
-	return s.Query(ctx, selectAny(q, sets))
+	q, err := s.selectRuns(ctx, q, sets)
+	if err != nil {
+		return nil, err
+	}
+	return s.Query(ctx, q)
 }
 
 func selectAny(q sources.Query, sets [][]sources.Value) sources.Query {
-	tuple := "(?" + strings.Repeat(", ?", len(q.Match)-1) + ")"
-	q.SQL = fmt.Sprintf("%s WHERE (%s) IN (%s) LIMIT %d", selectFrom(q.Table, q.Fields), quoteColumns(q.Match),
-		strings.Join(slices.Repeat([]string{tuple}, len(sets)), ", "), q.Limit)
+	return selectWhere(q, isAmong(q.Match, len(sets)), sets)
+}
+
+// isAmong returns the condition that some columns are one of so many sets.
+func isAmong(columns []string, sets int) string {
+	tuple := "(?" + strings.Repeat(", ?", len(columns)-1) + ")"
+	return fmt.Sprintf("(%s) IN (%s)", quoteColumns(columns), strings.Join(slices.Repeat([]string{tuple}, sets), ", "))
+}
+
+func selectWhere(q sources.Query, condition string, sets [][]sources.Value) sources.Query {
+	q.SQL = fmt.Sprintf("%s WHERE %s LIMIT %d", selectFrom(q.Table, q.Fields), condition, q.Limit)
 	q.Args = slices.Concat(sets...)
 	return q
 }
