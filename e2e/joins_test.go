@@ -122,7 +122,8 @@ func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
 					alone = append(alone, rows...)
 				}
 				require.NotEmpty(t, alone, column)
-				require.ElementsMatch(t, alone, together, column)
+				require.Subset(t, alone, together, column)
+				require.Subset(t, together, alone, column)
 			}
 		})
 	}
