@@ -108,7 +108,9 @@ func replicate(replica, primary *lab.MySQL, delay int) {
 }
 
 func catchUp(t *testing.T, replica, primary *lab.MySQL) {
-	require.Equal(t, "0", replica.Text("SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 100)", primary.Text("SELECT @@gtid_executed")))
+	if replica.Text("SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 100)", primary.Text("SELECT @@gtid_executed")) != "0" {
+		t.Fatalf("the replica does not catch up:\n%s", replica.Log())
+	}
 }
 
 func TestAFailoverResumesByGTID(t *testing.T) {

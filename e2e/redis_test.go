@@ -94,6 +94,24 @@ func TestDeletesThatAFailoverUndoesAreRepeated(t *testing.T) {
 	clears(t, db, cache, 3, 3)
 }
 
+func TestAReplicaThatLeavesBeforeItHasRepeatedItsDeletesIsAGap(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedisSentinel(t)
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	stays, leaves := startWorker(t, config), newWorker(t, config, "--role", "apply")
+	leaves.Start()
+	for id := 1; id <= 3; id++ { // by when both have probed the cache since they shared it out
+		clears(t, db, cache, id, id)
+		stays.settle()
+	}
+
+	leaves.Signal(syscall.SIGSTOP)
+	cache.Nodes[0].Kill()
+	stays.logs("repeating recent deletes")
+	leaves.Kill()
+	require.Contains(t, stays.parked("history")[0].Reason, "replica")
+}
+
 func TestARestartFromASnapshotIsAGapAndAnEmptyOneIsNot(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)

@@ -31,6 +31,8 @@ type Applier struct {
 	// nodes are those of the last probe, and probing is when the current one began.
 	nodes   atomic.Pointer[[]sinks.Node]
 	probing atomic.Pointer[time.Time]
+	// assignments counts how often the cache's work has been shared out.
+	assignments atomic.Int64
 	// doubts are those that have been logged.
 	doubts []sinks.Doubt
 }
@@ -42,6 +44,8 @@ type Options struct {
 	Checkpoints queue.Store
 	DeadLetters *deadletter.Writer
 	Board       *status.Board
+	// Shared says that other replicas may take part of the cache's work.
+	Shared bool
 }
 
 // New returns an Applier. Nothing happens until Consume and Finish are called.
@@ -76,6 +80,7 @@ func (a *Applier) Finish(ctx context.Context) error {
 
 // Assigned implements queue.Consumer.
 func (a *Applier) Assigned() {
+	a.assignments.Add(1)
 	a.recent.forget() // another replica may have done deletes that this one cannot repeat
 	a.Board.Cache(a.Name, func(c *status.Cache) { c.Consuming = true })
 }

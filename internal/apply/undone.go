@@ -15,6 +15,10 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
+// probation is how long after a lapse the other replicas are given to notice it and repeat
+// their own deletes, or else to be missed by their group.
+const probation = 30 * time.Second
+
 // watchNodes probes the cache, and makes up for deletes that a node has undone.
 func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	state, err := a.loadState(ctx)
@@ -91,6 +95,7 @@ func (a *Applier) Answers(node string) bool {
 
 // redo repeats the deletes since a lapse, and raises a gap unless it has them all.
 func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
+	assignments := a.assignments.Load()
 	pages, whole := a.recent.since(lapse.Since)
 	a.Logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason)
 	var left atomic.Int32
@@ -101,13 +106,28 @@ func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
 		}
 	}
 	state, err := a.loadState(ctx)
-	if err == nil && (!whole || !lapse.Since.After(state.DirectUntil(a.Name))) {
+	whole = whole && lapse.Since.After(state.DirectUntil(a.Name))
+	if err == nil && whole && a.Shared {
+		whole, err = a.noneLeaves(ctx, assignments)
+	}
+	if err == nil && !whole {
 		err = wait.Callback(ctx, func(stored func()) { a.DeadLetters.RaiseForAll(a.Name, lapse.Node, lapse.Reason, stored) })
 	}
 	if err != nil {
 		return err
 	}
 	return wait.Until(ctx, 100*time.Millisecond, func() (bool, error) { return left.Load() == 0, nil })
+}
+
+// noneLeaves reports whether the work stays shared out as it was for the probation. A
+// replica that leaves before it has noticed a lapse takes its recent deletes with it.
+func (a *Applier) noneLeaves(ctx context.Context, assignments int64) (stayed bool, err error) {
+	started := time.Now()
+	err = wait.Until(ctx, 100*time.Millisecond, func() (bool, error) {
+		stayed = a.assignments.Load() == assignments
+		return !stayed || time.Since(started) > probation, nil
+	})
+	return stayed, err
 }
 
 // Stuck reports whether a call to the cache has taken far longer than any may.

@@ -57,6 +57,7 @@ func New(sys *system.System, role Role, version string) *Worker {
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
 			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Shared: sys.Config.Kafka != nil,
 		}))
 	}
 	return w
