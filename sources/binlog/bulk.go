@@ -30,7 +30,7 @@ func (s *Source) QueryAny(ctx context.Context, q sources.Query, sets [][]sources
 }
 
 func selectAny(q sources.Query, sets [][]sources.Value) sources.Query {
-	return selectWhere(q, isAmong(q.Match, len(sets)), sets)
+	return selectWhere(q, isAmong(q.Match, len(sets)), slices.Concat(sets...))
 }
 
 // isAmong returns the condition that some columns are one of so many sets.
@@ -39,9 +39,9 @@ func isAmong(columns []string, sets int) string {
 	return fmt.Sprintf("(%s) IN (%s)", quoteColumns(columns), strings.Join(slices.Repeat([]string{tuple}, sets), ", "))
 }
 
-func selectWhere(q sources.Query, condition string, sets [][]sources.Value) sources.Query {
+func selectWhere(q sources.Query, condition string, args []sources.Value) sources.Query {
 	q.SQL = fmt.Sprintf("%s WHERE %s LIMIT %d", selectFrom(q.Table, q.Fields), condition, q.Limit)
-	q.Args = slices.Concat(sets...)
+	q.Args = args
 	return q
 }
 

@@ -31,7 +31,7 @@ func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value,
 		for _, column := range q.Match {
 			conditions = append(conditions, sqltext.Quote(column)+" = ?")
 		}
-		q.SQL = fmt.Sprintf("%s WHERE %s LIMIT %d", selectFrom(q.Table, q.Fields), strings.Join(conditions, " AND "), q.Limit)
+		q = selectWhere(q, strings.Join(conditions, " AND "), q.Args)
 	}
 	var rows [][]sources.Value
 	err := s.readOnly(ctx, q.Table.DB, func(tx *sql.Tx) (err error) {

@@ -73,5 +73,5 @@ func (s *Source) selectRuns(ctx context.Context, q sources.Query, sets [][]sourc
 	if len(rest) > 0 {
 		conditions = append(conditions, isAmong(q.Match, len(rest)))
 	}
-	return selectWhere(q, strings.Join(conditions, " OR "), rest), nil
+	return selectWhere(q, strings.Join(conditions, " OR "), slices.Concat(rest...)), nil
 }
