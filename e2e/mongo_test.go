@@ -124,6 +124,15 @@ func TestAFirstPositionInAQuietClusterIsNoGapAndClaimsNoWrite(t *testing.T) {
 	t.Parallel()
 	db, cache := lab.StartMongo(t, 1, "--setParameter=writePeriodicNoops=false"), lab.StartRedis(t, lab.Redis)
 	u := mongoTable(db)
+	lastWrite := func() (seconds, increment uint32) {
+		reply, err := db.DB.RunCommand(t.Context(), bson.M{"ping": 1}).Raw()
+		require.NoError(t, err)
+		return reply.Lookup("operationTime").Timestamp()
+	}
+	lab.Await(t, "the server to end the writes of its start", func() error {
+		seconds, _ := lastWrite()
+		return unless(time.Now().Unix() > int64(seconds)+1, "it has just written")
+	})
 	w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 	require.Zero(t, w.Stop())
 	w.Start()
@@ -132,11 +141,9 @@ func TestAFirstPositionInAQuietClusterIsNoGapAndClaimsNoWrite(t *testing.T) {
 	require.Zero(t, w.Stop())
 	require.Contains(t, w.run(0, "replay", "--from", first.Sources[0].Position), "0 changes, 0 keys, 0 gaps")
 
-	reply, err := db.DB.RunCommand(t.Context(), bson.M{"ping": 1}).Raw()
-	require.NoError(t, err)
-	_, lastWrite := reply.Lookup("operationTime").Timestamp()
+	_, increment := lastWrite()
 	saved := read(t, w.Path("invalidator-state/checkpoints/source.db.json"))
-	require.EqualValues(t, lastWrite, gjson.Get(saved, "state.increment").Int(), saved)
+	require.EqualValues(t, increment, gjson.Get(saved, "state.increment").Int(), saved)
 }
 
 func TestLostMongoHistoryIsAGap(t *testing.T) {

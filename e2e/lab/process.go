@@ -116,10 +116,10 @@ func (p *Process) AwaitReady() {
 	})
 }
 
-// Signal sends a signal, such as SIGSTOP to freeze p.
+// Signal sends a signal, unless p has exited. After SIGSTOP it returns once p is frozen.
 func (p *Process) Signal(s syscall.Signal) {
-	if p.running != nil {
-		_ = p.running.Process.Signal(s) // it may have exited
+	if p.running != nil && p.running.Process.Signal(s) == nil && s == syscall.SIGSTOP {
+		awaitStop(p.PID())
 	}
 }
 
