@@ -38,7 +38,7 @@ type tail struct {
 
 func startTail(t *testing.T, db *lab.MySQL, age time.Duration, watches ...sources.Watch) *tail {
 	source, err := binlog.New(binlog.Options{
-		Address: db.Addr, User: lab.User, Password: lab.Password, Watches: watches, SnapshotAge: age, Logger: slog.New(slog.DiscardHandler),
+		Address: db.Addr, User: lab.User, Password: lab.Secret, Watches: watches, SnapshotAge: age, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	require.NoError(t, err)
 	tl := &tail{t: t, db: db, source: source, versions: map[string]bool{}}
@@ -73,7 +73,7 @@ func (tl *tail) add(b sources.Batch) error {
 
 // take returns what has come since it was last called, up to the end of the log.
 func (tl *tail) take() (versions map[string]bool, gaps []sources.Gap) {
-	end, err := tl.source.Locate(tl.t.Context(), sources.Target{})
+	end, err := tl.source.Now(tl.t.Context())
 	require.NoError(tl.t, err)
 	require.Eventually(tl.t, func() bool {
 		tl.mu.Lock()
@@ -305,13 +305,15 @@ func TestALargeCascadeIsExactUpToItsLimit(t *testing.T) {
 	selects, reads := counted("COM_SELECT"), counted("HANDLER_READ_%")
 	db.Exec("DELETE FROM p WHERE id >= 10")
 	versions, gaps := tl.take()
-	require.Equal(t, []int{20_000, 0}, []int{len(versions), len(gaps)})
+	require.Empty(t, gaps)
+	require.Equal(t, 20_000, len(versions))
 	require.Less(t, counted("COM_SELECT")-selects, 500, "parents are asked about in batches")
 	require.Less(t, counted("HANDLER_READ_%")-reads, 100_000, "by the index, and not among all 220,000 children")
 
 	db.Exec("DELETE FROM p WHERE id = 1")
 	versions, gaps = tl.take()
-	require.Equal(t, []int{100_000, 0}, []int{len(versions), len(gaps)})
+	require.Empty(t, gaps)
+	require.Equal(t, 100_000, len(versions))
 
 	db.Exec("DELETE FROM p WHERE id = 2")
 	_, gaps = tl.take()

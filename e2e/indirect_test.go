@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"os/exec"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -120,24 +119,4 @@ func TestAHugeSetHoldsUpNoOtherKey(t *testing.T) {
 	require.Empty(t, w.settle().DeadLetters)
 	require.Equal(t, "2", cache.Nodes[0].Do("dbsize"))
 	require.Less(t, w.PeakMemory(), int64(100<<20))
-}
-
-func TestTheLastReleaseParksWhatItCannotFollow(t *testing.T) {
-	t.Parallel()
-	released, found := releasedBinary()
-	if !found {
-		t.Logf("commit %s is not at hand; that an unknown op is refused stands for it", lab.LastRelease)
-		lab.Output(t, exec.Command("go", "-C", lab.Root(t), "test", "./internal/queue/wire"))
-		return
-	}
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
-	next := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", {bump: gen}]}]`).With(queue), "--role", "capture")
-	old := newWorkerOf(t, released, settings(db.Source(), cache.Settings(), ruleP).With(queue), "--role", "apply")
-	old.Start()
-	cache.Store("gen", "1")
-	clears(t, db, cache, 1, 1)
-	next.parked("record")
-	require.Equal(t, "1", cache.Value("gen"))
-	next.run(0, "dead-letters", "retry")
-	require.Equal(t, "3", cache.Value("gen"))
 }

@@ -106,18 +106,18 @@ func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
 			for n := range int64(200) {
 				db.Exec("INSERT INTO v VALUES (?, ?, ?, ?, ?, ?)", n, n-100, math.MaxInt64-n, n, float64(n)/2, 1950+n)
 			}
-			source, err := binlog.New(binlog.Options{Address: db.Addr, User: lab.User, Password: lab.Password})
+			source, err := binlog.New(binlog.Options{Address: db.Addr, User: lab.User, Password: lab.Secret})
 			require.NoError(t, err)
 			defer source.Close()
 
 			sets := runsAround(rand.New(rand.NewPCG(1, 1)), -100, 1950, math.MaxInt64-199)
 			for _, column := range []string{"tiny", "big", "whole", "half", "year"} {
 				q := sources.Query{Table: sources.Table{DB: "t", Name: "v"}, Match: []string{column}, Fields: []string{"id"}, Limit: 1000}
-				together, err := source.QueryAny(t.Context(), q, sets)
+				together, err := source.Query(t.Context(), q, sets...)
 				require.NoError(t, err)
 				var alone [][]sources.Value
-				for _, q.Args = range sets {
-					rows, err := source.Query(t.Context(), q)
+				for _, set := range sets {
+					rows, err := source.Query(t.Context(), q, set)
 					require.NoError(t, err)
 					alone = append(alone, rows...)
 				}

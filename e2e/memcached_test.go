@@ -137,11 +137,11 @@ func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
 	kept(t, cache, "k")
 
 	members.Store(&[]string{"127.0.0.1", "127.0.0.2"})
-	lapses := sink.Probe(t.Context(), nil).Lapses
+	lapses := sink.Probe(t.Context(), nil).Undos
 	require.Len(t, lapses, 1)
 	require.Equal(t, node.Addr, lapses[0].Node)
 	require.True(t, lapses[0].Since.Before(silent))
-	require.Empty(t, sink.Probe(t.Context(), nil).Lapses)
+	require.Empty(t, sink.Probe(t.Context(), nil).Undos)
 }
 
 func TestKeysThatDjangoFillsAreCleared(t *testing.T) {

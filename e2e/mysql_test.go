@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -185,20 +184,4 @@ func TestDeletesFollowADelayedReplica(t *testing.T) {
 		clears(t, primary, following, 2, 2)
 		require.Contains(t, follower.parked("incomplete")[0].Reason, replica.Addr)
 	})
-}
-
-// The example needs a server, so `go test` only compiles it.
-func TestTheExampleOfPackageBinlogRuns(t *testing.T) {
-	t.Parallel()
-	db, example := mysqlWithP(t), lab.NewProcess(t)
-	db.Exec("CREATE TABLE orders (id INT PRIMARY KEY)")
-	text := strings.NewReplacer("package binlog_test", "package main", "func Example()", "func main()").Replace(read(t, "../sources/binlog/example_test.go"))
-	lab.Output(t, lab.Go("build", "-o", example.Path("example"), example.Write("main.go", text)))
-	example.Cmd = exec.Command(example.Path("example"))
-	example.Cmd.Env = []string{"MYSQL_ADDRESS=" + db.Addr, "MYSQL_PASSWORD=" + lab.Password}
-	example.Launch()
-	prints := worker{&lab.Worker{Process: example}, t}.logs
-	prints("safe to resume from")
-	db.Exec("INSERT INTO orders VALUES (42)")
-	prints("order 42")
 }

@@ -74,26 +74,6 @@ func TestARuleCountsFromTheFirstReplicaThatHasIt(t *testing.T) {
 	}
 }
 
-func TestARuleCountsWhileTheLastReleaseStillCaptures(t *testing.T) {
-	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
-	released, found := releasedBinary()
-	if !found {
-		released = binary()
-	}
-	old := newWorkerOf(t, released, config)
-	old.Start()
-	next := startWorker(t, config.With(lab.Map{"rules": parse(rulesPQ)}))
-	cache.Fill("q:1")
-	clears(t, db, cache, 1, 1)
-	old.settle()
-	kept(t, cache, "q:1")
-	require.Zero(t, old.Stop())
-	gone(t, cache, "q:1")
-	require.Empty(t, next.settle().DeadLetters)
-}
-
 func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)

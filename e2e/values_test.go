@@ -144,14 +144,14 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 			db.Exec("CREATE TABLE v (id INT AUTO_INCREMENT PRIMARY KEY, " + strings.Join(declarations, ", ") + ")")
 			v := sources.Table{DB: "t", Name: "v"}
 			source, err := binlog.New(binlog.Options{
-				Address: db.Addr, User: lab.User, Password: lab.Password, Watches: sources.Watches{{Table: v, Fields: fields}},
+				Address: db.Addr, User: lab.User, Password: lab.Secret, Watches: sources.Watches{{Table: v, Fields: fields}},
 				Logger: slog.New(slog.DiscardHandler), OnError: func(err error) { t.Error(err) },
 			})
 			require.NoError(t, err)
 			defer source.Close()
 
 			var r sources.Range
-			r.From, err = source.Locate(t.Context(), sources.Target{})
+			r.From, err = source.Now(t.Context())
 			require.NoError(t, err)
 			const rows = 150
 			for range rows {
@@ -164,7 +164,7 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 				}
 				db.Exec("INSERT IGNORE INTO v VALUES (NULL, " + strings.Join(values, ", ") + ")")
 			}
-			r.Until, err = source.Locate(t.Context(), sources.Target{})
+			r.Until, err = source.Now(t.Context())
 			require.NoError(t, err)
 
 			var logged, selected [][]sources.Value

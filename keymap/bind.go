@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/invalidator/invalidator/keymap/template"
 )
 
 // A binder resolves the names in the templates of one key.
@@ -18,7 +20,7 @@ type binder struct {
 }
 
 func (b *binder) template(source string) ([]part, error) {
-	segments, err := parse(source)
+	segments, err := template.Parse(source)
 	if err != nil {
 		return nil, err
 	}
@@ -32,38 +34,38 @@ func (b *binder) template(source string) ([]part, error) {
 	return parts, nil
 }
 
-func (b *binder) part(s segment) (p part, err error) {
+func (b *binder) part(s template.Segment) (p part, err error) {
 	b.parts++
 	if b.parts > maxTemplateParts {
 		return p, fmt.Errorf("with its vars expanded it has more than %d parts", maxTemplateParts)
 	}
-	p = part{text: s.text, name: s.name, axis: -1}
-	if s.name == "" {
+	p = part{text: s.Text, name: s.Name, axis: -1}
+	if s.Name == "" {
 		return p, nil
 	}
-	for _, c := range s.calls {
-		f, err := newFilter(c, b.rule.opts.Location)
+	for _, c := range s.Calls {
+		f, err := template.NewFilter(c, b.rule.opts.Location)
 		if err != nil {
 			return p, err
 		}
 		p.filters = append(p.filters, f)
 	}
-	if v, ok := b.rule.Vars[s.name]; ok && v.Items == nil {
-		if slices.Contains(b.within, s.name) {
-			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.name)
+	if v, ok := b.rule.Vars[s.Name]; ok && v.Items == nil {
+		if slices.Contains(b.within, s.Name) {
+			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.Name)
 		}
-		b.within = append(b.within, s.name)
+		b.within = append(b.within, s.Name)
 		p.nested, err = b.template(v.Template)
 		if err != nil && len(b.within) == 1 {
-			err = fmt.Errorf("var %s: %w", s.name, err)
+			err = fmt.Errorf("var %s: %w", s.Name, err)
 		}
 		b.within = b.within[:len(b.within)-1]
 		p.cached, p.waits = v.Cached, v.Cached || waits(p.nested)
 		return p, cmp.Or(err, b.checkWaiting(p))
 	}
-	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.name })
+	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.Name })
 	if p.axis < 0 {
-		a, err := b.axis(s.name)
+		a, err := b.axis(s.Name)
 		if err != nil {
 			return p, err
 		}
@@ -80,7 +82,7 @@ func (b *binder) checkWaiting(p part) error {
 		return fmt.Errorf("var %s: cached needs the template of a key", p.name)
 	case p.waits && b.rowOnly:
 		return fmt.Errorf("var %s is read from the cache, which a lookup cannot wait for", p.name)
-	case p.waits && slices.ContainsFunc(p.filters, func(f filter) bool { return f.call.name == "date" || f.call.name == "unix" }):
+	case p.waits && slices.ContainsFunc(p.filters, func(f template.Filter) bool { return f.Call.Name == "date" || f.Call.Name == "unix" }):
 		return fmt.Errorf("var %s is read from the cache, and so has no timezone", p.name)
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/keymap/nearest"
 	"github.com/invalidator/invalidator/sources"
 )
 

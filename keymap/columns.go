@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -24,6 +25,10 @@ type column struct {
 	Labels []string     `json:"labels,omitempty"`
 	Set    bool         `json:"set,omitempty"`
 	Size   int          `json:"size,omitempty"`
+}
+
+func (c column) form() template.Form {
+	return template.ColumnForm(sources.Column{Kind: c.Kind, Labels: c.Labels, Set: c.Set, Size: c.Size})
 }
 
 type storedColumns struct {
@@ -61,9 +66,7 @@ func (c *Columns) Add(other *Columns) {
 // Learn adds the tables as they are now to known. It never narrows: keys from
 // before an ALTER may still be in the cache.
 func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
-	if known == nil {
-		panic("keymap.Learn: known is nil")
-	}
+
 	for _, r := range m.rules {
 		for _, t := range tables {
 			b, ok := r.bind(t.Table, nil)
@@ -97,10 +100,8 @@ func (b *bound) placeColumn(a axis, t sources.TableInfo) column {
 
 // LearnLookups adds the columns of the rules' lookups to known. Describe gives those of
 // one query, or none if it cannot.
-func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe func(sources.Query) []sources.Column) {
-	if known == nil {
-		panic("keymap.LearnLookups: known is nil")
-	}
+func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe func(q sources.Query, args []sources.Value) []sources.Column) {
+
 	for _, r := range m.rules {
 		described := map[sources.Table]bool{}
 		for _, t := range tables {
@@ -113,8 +114,7 @@ func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe 
 				continue
 			}
 			described[q.Table] = true
-			q.Args = slices.Repeat(nullValue, len(r.lookup.args))
-			found := sources.TableInfo{Columns: describe(q)}
+			found := sources.TableInfo{Columns: describe(q, slices.Repeat(nullValue, len(r.lookup.args)))}
 			for i, field := range q.Fields {
 				for _, c := range r.columns(found, field) {
 					known.add(r.Name, r.lookupColumn(i), column{Kind: c.Kind})

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/keymap/condition"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -31,9 +33,11 @@ type rule struct {
 	fields []string
 	used   int
 	keys   []*key
-	when   *condition
-	lookup *lookup
-	hops   []*hop
+	when   *condition.Condition
+	// whenFields gives the place among fields of each that when reads.
+	whenFields []int
+	lookup     *lookup
+	hops       []*hop
 	// outputs are the places of its caches among the Map's.
 	outputs []int
 }
@@ -85,7 +89,7 @@ type part struct {
 	name    string
 	axis    int
 	nested  []part
-	filters []filter
+	filters []template.Filter
 	// cached says that nested is the key of its value, and waits that it or a part within it is cached.
 	cached, waits bool
 }
@@ -171,14 +175,23 @@ func (r *rule) compile(fault func(setting string, err error)) {
 		r.keys = append(r.keys, k)
 	}
 	if r.When != "" {
-		var err error
-		r.when, err = r.compileCondition()
-		fault("when", err)
+		fault("when", r.compileCondition())
 	}
 	r.endFields()
 	for i, d := range r.DependsOn {
 		r.compileDependency(d, func(setting string, err error) { fault(fmt.Sprintf("depends_on[%d]%s", i, setting), err) })
 	}
+}
+
+func (r *rule) compileCondition() (err error) {
+	r.when, err = condition.Compile(r.When)
+	if err != nil {
+		return err
+	}
+	for _, name := range r.when.Fields {
+		r.whenFields = append(r.whenFields, r.fieldIndex(name))
+	}
+	return nil
 }
 
 // endFields follows the last field that is used.

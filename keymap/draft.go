@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -75,9 +76,9 @@ func (r *renderer) draftOf(p *part) ([]byte, error) {
 	}
 	draft, err := r.appendDraft([]byte(open), p.nested, false)
 	for _, f := range p.filters {
-		draft = append(draft, "|"+f.call.name...)
+		draft = append(draft, "|"+f.Call.Name...)
 		separator := ":"
-		for _, arg := range f.call.args {
+		for _, arg := range f.Call.Args {
 			draft = append(draft, separator+quoteDraft(arg)...)
 			separator = ","
 		}
@@ -220,16 +221,16 @@ func (r *draftReader) filtered(values []sources.Value, escape bool) (texts []str
 	return texts, nil
 }
 
-func (r *draftReader) filter() (_ filter, err error) {
-	var c call
-	c.name, err = r.text(":|}")
+func (r *draftReader) filter() (_ template.Filter, err error) {
+	var c template.Call
+	c.Name, err = r.text(":|}")
 	for err == nil && (r.skip(":") || r.skip(",")) {
 		var arg string
 		arg, err = r.text(",|}")
-		c.args = append(c.args, arg)
+		c.Args = append(c.Args, arg)
 	}
 	if err != nil {
-		return filter{}, err
+		return template.Filter{}, err
 	}
-	return newFilter(c, time.UTC)
+	return template.NewFilter(c, time.UTC)
 }

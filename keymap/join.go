@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/text/rowid"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -14,7 +13,9 @@ type Join struct {
 	Rule    string
 	Query   sources.Query
 	Timeout time.Duration
-	// Any, for a dependency, holds sets of arguments in place of Query.Args. The rows
+	// Args are those of a lookup.
+	Args []sources.Value
+	// Any, for a dependency, holds sets of arguments instead. The rows
 	// that match any of them may be resolved together, or a few sets at a time.
 	Any [][]sources.Value
 	// Group is the same for Joins that differ only in their arguments. With Any, one
@@ -32,7 +33,7 @@ type asker struct {
 
 // Size is about how many bytes j holds.
 func (j *Join) Size() int {
-	size := 300 + sizeOf(j.Query.Args)
+	size := 300 + sizeOf(j.Args)
 	for _, a := range j.askers {
 		size += sizeOf(a.row)
 	}
@@ -66,12 +67,12 @@ func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 			return err
 		}
 		q := b.queryOf()
-		q.Args = args
+
 		group := b.Name + "\x00" + q.Table.String()
-		id := group + rowid.Of(args)
+		id := group + sources.RowID(args)
 		j := mp.joinIDs[id]
 		if j == nil {
-			j = &Join{Rule: b.Name, Query: q, Timeout: b.Lookup.Timeout, Group: group}
+			j = &Join{Rule: b.Name, Query: q, Args: args, Timeout: b.Lookup.Timeout, Group: group}
 			mp.joinIDs[id] = j
 			mp.joins = append(mp.joins, j)
 			mp.size += j.Size()

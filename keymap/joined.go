@@ -2,7 +2,6 @@ package keymap
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,8 +13,6 @@ import (
 
 // maxScopedOwners is how many own tables a gap in a joined one names. With more it is a gap for all.
 const maxScopedOwners = 100
-
-var errNoSchema = errors.New("the source has not said which tables there are")
 
 // A boundHop is a hop as it applies to one table.
 type boundHop struct {
@@ -38,9 +35,7 @@ func (mp *Mapper) bindHop(h *hop, t sources.Table, fields []string) (*boundHop, 
 		return nil, false
 	}
 	bh := &boundHop{hop: h, watched: watched, routes: h.routes(mp.schema, t)}
-	if mp.schema == (noSchema{}) && slices.ContainsFunc(h.owner.Tables, isGlob) {
-		bh.routes = []route{{own: &bound{rule: h.owner}, broken: errNoSchema}}
-	}
+
 	for _, r := range bh.routes {
 		watched.joinedBy = append(watched.joinedBy, r.from...)
 	}
@@ -201,7 +196,7 @@ func (mp *Mapper) followKnown(r route, known *sources.Known) bool {
 }
 
 func (mp *Mapper) gapIn(g Gap, owners []*bound) {
-	if len(owners) > maxScopedOwners || mp.schema == (noSchema{}) {
+	if len(owners) > maxScopedOwners {
 		mp.gap(g)
 		return
 	}

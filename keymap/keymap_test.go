@@ -149,7 +149,7 @@ func TestIdenticalLookupsInABatchRunOnce(t *testing.T) {
 	joins := mp.Joins()
 	require.Len(t, joins, 1)
 	require.Equal(t, "SELECT g.id AS goods FROM goods g WHERE category = ?", joins[0].Query.SQL)
-	require.Equal(t, []sources.Value{integer(7)}, joins[0].Query.Args)
+	require.Equal(t, []sources.Value{integer(7)}, joins[0].Args)
 	mp.Resolve(joins[0], [][]sources.Value{{integer(9)}}, nil, func() {})
 	keys, _ := take(mp)
 	require.Equal(t, []string{"0:9", "1:9"}, keys)
@@ -196,7 +196,7 @@ func FuzzTemplate(f *testing.F) {
 			}
 			keys, gaps := keysOf(m, nil, values)
 			require.Equal(t, 1, len(keys)+len(gaps))
-			_, _ = m.Shapes("r", "c", &Columns{})
+			_, _ = m.Shapes("r", "c", &Columns{}, Scope{})
 		}
 		if template != "" && len(template) < maxKeyBytes {
 			keys, _ := keysOf(compile(t, ruleOf(strings.NewReplacer("{", "{{", "}", "}}").Replace(template))), nil, row{})

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A lookup is a compiled Lookup.

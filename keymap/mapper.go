@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -55,15 +55,20 @@ type bound struct {
 	joinedBy []string
 }
 
+// holds judges a row by the rule's condition, if it has one.
+func (b *bound) holds(row []sources.Value) bool {
+	return b.when == nil || b.when.Holds(func(field int) sources.Value { return row[b.slots[b.whenFields[field]]] })
+}
+
 // An output is the deletes for one cache.
 type output struct {
 	deletes []sinks.Delete
 	seen    map[string]int // index of the latest delete of each key
 }
 
-// NewMapper returns an empty Mapper.
+// NewMapper returns an empty Mapper. It joins no tables until it is given a Schema.
 func (m *Map) NewMapper() *Mapper {
-	mp := &Mapper{m: m, schema: noSchema{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
+	mp := &Mapper{m: m, schema: &catalogue{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
 	for range m.caches {
 		mp.outputs = append(mp.outputs, output{seen: map[string]int{}})
 	}
@@ -167,7 +172,7 @@ func sameValue(x, y sources.Value) bool {
 }
 
 func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
-	if b.when != nil && !b.when.holds(b, row) {
+	if !b.holds(row) {
 		mp.explain(b, "`when` is false for the "+which+" row")
 		return
 	}

@@ -26,14 +26,6 @@ func TestCompileRefusesARuleThatCouldNeverGiveAKey(t *testing.T) {
 	}
 }
 
-func TestNilColumnsKnowNothing(t *testing.T) {
-	m := compile(t, ruleOf("all", "p:{id}"))
-	shapes, err := m.Shapes("r", "c", nil)
-	require.ErrorContains(t, err, `"p:{id}" cannot be purged`)
-	require.Len(t, shapes, 1)
-	require.PanicsWithValue(t, "keymap.Learn: known is nil", func() { m.Learn(nil, nil) })
-}
-
 func TestARowThatLacksItsFieldsIsAGapOrAnError(t *testing.T) {
 	r := ruleOf("p:{id}", "q:{other}")
 	r.Lookup = &Lookup{SQL: "SELECT other FROM q", MaxRows: 9, Timeout: time.Second}

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/keymap/template"
 )
 
 var braced = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}`)
@@ -44,11 +45,11 @@ var doubleBraces = strings.NewReplacer("{", "{{", "}", "}}")
 
 // knows reports whether text in braces is a placeholder that means something for k.
 func (r *rule) knows(k *key, text string) bool {
-	segments, err := parse(text)
+	segments, err := template.Parse(text)
 	if err != nil {
 		return false
 	}
-	name := segments[0].name
+	name := segments[0].Name
 	_, isVar := r.Vars[name]
 	return isVar || strings.HasPrefix(name, "$") || slices.ContainsFunc(k.axes, func(a axis) bool { return a.name == name })
 }

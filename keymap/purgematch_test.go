@@ -34,7 +34,7 @@ func TestAPurgeMatchFitsTheKeysOfItsTemplateOrIsRefused(t *testing.T) {
 		m.Learn(known, []sources.TableInfo{{
 			Table: sources.Table{DB: "t", Name: "users_a"}, Columns: []sources.Column{{Name: "id", Kind: sources.Integer}, {Name: "name", Kind: sources.Text}},
 		}})
-		shapes, err := m.Shapes("r", "c", known)
+		shapes, err := m.Shapes("r", "c", known, Scope{})
 		if c.refusal != "" {
 			require.ErrorContains(t, err, c.refusal, c.match)
 			continue

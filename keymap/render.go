@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
 )
 
 // A renderer turns templates into text. Its buffers are reused, so that a key
@@ -167,13 +167,13 @@ func (r *renderer) value(p *part) (v sources.Value, err error) {
 func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
 	for _, f := range p.filters {
 		switch {
-		case f.fallback != nil && v.Kind == sources.Null:
-			v = *f.fallback
-		case f.fallback == nil && v.Kind != sources.Null:
+		case f.Fallback != nil && v.Kind == sources.Null:
+			v = *f.Fallback
+		case f.Fallback == nil && v.Kind != sources.Null:
 			if err := printable(p, v); err != nil {
 				return v, err
 			}
-			v, err = f.apply(v)
+			v, err = f.Apply(v)
 			if err != nil {
 				return v, fmt.Errorf("{%s}: %w", p.name, err)
 			}
@@ -194,3 +194,5 @@ func printable(p *part, v sources.Value) error {
 		return nil
 	}
 }
+
+func text(s string) sources.Value { return sources.Value{Kind: sources.Text, Text: s} }

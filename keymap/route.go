@@ -129,16 +129,3 @@ func (b *bound) ownColumns(schema sources.Schema) (columns []string) {
 	}
 	return columns
 }
-
-// noSchema stands in for a source that gave none. It knows no glob's tables.
-type noSchema struct{}
-
-func (noSchema) Tables(pattern sources.Table) []sources.Table {
-	if isGlob(pattern) {
-		return nil
-	}
-	return []sources.Table{pattern}
-}
-
-func (noSchema) ForeignKeys(sources.Table) []sources.ForeignKey  { return nil }
-func (noSchema) ExactKinds(sources.Table, string) []sources.Kind { return nil }

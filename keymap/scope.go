@@ -1,22 +1,21 @@
 package keymap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sources"
 )
 
-// ShapesIn is Shapes for just the keys that agree with a scope.
-func (m *Map) ShapesIn(scope Scope, ruleName, cache string, known *Columns) ([]Shape, error) {
+// Shapes returns what a purge of a rule removes from a cache: the keys that agree with a scope. A
+// template whose keys cannot be told from their neighbours has no shape, and the error names it.
+func (m *Map) Shapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
 	r, prefix, err := m.find(ruleName, cache)
 	if err != nil {
 		return nil, err
 	}
-	known = cmp.Or(known, &Columns{})
 	var shapes []Shape
 	for _, k := range r.keys {
 		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
@@ -83,8 +82,8 @@ func (s shaper) narrowed(shape Shape, prefix string) Shape {
 	parts := slices.Clone(s.key.text)
 	for i, p := range parts {
 		if _, ok := s.fixed[p.name]; ok {
-			if f := s.form(p); len(f.items) == 1 {
-				parts[i] = part{text: f.items[0].Text}
+			if f := s.form(p); len(f.Items) == 1 {
+				parts[i] = part{text: f.Items[0].Text}
 				if s.key.Pattern != "" {
 					parts[i].text = glob.Escape(parts[i].text)
 				}

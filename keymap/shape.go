@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -24,13 +25,6 @@ type Shape struct {
 	// Given, if set, returns Fits for what the cache holds now; cached is as for Complete.
 	// Without those values, no key fits.
 	Given func(cached func(key string) []string) (fits func(key string) bool, err error)
-}
-
-// Shapes returns what a purge of a rule removes from a cache. A template whose
-// keys cannot be told from their neighbours has no shape, and the error names it.
-// A nil known knows nothing.
-func (m *Map) Shapes(ruleName, cache string, known *Columns) ([]Shape, error) {
-	return m.ShapesIn(Scope{}, ruleName, cache, known)
 }
 
 // Outlines returns a loose shape for each template of a rule, in which any
@@ -133,10 +127,10 @@ func (s shaper) pattern(parts []part, wild bool) (string, error) {
 		switch {
 		case p.name != "":
 			f := s.form(p)
-			if f.free {
+			if f.Free {
 				return "", fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
 			}
-			pattern.WriteString(f.regexp())
+			pattern.WriteString(f.Regexp())
 		case !wild:
 			pattern.WriteString(regexp.QuoteMeta(p.text))
 		case strings.ContainsAny(p.text, `?[\`):
@@ -148,39 +142,39 @@ func (s shaper) pattern(parts []part, wild bool) (string, error) {
 	return pattern.String(), nil
 }
 
-func (s shaper) form(p part) form {
-	f := freeForm
+func (s shaper) form(p part) template.Form {
+	f := template.FreeForm
 	if p.cached {
 		f = s.cachedForm(p)
 	} else if p.axis < 0 {
 		if pattern, err := s.pattern(p.nested, false); err == nil {
-			f = form{pattern: "(?:" + pattern + ")"}
+			f = template.Fitting(pattern)
 		}
 	} else if a := s.key.axes[p.axis]; a.from == fromList {
-		f = form{items: a.items}
+		f = template.Form{Items: a.items}
 	} else if a.from == fromLookup {
-		f = columnForm(s.columns[s.rule.lookupColumn(a.index)])
+		f = s.columns[s.rule.lookupColumn(a.index)].form()
 	} else if v, ok := s.fixed[a.name]; ok {
-		f = form{}
+		f = template.Form{}
 		if v.Kind != sources.Null {
-			f.items = []sources.Value{v}
+			f.Items = []sources.Value{v}
 		}
 	} else if c, ok := s.columns[a.name]; ok {
-		f = columnForm(c)
+		f = c.form()
 	}
 	for _, step := range p.filters {
-		f = f.through(step)
+		f = f.Through(step)
 	}
 	return f
 }
 
-func (s shaper) cachedForm(p part) (f form) {
+func (s shaper) cachedForm(p part) (f template.Form) {
 	if !constant(p.nested) {
-		return freeForm
+		return template.FreeForm
 	}
 	if s.values != nil {
 		for _, value := range s.values(p) {
-			f.items = append(f.items, text(value))
+			f.Items = append(f.Items, text(value))
 		}
 	}
 	return f

@@ -45,7 +45,7 @@ func TestAShapeFitsEveryKeyOfItsTemplateAndNoNeighbour(t *testing.T) {
 		rule.Caches[0].Prefix, rule.Vars = "app[1]:", map[string]Var{"locale": {Items: []string{"en", "01"}}, "both": {Template: "{n}-{e}"}}
 		m, known := compile(t, rule), &Columns{}
 		m.Learn(known, tables)
-		shapes, err := m.Shapes("r", "c", known)
+		shapes, err := m.Shapes("r", "c", known, Scope{})
 		if err != nil {
 			require.ErrorContains(t, err, "purge_match")
 			continue
@@ -67,7 +67,7 @@ func TestAShapeFitsEveryKeyOfItsTemplateAndNoNeighbour(t *testing.T) {
 func TestColumnsOfVersion1AreReadAndWritten(t *testing.T) {
 	stored, known := golden.Read(t, "columns.v1.json"), &Columns{}
 	require.NoError(t, json.Unmarshal(stored, known))
-	shapes, err := compile(t, ruleOf("{id}:{e}:{s}:{b|hex}")).Shapes("r", "c", known)
+	shapes, err := compile(t, ruleOf("{id}:{e}:{s}:{b|hex}")).Shapes("r", "c", known, Scope{})
 	require.NoError(t, err)
 	require.True(t, shapes[0].Fits("-1:paid:a,b:00ff"))
 	require.False(t, shapes[0].Fits("1:sent:a:00ff"))

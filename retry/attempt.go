@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 var errStrayFailure = errors.New("the cache reported a failure that lies outside its batch")

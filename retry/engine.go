@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 // Options configure an Engine.

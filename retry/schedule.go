@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 // A claim keeps a job unacknowledged while any task or burial of it is open.

@@ -78,7 +78,7 @@ type Sink interface {
 
 	// Probe asks each node how it is. A node that failed is skipped by Delete
 	// until Probe finds it well, so call it about once a second, one at a time.
-	// The first call takes the Memo of an earlier process, if there is one.
+	// The first call takes the Identities of an earlier process, if there is one.
 	Probe(ctx context.Context, memo []byte) Health
 
 	Close() error
@@ -113,10 +113,10 @@ type Item struct {
 // Health is what a probe found.
 type Health struct {
 	Nodes []Node
-	// Lapses are reported once.
-	Lapses []Lapse
-	// Memo identifies the nodes, so that a later process can notice lapses too.
-	Memo []byte
+	// Undos are reported once.
+	Undos []Undo
+	// Identities identifies the nodes, so that a later process can notice lapses too.
+	Identities []byte
 	// Doubts are reported by every probe.
 	Doubts []Doubt
 }
@@ -133,8 +133,8 @@ type Node struct {
 	Err error
 }
 
-// A Lapse says that a node may lack deletes which were reported as done.
-type Lapse struct {
+// A Undo says that a node may lack deletes which were reported as done.
+type Undo struct {
 	Node string
 	// Since is the time from which deletes must be repeated, or zero if that is
 	// not known.

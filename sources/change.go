@@ -1,6 +1,7 @@
 package sources
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -12,6 +13,17 @@ type Table struct {
 }
 
 func (t Table) String() string { return t.DB + "." + t.Name }
+
+// Covers reports whether t is other, or the database or server that holds it. As in a
+// Gap, an empty part of t stands for every name.
+func (t Table) Covers(other Table) bool {
+	return (t.DB == "" || t.DB == other.DB) && (t.Name == "" || t.Name == other.Name)
+}
+
+// Compare orders tables by database, and then by name.
+func (t Table) Compare(other Table) int {
+	return cmp.Or(strings.Compare(t.DB, other.DB), strings.Compare(t.Name, other.Name))
+}
 
 // A Change is one row inserted, updated or deleted.
 type Change struct {

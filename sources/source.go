@@ -1,6 +1,8 @@
 // Package sources defines what every database yields: changes, the positions
 // between them, and gaps where changes cannot be named. It knows nothing of
 // keys or caches.
+//
+// A back end implements Source, and those of the interfaces in capabilities.go that it can.
 package sources
 
 import (
@@ -16,40 +18,33 @@ type Source interface {
 	// reconnects by itself. It returns nil at the end of a bounded range, and
 	// otherwise only when ctx ends, emit fails or a position is unreadable.
 	Stream(ctx context.Context, r Range, emit func(Batch) error) error
-
-	// Locate turns what an operator typed into a position.
-	Locate(ctx context.Context, t Target) (Position, error)
-
+	// Now returns the end of the log.
+	Now(ctx context.Context) (Position, error)
 	// Reached reports whether a is known to be at or after b.
 	Reached(a, b Position) bool
-
-	// AwaitReplicas blocks until the configured replicas have applied
-	// everything up to p, however long that takes. It gives up on, and
-	// returns, only those that have been unreachable for too long.
-	AwaitReplicas(ctx context.Context, p Position) (away []string, err error)
+	// Check reports the settings and grants that stand in the way of streaming. It
+	// looks at no single table. An error means that the server could not be asked.
+	Check(ctx context.Context) ([]Problem, error)
+	// Close releases the connections. Streams must have ended.
+	Close() error
 }
 
 // A Range is a stretch of a database's log.
 type Range struct {
 	From  Position // zero for the present
 	Until Position // zero for no end
-	// Shelf, if set, holds what is too large for positions, which then refer to it.
+
+	// Schemas, if set, keeps the definitions of tables, which are too large for a position.
 	// Without it, a stream that resumes knows less of the past, and raises more gaps.
-	Shelf Shelf
+	Schemas SchemaStore
 }
 
-// A Shelf keeps values that never change. An id stands in the State of each
+// A SchemaStore keeps values that never change. An id stands in the State of each
 // position that needs its value, and later ids sort after earlier ones.
-type Shelf interface {
+type SchemaStore interface {
 	// Get returns nil if there is no such value.
 	Get(ctx context.Context, id string) ([]byte, error)
 	Put(ctx context.Context, id string, value []byte) error
-}
-
-// A Target names a place in the log. The zero Target is the present.
-type Target struct {
-	Text string // a resume token, GTID set or file:offset
-	Time time.Time
 }
 
 // A Position is a place from which a Source can resume.
@@ -76,8 +71,6 @@ type Batch struct {
 	// Partial says that the last changes belong to a transaction that ends in
 	// a later batch.
 	Partial bool
-	// Altered says that a watched table was created or redefined.
-	Altered bool
 	// Seen holds what the log has shown of the columns or fields of tables, when that is news.
 	Seen []TableInfo
 	// Schema is set if a watch is Joined.
@@ -89,4 +82,14 @@ type Batch struct {
 	AsOf time.Time
 	// CaughtUp says that the server had nothing more at AsOf.
 	CaughtUp bool
+}
+
+// A Problem is something for an operator to mend.
+type Problem struct {
+	// Warning says that streaming works, though not as well as it could.
+	Warning bool
+	// Note marks a warning that is only advice, and which most setups need not take.
+	Note   bool
+	What   string
+	Remedy string
 }

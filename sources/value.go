@@ -1,6 +1,7 @@
 package sources
 
 import (
+	"encoding/binary"
 	"math"
 	"strconv"
 )
@@ -58,4 +59,16 @@ func Double(f float64) Value {
 	default:
 		return Value{Kind: Float, Text: strconv.FormatFloat(f, 'g', -1, 64)}
 	}
+}
+
+// RowID returns a text that is the same only for the same values. None of them may be a List.
+func RowID(values []Value) string {
+	id := make([]byte, 0, 64)
+	for _, v := range values {
+		id = append(id, byte(v.Kind), v.Subtype)
+		id = binary.AppendVarint(id, v.UnixMicro)
+		id = binary.AppendUvarint(id, uint64(len(v.Text)))
+		id = append(id, v.Text...)
+	}
+	return string(id)
 }

@@ -2,8 +2,9 @@ package sources
 
 import (
 	"slices"
+	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 )
 
 // A Watch asks a source for the changes to some tables.
@@ -58,4 +59,46 @@ func (ws Watches) Cover(t Table) bool {
 // Joined reports whether any watch is.
 func (ws Watches) Joined() bool {
 	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Joined })
+}
+
+// Named returns the tables that are watched without a glob.
+func (ws Watches) Named() (tables []Table) {
+	for _, w := range ws {
+		if !strings.Contains(w.Table.String(), "*") && !slices.Contains(tables, w.Table) {
+			tables = append(tables, w.Table)
+		}
+	}
+	return tables
+}
+
+// Spellings returns the names under which t is watched. A server that folds names
+// takes t.Users for t.users, so the changes of one must be given as those of the other.
+func (ws Watches) Spellings(t Table, folds bool) (names []Table) {
+	if !folds {
+		if ws.Cover(t) {
+			names = append(names, t)
+		}
+		return names
+	}
+	for _, w := range ws {
+		db, inDB := respell(w.Table.DB, t.DB)
+		name, named := respell(w.Table.Name, t.Name)
+		if spelt := (Table{DB: db, Name: name}); inDB && named && !slices.Contains(names, spelt) {
+			names = append(names, spelt)
+		}
+	}
+	return names
+}
+
+// respell gives name the case of a pattern that it fits but for case. An empty name fits all.
+func respell(pattern, name string) (string, bool) {
+	if name == "" {
+		return "", true
+	}
+	captures, fits := glob.Captures(strings.ToLower(pattern), strings.ToLower(name))
+	literals := strings.Split(pattern, "*")
+	for i, captured := range captures {
+		literals[i] += captured
+	}
+	return strings.Join(literals, ""), fits
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/invalidator/invalidator/internal/queue/inherit"
+	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/replay"
 	"github.com/invalidator/invalidator/internal/worker"

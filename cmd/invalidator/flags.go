@@ -10,7 +10,7 @@ import (
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/system"
-	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/keymap/nearest"
 )
 
 // A nameFlag is --source, --cache or --rule.

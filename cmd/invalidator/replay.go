@@ -43,7 +43,7 @@ func (a *app) replay() *cobra.Command {
 			return usage{fmt.Errorf("rule %q belongs to source %q", r.Name, r.Source)}
 		}
 		r := replay.Replay{System: sys, Source: s, Rule: rule.value, Cache: cache.value, Rate: int(*rate)}
-		r.Range, err = replay.Locate(ctx, s.DB, *from, *to)
+		r.Range, err = replay.Locate(ctx, s, *from, *to)
 		if errors.Is(err, replay.ErrRange) {
 			return usage{err}
 		} else if err != nil {

@@ -35,13 +35,13 @@ func (a *app) tail() *cobra.Command {
 			if !source.takes(s.Name) || rule.value != "" && sys.Config.Rule(rule.value).Source != s.Name {
 				continue
 			}
-			mapper := s.Map.NewMapper()
+			mapper := s.Settings.Map.NewMapper()
 			mapper.Only = rule.value
 			started := sync.OnceFunc(func() { fmt.Fprintf(os.Stderr, "tailing %s\n", s.Name) })
 			g.Go(func() error {
 				return s.DB.Stream(ctx, sources.Range{}, func(b sources.Batch) error {
 					started()
-					return mapping.Explain(ctx, mapper, s.DB, b, func(e mapping.Explanation) error {
+					return mapping.Explain(ctx, mapper, s.Reader(), b, func(e mapping.Explanation) error {
 						printing.Lock()
 						defer printing.Unlock()
 						return a.print(e, func(w io.Writer) { printChange(w, e) })

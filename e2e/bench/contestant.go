@@ -44,8 +44,6 @@ func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 			c.launch = b.bare(db)
 		case "floor":
 			c.launch = b.floor(db)
-		case "released", "released-kafka":
-			c.launch = b.workerOf(b.released(), db, name != "released", b.redis)
 		case "debezium":
 			c.launch = b.debezium(db)
 		default:
@@ -102,23 +100,9 @@ func (b *bench) queue(kafka bool) lab.Map {
 }
 
 func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
-	return b.workerOf(b.binary, db, kafka, cache)
-}
-
-func (b *bench) released() string {
-	if b.release == "" {
-		b.release, _ = lab.BuildRelease(b)
-	}
-	if b.release == "" {
-		b.Fatalf("commit %s is not at hand; leave the released ones out of -contestants", lab.LastRelease)
-	}
-	return b.release
-}
-
-func (b *bench) workerOf(binary string, db *database, kafka bool, cache lab.Cache) func() *lab.Process {
 	position := db.position()
 	return func() *lab.Process {
-		w := lab.NewWorker(b, binary, b.queue(kafka).With(settings(db, cache)))
+		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, cache)))
 		lab.Output(b, w.Command("checkpoint", "set", "--to", position))
 		w.Launch()
 		return w.Process

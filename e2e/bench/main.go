@@ -1,4 +1,4 @@
-// Command bench measures the worker against its limits, its last release and Debezium, on
+// Command bench measures the worker against its limits and Debezium, on
 // the same servers and the same backlog. docs/performance.md gives the method.
 // It reads /proc, and so needs Linux.
 package main
@@ -16,7 +16,7 @@ import (
 var (
 	runs   = flag.Int("runs", 5, "how often to measure each figure")
 	parts  = flag.String("parts", "cascades,bulk,single,mongodb,scale,topics,latency,idle,join,patterns,huge,infer,isolation,crowd", "which parts to run")
-	names  = flag.String("contestants", "floor,bare,embedded,kafka,released,released-kafka,debezium", "which contestants to run")
+	names  = flag.String("contestants", "floor,bare,embedded,kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
@@ -26,11 +26,10 @@ func chosen(list *string, name string) bool { return slices.Contains(strings.Spl
 // A bench is the servers that all contestants share.
 type bench struct {
 	*lab.Session
-	// release is built when it is first needed.
-	binary, release string
-	redis           *lab.RedisCache
-	broker          *lab.Broker
-	databases       []*lab.Process
+	binary    string
+	redis     *lab.RedisCache
+	broker    *lab.Broker
+	databases []*lab.Process
 	// started counts contestants, for names of their own in Kafka.
 	started int
 	// racing is the backlog of the contestant that is being launched.

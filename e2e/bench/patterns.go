@@ -7,7 +7,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/invalidator/invalidator/e2e/lab"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sinks/redis"
@@ -16,8 +15,7 @@ import (
 // patterns times one unpaced scan for some waiting patterns, and for ten times as many.
 func (b *bench) patterns() {
 	b.redisTarget().fill(backlog{rows: 1_000_000})
-	sink, err := redis.New(redis.Options{Addresses: []string{b.redis.Nodes[0].Addr}})
-	lab.Must(b, err)
+	sink := redis.New(redis.Options{Addresses: []string{b.redis.Nodes[0].Addr}})
 	defer sink.Close()
 	scanner := scan.NewScanner(sink, math.MaxInt32, 0, slog.Default())
 	t := table{title: "One scan of a million keys for item:*:{id}", columns: []string{"seconds"}}

@@ -42,21 +42,3 @@ func build(t T, dir string, cmd *exec.Cmd) string {
 	Output(t, cmd)
 	return binary
 }
-
-// LastRelease is the commit whose stored state today's binary must open.
-const LastRelease = "23306a3"
-
-// BuildRelease compiles the worker as it was then. It reports false if
-// that is not at hand, as in a source archive or a shallow clone.
-func BuildRelease(t T) (binary string, found bool) {
-	t.Helper()
-	root := Root(t)
-	if exec.Command("git", "-C", root, "cat-file", "-e", LastRelease+"^{commit}").Run() != nil {
-		return "", false
-	}
-	dir := Dir(t)
-	archive := filepath.Join(dir, "source.tar")
-	Output(t, exec.Command("git", "-C", root, "archive", "-o", archive, LastRelease))
-	Output(t, exec.Command("tar", "-C", dir, "-xf", archive))
-	return build(t, dir, Go("build", "-buildvcs=false")), true
-}

@@ -24,6 +24,9 @@ const (
 	Password = "tail-the-log"
 )
 
+// Secret gives Password, as the options of a source take it.
+func Secret() (string, error) { return Password, nil }
+
 // FoldNames is the flag under which the case of a table's name does not count.
 const FoldNames = "--lower-case-table-names=1"
 

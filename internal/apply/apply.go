@@ -14,6 +14,7 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/retry"
@@ -41,7 +42,7 @@ type Applier struct {
 type Options struct {
 	Retry       config.Retry
 	Queue       queue.Queue
-	Checkpoints queue.Store
+	Checkpoints state.Store
 	DeadLetters *deadletter.Writer
 	Board       *status.Board
 	// Shared says that other replicas may take part of the cache's work.

@@ -5,8 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -16,14 +15,14 @@ const directLease = 3 * time.Second
 
 // Direct announces deletes that do not pass the queue, until done is called. No
 // worker can repeat those, so a failover that may have undone them is a gap.
-func (c *Cache) Direct(ctx context.Context, checkpoints queue.Store) (done func()) {
+func (c *Cache) Direct(ctx context.Context, checkpoints state.Store) (done func()) {
 	ctx = context.WithoutCancel(ctx)
 	announce := func() {
 		ctx, cancel := context.WithTimeout(ctx, directLease)
 		defer cancel()
-		state, err := checkpoints.Load(ctx)
-		if err == nil && len(checkpoint.State(state).Names(checkpoint.MemoKey)) > 0 { // else no worker has run here
-			err = checkpoint.SaveDirectUntil(ctx, checkpoints, c.Name, time.Now().Add(directLease))
+		stored, err := checkpoints.Load(ctx)
+		if err == nil && len(state.Snapshot(stored).Names(state.NodesKey)) > 0 { // else no worker has run here
+			err = state.SaveDirectUntil(ctx, checkpoints, c.Name, time.Now().Add(directLease))
 		}
 		if err != nil {
 			c.Logger.Warn("the workers cannot be told of these deletes; if the cache fails over now, repeat them", "error", err)

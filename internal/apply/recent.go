@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 // What is kept for repeating after a failover.

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/retry"
@@ -21,18 +21,18 @@ const probation = 30 * time.Second
 
 // watchNodes probes the cache, and makes up for deletes that a node has undone.
 func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
-	state, err := a.loadState(ctx)
+	stored, err := a.loadState(ctx)
 	if err != nil {
 		return err
 	}
-	first := state.Memo(append([]string{a.Name}, formerly...)...)
-	saved := state.Memo(a.Name)
+	first := stored.Identities(append([]string{a.Name}, formerly...)...)
+	saved := stored.Identities(a.Name)
 	var redoing sync.WaitGroup
 	defer redoing.Wait()
 	var undone atomic.Int32
 	return wait.Every(ctx, time.Second, func() {
 		health := a.probe(ctx, first)
-		for _, lapse := range health.Lapses {
+		for _, lapse := range health.Undos {
 			// Repeating may wait for a node that only the next probe can find well.
 			undone.Add(1)
 			redoing.Go(func() {
@@ -42,23 +42,23 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 			})
 		}
 		// Until the memo is saved, the next process notices the same lapses.
-		if health.Memo != nil && !bytes.Equal(health.Memo, saved) && undone.Load() == 0 {
+		if health.Identities != nil && !bytes.Equal(health.Identities, saved) && undone.Load() == 0 {
 			limited, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			if checkpoint.SaveMemo(limited, a.Checkpoints, a.Name, health.Memo) == nil {
-				saved = health.Memo
+			if state.SaveIdentities(limited, a.Checkpoints, a.Name, health.Identities) == nil {
+				saved = health.Identities
 			}
 		}
 	})
 }
 
-func (a *Applier) loadState(ctx context.Context) (state checkpoint.State, err error) {
+func (a *Applier) loadState(ctx context.Context) (stored state.Snapshot, err error) {
 	report := func(err error) { a.Logger.Warn("waiting for the checkpoints", "error", err) }
 	err = wait.Retry(ctx, report, func() (err error) {
-		state, err = a.Checkpoints.Load(ctx)
+		stored, err = a.Checkpoints.Load(ctx)
 		return err
 	})
-	return state, err
+	return stored, err
 }
 
 func (a *Applier) probe(ctx context.Context, memo []byte) sinks.Health {
@@ -94,7 +94,7 @@ func (a *Applier) Answers(node string) bool {
 }
 
 // redo repeats the deletes since a lapse, and raises a gap unless it has them all.
-func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
+func (a *Applier) redo(ctx context.Context, lapse sinks.Undo) error {
 	assignments := a.assignments.Load()
 	pages, whole := a.recent.since(lapse.Since)
 	a.Logger.Warn("repeating recent deletes", "node", lapse.Node, "reason", lapse.Reason)
@@ -105,8 +105,8 @@ func (a *Applier) redo(ctx context.Context, lapse sinks.Lapse) error {
 			return err
 		}
 	}
-	state, err := a.loadState(ctx)
-	whole = whole && lapse.Since.After(state.DirectUntil(a.Name))
+	stored, err := a.loadState(ctx)
+	whole = whole && lapse.Since.After(stored.DirectUntil(a.Name))
 	if err == nil && whole && a.Shared {
 		whole, err = a.noneLeaves(ctx, assignments)
 	}

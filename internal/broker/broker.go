@@ -29,10 +29,11 @@ type Options struct {
 	// Topics are those that it needs to know, or nil for all.
 	Topics []string
 
-	TLS                       *tls.Config
-	Mechanism, User, Password string
-	// ReadPassword, if set, gives the password or token of each new connection instead.
-	ReadPassword func() (string, error)
+	TLS *tls.Config
+	// Mechanism is empty, plain, scram-sha-256, scram-sha-512 or oauthbearer.
+	Mechanism, User string
+	// Password gives the password or token of each new connection.
+	Password func() (string, error)
 }
 
 // A Client is the connections to one cluster.

@@ -21,10 +21,7 @@ func newLogin(opts Options) (sasl.Mechanism, error) {
 	if opts.Mechanism == "" {
 		return nil, nil //nolint:nilnil // as the library wants it
 	}
-	l := login{opts.Mechanism, opts.User, opts.ReadPassword}
-	if l.password == nil {
-		l.password = func() (string, error) { return opts.Password, nil }
-	}
+	l := login{opts.Mechanism, opts.User, opts.Password}
 	_, err := l.current()
 	return l, err
 }

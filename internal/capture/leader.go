@@ -1,192 +1,199 @@
 package capture
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
-	"github.com/invalidator/invalidator/internal/queue/inherit"
+	"github.com/invalidator/invalidator/internal/capture/inspect"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
 
-// idleSave is how often a position that has not moved is saved, for its time.
-const idleSave = 10 * time.Second
-
-// A leader is one term of this replica as the one that reads a source.
-type leader struct {
-	*flow
-	inspector *inspector
-
-	saving *semaphore.Weighted // a mutex whose wait can be cancelled
-	saved  checkpoint.Checkpoint
-	// stored is saved, for other goroutines.
-	stored atomic.Pointer[checkpoint.Checkpoint]
-}
-
-// A rememberer is a source that can lose changes after they were read, and can
-// note in a position how far that was.
-type rememberer interface {
-	Remember(p, read sources.Position) sources.Position
-}
-
-func (r *replica) lead(ctx context.Context) error {
-	r.leading.Store(true)
-	defer r.leading.Store(false)
-	r.failingSince.Store(nil)
-	saved, err := r.takeOver(ctx)
+// lead is one term of this worker as the one that reads the source.
+func (c *candidate) lead(ctx context.Context) error {
+	c.fitness.lead(true)
+	defer c.fitness.lead(false)
+	saved, err := c.takeOver(ctx)
 	if err != nil {
 		return err
 	}
 	from := saved
-	from.Rules = r.ruleSet.ID()
+	from.Rules = c.rules.ID()
 	if saved.Position.IsZero() {
 		from.AsOf = time.Now()
-		r.Logger.Info("first start: beginning at the present; keys that are stale already stay so")
+		c.opts.Logger.Info("first start: beginning at the present; keys that are stale already stay so")
 	} else {
-		r.Logger.Info("resuming", "position", saved.Position.Text)
+		c.opts.Logger.Info("resuming", "position", saved.Position.Text)
 	}
-	r.Board.Source(r.Name, func(s *status.Source) {
+	c.show(func(s *status.Source) {
 		s.State = status.Connecting
 		s.Saved(saved.Position.Text, saved.AsOf, nil)
 		s.ReadUpTo(cmp.Or(saved.AsOf, time.Now()), false)
 	})
-	l := &leader{flow: r.newFlow(from), inspector: newInspector(r), saving: semaphore.NewWeighted(1), saved: saved}
-	l.saved.AsOf = cmp.Or(saved.AsOf, time.Now())
-	l.stored.Store(new(l.saved))
-	return l.serve(ctx)
+	saved.AsOf = cmp.Or(saved.AsOf, time.Now())
+	return c.serve(ctx, saved, from)
 }
 
 // takeOver returns the checkpoint, once it is stored which rules this term has and lacks.
-func (r *replica) takeOver(ctx context.Context) (saved checkpoint.Checkpoint, err error) {
+func (c *candidate) takeOver(ctx context.Context) (saved state.Checkpoint, err error) {
 	report := func(err error) {
-		r.Logger.Warn("waiting for the checkpoint", "error", err)
-		r.Board.Source(r.Name, func(s *status.Source) { s.Error = "the checkpoint cannot be saved, or read: " + err.Error() })
+		c.opts.Logger.Warn("waiting for the checkpoint", "error", err)
+		c.show(func(s *status.Source) { s.Error = "the checkpoint cannot be saved, or read: " + err.Error() })
 	}
 	err = wait.Retry(ctx, report, func() (err error) {
-		var state checkpoint.State
-		state, saved, err = r.load(ctx)
-		if errors.Is(err, checkpoint.ErrUnreadable) {
+		var stored state.Snapshot
+		stored, saved, err = c.load(ctx)
+		if errors.Is(err, state.ErrUnreadable) {
 			return wait.Final(err)
 		}
 		if err == nil && saved.Position.IsZero() {
-			state, saved, err = r.inherit(ctx, state)
+			stored, saved, err = c.inherit(ctx, stored)
 		}
 		if err != nil {
 			return err
 		}
-		return r.declare(ctx, state, saved)
+		return c.rules.Declare(ctx, stored, saved)
 	})
 	return saved, err
 }
 
 // inherit carries on from the checkpoint of a source that this one may have been.
-func (r *replica) inherit(ctx context.Context, state checkpoint.State) (checkpoint.State, checkpoint.Checkpoint, error) {
-	found, err := inherit.Source(ctx, r.Checkpoints, state, r.Config, r.Name, r.DB)
+func (c *candidate) inherit(ctx context.Context, stored state.Snapshot) (state.Snapshot, state.Checkpoint, error) {
+	found, err := inherit.Source(ctx, c.opts.Checkpoints, stored, c.opts.Config, c.source.Name, c.source.DB)
 	if errors.Is(err, inherit.ErrUnfit) {
-		gaps := lostHistory(r.Map.NewMapper(), err.Error())
-		err = wait.Callback(ctx, func(stored func()) { r.DeadLetters.Raise(gaps, "", stored) })
+		err = raiseLost(ctx, c.opts.DeadLetters, c.source.Settings.Map.NewMapper(), "", err.Error())
 	}
 	if err != nil || found.Position.IsZero() {
-		return state, found, err
+		return stored, found, err
 	}
-	r.Logger.Info("carrying on from a source that is no longer configured", "formerly", found.Formerly)
-	return r.load(ctx)
+	c.opts.Logger.Info("carrying on from a source that is no longer configured", "formerly", found.Formerly)
+	return c.load(ctx)
 }
 
-func (l *leader) serve(ctx context.Context) error {
+// flowOptions are those of a flow from a checkpoint to the queue.
+func (c *candidate) flowOptions(from state.Checkpoint) FlowOptions {
+	return FlowOptions{
+		Source: c.source, Mapper: c.source.Settings.Map.NewMapper(), From: from,
+		Schemas: state.Schemas{Store: c.opts.Checkpoints, Source: c.source.Name},
+		Publish: c.opts.Queue.Publish, Raise: c.opts.DeadLetters.Raise, WaitForReplicas: c.source.Settings.WaitsForReplicas(), Logger: c.opts.Logger,
+	}
+}
+
+// serve runs the live flow, and all that goes on beside it.
+func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) error {
+	inspector := inspect.New(inspect.Options{
+		Source: c.source.Name, DB: c.source.DB, Rules: c.source.Settings.Map, Store: c.opts.Checkpoints, Redact: c.opts.Config.Redact, Logger: c.opts.Logger,
+		Report: func(problems []sources.Problem) { c.opts.Board.Problems(c.source.Name, problems) },
+	})
+	saver := &saver{source: c.source.Name, store: c.opts.Checkpoints, show: c.show, logger: c.opts.Logger, saving: semaphore.NewWeighted(1)}
+	saver.saved.Store(&saved)
+	first := from.Position.IsZero()
+
+	opts := c.flowOptions(from)
+	opts.Before = func(ctx context.Context, b sources.Batch) {
+		c.fitness.succeeded()
+		inspector.Note(ctx, b)
+	}
+	opts.After = func(ctx context.Context, b sources.Batch) {
+		if first { // the worker must not be ready before it has a place to resume from
+			saver.save(ctx)
+			first = b.Position.IsZero()
+		}
+		c.showBatch(b)
+	}
+	flow := NewFlow(opts)
+	saver.flow = flow
+
 	// What has been read is seen through even after ctx ends.
-	finishing, finished := wait.Linger(ctx, l.Config.ShutdownTimeout)
+	finishing, finished := wait.Linger(ctx, c.opts.Config.ShutdownTimeout)
 	serving, stop := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
-	helpers.Go(func() { l.keepSaving(finishing) })
-	helpers.Go(func() { l.inspector.run(serving) })
-	helpers.Go(func() { l.keepCatchingUp(serving) })
-	helpers.Go(func() { l.keepShowingWaits(finishing) })
-	helpers.Go(func() { l.keepMeasuringRetention(serving) })
-	if l.Observer != nil {
-		helpers.Go(func() { l.Observer.Run(serving) })
+	helpers.Go(func() { saver.run(finishing) })
+	helpers.Go(func() { c.keepShowingWaits(finishing, flow) })
+	helpers.Go(func() { inspector.Run(serving) })
+	helpers.Go(func() { c.keepBackfilling(serving) })
+	helpers.Go(func() { keepMeasuringRetention(serving, c.source, saver.saved.Load, c.show) })
+	if c.opts.Observer != nil {
+		helpers.Go(func() { c.opts.Observer.Run(serving) })
 	}
-
-	err := l.run(ctx, finishing, sources.Position{}, l.take)
+	err := flow.Run(ctx, finishing)
 	stop()
 	finished()
 	helpers.Wait()
+
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	l.save(last)
-	l.seen = l.saved
+	saver.save(last)
+	c.rules.Saw(*saver.saved.Load())
 	return err
 }
 
-func (l *leader) take(ctx context.Context, b sources.Batch) error {
-	l.succeeded()
-	l.inspector.note(ctx, b)
-	first := l.latest.Position.IsZero()
-	if err := l.handle(ctx, b); err != nil {
-		return err
+func (c *candidate) showBatch(b sources.Batch) {
+	if c.opts.Observer != nil {
+		c.opts.Observer.Offer(b.Changes)
 	}
-	if l.Observer != nil {
-		l.Observer.Offer(b.Changes)
-	}
-	if first {
-		l.save(ctx)
-	}
-	l.Board.Source(l.Name, func(s *status.Source) {
+	c.show(func(s *status.Source) {
 		s.State, s.Error = status.Streaming, ""
 		s.Changes += int64(len(b.Changes))
 		s.ReadUpTo(b.AsOf, b.CaughtUp)
 	})
-	return nil
 }
 
-func (l *leader) keepSaving(ctx context.Context) {
-	for wait.For(ctx, time.Second) == nil {
-		l.save(ctx)
-	}
+// keepShowingWaits tells the board how long the work beside the stream has waited.
+func (c *candidate) keepShowingWaits(ctx context.Context, flow *Flow) {
+	defer c.show(func(s *status.Source) { s.LookupSeconds, s.ReplicaSeconds, s.Retention = nil, 0, nil })
+	_ = wait.Every(ctx, time.Second, func() { // only ctx ends it
+		lookups, replicas := flow.waits()
+		c.show(func(s *status.Source) { s.LookupSeconds, s.ReplicaSeconds = lookups, replicas })
+	})
 }
 
-// save stores the safe position if it has moved, and now and then for its time.
-func (l *leader) save(ctx context.Context) {
-	if l.saving.Acquire(ctx, 1) != nil {
-		return
-	}
-	defer l.saving.Release(1)
-	next := l.next()
-	unchanged := bytes.Equal(next.Position.State, l.saved.Position.State) && next.Rules == l.saved.Rules
-	if next.Position.IsZero() || unchanged && next.AsOf.Sub(l.saved.AsOf) < idleSave {
-		return
-	}
-	err := checkpoint.Save(ctx, l.Checkpoints, l.Name, next)
-	switch {
-	case errors.Is(err, context.Canceled):
-		return
-	case err != nil:
-		l.Logger.Error("cannot save the checkpoint; a restart would repeat deletes", "error", err)
-	default:
-		l.saved = next
-		l.stored.Store(&next)
-	}
-	l.Board.Source(l.Name, func(s *status.Source) { s.Saved(l.saved.Position.Text, l.saved.AsOf, err) })
+func (c *candidate) keepBackfilling(ctx context.Context) {
+	_ = wait.Every(ctx, time.Second, func() { // only ctx ends it
+		if err := c.backfill(ctx); err != nil && ctx.Err() == nil {
+			c.opts.Logger.Warn("cannot go back for rules that are behind", "error", err)
+		}
+	})
 }
 
-// next returns the checkpoint that could be saved now.
-func (l *leader) next() checkpoint.Checkpoint {
-	next := l.saved
-	if safe := l.safe.Safe(); safe != nil {
-		next = *safe
+// backfill does what is due, and then removes what was stored only for that.
+func (c *candidate) backfill(ctx context.Context) error {
+	stored, err := c.opts.Checkpoints.Load(ctx)
+	if err != nil {
+		return err
 	}
-	source, remembers := l.DB.(rememberer)
-	if read := l.read.Safe(); remembers && read != nil && !next.Position.IsZero() {
-		next.Position = source.Remember(next.Position, *read)
+	c.show(func(s *status.Source) { s.RulesBehind = c.rules.Behind(stored) })
+	if err := c.rules.Work(ctx, stored, c.reread); err != nil {
+		return err
 	}
-	return next
+	if err := state.ClearSchemas(ctx, c.opts.Checkpoints, stored, c.source.Name); err != nil {
+		return err
+	}
+	return inherit.Retire(ctx, c.opts.Checkpoints, stored, c.opts.Config, c.source.Name, c.source.DB)
+}
+
+// reread applies some rules to the log from a checkpoint up to now.
+func (c *candidate) reread(ctx context.Context, from state.Checkpoint, rules []string) (err error) {
+	opts := c.flowOptions(from)
+	opts.Until, err = c.source.DB.Now(ctx)
+	if err != nil {
+		return err
+	}
+	opts.Schemas = state.Schemas{Store: c.opts.Checkpoints, Source: c.source.Name, ReadOnly: true}
+	opts.Mapper.Skip = func(rule string) bool { return !slices.Contains(rules, rule) }
+	c.opts.Logger.Info("going back for rules that the last leader lacked", "position", from.Position.Text)
+	err = NewFlow(opts).Run(ctx, ctx)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return raiseLost(ctx, c.opts.DeadLetters, opts.Mapper, from.Position.Text, "the rule cannot go back to where it was added: "+err.Error())
 }

@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
-	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -27,12 +26,12 @@ func Move(ctx context.Context, source *Source, to sources.Target, opts Options) 
 	if err := opts.Election.Exclude(ctx, job(source.Name)); err != nil {
 		return Moved{}, err
 	}
-	old, err := checkpoint.Load(ctx, opts.Checkpoints, source.Name)
-	unreadable := errors.Is(err, checkpoint.ErrUnreadable)
+	old, err := state.LoadCheckpoint(ctx, opts.Checkpoints, source.Name)
+	unreadable := errors.Is(err, state.ErrUnreadable)
 	if err != nil && !unreadable {
 		return Moved{}, err
 	}
-	p, err := source.DB.Locate(ctx, to)
+	p, err := source.Locate(ctx, to)
 	if err != nil {
 		return Moved{}, err
 	}
@@ -43,15 +42,15 @@ func Move(ctx context.Context, source *Source, to sources.Target, opts Options) 
 			return moved, err
 		}
 	}
-	return moved, checkpoint.Save(ctx, opts.Checkpoints, source.Name, checkpoint.Checkpoint{Position: p, AsOf: to.Time})
+	return moved, state.SaveCheckpoint(ctx, opts.Checkpoints, source.Name, state.Checkpoint{Position: p, AsOf: to.Time})
 }
 
 func storeGap(ctx context.Context, source *Source, deadLetters *deadletter.Writer) error {
-	gaps := lostHistory(source.Map.NewMapper(), "the checkpoint was moved forward")
+
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	defer cancel()
 	writing.Go(func() { _ = deadLetters.Run(ctx) }) // only ctx ends it
-	return wait.Callback(ctx, func(stored func()) { deadLetters.Raise(gaps, "", stored) })
+	return raiseLost(ctx, deadLetters, source.Settings.Map.NewMapper(), "", "the checkpoint was moved forward")
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -144,15 +143,6 @@ type Kafka struct {
 	TLS        *TLS     `yaml:"tls" doc:"Turns on verified TLS."`
 }
 
-// Cluster says how to reach it.
-func (k *Kafka) Cluster() broker.Options {
-	opts := broker.Options{Brokers: k.Brokers, TLS: k.TLS.Config()}
-	if k.SASL != nil {
-		opts.Mechanism, opts.User, opts.Password, opts.ReadPassword = k.SASL.Mechanism, k.SASL.User, k.SASL.Password, k.SASL.Secret
-	}
-	return opts
-}
-
 // SASL is a login to Kafka.
 type SASL struct {
 	Mechanism    string `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512 oauthbearer" doc:"How to log in."`
@@ -160,7 +150,7 @@ type SASL struct {
 	Password     string `yaml:"password,secret" doc:"Its password, or the token."`
 	PasswordFile string `yaml:"password_file" doc:"Instead: a file that holds it, which is read for each new connection."`
 
-	Secret Secret
+	secret Secret
 }
 
 // TLS is the same block everywhere.

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/keymap/nearest"
 )
 
 // A decoder fills the types of config.go from Nodes, and goes on past faults so

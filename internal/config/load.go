@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 )
 
 // A Reach says which servers a command talks to. The variables and certificates

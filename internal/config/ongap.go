@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/keymap/nearest"
 	"github.com/invalidator/invalidator/sources"
 )
 

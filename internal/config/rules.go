@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/invalidator/invalidator/internal/text/nearest"
 	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/keymap/nearest"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -100,7 +100,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
 			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix})
-			hashless = hashless || cache.Kind().Open != nil && !cache.Kind().Hashes
+			hashless = hashless || slices.Contains(enum("$caches"), cache.Type) && !cache.Kind().Hashes
 		}
 	}
 	for i, k := range r.Keys {
@@ -181,7 +181,7 @@ func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup 
 	switch sql := source.Kind().SQL; {
 	case l.Timeout == 0:
 		d.report(path, "timeout must be above 0")
-	case source.Kind().Open == nil: // its type has been reported
+	case source.Kind().check == nil: // its type has been reported
 	case sql && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
 		d.report(path, "on MySQL a lookup has sql, and no collection, match or fields")
 	case !sql && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):

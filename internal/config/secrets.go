@@ -63,10 +63,35 @@ func (c *Config) Redact(text string) string {
 	return c.hider.hide(text)
 }
 
-// A Secret reads one from its file, as it is now. It is nil where the setting names no file.
+// A Secret gives one as it is now, which a file may change.
 type Secret = func() (string, error)
 
-// secretFile returns the Secret of the setting at path with _file after it.
+// secretOf returns fromFile or, if that is nil, the Secret of a setting.
+func secretOf(fromFile Secret, setting string) Secret {
+	if fromFile != nil {
+		return fromFile
+	}
+	return func() (string, error) { return setting, nil }
+}
+
+// Secret returns the password of a source or, for MongoDB, its URI.
+func (s *Source) Secret() Secret { return secretOf(s.secret, cmp.Or(s.Password, s.URI)) }
+
+// Secret returns the password or token.
+func (s *SASL) Secret() Secret { return secretOf(s.secret, s.Password) }
+
+// Secrets returns the password of a cache and that of its sentinels. Each is nil if there is none.
+func (c *Cache) Secrets() (password, ofSentinels Secret) {
+	if c.secret != nil || c.Password != "" {
+		password = secretOf(c.secret, c.Password)
+	}
+	if c.sentinelSecret != nil || c.SentinelPassword != "" {
+		ofSentinels = secretOf(c.sentinelSecret, c.SentinelPassword)
+	}
+	return password, ofSentinels
+}
+
+// secretFile returns the Secret of the setting at path with _file after it, or nil if that names no file.
 func (d *decoder) secretFile(path, value, file string) Secret {
 	if file == "" {
 		return nil

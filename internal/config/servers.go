@@ -116,8 +116,8 @@ func (d *decoder) checkSASL(path string, s *SASL) {
 	if s == nil {
 		return
 	}
-	s.Secret = d.secretFile(path+".password", s.Password, s.PasswordFile)
-	if s.Password == "" && s.Secret == nil {
+	s.secret = d.secretFile(path+".password", s.Password, s.PasswordFile)
+	if s.Password == "" && s.secret == nil {
 		d.report(path, "password is missing; give it, or password_file")
 	}
 	if s.User == "" && s.Mechanism != "oauthbearer" {

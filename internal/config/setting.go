@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/sinks/memcache"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -43,6 +42,9 @@ func settingsOf(t reflect.Type) []setting {
 	return all
 }
 
+// placements are those of sinks/memcache, whose client this package must not need.
+var placements = strings.Fields("all dalli gomemcache libketama pymemcache")
+
 func enum(tag string) (values []string) {
 	switch tag {
 	case "$sources":
@@ -50,7 +52,7 @@ func enum(tag string) (values []string) {
 	case "$caches":
 		return slices.Sorted(maps.Keys(cacheKinds))
 	case "$placements":
-		return memcache.Placements()
+		return placements
 	case "$gaps":
 		for _, kind := range sources.GapKinds() {
 			values = append(values, string(kind))

@@ -2,16 +2,13 @@ package config
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
 
-	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/topic"
+	"github.com/invalidator/invalidator/sources/topic/coltype"
 )
 
 var topicGlob = regexp.MustCompile(`^[A-Za-z0-9._*-]+$`)
@@ -26,7 +23,7 @@ func (d *decoder) checkTopics(path string, s *Source) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Columns)) {
-		if err := topic.CheckColumn(name, s.Columns[name]); err != nil {
+		if _, err := coltype.Declare(name, s.Columns[name]); err != nil {
 			d.report(path+".columns."+name, "%v", err)
 		}
 	}
@@ -58,32 +55,7 @@ func (d *decoder) refuseQueries(path string, r *Rule) {
 	}
 }
 
-func openTopics(s *Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (Database, error) {
-	cluster := cmp.Or(s.cluster, &Kafka{Brokers: s.Brokers, SASL: s.SASL, TLS: s.TLS}).Cluster()
-	source, err := topic.New(topic.Options{
-		Brokers: cluster.Brokers, TLS: cluster.TLS, Mechanism: cluster.Mechanism, User: cluster.User, Password: cluster.Password, ReadPassword: cluster.ReadPassword,
-		Format: s.Format, Topics: s.Topics, Columns: s.Columns, Location: s.Location, Watches: watches, Logger: logger, OnError: onError,
-	})
-	return relayed{source}, err
+// Cluster returns the brokers that hold the topics of a source of type kafka.
+func (s *Source) Cluster() *Kafka {
+	return cmp.Or(s.cluster, &Kafka{Brokers: s.Brokers, SASL: s.SASL, TLS: s.TLS})
 }
-
-// relayed completes a Database with the calls that refuseQueries keeps every rule from needing.
-type relayed struct{ *topic.Source }
-
-func (relayed) Sweep(context.Context, sources.Table, []string, func([][]sources.Value) error) error {
-	return errRelayed
-}
-
-func (relayed) QueryAny(context.Context, sources.Query, [][]sources.Value) ([][]sources.Value, error) {
-	return nil, errRelayed
-}
-
-func (relayed) QueryEach(context.Context, sources.Query, [][]sources.Value) ([][][]sources.Value, error) {
-	return nil, errRelayed
-}
-
-func (relayed) Describe(context.Context, sources.Query) ([]sources.Column, error) {
-	return nil, errRelayed
-}
-
-func (relayed) Passing(error) bool { return false }

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/state"
 )
 
-// A Store reads and removes the dead letters of a queue.Store. Its methods may be called concurrently.
+// A Store reads and removes the dead letters of a state.Store. Its methods may be called concurrently.
 type Store struct {
-	raw queue.Store
+	raw state.Store
 	// Rename, if set, gives the letters that List returns today's names of their caches and rules.
 	Rename func(ctx context.Context, open []*Letter) error
 
@@ -21,7 +21,7 @@ type Store struct {
 }
 
 // NewStore returns the Store whose revisions lie in raw.
-func NewStore(raw queue.Store) *Store { return &Store{raw: raw} }
+func NewStore(raw state.Store) *Store { return &Store{raw: raw} }
 
 // List returns the open letters, the oldest first.
 func (st *Store) List(ctx context.Context) ([]*Letter, error) {

@@ -11,6 +11,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -19,8 +20,8 @@ import (
 // A Backend is where a deployment's queue, stores and elections lie.
 type Backend interface {
 	Queue() Queue
-	Checkpoints() Store
-	DeadLetters() Store
+	Checkpoints() state.Store
+	DeadLetters() state.Store
 	Election() Election
 
 	// Open prepares for running.
@@ -83,14 +84,6 @@ type Consumer interface {
 	Lost(reason string, stored func())
 	// Unreadable takes a record that cannot be read, in the same way.
 	Unreadable(record []byte, why error, stored func())
-}
-
-// A Store is a durable map that every replica and command can use at once.
-type Store interface {
-	// Load returns all of it. The values must not be changed.
-	Load(ctx context.Context) (map[string][]byte, error)
-	// Write sets each key, or removes it if its value is nil.
-	Write(ctx context.Context, values map[string][]byte) error
 }
 
 // An Election chooses one replica as the leader of each named job.

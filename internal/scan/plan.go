@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/state/columns"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -29,9 +28,9 @@ func Obstacle(err error) error {
 // A Planner says what a purge removes. It reads each source's columns once.
 type Planner struct {
 	Config      *config.Config
-	Checkpoints queue.Store
+	Checkpoints state.Store
 	// Databases, by source, add what they say of their columns to what is stored.
-	Databases map[string]sources.BulkReader
+	Databases map[string]sources.Source
 
 	known map[string]*keymap.Columns
 }
@@ -47,7 +46,7 @@ func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ..
 	if rule == nil {
 		return nil, Obstacle(fmt.Errorf("rule %q is no longer configured", ruleName))
 	}
-	known, err := p.columns(ctx, rule.Source)
+	known, err := p.columnsOf(ctx, rule.Source)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +55,7 @@ func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ..
 	}
 	var targets []Target
 	for _, scope := range scopes {
-		shapes, failure := p.Config.Sources[rule.Source].Map.ShapesIn(scope, ruleName, cache, known)
+		shapes, failure := p.Config.Sources[rule.Source].Map.Shapes(ruleName, cache, known, scope)
 		err = cmp.Or(err, failure)
 		for _, shape := range shapes {
 			targets = append(targets, Target{Rule: ruleName, Shape: shape, Purge: true})
@@ -74,19 +73,19 @@ func (p *Planner) allTargets(ctx context.Context, cache string) (all []Target, f
 	return all, failures
 }
 
-func (p *Planner) columns(ctx context.Context, source string) (*keymap.Columns, error) {
+func (p *Planner) columnsOf(ctx context.Context, source string) (*keymap.Columns, error) {
 	if known := p.known[source]; known != nil {
 		return known, nil
 	}
-	known, err := checkpoint.LoadColumns(ctx, p.Checkpoints, source)
+	known, err := columns.Load(ctx, p.Checkpoints, source)
 	if err != nil {
 		return nil, err
 	}
 	if db := p.Databases[source]; db != nil {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		tables, _ := db.Tables(ctx) // what is stored serves during an outage
-		_ = mapping.Learn(ctx, p.Config.Sources[source].Map, db, known, tables)
+		tables, _, _ := sources.Tables(ctx, db) // what is stored serves during an outage
+		_ = columns.Learn(ctx, p.Config.Sources[source].Map, db, known, tables)
 	}
 	if p.known == nil {
 		p.known = map[string]*keymap.Columns{}

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -29,7 +29,7 @@ type Board struct {
 	unstored string
 	stopping bool
 	// state and reports are what the store held when it was last read.
-	state   checkpoint.State
+	stored  state.Snapshot
 	reports []Report
 	read    time.Time
 }
@@ -154,8 +154,8 @@ func (b *Board) rule(name string) *Rule {
 }
 
 // Stored takes what the store holds or, if it could not be read, says why.
-func (b *Board) Stored(state checkpoint.State, open []Letter, err error) {
-	reports := Reports(state)
+func (b *Board) Stored(stored state.Snapshot, open []Letter, err error) {
+	reports := Reports(stored)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
@@ -163,7 +163,7 @@ func (b *Board) Stored(state checkpoint.State, open []Letter, err error) {
 		return
 	}
 	b.status.DeadLetters, b.status.QueueError = open, ""
-	b.state, b.reports, b.read = state, reports, time.Now()
+	b.stored, b.reports, b.read = stored, reports, time.Now()
 }
 
 // Reports returns all that were last read from the store, however old.

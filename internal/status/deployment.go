@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 )
 
 // A Deployment is all that the verdict rests on.
@@ -15,7 +15,7 @@ type Deployment struct {
 	Now    time.Time
 	// Unknown, if set, is why the store cannot be read. What came from it is then outdated.
 	Unknown     string
-	State       checkpoint.State
+	State       state.Snapshot
 	DeadLetters []Letter
 	// Replicas are those that run.
 	Replicas []Report

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 )
 
 const (
@@ -61,7 +61,7 @@ func (r *Rule) Audited(fresh, stale, unreadable int) {
 }
 
 // Key returns the report's place among the checkpoints.
-func (r Report) Key() string { return checkpoint.ReplicaKey + r.ID }
+func (r Report) Key() string { return state.WorkerKey + r.ID }
 
 // Encode returns the stored form. Positions are left to the checkpoints.
 func (r Report) Encode() []byte {
@@ -75,10 +75,10 @@ func (r Report) Encode() []byte {
 }
 
 // Reports returns the stored ones in the order of their IDs, and passes over those that cannot be read.
-func Reports(state checkpoint.State) (all []Report) {
-	for _, id := range state.Names(checkpoint.ReplicaKey) {
+func Reports(stored state.Snapshot) (all []Report) {
+	for _, id := range stored.Names(state.WorkerKey) {
 		var r Report
-		if json.Unmarshal(state[checkpoint.ReplicaKey+id], &r) == nil && r.Version == reportVersion {
+		if json.Unmarshal(stored[state.WorkerKey+id], &r) == nil && r.Version == reportVersion {
 			all = append(all, r)
 		}
 	}

@@ -57,7 +57,7 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 
 	// One read that fails is no news, while the reports of the last still hold.
-	d := Deployment{Config: b.config, Now: s.Now, State: b.state, DeadLetters: s.DeadLetters, Replicas: Running(b.reports, b.read, own)}
+	d := Deployment{Config: b.config, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Replicas: Running(b.reports, b.read, own)}
 	if b.config.Kafka == nil { // so no other can run
 		d.Replicas = d.Replicas[:1]
 	}

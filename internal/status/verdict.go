@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 )
 
 // A Problem is one reason not to call the caches fresh.
@@ -184,7 +184,7 @@ func (v *verdict) sourcePart(p part[Source], read bool) {
 }
 
 // retention warns once a position is nearer to the start of a rolling log than to its end.
-func (v *verdict) retention(name string, saved checkpoint.Checkpoint, r Retention) {
+func (v *verdict) retention(name string, saved state.Checkpoint, r Retention) {
 	switch ahead := v.Now.Sub(saved.AsOf); {
 	case r.Lost != "" && r.Of.Equal(saved.AsOf):
 		v.add(history, "invalidator run", "The position of source %s is lost: %s. Reading on raises a gap.", name, r.Lost)

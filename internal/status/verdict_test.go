@@ -9,14 +9,14 @@ import (
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/keymap"
 )
 
 func healthy(t *testing.T) Deployment {
 	stored := golden.Read(t, "report-v1.json")
-	reports := Reports(checkpoint.State{checkpoint.ReplicaKey + "pod-1": stored})
+	reports := Reports(state.Snapshot{state.WorkerKey + "pod-1": stored})
 	require.JSONEq(t, string(stored), string(reports[0].Encode()))
 	reports[0].Stopping = false
 	return Deployment{Now: reports[0].At, Replicas: reports, Config: &config.Config{

@@ -17,9 +17,8 @@ import (
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/deadletter/resolver"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/embedded"
-	"github.com/invalidator/invalidator/internal/queue/inherit"
-	"github.com/invalidator/invalidator/internal/queue/kafka"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/status/logging"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -36,7 +35,7 @@ type System struct {
 	Backend queue.Backend
 	// These are the Backend's.
 	Queue       queue.Queue
-	Checkpoints queue.Store
+	Checkpoints state.Store
 	DeadLetters *deadletter.Store
 }
 
@@ -69,27 +68,16 @@ func Open(cfg *config.Config, log io.Writer, databases bool) (*System, error) {
 	return s, nil
 }
 
-func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error) {
-	caches := slices.Sorted(maps.Keys(cfg.Caches))
-	k := cfg.Kafka
-	if k == nil {
-		return embedded.New(cfg.StateDir, caches), nil
-	}
-	return kafka.New(kafka.Options{
-		Name: cfg.Name, Cluster: k.Cluster(), Partitions: k.Partitions, Caches: caches, Grace: cfg.ShutdownTimeout, Logger: logger,
-	})
-}
-
 func (s *System) openSources(databases bool) error {
 	for _, name := range slices.Sorted(maps.Keys(s.Config.Sources)) {
-		source := &capture.Source{Name: name, Source: s.Config.Sources[name]}
-		if source.Map == nil {
+		source := &capture.Source{Name: name, Settings: s.Config.Sources[name]}
+		if source.Settings.Map == nil {
 			continue
 		}
 		logger := s.Logger.With("source", name)
 		source.OnError = func(err error) { logger.Warn("waiting for the database", "error", err) }
 		if databases {
-			db, err := source.Kind().Open(source.Source, source.Map.Watches(), logger, func(err error) { source.OnError(err) })
+			db, err := OpenSource(source.Settings, source.Settings.Map.Watches(), logger, func(err error) { source.OnError(err) })
 			if err != nil {
 				return fmt.Errorf("source %q: %w", name, err)
 			}
@@ -103,7 +91,7 @@ func (s *System) openSources(databases bool) error {
 func (s *System) openCaches() error {
 	for _, name := range slices.Sorted(maps.Keys(s.Config.Caches)) {
 		c := s.Config.Caches[name]
-		sink, err := c.Kind().Open(c)
+		sink, err := OpenSink(c)
 		if err != nil {
 			return fmt.Errorf("cache %q: %w", name, err)
 		}
@@ -116,7 +104,7 @@ func (s *System) openCaches() error {
 func (s *System) Resolver() *resolver.Resolver {
 	r := &resolver.Resolver{
 		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
-		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.BulkReader{},
+		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.Source{},
 	}
 	for _, c := range s.Caches {
 		r.Caches[c.Name] = c

@@ -24,9 +24,9 @@ type Transaction struct {
 // A Source is a database whose log is written beforehand. A position is a count
 // of transactions.
 type Source struct {
-	sources.BulkReader
+	sources.Reader
 	Log []Transaction
-	// Catalogue, if set, answers Tables.
+	// Catalogue, if set, lists the tables.
 	Catalogue func() ([]sources.TableInfo, error)
 	// Find answers each query.
 	Find func(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][][]sources.Value, error)
@@ -79,7 +79,7 @@ func (s *Source) send(ctx context.Context, n int, emit func(sources.Batch) error
 	return emit(sources.Batch{Changes: tx.Changes[max(len(tx.Changes)-1, 0):], Gaps: tx.Gaps, Position: Position(n + 1), AsOf: tx.Committed})
 }
 
-// AwaitReplicas implements sources.Source.
+// AwaitReplicas implements sources.ReplicaWaiter.
 func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
 	if Count(p) == 0 {
 		return nil, nil
@@ -87,64 +87,57 @@ func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]strin
 	return nil, wait.For(ctx, time.Until(s.Log[Count(p)-1].Replicated))
 }
 
-// Locate implements sources.Source, for the present only.
-func (s *Source) Locate(context.Context, sources.Target) (sources.Position, error) {
+// Now implements sources.Source.
+func (s *Source) Now(context.Context) (sources.Position, error) {
 	return Position(sort.Search(len(s.Log), func(i int) bool { return s.Log[i].Committed.After(time.Now()) })), nil
 }
 
 // Reached implements sources.Source.
 func (*Source) Reached(a, b sources.Position) bool { return !a.IsZero() && Count(a) >= Count(b) }
 
-// Retention implements sources.Retainer. The log is kept whole.
-func (*Source) Retention(context.Context, sources.Position, time.Time) (sources.Retention, error) {
-	return sources.Retention{}, nil
-}
-
-// Tables implements sources.Reader.
-func (s *Source) Tables(context.Context) ([]sources.TableInfo, error) {
+func (s *Source) tables() ([]sources.TableInfo, error) {
 	if s.Catalogue == nil {
 		return nil, nil
 	}
 	return s.Catalogue()
 }
 
-// Names implements sources.Inspector.
-func (s *Source) Names(ctx context.Context) (names []sources.Table, err error) {
-	tables, err := s.Tables(ctx)
+// Describe implements sources.Reader.
+func (*Source) Describe(context.Context, sources.Query, []sources.Value) ([]sources.Column, error) {
+	return nil, nil
+}
+
+// Names implements sources.Catalog.
+func (s *Source) Names(_ context.Context) (names []sources.Table, err error) {
+	tables, err := s.tables()
 	for _, t := range tables {
 		names = append(names, t.Table)
 	}
 	return names, err
 }
 
-// Inspect implements sources.Inspector.
-func (s *Source) Inspect(ctx context.Context, names []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
-	tables, err := s.Tables(ctx)
+// Inspect implements sources.Catalog.
+func (s *Source) Inspect(_ context.Context, names []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
+	tables, err := s.tables()
 	return slices.DeleteFunc(tables, func(t sources.TableInfo) bool { return !slices.Contains(names, t.Table) }), nil, err
 }
 
-// QueryEach implements sources.BulkReader.
-func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][][]sources.Value, error) {
+// QueryEach implements sources.Reader.
+func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
 	return s.Find(ctx, q, sets)
 }
 
-// QueryAny implements sources.BulkReader.
-func (s *Source) QueryAny(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][]sources.Value, error) {
+// Query implements sources.Reader.
+func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
 	each, err := s.Find(ctx, q, sets)
 	rows := slices.Concat(each...)
 	return rows[:min(len(rows), q.Limit)], err
 }
 
-// Describe implements sources.BulkReader.
-func (*Source) Describe(context.Context, sources.Query) ([]sources.Column, error) { return nil, nil }
+// Transient implements sources.Reader.
+func (*Source) Transient(err error) bool { return errors.Is(err, ErrScripted) }
 
-// Passing implements sources.BulkReader.
-func (*Source) Passing(err error) bool { return errors.Is(err, ErrScripted) }
-
-// CheckServer implements sources.Inspector.
-func (*Source) CheckServer(context.Context) ([]sources.Problem, error) { return nil, nil }
-
-// Check implements sources.Reader.
+// Check implements sources.Source.
 func (*Source) Check(context.Context) ([]sources.Problem, error) { return nil, nil }
 
 // Close implements io.Closer.

@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// A Store is a queue.Store in memory. The zero value is quick and never fails.
+// A Store is a state.Store in memory. The zero value is quick and never fails.
 type Store struct {
 	// Dice, if set, make it slow and unreliable.
 	Dice *Dice
@@ -17,14 +17,21 @@ type Store struct {
 	values map[string][]byte
 }
 
-// Load implements queue.Store.
+// Get implements state.Store.
+func (s *Store) Get(_ context.Context, key string) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.values[key], nil
+}
+
+// Load implements state.Store.
 func (s *Store) Load(context.Context) (map[string][]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.values), nil
 }
 
-// Write implements queue.Store.
+// Write implements state.Store.
 func (s *Store) Write(ctx context.Context, values map[string][]byte) error {
 	if s.Dice != nil {
 		if err := s.Dice.Call(ctx); err != nil {

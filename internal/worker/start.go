@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/inherit"
+	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )

@@ -16,7 +16,7 @@ func (w *Worker) firstStatus(version string) status.Status {
 		s.Queue = "kafka"
 	}
 	for _, source := range w.captured() {
-		s.Sources = append(s.Sources, status.Source{Name: source.Name, Type: source.Type, State: status.Starting})
+		s.Sources = append(s.Sources, status.Source{Name: source.Name, Type: source.Settings.Type, State: status.Starting})
 	}
 	for _, c := range w.applied() {
 		s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}})

@@ -23,9 +23,9 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/sinks"
@@ -125,8 +125,8 @@ type life struct {
 	alive context.Context
 }
 
-func (l life) Checkpoints() queue.Store { return mortalStore{l.world.checkpoints, l.alive} }
-func (l life) DeadLetters() queue.Store { return mortalStore{l.world.deadLetters, l.alive} }
+func (l life) Checkpoints() state.Store { return mortalStore{l.world.checkpoints, l.alive} }
+func (l life) DeadLetters() state.Store { return mortalStore{l.world.deadLetters, l.alive} }
 func (l life) Close() error             { return l.Backend.Close() }
 
 func (l life) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
@@ -134,7 +134,7 @@ func (l life) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, e
 }
 
 type mortalStore struct {
-	queue.Store
+	state.Store
 	alive context.Context
 }
 
@@ -160,7 +160,7 @@ func (w *world) start() process {
 	l := life{embedded.New(w.t.TempDir(), slices.Collect(maps.Keys(w.config.Caches))), w.cache, w, alive}
 	sys := system.New(w.config, slog.New(slog.DiscardHandler), l)
 	for name, s := range w.config.Sources {
-		sys.Sources = append(sys.Sources, &capture.Source{Name: name, Source: s, DB: w.db, OnError: func(error) {}})
+		sys.Sources = append(sys.Sources, &capture.Source{Name: name, Settings: s, DB: w.db, OnError: func(error) {}})
 	}
 	for name, c := range w.config.Caches {
 		sys.Caches = append(sys.Caches, apply.NewCache(name, c, l, sys.Logger))
@@ -185,7 +185,7 @@ func (w *world) start() process {
 
 // passed counts the transactions before the saved position.
 func (w *world) passed() int {
-	saved, err := checkpoint.Load(context.Background(), w.checkpoints, slices.Collect(maps.Keys(w.config.Sources))[0])
+	saved, err := state.LoadCheckpoint(context.Background(), w.checkpoints, slices.Collect(maps.Keys(w.config.Sources))[0])
 	assert.NoError(w.t, err)
 	return testbed.Count(saved.Position)
 }
@@ -283,8 +283,8 @@ func TestGoingBackForARuleLosesNothingWhereverItStops(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, with, seed)
 				behind := func() []string {
-					state, _ := w.checkpoints.Load(t.Context())
-					return checkpoint.State(state).RulesBehind("db", with.Rules)
+					stored, _ := w.checkpoints.Load(t.Context())
+					return state.Snapshot(stored).RulesBehind("db", with.Rules)
 				}
 				first := w.start()
 				for w.passed() == 0 {

@@ -148,7 +148,7 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 				continue // judged when it answers
 			}
 			if lapse, ok := joined(n.name, seen.answered, stats[i]); ok {
-				health.Lapses = append(health.Lapses, lapse)
+				health.Undos = append(health.Undos, lapse)
 			}
 		}
 		seen.member = asked
@@ -166,7 +166,7 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 			m.Nodes = append(m.Nodes, name)
 		}
 	}
-	health.Memo, _ = json.Marshal(m) // cannot fail
+	health.Identities, _ = json.Marshal(m) // cannot fail
 	return health
 }
 
@@ -189,8 +189,8 @@ func (s *Sink) follow(ctx context.Context, n *node) (moved bool) {
 }
 
 // joined judges a node that got no deletes since it was last seen, or ever.
-func joined(name string, seen time.Time, stats map[string]string) (sinks.Lapse, bool) {
-	lapse := sinks.Lapse{Node: name, Since: seen, Reason: "the node joined with keys in it, and got no deletes while it was not a member"}
+func joined(name string, seen time.Time, stats map[string]string) (sinks.Undo, bool) {
+	lapse := sinks.Undo{Node: name, Since: seen, Reason: "the node joined with keys in it, and got no deletes while it was not a member"}
 	if uptime, err := strconv.Atoi(stats["uptime"]); err == nil {
 		if started := time.Now().Add(-time.Duration(uptime+1) * time.Second); started.After(seen) {
 			lapse.Since = started

@@ -37,5 +37,5 @@ func TestTheMemoOfVersion1IsReadAndWritten(t *testing.T) {
 	offline, cancel := context.WithCancel(t.Context())
 	cancel()
 	stored := golden.Read(t, "memo.v1.json")
-	require.Equal(t, stored, s.Probe(offline, stored).Memo, "a node that has never answered is no member yet")
+	require.Equal(t, stored, s.Probe(offline, stored).Identities, "a node that has never answered is no member yet")
 }

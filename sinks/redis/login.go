@@ -15,13 +15,13 @@ import (
 
 // setLogins has the client read the passwords that may change.
 func (o Options) setLogins(client *goredis.UniversalOptions) {
-	if o.ReadPassword != nil {
+	if o.Password != nil {
 		client.CredentialsProviderContext = func(context.Context) (string, string, error) {
-			password, err := o.ReadPassword()
+			password, err := o.Password()
 			return o.User, password, err
 		}
 	}
-	if o.ReadSentinelPassword == nil {
+	if o.SentinelPassword == nil {
 		return
 	}
 	// The library asks no provider for a sentinel. Those are the connections that it leaves without a login.
@@ -29,7 +29,7 @@ func (o Options) setLogins(client *goredis.UniversalOptions) {
 		if !goredis.HasErrorPrefix(conn.Ping(ctx).Err(), "NOAUTH") {
 			return nil
 		}
-		password, err := o.ReadSentinelPassword()
+		password, err := o.SentinelPassword()
 		if err != nil {
 			return err
 		}

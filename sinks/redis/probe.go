@@ -101,7 +101,7 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 			})
 		}
 	}
-	health.Lapses = s.compare(replies, asked, len(down) == 0)
+	health.Undos = s.compare(replies, asked, len(down) == 0)
 	if s.cluster != nil {
 		s.mu.Lock()
 		s.down = maps.Clone(down)
@@ -110,13 +110,13 @@ func (s *Sink) Probe(ctx context.Context, stored []byte) sinks.Health {
 			s.cluster.ReloadState(ctx) // a replica may have taken over
 		}
 	}
-	health.Memo = s.memo()
+	health.Identities = s.memo()
 	return health
 }
 
 // compare returns the lapses that the replies of the nodes show, and remembers
 // them. All says that no node failed to give one.
-func (s *Sink) compare(replies map[string]info, asked time.Time, all bool) (lapses []sinks.Lapse) {
+func (s *Sink) compare(replies map[string]info, asked time.Time, all bool) (lapses []sinks.Undo) {
 	missing := maps.Clone(s.primaries)
 	for _, reply := range replies {
 		delete(missing, reply["run_id"])
@@ -187,10 +187,10 @@ func (s *Sink) remember(reply info, at time.Time) {
 }
 
 // lapse judges whether the primary that gave reply holds keys that were deleted.
-func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
+func (s *Sink) lapse(reply info) (sinks.Undo, bool) {
 	// The replication id of a known process also changes with its first replica.
 	if p := s.primaries[reply["run_id"]]; p != nil && (p.replicationID == "" || p.replicationID == reply["master_replid"] || !reply.promoted()) {
-		return sinks.Lapse{}, false
+		return sinks.Undo{}, false
 	}
 	started := time.Now().Add(-time.Duration(reply.number("uptime_in_seconds")+1) * time.Second)
 	for _, old := range s.primaries {
@@ -199,7 +199,7 @@ func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
 		}
 		// A promoted replica tells where it left its primary's stream. What was
 		// done before the last sample up to there, it has.
-		lapse := sinks.Lapse{Reason: "a replica took over, and may lack the latest deletes"}
+		lapse := sinks.Undo{Reason: "a replica took over, and may lack the latest deletes"}
 		for _, past := range old.samples {
 			if past.offset < reply.number("second_repl_offset") {
 				lapse.Since = past.at
@@ -210,6 +210,6 @@ func (s *Sink) lapse(reply info) (sinks.Lapse, bool) {
 	_, tellsLoaded := reply["rdb_last_load_keys_loaded"]
 	loaded := reply.number("rdb_last_load_keys_loaded") > 0 || reply["aof_enabled"] == "1" || !tellsLoaded
 	holdsKeys := reply["db"+strconv.Itoa(s.opts.DB)] != ""
-	return sinks.Lapse{Reason: "it answers with keys from a snapshot or a replica of unknown age"},
+	return sinks.Undo{Reason: "it answers with keys from a snapshot or a replica of unknown age"},
 		holdsKeys && (reply.promoted() || loaded)
 }

@@ -10,13 +10,13 @@ import (
 )
 
 func TestTheMemoOfVersion1TellsTheSameProcessFromAnother(t *testing.T) {
-	s, err := New(Options{Addresses: []string{"127.0.0.1:6379"}})
-	require.NoError(t, err)
+	s := New(Options{Addresses: []string{"127.0.0.1:6379"}})
+
 	defer s.Close()
 	offline, cancel := context.WithCancel(t.Context())
 	cancel()
 	stored := golden.Read(t, "memo.v1.json")
-	require.Equal(t, stored, s.Probe(offline, stored).Memo)
+	require.Equal(t, stored, s.Probe(offline, stored).Identities)
 	for name, c := range map[string]struct {
 		reply  info
 		lapsed bool
@@ -32,11 +32,10 @@ func TestTheMemoOfVersion1TellsTheSameProcessFromAnother(t *testing.T) {
 }
 
 func TestTheReplicationIDsOfVersion1TellAProcessThatWasAReplicaMeanwhile(t *testing.T) {
-	s, err := New(Options{Addresses: []string{"127.0.0.1:1"}})
-	require.NoError(t, err)
+	s := New(Options{Addresses: []string{"127.0.0.1:1"}})
 	require.NoError(t, s.Close())
 	stored := golden.Read(t, "memo.v1.replication.json")
-	require.Equal(t, stored, s.Probe(t.Context(), stored).Memo)
+	require.Equal(t, stored, s.Probe(t.Context(), stored).Identities)
 	for former, lapsed := range map[string]bool{"0000": false, "9999": true} {
 		_, got := s.lapse(info{"run_id": "aaaa", "master_replid": "2222", "master_replid2": former, "db0": "keys=1"})
 		require.Equal(t, lapsed, got, former)

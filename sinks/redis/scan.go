@@ -8,7 +8,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sinks"
 )
 

@@ -4,9 +4,7 @@ package redis
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,15 +23,13 @@ type Options struct {
 	Addresses []string
 	Cluster   bool
 	// MasterName selects Sentinel.
-	MasterName       string
-	SentinelPassword string
+	MasterName string
 
-	DB       int
-	User     string
-	Password string
-	TLS      *tls.Config
-	// These, if set, give the passwords of each new connection instead.
-	ReadPassword, ReadSentinelPassword func() (string, error)
+	DB   int
+	User string
+	// These, if set, give the passwords of each new connection.
+	Password, SentinelPassword func() (string, error)
+	TLS                        *tls.Config
 
 	// JavaKeys stores each key as a serialised java.lang.String.
 	JavaKeys bool
@@ -59,20 +55,10 @@ type Sink struct {
 }
 
 // New returns a Sink. It does not connect yet.
-func New(opts Options) (*Sink, error) {
-	switch {
-	case len(opts.Addresses) == 0 || slices.Contains(opts.Addresses, ""):
-		return nil, errors.New("redis: no address")
-	case opts.Cluster && opts.MasterName != "":
-		return nil, errors.New("redis: Cluster and MasterName exclude each other")
-	case opts.DB < 0 || opts.Cluster && opts.DB != 0:
-		return nil, fmt.Errorf("redis: there is no database %d", opts.DB)
-	case !opts.Cluster && opts.MasterName == "" && len(opts.Addresses) > 1:
-		return nil, errors.New("redis: a standalone server has one address")
-	}
+func New(opts Options) *Sink {
+
 	common := &goredis.UniversalOptions{
-		Addrs: opts.Addresses, DB: opts.DB, Username: opts.User, Password: opts.Password, TLSConfig: opts.TLS,
-		MasterName: opts.MasterName, SentinelPassword: opts.SentinelPassword,
+		Addrs: opts.Addresses, DB: opts.DB, Username: opts.User, TLSConfig: opts.TLS, MasterName: opts.MasterName,
 		Protocol: 2, DisableIdentity: true,
 		// Retries are counted by the caller; the library's would multiply them.
 		MaxRetries: -1, DialerRetries: 1,
@@ -98,7 +84,7 @@ func New(opts Options) (*Sink, error) {
 	default:
 		s.client = goredis.NewClient(common.Simple())
 	}
-	return s, nil
+	return s
 }
 
 // Close implements sinks.Sink.

@@ -8,53 +8,26 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
+	"github.com/invalidator/invalidator/sources/binlog/internal/server"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
-const adviceMetadata = "set binlog_row_metadata to FULL"
-
-// problems reports the settings that are wrong, or could be better.
-func (v server) problems() []sources.Problem {
-	var found []sources.Problem
-	want := func(name, value string, warning bool, why string) {
-		if have, exists := v[name]; exists && have != value {
-			remedy := fmt.Sprintf("run SET PERSIST %s = '%s'", name, value)
-			if v.mariaDB() {
-				remedy = fmt.Sprintf("run SET GLOBAL %s = '%s', and put it in my.cnf", name, value)
-			}
-			found = append(found, sources.Problem{Warning: warning, What: fmt.Sprintf("%s is %s, so %s", name, have, why), Remedy: remedy})
-		}
-	}
-	if v["log_bin"] != "ON" {
-		found = append(found, sources.Problem{What: "the binary log is off", Remedy: "start the server with --log-bin"})
-	}
-	want("binlog_format", "ROW", false, "changed rows are not logged")
-	want("binlog_row_image", "FULL", true, "a key that uses more than the primary key is a gap")
-	want("binlog_row_metadata", "FULL", true, "column names come from the saved definitions, and a replay across DDL is a gap")
-	want("binlog_row_value_options", "", true, "a key from a JSON column can be a gap")
-	if !v.mariaDB() && !v.hasGTIDs() {
-		found = append(found, sources.Problem{
-			Warning: true,
-			What:    "gtid_mode is " + v["gtid_mode"] + ", so the first delete can come before the change is readable, and a failover is a gap",
-			Remedy:  "start the server with --gtid-mode=ON --enforce-gtid-consistency=ON",
-		})
-	}
-	return found
-}
-
 // admit refuses a server that cannot be followed, and says once what would be better.
-func (s *Source) admit(v server, hidden hidings) error {
-	problems := v.problems()
-	if hidden.total {
-		problems = append(problems, hidden.each[0].problem())
+func (s *Source) admit(v server.Settings, hidden server.Hidden) error {
+	problems := v.Problems()
+	if hidden.Total {
+		problems = append(problems, hidden.Problems()[0])
 	}
 	for _, p := range problems {
 		if !p.Warning {
 			return fmt.Errorf("%s; %s", p.What, p.Remedy)
 		}
 	}
-	s.advise.Do(func() {
+	s.advised.Do(func() {
 		for _, p := range problems {
 			s.opts.Logger.Warn(p.What, "remedy", p.Remedy)
 		}
@@ -62,59 +35,38 @@ func (s *Source) admit(v server, hidden hidings) error {
 	return nil
 }
 
-// Check implements sources.Reader.
+// Check implements sources.Source.
 func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
-	v, err := s.settings(ctx)
+	v, err := s.conn.Settings(ctx)
 	if err != nil {
-		return nil, s.named(err)
+		return nil, s.conn.Named(err)
 	}
-	ofTables, err := s.checkTables(ctx, v)
-	return append(s.checkServer(ctx, v), ofTables...), s.named(err)
-}
-
-// CheckServer implements sources.Inspector.
-func (s *Source) CheckServer(ctx context.Context) ([]sources.Problem, error) {
-	v, err := s.settings(ctx)
-	if err != nil {
-		return nil, s.named(err)
-	}
-	return s.checkServer(ctx, v), nil
-}
-
-func (s *Source) checkServer(ctx context.Context, v server) []sources.Problem {
-	found := v.problems()
+	found := v.Problems()
 	if v["log_bin"] == "ON" {
 		found = append(found, s.checkLog(ctx, v)...)
 	}
 	for i, db := range s.replicas {
-		if _, err := textRow(ctx, db, "SELECT 1"); err != nil {
+		if _, err := server.TextRow(ctx, db, "SELECT 1"); err != nil {
 			found = append(found, sources.Problem{
 				What:   fmt.Sprintf("replica %s: %v", s.opts.Replicas[i], err),
 				Remedy: "check its address, and that it has the same login",
 			})
 		}
 	}
-	return found
+	return found, nil
 }
 
-func viewProblem(t sources.Table) sources.Problem {
-	return sources.Problem{What: t.String() + " is a view, and has no rows in the log", Remedy: "write rules for the tables under it"}
-}
-
-func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
+func (s *Source) checkLog(ctx context.Context, v server.Settings) []sources.Problem {
 	grant := fmt.Sprintf("run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '%s'", s.opts.User)
-	status, err := logStatus(ctx, s.db)
+	status, err := server.LogStatus(ctx, s.conn.DB)
 	if err != nil {
 		return []sources.Problem{{What: "the position of the log cannot be read: " + err.Error(), Remedy: grant}}
 	}
-	hidden, err := s.findHidden(ctx, v)
+	hidden, err := s.conn.FindHidden(ctx, v, s.opts.Watches)
 	if err != nil {
 		return []sources.Problem{{What: "the filters of the log cannot be read: " + err.Error(), Remedy: grant}}
 	}
-	var found []sources.Problem
-	for _, h := range hidden.each {
-		found = append(found, h.problem())
-	}
+	found := hidden.Problems()
 	if status[2] != "" || status[3] != "" {
 		found = append(found, sources.Problem{
 			Warning: true,
@@ -122,27 +74,34 @@ func (s *Source) checkLog(ctx context.Context, v server) []sources.Problem {
 			Remedy:  "start it without --binlog-do-db and --binlog-ignore-db",
 		})
 	}
-	l := link{event: func(event) error { return errEndOfRange }}
-	if err := l.follow(ctx, s.opts, v, point{File: status[0], Offset: firstOffset}); !errors.Is(err, errEndOfRange) {
+	l := dump.Link{Endpoint: s.conn.Endpoint, MariaDB: v.MariaDB(), Handle: func(dump.Event) error { return errEndOfRange }}
+	if err := l.Follow(ctx, position.Point{File: status[0], Offset: position.FirstOffset}); !errors.Is(err, errEndOfRange) {
 		found = append(found, sources.Problem{What: "the log cannot be streamed: " + err.Error(), Remedy: grant})
 	}
 	return found
 }
 
-func (s *Source) checkTables(ctx context.Context, v server) ([]sources.Problem, error) {
-	tables, err := s.listWatched(ctx, false)
+// Advise implements sources.Advisor. It is about the grants on tables, and cascades.
+func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error) {
+	defer func() { err = s.conn.Named(err) }()
+	v, err := s.conn.Settings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var found []sources.Problem
+	tables, err := s.conn.ListWatched(ctx, s.opts.Watches)
+	if err != nil {
+		return nil, err
+	}
+	catalog := server.Catalog{Server: s.conn, Settings: v}
 	for _, t := range tables {
-		if t.view {
-			found = append(found, viewProblem(t.table))
-		} else if _, err := s.readDefinition(ctx, v, t.table); errors.Is(err, errUnseen) || !s.maySee(ctx, t.table) {
+		if t.View { // which Inspect reports
+			continue
+		}
+		if _, err := catalog.Definition(ctx, t.Table); errors.Is(err, server.ErrUnseen) || !catalog.MaySee(ctx, t.Table) {
 			found = append(found, sources.Problem{
 				Warning: true,
-				What:    t.table.String() + " cannot be read, which lookups, audits, cascades and a log without column names need",
-				Remedy:  fmt.Sprintf("run GRANT SELECT ON %s TO '%s'", quoteTable(t.table), s.opts.User),
+				What:    t.Table.String() + " cannot be read, which lookups, audits, cascades and a log without column names need",
+				Remedy:  fmt.Sprintf("run GRANT SELECT ON %s TO '%s'", server.QuoteTable(t.Table), s.opts.User),
 			})
 		}
 	}
@@ -153,21 +112,21 @@ func (s *Source) checkTables(ctx context.Context, v server) ([]sources.Problem, 
 	return slices.Concat(found, s.checkCascades(ctx, v), ofGrants), nil
 }
 
-func (s *Source) checkCascades(ctx context.Context, v server) []sources.Problem {
-	h, err := s.openHistory(ctx, v, nil, false)
-	if err != nil || v.logsCascades() { // the error is one that other checks report
+func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources.Problem {
+	h, err := s.openHistory(ctx, v, schema.Known{})
+	if err != nil || v.LogsCascades() { // the error is one that other checks report
 		return nil
 	}
 	when := "after an outage, each is a gap"
 	if s.opts.SnapshotAge == 0 {
 		when = "snapshots are off, so each is a gap"
 	}
-	g := h.currentGraph()
+	g := h.Graph()
 	var paths []string
-	for _, parent := range slices.SortedFunc(maps.Keys(g.from), compareTables) {
-		for _, t := range g.downstream(parent) {
-			reached := t != parent || slices.ContainsFunc(g.from[t], func(e *edge) bool { return e.child == t })
-			if reached && len(g.names(t)) > 0 {
+	for _, parent := range slices.SortedFunc(maps.Keys(g.From), sources.Table.Compare) {
+		for _, t := range g.Downstream(parent) {
+			reached := t != parent || slices.ContainsFunc(g.From[t], func(e *schema.Edge) bool { return e.Child == t })
+			if reached && len(g.Names(t)) > 0 {
 				paths = append(paths, fmt.Sprintf("writes to %s cascade into %s", parent, t))
 			}
 		}
@@ -184,13 +143,13 @@ func (s *Source) checkCascades(ctx context.Context, v server) []sources.Problem 
 }
 
 // checkGrants names what would let a write that is logged as a statement concern fewer rules.
-func (s *Source) checkGrants(ctx context.Context, tables []listed) ([]sources.Problem, error) {
-	grants, err := s.loadGrants(ctx)
-	i := slices.IndexFunc(tables, func(t listed) bool { return !grants.allow("TRIGGER", t.table.DB) })
+func (s *Source) checkGrants(ctx context.Context, tables []server.Listed) ([]sources.Problem, error) {
+	grants, err := s.conn.LoadGrants(ctx)
+	i := slices.IndexFunc(tables, func(t server.Listed) bool { return !grants.Allow("TRIGGER", t.Table.DB) })
 	if err != nil || i < 0 {
 		return nil, err
 	}
-	db := tables[i].table.DB
+	db := tables[i].Table.DB
 	return []sources.Problem{{
 		Warning: true,
 		Note:    true,

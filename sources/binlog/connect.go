@@ -8,104 +8,142 @@ import (
 
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
+	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/binlog/internal/row"
+	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
+	"github.com/invalidator/invalidator/sources/binlog/internal/server"
+	"github.com/invalidator/invalidator/sources/binlog/internal/snapshot"
 )
+
+// A stream is what outlives a connection during one call of Stream.
+type stream struct {
+	emit  func(sources.Batch) error
+	until *position.Position
+
+	// sent is the last position emitted; each session starts there, with the definitions in archive.
+	sent    position.Position
+	archive schema.Archive
+	// sentOf says how much of the transaction after sent has been emitted.
+	// Without it, a transaction that outlasts its link would never finish.
+	sentOf progress
+	// prepared holds the rows of XA transactions that await their commit.
+	prepared map[string]*chunk
+	// unreadable counts the sessions in a row that met a log they could not read.
+	unreadable int
+}
 
 // connect runs one session, on whichever server the address leads to now. It
 // returns only on failure.
-func (st *stream) connect(ctx context.Context) error {
-	who, err := st.pin.ask(ctx)
+func (s *Source) connect(ctx context.Context, st *stream) error {
+	who, release, err := s.conn.Hold(ctx)
 	if err != nil {
 		return err
 	}
-	defer st.pin.hold(who)()
+	defer release()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s, err := st.newSession(ctx)
+
+	session, err := s.newSession(ctx, st)
 	if err != nil {
 		return err
 	}
-
-	w := &watch{Source: st.Source, server: who, hidden: s.at.Hidden, ends: s.ends}
+	w := &watch{conn: s.conn, watches: s.opts.Watches, who: who, hidden: session.at.Hidden, ends: session.ends}
 	var watching sync.WaitGroup
 	watching.Go(func() { end(w.run(ctx)) })
-	err = link{event: s.handle, drained: s.flush, server: who}.follow(ctx, st.opts, s.server, s.at.point)
+
+	link := dump.Link{Endpoint: s.conn.Endpoint, MariaDB: session.settings.MariaDB(), Who: who, Handle: session.handle, Drained: session.flush}
+	err = link.Follow(ctx, session.at.Point)
 	if ctx.Err() != nil && !wait.IsFinal(err) {
 		err = context.Cause(ctx)
 	}
 	end(nil)
 	watching.Wait()
-
-	st.sent.remember(s.out.unconfirmed, w.last.GTIDs)
-	if errors.Is(err, errUnreadable) {
+	st.sent.Remember(session.out.unconfirmed, w.last.GTIDs)
+	if errors.Is(err, dump.ErrUnreadable) {
 		st.unreadable++
 	}
 	return err
 }
 
-func (st *stream) newSession(ctx context.Context) (*session, error) {
-	v, err := st.settings(ctx)
+func (s *Source) newSession(ctx context.Context, st *stream) (*session, error) {
+	settings, err := s.conn.Settings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	hidden, err := st.findHidden(ctx, v)
+	hidden, err := s.conn.FindHidden(ctx, settings, s.opts.Watches)
 	if err != nil {
 		return nil, err
 	}
-	if refusal := st.admit(v, hidden); refusal != nil {
+	if refusal := s.admit(settings, hidden); refusal != nil {
 		return nil, cmp.Or(st.noteHidden(hidden), refusal)
 	}
-	at, lost, err := st.resume(ctx, v)
+	at, lost, err := resume(ctx, s.conn, settings, st.sent, st.unreadable >= maxUnreadable)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{stream: st, ctx: ctx, server: v, at: at, offset: at.Offset, ends: make(chan point, 1), layouts: map[uint64]*layout{}}
-	s.out.unconfirmed, s.out.readable = newGTIDSet(), newGTIDSet()
-	if err := s.recall(lost != ""); err != nil {
+	session := &session{
+		ctx: ctx, stream: st, conn: s.conn, settings: settings, logger: s.opts.Logger, joins: s.opts.Watches.Joined(),
+		at: at, offset: at.Offset, ends: make(chan position.Point, 1),
+		out: outbox{unconfirmed: position.NewGTIDSet(), readable: position.NewGTIDSet()},
+	}
+	if err := s.equip(session, lost != ""); err != nil {
 		return nil, err
 	}
 	if lost != "" {
-		s.gap(sources.GapHistory, sources.Table{}, lost)
+		session.lose(sources.Gap{Kind: sources.GapHistory, Reason: lost})
 	}
-	for _, g := range hidden.gapsSince(st.sent.Hidden) {
-		s.gap(g.Kind, g.Table, g.Reason)
-	}
-	s.at.Hidden = hidden.tables()
-	return s, s.renewSnapshot()
+	session.lose(hidden.GapsSince(st.sent.Hidden)...)
+	session.at.Hidden = hidden.Tables()
+	return session, session.renewSnapshot()
 }
 
-// recall gives a session what is known of the tables, unless DDL may have been lost.
-func (s *session) recall(lost bool) (err error) {
-	s.past = past{journals: map[sources.Table]*journal{}, weights: map[weighed]string{}}
-	if s.kept.schema == nil {
-		s.kept, err = s.unshelve(s.ctx, s.at.Schema)
-		if err != nil {
-			return err
-		}
+// equip gives a session its parts. Lost says that some of the log was skipped, and DDL with it.
+func (s *Source) equip(session *session, lost bool) error {
+	ctx, settings := session.ctx, session.settings
+	known, err := session.stream.archive.Recall(ctx, &session.at, lost)
+	if err != nil {
+		return err
 	}
-	if lost || s.kept.schema == nil {
-		s.kept, s.at.Schema = kept{}, nil
+	charsets, err := row.LoadCharsets(ctx, s.conn.DB, settings.MariaDB())
+	if err != nil {
+		return err
 	}
-	s.charsets, err = s.loadCharsets(s.ctx, s.server)
-	if err == nil {
-		s.history, err = s.openHistory(s.ctx, s.server, s.kept.schema, s.kept.listed)
+	session.history, err = s.openHistory(ctx, settings, known)
+	if err != nil {
+		return err
 	}
-	return err
+	opts := cascade.Options{Age: s.opts.SnapshotAge, Graph: session.history.Graph, Logger: s.opts.Logger}
+	if session.stream.until == nil && !settings.LogsCascades() {
+		opts.Server = snapshot.Server{Server: s.conn, Settings: settings, Reader: s.Reader, Age: s.opts.SnapshotAge}
+	}
+	session.cascades = cascade.New(opts)
+	session.tables = &tables{
+		history: session.history, cascades: session.cascades, fold: settings.Fold, byID: map[uint64]*table{},
+		decoder: &row.Decoder{Charsets: charsets, MariaDB: settings.MariaDB(), Zone: s.opts.Location},
+	}
+	return nil
+}
+
+func (s *Source) openHistory(ctx context.Context, settings server.Settings, known schema.Known) (*schema.History, error) {
+	return schema.Open(ctx, server.Catalog{Server: s.conn, Settings: settings}, schema.Scope{Watches: s.opts.Watches, Folds: settings.FoldsNames()}, known)
 }
 
 // noteHidden raises the gaps of a server that is refused. Before a first
 // position, nothing has been promised.
-func (st *stream) noteHidden(hidden hidings) error {
-	gaps := hidden.gapsSince(st.sent.Hidden)
-	if st.sent.isZero() || !hidden.total || len(gaps) == 0 {
+func (st *stream) noteHidden(hidden server.Hidden) error {
+	gaps := hidden.GapsSince(st.sent.Hidden)
+	if st.sent.IsZero() || !hidden.Total || len(gaps) == 0 {
 		return nil
 	}
-	st.sent.Hidden = hidden.tables()
+	st.sent.Hidden = hidden.Tables()
 	return st.emitInPlace(gaps)
 }
 
 // emitInPlace emits the last position again, with what has been noted in it since.
 func (st *stream) emitInPlace(gaps []sources.Gap) error {
-	p, err := st.sent.encode()
+	p, err := st.sent.Encode()
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,11 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
+	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
+	"github.com/invalidator/invalidator/sources/binlog/internal/server"
 )
 
 // A batch leaves at these sizes even in the middle of a transaction.
@@ -21,7 +26,7 @@ type chunk struct {
 	gaps    []sources.Gap
 	values  []sources.Value
 	// steps are what an XA transaction has put in the journals.
-	steps []step
+	steps []cascade.Step
 	// forgotten says that it was too large to hold.
 	forgotten bool
 	// bytes is roughly how much memory the changes hold.
@@ -30,7 +35,7 @@ type chunk struct {
 
 func (c *chunk) addGap(g sources.Gap) {
 	if g.Known != nil || !slices.Contains(c.gaps, g) {
-		c.gaps, c.bytes = append(c.gaps, g), c.bytes+changeBytes+size(g.Known)
+		c.gaps, c.bytes = append(c.gaps, g), c.bytes+cascade.ChangeBytes+cascade.Size(g.Known)
 	}
 }
 
@@ -49,12 +54,12 @@ type outbox struct {
 	chunk
 	committed, asOf time.Time
 	// due asks for a batch even though nothing happened.
-	due, moved, altered, caughtUp bool
-	seen                          []sources.TableInfo
+	due, moved, caughtUp bool
+	seen                 []sources.TableInfo
 
 	// unconfirmed holds the transactions not yet known to be readable, and
 	// readable what the server had executed when it was last asked.
-	unconfirmed, readable *gtidSet
+	unconfirmed, readable *position.GTIDSet
 }
 
 func (o *outbox) full() bool { return len(o.changes) >= maxBatchRows || o.bytes >= maxBatchBytes }
@@ -70,16 +75,23 @@ func (s *session) target() *chunk {
 	return &s.out.chunk
 }
 
-func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
-	s.raise(sources.Gap{Kind: kind, Table: t, Reason: reason})
+// lose is the one way to say that rows have changed unseen. It tells cascades not to trust
+// what they know of those, and raises the gaps under each watched name of their tables.
+func (s *session) lose(gaps ...sources.Gap) { s.loseIn(s.history.Graph(), gaps) }
+
+func (s *session) loseIn(g *schema.Graph, gaps []sources.Gap) {
+	for _, gap := range gaps {
+		s.cascades.Forget(gap.Table)
+	}
+	s.raise(g.Spell(gaps...))
 }
 
-// raise records a gap for each watched table that it concerns.
-func (s *session) raise(g sources.Gap) {
+// raise adds gaps, as the watches spell them, to the current transaction.
+func (s *session) raise(gaps []sources.Gap) {
 	if s.tx.early {
 		return
 	}
-	for _, g.Table = range s.currentGraph().names(g.Table) {
+	for _, g := range gaps {
 		s.target().addGap(g)
 	}
 }
@@ -92,39 +104,44 @@ func (s *session) flush() error {
 	if err := s.accountForEnds(); err != nil {
 		return err
 	}
-	if err := s.keepPast(); err != nil {
-		return err
+	if !s.tx.open {
+		s.confirm()
+		if err := s.renewSnapshot(); err != nil {
+			return err
+		}
 	}
 	o := &s.out
 	work := len(o.changes) > 0 || len(o.gaps) > 0
-	if !work && !o.moved && !o.due {
-		return nil
-	}
 	if work {
 		if err := s.awaitReadable(); err != nil {
 			return err
 		}
 	}
+	// Nothing that a reconnect would mend may fail after this: the next session starts from these definitions.
+	redefined, err := s.stream.archive.Save(s.ctx, s.history, &s.at)
+	o.moved = o.moved || redefined
+	if err != nil || !work && !o.moved && !o.due {
+		return err
+	}
 	batch := sources.Batch{
-		Changes: o.changes, Gaps: o.gaps, Partial: s.tx.open, Altered: o.altered, Seen: o.seen,
+		Changes: o.changes, Gaps: o.gaps, Partial: s.tx.open, Seen: o.seen,
 		Committed: o.committed, AsOf: o.asOf, CaughtUp: o.caughtUp,
 	}
 	if s.joins {
-		batch.Schema = schema{s.currentGraph(), s}
+		batch.Schema = s.history.View(s.ctx)
 	}
 	if o.moved {
-		var err error
-		batch.Position, err = s.at.encode()
+		batch.Position, err = s.at.Encode()
 		if err != nil {
 			return err
 		}
 	}
-	if err := s.emit(batch); err != nil {
+	if err := s.stream.emit(batch); err != nil {
 		return err
 	}
-	s.sent = s.at.clone()
+	s.stream.sent = s.at.Copy()
 	if s.tx.xa == nil && s.tx.progress.events > 0 && !s.resent() {
-		s.sentOf = s.tx.progress
+		s.stream.sentOf = s.tx.progress
 	}
 	*o = outbox{
 		chunk:       chunk{changes: o.changes[:0], values: o.values[:0]},
@@ -136,20 +153,17 @@ func (s *session) flush() error {
 	return nil
 }
 
-// keepPast sees to what later events will need: definitions, and a snapshot.
-func (s *session) keepPast() error {
-	if !s.tx.open {
-		s.confirm()
-		if err := s.renewSnapshot(); err != nil {
-			return err
-		}
+// renewSnapshot is called between transactions. A stream that has yet to come to its time takes none.
+func (s *session) renewSnapshot() error {
+	if !s.at.Time.IsZero() {
+		return nil
 	}
-	return s.shelve()
+	return s.cascades.Renew(s.ctx, s.at.Point, s.awaitReadable)
 }
 
 // resent reports whether an earlier session emitted the current rows event.
 func (s *session) resent() bool {
-	return s.tx.progress.start == s.sentOf.start && s.tx.progress.events <= s.sentOf.events
+	return s.tx.progress.start == s.stream.sentOf.start && s.tx.progress.events <= s.stream.sentOf.events
 }
 
 // awaitReadable waits until readers see the batch's transactions. The server
@@ -160,12 +174,12 @@ func (s *session) awaitReadable() error {
 	for started := time.Now(); !o.readable.Contain(&o.unconfirmed.MysqlGTIDSet); {
 		// The text of a GTID set holds nothing that needs quoting, and a bound
 		// parameter would cost a second round trip.
-		row, err := textRow(s.ctx, s.db,
+		row, err := server.TextRow(s.ctx, s.conn.DB,
 			"SELECT WAIT_FOR_EXECUTED_GTID_SET('"+strings.ReplaceAll(o.unconfirmed.String(), "'", "")+"', 1), @@global.gtid_executed")
 		if err != nil {
 			return err
 		}
-		o.readable, err = parseGTIDs(row[1])
+		o.readable, err = position.ParseGTIDs(row[1])
 		if err != nil {
 			return err
 		}
@@ -186,14 +200,14 @@ var errNotReadable = errors.New("a logged commit is not readable yet; is semi-sy
 // lose it. In the end it gives up: the next session sees whether it is still logged.
 func (s *session) waitLonger(waited time.Duration) error {
 	switch {
-	case waited > 2*silence:
+	case waited > 2*dump.Silence:
 		return errNotReadable
-	case waited > silence:
-		s.opts.Logger.Warn(errNotReadable.Error())
+	case waited > dump.Silence:
+		s.logger.Warn(errNotReadable.Error())
 	}
-	if s.sent.GTIDs == nil || s.sent.Ahead.holds(s.out.unconfirmed) {
+	if s.stream.sent.GTIDs == nil || s.stream.sent.Ahead.Holds(s.out.unconfirmed) {
 		return nil
 	}
-	s.sent.remember(s.out.unconfirmed)
-	return s.emitInPlace(nil)
+	s.stream.sent.Remember(s.out.unconfirmed)
+	return s.stream.emitInPlace(nil)
 }

@@ -5,28 +5,29 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
 )
 
-// Retention implements sources.Retainer.
+// Retention implements sources.Rewinder.
 func (s *Source) Retention(ctx context.Context, p sources.Position, asOf time.Time) (r sources.Retention, err error) {
-	defer func() { err = s.named(err) }()
-	at, err := decodePosition(p)
+	defer func() { err = s.conn.Named(err) }()
+	at, err := position.Decode(p)
 	if err != nil {
 		return r, err
 	}
-	v, err := s.settings(ctx)
+	v, err := s.conn.Settings(ctx)
 	if err != nil {
 		return r, err
 	}
-	_, r.Lost, err = (&stream{Source: s, sent: at}).resume(ctx, v)
+	_, r.Lost, err = resume(ctx, s.conn, v, at, false)
 	if err != nil || r.Lost != "" {
 		return r, err
 	}
-	files, err := s.logFiles(ctx)
+	files, err := s.conn.LogFiles(ctx)
 	if err != nil {
 		return r, err
 	}
-	oldest, err := s.createdAt(ctx, v, files[0].name)
-	r.Behind, r.Trimmed = max(asOf.Sub(oldest), 0), !firstFile.MatchString(files[0].name)
+	oldest, err := s.createdAt(ctx, v, files[0].Name)
+	r.Behind, r.Trimmed = max(asOf.Sub(oldest), 0), !firstFile.MatchString(files[0].Name)
 	return r, err
 }

@@ -3,27 +3,38 @@ package binlog
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/google/uuid"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
+	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/binlog/internal/reach"
+	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
+	"github.com/invalidator/invalidator/sources/binlog/internal/server"
 )
 
 // A session turns the events of one connection into batches.
 type session struct {
-	*stream
 	ctx      context.Context // the link's callbacks take none
-	server   server
-	charsets *charsets
-	history  *history
-	programs *programs // nil until a statement needs them
-	past     past
+	stream   *stream
+	conn     *server.Server
+	settings server.Settings
+	logger   *slog.Logger
+	// joins says that a watch is Joined.
+	joins bool
+
+	history  *schema.History
+	tables   *tables
+	cascades *cascade.Tracker
+	programs *reach.Programs // nil until a statement needs them
 
 	// at is the end of the last whole transaction.
-	at position
+	at position.Position
 	// offset is where the last event ended, or 0 if that is not known.
 	offset uint32
 	// streaming is set once the server has accepted the position.
@@ -32,14 +43,10 @@ type session struct {
 	// readUpTo is when the session was last at the end of the log.
 	readUpTo time.Time
 	// ends are points at which the watch saw the log end; nextEnd is the one to reach.
-	ends    chan point
-	nextEnd *point
+	ends    chan position.Point
+	nextEnd *position.Point
 
-	out     outbox
-	layouts map[uint64]*layout // by table id
-	strings arena.Strings
-	scratch []byte
-	steps   []step // of one rows event
+	out outbox
 }
 
 // A transaction is the group of events being read.
@@ -49,7 +56,7 @@ type transaction struct {
 	explicit bool
 	// early says that it precedes the time from which the stream starts.
 	early     bool
-	id        gtid
+	id        position.GTID
 	committed time.Time
 	progress  progress
 	// xa collects the rows of an XA transaction, and xid names it.
@@ -57,13 +64,17 @@ type transaction struct {
 	xid string
 }
 
+func (tx *transaction) forCascades() cascade.Transaction {
+	return cascade.Transaction{ID: tx.id, Prepared: tx.xa != nil}
+}
+
 // progress counts the rows events read of the transaction at one place.
 type progress struct {
-	start  point
+	start  position.Point
 	events int
 }
 
-func (s *session) handle(e event) error {
+func (s *session) handle(e dump.Event) error {
 	switch typed := e.Event.(type) {
 	case *replication.RotateEvent:
 		s.rotate(string(typed.NextLogName))
@@ -85,13 +96,13 @@ func (s *session) handle(e event) error {
 	if !s.tx.open {
 		s.advance()
 	}
-	if s.out.full() || s.finished() || s.past.wanted && !s.tx.open && !s.past.next.alive() {
+	if s.out.full() || s.finished() || !s.tx.open && s.cascades.Urgent() {
 		return s.flush()
 	}
 	return nil
 }
 
-func (s *session) apply(e event) error {
+func (s *session) apply(e dump.Event) error {
 	switch typed := e.Event.(type) {
 	case *replication.GTIDEvent:
 		return s.beginMySQL(typed, e.Header)
@@ -100,8 +111,8 @@ func (s *session) apply(e event) error {
 	case *replication.MariadbGTIDEvent:
 		return s.beginMariaDB(typed, e.Header)
 	case *replication.QueryEvent:
-		if e.cut {
-			s.written(sources.Table{}, "a statement was not read: "+errTooLarge.Error())
+		if e.Cut {
+			s.written(sources.Table{}, "a statement was not read: "+dump.ErrTooLarge.Error())
 		}
 		return s.query(typed)
 	case *replication.RowsEvent:
@@ -109,7 +120,7 @@ func (s *session) apply(e event) error {
 	case *replication.XIDEvent:
 		s.end()
 	case *replication.PreviousGTIDsEvent:
-		if s.at.GTIDs == nil && s.server.hasGTIDs() {
+		if s.at.GTIDs == nil && s.settings.HasGTIDs() {
 			return s.adoptGTIDs(typed.GTIDSets)
 		}
 	default:
@@ -121,11 +132,11 @@ func (s *session) apply(e event) error {
 // adoptGTIDs gives a position by offset its set. The head of a file does not list
 // the transactions that were never logged.
 func (s *session) adoptGTIDs(previous string) error {
-	purged, err := textRow(s.ctx, s.db, "SELECT @@global.gtid_purged")
+	purged, err := server.TextRow(s.ctx, s.conn.DB, "SELECT @@global.gtid_purged")
 	if err != nil {
 		return err
 	}
-	set, err := parseGTIDs(previous)
+	set, err := position.ParseGTIDs(previous)
 	if err != nil {
 		return err
 	}
@@ -134,7 +145,7 @@ func (s *session) adoptGTIDs(previous string) error {
 }
 
 // other handles the events that the library gives no useful type.
-func (s *session) other(e event) {
+func (s *session) other(e dump.Event) {
 	const ignorable = 0x80
 	switch e.Header.EventType {
 	case replication.XA_PREPARE_LOG_EVENT:
@@ -150,9 +161,8 @@ func (s *session) other(e event) {
 		replication.BEGIN_LOAD_QUERY_EVENT, replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT:
 	default:
 		if e.Header.Flags&ignorable == 0 {
-			s.past.forgetAll()
-			s.gap(sources.GapHistory, sources.Table{},
-				fmt.Sprintf("the log holds an event of type %d (%s), which may stand for lost changes", e.Header.EventType, e.Header.EventType))
+			reason := fmt.Sprintf("the log holds an event of type %d (%s), which may stand for lost changes", e.Header.EventType, e.Header.EventType)
+			s.lose(sources.Gap{Kind: sources.GapHistory, Reason: reason})
 		}
 	}
 }
@@ -162,7 +172,7 @@ func (s *session) rotate(file string) {
 	case !s.streaming:
 		s.at.File = file // with GTIDs, the server chooses
 	case file != s.at.File:
-		s.at.File, s.at.FileCreated, s.offset = file, 0, firstOffset
+		s.at.File, s.at.FileCreated, s.offset = file, 0, position.FirstOffset
 		s.tx = transaction{} // none spans files: a crash cut this one short
 		s.advance()
 	}
@@ -170,11 +180,11 @@ func (s *session) rotate(file string) {
 
 func (s *session) openFile(created uint32) error {
 	if s.at.FileCreated != 0 && s.at.FileCreated != created {
-		s.unreadable = maxUnreadable
+		s.stream.unreadable = maxUnreadable
 		return fmt.Errorf("%s is not the file that was read before", s.at.File)
 	}
 	s.at.FileCreated, s.streaming, s.out.moved = created, true, true
-	clear(s.layouts) // a restarted server uses its table ids again
+	clear(s.tables.byID) // a restarted server uses its table ids again
 	return nil
 }
 
@@ -190,7 +200,7 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 		s.advance()
 	}
 	asked := time.Now()
-	end, err := present(s.ctx, s.db, s.server)
+	end, err := server.Present(s.ctx, s.conn.DB, s.settings)
 	if err != nil {
 		return err
 	}
@@ -198,9 +208,9 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 		return err
 	}
 	s.accountForAhead(end)
-	if s.at.reached(end) {
+	if s.at.Reached(end) {
 		s.out.asOf, s.out.caughtUp, s.readUpTo = asked, true, asked
-		s.unreadable = 0
+		s.stream.unreadable = 0
 		if !s.at.Time.IsZero() && asked.After(s.at.Time) {
 			s.at.Time = time.Time{}
 			s.out.moved = true
@@ -216,8 +226,8 @@ func (s *session) beginMySQL(e *replication.GTIDEvent, h *replication.EventHeade
 		committed = time.UnixMicro(int64(e.ImmediateCommitTimestamp))
 	}
 	err := s.begin(committed, h)
-	s.tx.id = gtid{server: uuid.UUID(e.SID), tag: e.Tag, number: e.GNO}
-	s.out.unconfirmed.add(s.tx.id)
+	s.tx.id = position.GTID{Server: uuid.UUID(e.SID), Tag: e.Tag, Number: e.GNO}
+	s.out.unconfirmed.Add(s.tx.id)
 	return err
 }
 
@@ -237,7 +247,7 @@ func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, h *replication.E
 }
 
 func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
-	if s.until != nil && !s.until.Time.IsZero() && committed.After(s.until.Time) {
+	if s.stream.until != nil && !s.stream.until.Time.IsZero() && committed.After(s.stream.until.Time) {
 		if err := s.flush(); err != nil {
 			return err
 		}
@@ -247,10 +257,10 @@ func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
 		s.offset = h.LogPos // the first transaction after a start by GTID
 	}
 	if s.offset != 0 && h.LogPos > h.EventSize {
-		s.past.pass(point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos - h.EventSize})
+		s.cascades.Pass(position.Point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos - h.EventSize})
 	}
 	s.tx = transaction{open: true, committed: committed, early: committed.Before(s.at.Time)}
-	s.tx.progress.start = point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos}
+	s.tx.progress.start = position.Point{Server: s.at.Server, File: s.at.File, Offset: h.LogPos}
 	if !s.tx.early {
 		s.at.Time = time.Time{}
 	}
@@ -259,11 +269,11 @@ func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
 
 func (s *session) end() {
 	if s.at.GTIDs != nil {
-		s.at.GTIDs.add(s.tx.id)
+		s.at.GTIDs.Add(s.tx.id)
 	}
 	s.out.asOf, s.out.caughtUp, s.out.moved = s.tx.committed, false, true
 	s.tx = transaction{}
-	s.unreadable = 0
+	s.stream.unreadable = 0
 }
 
 // advance moves the position to the end of the last event.
@@ -271,20 +281,30 @@ func (s *session) advance() {
 	if s.offset != 0 {
 		s.at.Offset, s.out.moved = s.offset, true
 	}
-	if s.at.Ahead != nil && s.at.GTIDs.holds(s.at.Ahead) {
+	if s.at.Ahead != nil && s.at.GTIDs.Holds(s.at.Ahead) {
 		s.at.Ahead = nil
 	}
 	s.confirm()
 }
 
+// confirm settles what was read or judged by the catalogue of a point that has now been reached.
+func (s *session) confirm() {
+	if gaps := s.history.Confirm(&s.at); len(gaps) > 0 {
+		s.lose(gaps...)
+	}
+	if s.at.Narrowed != nil && s.at.Reached(*s.at.Narrowed) {
+		s.at.Narrowed = nil
+	}
+}
+
 // finished reports whether a bounded range has been read.
 func (s *session) finished() bool {
 	switch {
-	case s.until == nil || !s.streaming || s.tx.open:
+	case s.stream.until == nil || !s.streaming || s.tx.open:
 		return false
-	case s.until.Time.IsZero():
+	case s.stream.until.Time.IsZero():
 		// After a failover, the end of the range may be among what was lost.
-		return s.at.reached(s.until.point) || s.at.beyond(s.until.point) || s.until.Server != s.at.Server && !s.readUpTo.IsZero()
+		return s.at.Reached(s.stream.until.Point) || s.at.Beyond(s.stream.until.Point) || s.stream.until.Server != s.at.Server && !s.readUpTo.IsZero()
 	}
-	return s.readUpTo.After(s.until.Time)
+	return s.readUpTo.After(s.stream.until.Time)
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
+	"github.com/invalidator/invalidator/sources/binlog/internal/reach"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
@@ -39,15 +41,14 @@ func (s *session) query(e *replication.QueryEvent) error {
 		return nil
 	}
 
-	vars := readStatusVars(e.StatusVars)
-	text, err := s.charsets.byCollation(vars.collation).decode(s.ctx, nil, e.Query)
+	vars := dump.ReadStatusVars(e.StatusVars)
+	text, err := s.tables.decoder.Charsets.Decode(s.ctx, vars.Collation, e.Query)
 	if err != nil {
 		return err
 	}
-	c := s.server.dialect()
-	c.DB, c.Mode, c.Strict = string(e.Schema), vars.mode, vars.strict
-	c.Absent = func(t sources.Table) bool { return s.history.lacks(t) && s.maySee(s.ctx, t) }
-	if err := s.statement(string(text), c, vars.databases); err != nil {
+	c := s.settings.Dialect()
+	c.DB, c.Mode, c.Strict = string(e.Schema), vars.Mode, vars.Strict
+	if err := s.statement(string(text), c, vars.Databases); err != nil {
 		return err
 	}
 	if !s.tx.explicit {
@@ -63,15 +64,11 @@ func (s *session) statement(text string, c ddl.Context, databases []string) erro
 			return err
 		}
 	}
-	h := s.history
-	before := s.currentGraph()
-	var guessed []sources.Table
-	for t := range h.pending {
-		if h.sure[t] == nil && h.def(t) != nil {
-			guessed = append(guessed, t)
-		}
+	before := s.history.Graph()
+	st, err := s.history.Apply(s.ctx, text, c, &s.at)
+	if err != nil {
+		return err
 	}
-	st := h.sure.Apply(text, c)
 	s.tx.explicit = s.tx.explicit || st.OpensTransaction
 	if st.Write != nil {
 		return s.unloggedWrite(st.Write, databases)
@@ -83,71 +80,44 @@ func (s *session) statement(text string, c ddl.Context, databases []string) erro
 		s.at.Narrowed = nil
 		s.written(sources.Table{}, "a write was logged as a statement, and the triggers, views or routines that it met have changed since")
 	}
-	for _, g := range st.Gaps {
-		s.raise(g)
-	}
-	if len(st.Effects) == 0 {
-		return nil
-	}
-	for _, e := range st.Effects {
-		s.doubt(e, before, guessed)
-		s.out.altered = s.out.altered || e.Reshapes && len(before.names(e.Table)) > 0
-	}
-	if err := h.outdate(s.ctx, st.Effects); err != nil {
-		return err
-	}
-	s.rewrite(st.Effects)
-	s.tell(st.Effects)
+	s.raise(before.Spell(st.Gaps...)) // the effects say more exactly what these mean to cascades
+	s.loseIn(before, st.Misread)
+	s.cascades.Rewrite(st.Effects, !s.tx.early && !s.tx.explicit) // else rows may be skipped
+	s.out.seen = append(s.out.seen, st.Seen...)
 	return nil
 }
 
-// tell passes on the definitions that DDL has left.
-func (s *session) tell(effects []ddl.Effect) {
-	for _, e := range effects {
-		if e.Table.Name == "" {
-			continue
-		}
-		for _, name := range s.history.spellings(e.Table) {
-			s.out.seen = append(s.out.seen, sources.TableInfo{Table: name, Columns: columnsOf(s.history.def(e.Table))})
+// unloggedWrite raises the gaps of a write. databases is nil if the log does not list them.
+func (s *session) unloggedWrite(w *ddl.Write, databases []string) (err error) {
+	tables := []sources.Table{{}}
+	if databases != nil {
+		tables = nil
+	}
+	for _, db := range databases {
+		tables = append(tables, s.settings.Fold(sources.Table{DB: db}))
+	}
+	if s.tx.early || !slices.ContainsFunc(tables, s.history.Graph().Concerns) {
+		return nil
+	}
+	if s.programs == nil {
+		s.programs, err = reach.Load(s.ctx, s.conn, s.settings)
+		if err != nil {
+			return err
 		}
 	}
+	if written, known := s.programs.Reach(w, databases); known {
+		tables = written
+		if !s.at.Reached(s.programs.At) {
+			s.at.Narrowed = &s.programs.At
+		}
+	}
+	for _, t := range tables {
+		s.written(t, "a write was logged as a statement; keep binlog_format at ROW in every session")
+	}
+	return nil
 }
 
-// doubt raises the gaps for having used definitions that were sighted after e.
-func (s *session) doubt(e ddl.Effect, g *graph, guessed []sources.Table) {
-	for name := range s.at.Unsure {
-		db, table, _ := strings.Cut(name, "\x00")
-		t := sources.Table{DB: db, Name: table}
-		if e.Reshapes && e.Covers(t) && (slices.Contains(guessed, t) || s.history.sure[t] == nil) {
-			s.gap(sources.GapIncomplete, t, "rows were read with column names from after a later DDL; "+adviceMetadata)
-			delete(s.at.Unsure, name)
-		}
-	}
-	for _, t := range guessed {
-		refers := slices.ContainsFunc(g.into[t], func(in *edge) bool { return in.parent() == e.Table })
-		if e.DropsKey && e.Table == t || e.Renames && refers {
-			s.cascadeGap(t, "a foreign key was dropped or renamed; what it cascaded before that is not known")
-		}
-	}
-}
-
-// rewrite tells the journals what DDL did to their tables.
-func (s *session) rewrite(effects []ddl.Effect) {
-	s.currentGraph()
-	p := &s.past
-	for _, e := range effects {
-		if e.DropsKey { // under a name that the server chose, it is believed in until the next sighting
-			p.blur()
-		}
-		for t, j := range p.journals {
-			if !e.Covers(t) {
-				continue
-			}
-			p.wanted = true // a snapshot cannot read a table that was rebuilt
-			if e.Refills || e.Empties {
-				p.forget(t)
-				j.whole = e.Empties && !s.tx.early && !s.tx.explicit // where rows may be skipped
-			}
-		}
-	}
+// written raises the gaps for unknown writes somewhere in t.
+func (s *session) written(t sources.Table, reason string) {
+	s.lose(s.history.Graph().StatementGaps(t, reason)...)
 }

@@ -9,6 +9,10 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/binlog/internal/server"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 const (
@@ -23,12 +27,14 @@ var errRefiltered = errors.New("what the server leaves out of its log has change
 // A watch runs beside a session. An old primary that lives on keeps a link open
 // and quiet, and so does a filter, so neither shows in the stream itself.
 type watch struct {
-	*Source
-	server string
-	hidden []tableName
+	conn    *server.Server
+	watches sources.Watches
+	// who and hidden are what the session relies on.
+	who    string
+	hidden []ddl.Name
 	// ends offers the session where the log ended, and last is the latest such point.
-	ends chan point
-	last point
+	ends chan position.Point
+	last position.Point
 }
 
 // run returns why the session must end.
@@ -40,7 +46,7 @@ func (w *watch) run(ctx context.Context) error {
 		switch err := w.check(ctx); {
 		case err == nil:
 			confirmed = time.Now()
-		case errors.Is(err, errMoved), errors.Is(err, errRefiltered):
+		case errors.Is(err, server.ErrMoved), errors.Is(err, errRefiltered):
 			return err
 		case time.Since(confirmed) > unconfirmedFor:
 			return fmt.Errorf("the server cannot be confirmed: %w", err)
@@ -50,21 +56,21 @@ func (w *watch) run(ctx context.Context) error {
 
 func (w *watch) check(ctx context.Context) error {
 	unchanged := w.checkPinned(ctx) // first, so that last is as late as can be
-	server, err := w.pin.ask(ctx)
-	if err == nil && server != w.server || !w.pin.isAt(w.server) {
-		return errMoved
+	err := w.conn.Confirm(ctx, w.who)
+	if errors.Is(err, server.ErrMoved) {
+		return err
 	}
 	return cmp.Or(unchanged, err)
 }
 
 func (w *watch) checkPinned(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, server.DialTimeout)
 	defer cancel()
-	v, err := w.settings(ctx)
+	v, err := w.conn.Settings(ctx)
 	if err != nil {
 		return err
 	}
-	end, err := present(ctx, w.db, v)
+	end, err := server.Present(ctx, w.conn.DB, v)
 	if err != nil {
 		return err
 	}
@@ -73,8 +79,8 @@ func (w *watch) checkPinned(ctx context.Context) error {
 	case w.ends <- end:
 	default: // the session has yet to reach an earlier one
 	}
-	hidden, err := w.findHidden(ctx, v)
-	if err == nil && !slices.Equal(hidden.tables(), w.hidden) {
+	hidden, err := w.conn.FindHidden(ctx, v, w.watches)
+	if err == nil && !slices.Equal(hidden.Tables(), w.hidden) {
 		return errRefiltered
 	}
 	return err

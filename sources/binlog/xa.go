@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // Rows are logged at PREPARE, when readers still see the old value, so they are
@@ -17,16 +18,20 @@ const (
 // are held pass the limit.
 func (s *session) capXA() {
 	total := s.tx.xa.bytes
-	for _, c := range s.prepared {
+	for _, c := range s.stream.prepared {
 		total += c.bytes
 	}
 	if total <= maxPreparedBytes {
 		return
 	}
 	for _, t := range s.tx.xa.tables() {
-		s.gap(sources.GapIncomplete, sources.Table(t), "an XA transaction was too large to hold until its commit")
+		s.lose(incomplete(t, "an XA transaction was too large to hold until its commit"))
 	}
 	*s.tx.xa = chunk{gaps: slices.DeleteFunc(s.tx.xa.gaps, func(g sources.Gap) bool { return g.Known != nil }), forgotten: true}
+}
+
+func incomplete(t ddl.Name, reason string) sources.Gap {
+	return sources.Gap{Kind: sources.GapIncomplete, Table: sources.Table(t), Reason: reason}
 }
 
 func (s *session) prepareXA(onePhase bool) {
@@ -38,32 +43,30 @@ func (s *session) prepareXA(onePhase bool) {
 		s.release(held)
 	case len(s.at.Prepared) < maxPreparedXIDs:
 		if s.at.Prepared == nil {
-			s.at.Prepared = map[string][]tableName{}
+			s.at.Prepared = map[string][]ddl.Name{}
 		}
-		s.prepared[xid] = held
+		s.stream.prepared[xid] = held
 		s.at.Prepared[xid] = held.tables()
 	}
 	s.end()
 }
 
 func (s *session) finishXA(xid string, commit bool) {
-	held, haveRows := s.prepared[xid]
+	held, haveRows := s.stream.prepared[xid]
 	tables, haveTables := s.at.Prepared[xid]
-	delete(s.prepared, xid)
+	delete(s.stream.prepared, xid)
 	delete(s.at.Prepared, xid)
-	if commit && !haveRows {
-		s.past.forgetAll()
-	}
 	switch {
 	case !commit:
 	case haveRows:
 		s.release(held)
 	case haveTables:
+		s.cascades.Forget(sources.Table{}) // the position lists only the tables that are watched
 		for _, t := range tables {
-			s.gap(sources.GapIncomplete, sources.Table(t), "an XA transaction was prepared before a restart and committed after it")
+			s.lose(incomplete(t, "an XA transaction was prepared before a restart and committed after it"))
 		}
 	default:
-		s.gap(sources.GapIncomplete, sources.Table{}, "an XA transaction was committed whose rows were never seen")
+		s.lose(incomplete(ddl.Name{}, "an XA transaction was committed whose rows were never seen"))
 	}
 	s.end()
 }
@@ -73,11 +76,9 @@ func (s *session) release(held *chunk) {
 		return
 	}
 	if held.forgotten || len(held.gaps) > 0 {
-		s.past.forgetAll()
+		s.cascades.Forget(sources.Table{}) // snapshots since it was prepared have not shown it
 	}
-	for _, st := range held.steps {
-		s.record(st, false)
-	}
+	s.cascades.Commit(held.steps, s.tx.id)
 	out := s.target()
 	out.changes = append(out.changes, held.changes...)
 	out.bytes += held.bytes
@@ -87,11 +88,11 @@ func (s *session) release(held *chunk) {
 }
 
 // tables lists the tables that c concerns.
-func (c *chunk) tables() []tableName {
-	tables := []tableName{}
+func (c *chunk) tables() []ddl.Name {
+	tables := []ddl.Name{}
 	add := func(t sources.Table) {
-		if !slices.Contains(tables, tableName(t)) {
-			tables = append(tables, tableName(t))
+		if !slices.Contains(tables, ddl.Name(t)) {
+			tables = append(tables, ddl.Name(t))
 		}
 	}
 	for _, change := range c.changes {

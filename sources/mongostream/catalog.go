@@ -83,17 +83,7 @@ func (s *Source) collectionsAmong(ctx context.Context, tables []sources.Table) (
 	return all, nil
 }
 
-// Tables implements sources.Reader.
-func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
-	found, err := s.collections(ctx)
-	if err != nil {
-		return nil, s.named(err)
-	}
-	infos, err := s.describeAll(ctx, found)
-	return infos, s.named(err)
-}
-
-// Names implements sources.Inspector.
+// Names implements sources.Catalog.
 func (s *Source) Names(ctx context.Context) ([]sources.Table, error) {
 	found, err := s.collections(ctx)
 	names := make([]sources.Table, len(found))
@@ -103,7 +93,7 @@ func (s *Source) Names(ctx context.Context) ([]sources.Table, error) {
 	return names, s.named(err)
 }
 
-// Inspect implements sources.Inspector.
+// Inspect implements sources.Catalog.
 func (s *Source) Inspect(ctx context.Context, tables []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
 	found, err := s.collectionsAmong(ctx, tables)
 	if err != nil {
@@ -137,9 +127,7 @@ func (s *Source) describe(ctx context.Context, c listed) (sources.TableInfo, err
 	info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
 	collection := s.client().Database(c.table.DB).Collection(c.table.Name)
 	indexes, err := collection.Indexes().ListSpecifications(ctx)
-	if err == nil {
-		info.Rows, err = collection.EstimatedDocumentCount(ctx)
-	}
+
 	if err == nil {
 		info.Fields, err = s.idKinds(ctx, collection)
 		info.Fields = append(info.Fields, c.fields...)

@@ -9,26 +9,8 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// Check implements sources.Reader.
-func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
-	problems, err := s.CheckServer(ctx)
-	if err != nil || slices.ContainsFunc(problems, func(p sources.Problem) bool { return !p.Warning }) {
-		return problems, err
-	}
-	found, err := s.collections(ctx)
-	if err != nil {
-		problems = append(problems, s.denied(err))
-	}
-	for _, c := range found {
-		if p, faulty := s.checkCollection(c); faulty {
-			problems = append(problems, p)
-		}
-	}
-	return problems, nil
-}
-
-// CheckServer implements sources.Inspector.
-func (s *Source) CheckServer(ctx context.Context) (problems []sources.Problem, err error) {
+// Check implements sources.Source.
+func (s *Source) Check(ctx context.Context) (problems []sources.Problem, err error) {
 	if _, err := s.now(ctx); err != nil {
 		return nil, s.named(err)
 	}

@@ -19,8 +19,9 @@ const rereadAfter = 250 * time.Millisecond
 type clients struct {
 	opts Options
 
-	mu   sync.Mutex
-	read time.Time
+	mu     sync.Mutex
+	read   time.Time
+	closed bool
 	// old is the one before now, which may still have calls under way.
 	now, old client
 }
@@ -33,7 +34,7 @@ type client struct {
 func (c *clients) current() client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.opts.ReadURI != nil && time.Since(c.read) > rereadAfter {
+	if !c.closed && time.Since(c.read) > rereadAfter {
 		if err := c.renew(); err != nil {
 			c.opts.Logger.Warn("the new URI cannot be used, so the old one stays", "error", err)
 		}
@@ -41,12 +42,9 @@ func (c *clients) current() client {
 	return c.now
 }
 
-func (c *clients) renew() (err error) {
+func (c *clients) renew() error {
 	c.read = time.Now()
-	uri := c.opts.URI
-	if c.opts.ReadURI != nil {
-		uri, err = c.opts.ReadURI()
-	}
+	uri, err := c.opts.URI()
 	uri = strings.TrimSpace(uri)
 	if err != nil || c.now.Client != nil && uri == c.now.uri {
 		return err
@@ -68,7 +66,7 @@ func (c *clients) renew() (err error) {
 func (c *clients) close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.opts.ReadURI = nil
+	c.closed = true
 	return errors.Join(c.old.close(), c.now.close())
 }
 

@@ -3,7 +3,6 @@ package mongostream
 import (
 	"context"
 	"errors"
-	"maps"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -89,7 +88,7 @@ func (s *session) compare(ctx context.Context, existing []listed) error {
 			witnesses[c.table.String()] = c.id
 		}
 	}
-	s.batch.Altered = s.batch.Altered || !maps.Equal(witnesses, s.at.Collections)
+
 	s.at.Collections = witnesses
 	if len(s.replaced) == 0 {
 		s.at.Cluster, s.at.Sampled = cluster, false
@@ -104,7 +103,6 @@ func (s *session) meet(ctx context.Context, t sources.Table) error {
 	_, witness := s.at.Collections[t.String()]
 	if !known {
 		s.schema = s.schema.with(t)
-		s.batch.Altered = true
 		s.batch.Seen = append(s.batch.Seen, sources.TableInfo{Table: t})
 	}
 	if witness || len(s.at.Collections) >= maxWitnesses {

@@ -82,7 +82,12 @@ func decodePosition(from sources.Position) (position, error) {
 	return p, nil
 }
 
-// Locate implements sources.Source. The text is a resume token, bare or as the
+// Now implements sources.Source.
+func (s *Source) Now(ctx context.Context) (sources.Position, error) {
+	return s.Locate(ctx, sources.Target{})
+}
+
+// Locate implements sources.Rewinder. The text is a resume token, bare or as the
 // document {"_data": "..."}.
 func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
 	now, err := s.now(ctx)

@@ -11,25 +11,51 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
 	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
-	"github.com/invalidator/invalidator/sources/internal/misuse"
 )
 
 // Query implements sources.Reader.
-func (s *Source) Query(ctx context.Context, q sources.Query) ([][]sources.Value, error) {
-	if err := misuse.CheckQuery(q); err != nil {
-		return nil, err
+func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) (all [][]sources.Value, err error) {
+	if len(q.Match) > 0 && len(sets) == 0 {
+		return nil, nil
 	}
-	if q.SQL != "" {
-		return nil, errors.New("MongoDB takes no SQL")
-	}
-	filter, err := equalling(q.Match, q.Args)
+	filter, err := equallingAny(q.Match, sets)
 	if err != nil {
 		return nil, err
 	}
-	return s.findAll(ctx, q, filter)
+	err = s.find(ctx, q, filter, func(rows [][]sources.Value) error {
+		all = append(all, rows...)
+		return nil
+	})
+	return all, err
+}
+
+// Estimate implements sources.Reader.
+func (s *Source) Estimate(ctx context.Context, t sources.Table) (int64, error) {
+	n, err := s.client().Database(t.DB).Collection(t.Name).EstimatedDocumentCount(ctx)
+	return n, s.named(err)
+}
+
+// equallingAny returns the filter for fields that equal one of the sets.
+func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
+	if len(fields) == 0 {
+		return bson.D{}, nil
+	}
+	var choices, values bson.A
+	for _, set := range sets {
+		filter, err := equalling(fields, set)
+		if err != nil || len(sets) == 1 {
+			return filter, err
+		}
+		value, _ := parameter(set[0]) // it has just been converted
+		choices, values = append(choices, filter), append(values, value)
+	}
+	if len(fields) == 1 {
+		return bson.D{{Key: fields[0], Value: bson.M{"$in": values}}}, nil
+	}
+	return bson.D{{Key: "$or", Value: choices}}, nil
 }
 
 var errNoBSON = errors.New("has no BSON form")
@@ -45,14 +71,6 @@ func equalling(fields []string, values []sources.Value) (bson.D, error) {
 		filter = append(filter, bson.E{Key: field, Value: bson.M{"$eq": value}})
 	}
 	return filter, nil
-}
-
-func (s *Source) findAll(ctx context.Context, q sources.Query, filter bson.D) (all [][]sources.Value, err error) {
-	err = s.find(ctx, q, filter, func(rows [][]sources.Value) error {
-		all = append(all, rows...)
-		return nil
-	})
-	return all, err
 }
 
 // Sweep implements sources.Reader.

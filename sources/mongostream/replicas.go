@@ -7,16 +7,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/misuse"
 	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
-// AwaitReplicas implements sources.Source, for every secondary of a replica
+// AwaitReplicas implements sources.ReplicaWaiter, for every secondary of a replica
 // set. It needs the role clusterMonitor.
 func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
-	if p.IsZero() {
-		return nil, misuse.ErrNoPosition
-	}
+
 	at, err := decodePosition(p)
 	if err != nil {
 		return nil, err

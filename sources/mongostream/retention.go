@@ -16,7 +16,7 @@ import (
 // farthest is as far back as the oplog is looked for.
 const farthest = 30 * 24 * time.Hour
 
-// Retention implements sources.Retainer. Reading the oplog takes a right that a router cannot
+// Retention implements sources.Rewinder. Reading the oplog takes a right that a router cannot
 // give, so it finds by bisection, to a hundredth, how far back a change stream can start.
 func (s *Source) Retention(ctx context.Context, p sources.Position, _ time.Time) (r sources.Retention, err error) {
 	at, err := decodePosition(p)

@@ -14,7 +14,7 @@ import (
 
 const sampledDocuments, sampledDepth = 20, 3
 
-// SamplePaths implements sources.Sampler. It leaves out the paths that only one document
+// SamplePaths implements sources.PathFinder. It leaves out the paths that only one document
 // has, whose names may be data.
 func (s *Source) SamplePaths(ctx context.Context, t sources.Table) ([]string, error) {
 	cursor, err := s.client().Database(t.DB).Collection(t.Name).Find(ctx, bson.D{}, options.Find().SetLimit(sampledDocuments))

@@ -16,7 +16,6 @@ import (
 
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/misuse"
 	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
@@ -29,10 +28,9 @@ const (
 
 // Options configure a Source.
 type Options struct {
-	URI string
-	// ReadURI, if set, gives the URI instead. Once it gives another, new connections are made with that.
-	ReadURI func() (string, error)
-	TLS     *tls.Config
+	// URI gives the connection string. Once it gives another, new connections are made with that.
+	URI func() (string, error)
+	TLS *tls.Config
 	// Location is the zone in which dates are printed. The default is UTC.
 	Location *time.Location
 	Watches  sources.Watches
@@ -45,7 +43,8 @@ type Options struct {
 	OnError func(error)
 }
 
-// A Source is a sources.Source and a sources.Reader for one deployment.
+// A Source is a sources.Source for one deployment. It is also a Reader, a Catalog, a PathFinder,
+// a Rewinder and a ReplicaWaiter.
 type Source struct {
 	opts    Options
 	clients clients
@@ -70,16 +69,14 @@ func New(opts Options) (*Source, error) {
 	return s, nil
 }
 
-// Close releases the connections. Streams must have ended.
+// Close implements sources.Source.
 func (s *Source) Close() error { return s.clients.close() }
 
 func (s *Source) client() *mongo.Client { return s.clients.current().Client }
 
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
-	if emit == nil {
-		return misuse.ErrNoEmit
-	}
+
 	st := s.newStream()
 	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 	var err error

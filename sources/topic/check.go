@@ -27,8 +27,8 @@ var hidden = map[string][]sources.Problem{
 	"maxwell": {note("Maxwell never sends TRUNCATE, and by default no DDL", "set output_ddl=true, keep output_nulls=true, and run `invalidator purge` after a TRUNCATE")},
 }
 
-// CheckServer implements sources.Inspector.
-func (s *Source) CheckServer(ctx context.Context) (found []sources.Problem, err error) {
+// Check implements sources.Source.
+func (s *Source) Check(ctx context.Context) (found []sources.Problem, err error) {
 	spans, err := s.spans(ctx)
 	if err != nil {
 		return nil, err
@@ -53,25 +53,13 @@ func (s *Source) CheckServer(ctx context.Context) (found []sources.Problem, err 
 	return found, nil
 }
 
-// Names implements sources.Inspector. Topics cannot list their tables, so these are the ones that watches name in full.
-func (s *Source) Names(context.Context) ([]sources.Table, error) { return s.named(), nil }
-
-// Inspect implements sources.Inspector. What is known of a table comes with its records, in Batch.Seen.
-func (*Source) Inspect(_ context.Context, tables []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
-	return unseen(tables), nil, nil
-}
-
-// Check reports what stands in the way of streaming, and what the recent records lack.
-func (s *Source) Check(ctx context.Context) ([]sources.Problem, error) {
-	found, err := s.CheckServer(ctx)
-	if err != nil {
-		return nil, err
-	}
+// Advise implements sources.Advisor. It says what the recent records lack.
+func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error) {
 	b, unread, err := s.recently(ctx, s.opts.Watches)
 	for _, what := range unread {
 		found = append(found, sources.Problem{What: what, Remedy: "mend format or topics; such a record is a gap"})
 	}
-	for _, t := range s.named() {
+	for _, t := range s.opts.Watches.Named() {
 		if !slices.ContainsFunc(b.Seen, func(seen sources.TableInfo) bool { return seen.Table == t }) {
 			found = append(found, sources.Problem{Warning: true, What: "no recent record is of " + t.String(), Remedy: "mend the name, minding its case, or see that the tool sends the table"})
 		}

@@ -11,7 +11,12 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// Locate implements sources.Source. A text is a list of topic:partition:offset; a partition
+// Now implements sources.Source.
+func (s *Source) Now(ctx context.Context) (sources.Position, error) {
+	return s.Locate(ctx, sources.Target{})
+}
+
+// Locate implements sources.Rewinder. A text is a list of topic:partition:offset; a partition
 // that it leaves out is read from its start. A time is that of the records, not of their changes.
 func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
 	spans, err := s.spans(ctx)

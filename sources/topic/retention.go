@@ -54,7 +54,7 @@ func (s *Source) policies(ctx context.Context, spans map[broker.Partition]broker
 	return policies
 }
 
-// Retention implements sources.Retainer. What lies behind p is reckoned from the shortest retention.ms.
+// Retention implements sources.Rewinder. What lies behind p is reckoned from the shortest retention.ms.
 func (s *Source) Retention(ctx context.Context, p sources.Position, asOf time.Time) (r sources.Retention, err error) {
 	at, err := decodePosition(p)
 	if err != nil {

@@ -2,11 +2,9 @@ package topic
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -90,11 +88,11 @@ func (s *Source) recently(ctx context.Context, watches sources.Watches) (b sourc
 	return decoder.Take(), slices.Compact(unread), nil
 }
 
-// Tables describes the watched tables that recent records are of, and those that watches name in full.
-func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
+// SampleTables implements sources.Sampler. An idle table may have no record at all.
+func (s *Source) SampleTables(ctx context.Context) ([]sources.TableInfo, error) {
 	b, _, err := s.recently(ctx, s.opts.Watches)
 	byName := map[string]sources.TableInfo{}
-	for _, t := range slices.Concat(unseen(s.named()), b.Seen) {
+	for _, t := range slices.Concat(sources.Unlisted(s.opts.Watches.Named()), b.Seen) {
 		byName[t.Table.String()] = t
 	}
 	var tables []sources.TableInfo
@@ -104,29 +102,8 @@ func (s *Source) Tables(ctx context.Context) ([]sources.TableInfo, error) {
 	return tables, err
 }
 
-// named returns the tables that are watched without a glob.
-func (s *Source) named() (tables []sources.Table) {
-	for _, w := range s.opts.Watches {
-		if !strings.Contains(w.Table.String(), "*") && !slices.Contains(tables, w.Table) {
-			tables = append(tables, w.Table)
-		}
-	}
-	return tables
-}
-
-// unseen describes tables of which nothing is known. An idle one may have no record at all.
-func unseen(names []sources.Table) (tables []sources.TableInfo) {
-	for _, t := range names {
-		tables = append(tables, sources.TableInfo{Table: t, Unlisted: true})
-	}
-	return tables
-}
-
-// Query returns the rows that recent records have written to q.Table. It cannot select among them.
-func (s *Source) Query(ctx context.Context, q sources.Query) (rows [][]sources.Value, err error) {
-	if q.SQL != "" || len(q.Match) > 0 {
-		return nil, fmt.Errorf("topics have no database to ask: %w", errors.ErrUnsupported)
-	}
+// SampleRows implements sources.Sampler.
+func (s *Source) SampleRows(ctx context.Context, q sources.Query) (rows [][]sources.Value, err error) {
 	b, _, err := s.recently(ctx, sources.Watches{{Table: q.Table, Fields: q.Fields}})
 	for _, c := range slices.Backward(b.Changes) {
 		if c.After != nil && len(rows) < q.Limit {

@@ -5,8 +5,6 @@ package topic
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -14,9 +12,9 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/broker"
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/misuse"
+	"github.com/invalidator/invalidator/sources/topic/coltype"
 	"github.com/invalidator/invalidator/sources/topic/internal/envelope"
 )
 
@@ -25,12 +23,7 @@ const maxPartitions = 3000
 
 // Options configure a Source.
 type Options struct {
-	Brokers []string
-	TLS     *tls.Config
-	// Mechanism is empty, plain, scram-sha-256, scram-sha-512 or oauthbearer.
-	Mechanism, User, Password string
-	// ReadPassword, if set, gives the password or token of each new connection instead.
-	ReadPassword func() (string, error)
+	Cluster broker.Options
 
 	// Topics may hold * for any run of characters.
 	Topics []string
@@ -47,32 +40,24 @@ type Options struct {
 	OnError func(error)
 }
 
-// A Source is a sources.Source for the topics of one cluster.
+// A Source is a sources.Source for the topics of one cluster. It is also a Sampler, a Rewinder and an Advisor.
 type Source struct {
 	opts     Options
 	client   *broker.Client
-	declared []envelope.Declaration
+	declared []coltype.Declaration
 	recent   sample
-}
-
-// CheckColumn says what is wrong with one entry of Options.Columns.
-func CheckColumn(name, sqlType string) error {
-	_, err := envelope.Declare(name, sqlType)
-	return err
 }
 
 // New returns a Source. It does not connect yet.
 func New(opts Options) (*Source, error) {
-	if len(opts.Brokers) == 0 || len(opts.Topics) == 0 {
-		return nil, errors.New("topic: a source needs brokers and topics")
-	}
+
 	opts.Location, opts.Logger = cmp.Or(opts.Location, time.UTC), cmp.Or(opts.Logger, slog.Default())
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { opts.Logger.Warn("waiting for Kafka", "error", err) }
 	}
 	s := &Source{opts: opts}
 	for _, name := range slices.Sorted(maps.Keys(opts.Columns)) {
-		declaration, err := envelope.Declare(name, opts.Columns[name])
+		declaration, err := coltype.Declare(name, opts.Columns[name])
 		if err != nil {
 			return nil, fmt.Errorf("topic: column %s: %w", name, err)
 		}
@@ -82,14 +67,12 @@ func New(opts Options) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("topic: %w", err)
 	}
-	s.client, err = broker.New(broker.Options{
-		ClientID: "invalidator", Brokers: opts.Brokers, TLS: opts.TLS,
-		Mechanism: opts.Mechanism, User: opts.User, Password: opts.Password, ReadPassword: opts.ReadPassword,
-	})
+	opts.Cluster.ClientID = "invalidator"
+	s.client, err = broker.New(opts.Cluster)
 	return s, err
 }
 
-// Close releases the connections. Streams must have ended.
+// Close implements sources.Source.
 func (s *Source) Close() error {
 	s.client.Close()
 	return nil
@@ -121,12 +104,4 @@ func (s *Source) spans(ctx context.Context) (map[broker.Partition]broker.Span, e
 	}
 	spans, err := s.client.Spans(ctx, slices.Collect(maps.Keys(leaders)), broker.Committed)
 	return spans, s.client.Named(err)
-}
-
-// AwaitReplicas implements sources.Source. Topics have none to wait for.
-func (*Source) AwaitReplicas(_ context.Context, p sources.Position) ([]string, error) {
-	if p.IsZero() {
-		return nil, misuse.ErrNoPosition
-	}
-	return nil, nil
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/misuse"
 	"github.com/invalidator/invalidator/sources/topic/internal/envelope"
 )
 
@@ -53,9 +52,7 @@ type stream struct {
 // Stream implements sources.Source. It gives changes as soon as their records are committed,
 // which may be before the database shows them to readers.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
-	if emit == nil {
-		return misuse.ErrNoEmit
-	}
+
 	st, err := s.newStream(ctx, r, emit)
 	if err != nil {
 		return err

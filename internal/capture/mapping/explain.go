@@ -66,7 +66,7 @@ type Note struct {
 }
 
 // Explain maps one change at a time, and waits for its lookups. It skips those that no rule covers.
-func Explain(ctx context.Context, mp *keymap.Mapper, db sources.BulkReader, b sources.Batch, show func(Explanation) error) error {
+func Explain(ctx context.Context, mp *keymap.Mapper, db sources.Reader, b sources.Batch, show func(Explanation) error) error {
 	mp.UseSchema(b.Schema)
 	explain := func(op string, table sources.Table, add func()) error {
 		e := Explanation{Time: b.Committed, Op: op, Table: table.String(), Keys: []Key{}}
@@ -107,12 +107,12 @@ func Explain(ctx context.Context, mp *keymap.Mapper, db sources.BulkReader, b so
 }
 
 // Resolve runs each of a mapper's lookups once, and those that they call for.
-func Resolve(ctx context.Context, mp *keymap.Mapper, db sources.BulkReader) {
+func Resolve(ctx context.Context, mp *keymap.Mapper, db sources.Reader) {
 	for joins := mp.Joins(); len(joins) > 0; joins = mp.Joins() {
 		for _, j := range joins {
 			sets := j.Any
 			if sets == nil {
-				sets = [][]sources.Value{j.Query.Args}
+				sets = [][]sources.Value{j.Args}
 			}
 			for part := range slices.Chunk(sets, maxPooled) {
 				a := run(ctx, db, j, j.Any != nil, part)

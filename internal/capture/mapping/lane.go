@@ -116,7 +116,7 @@ func (n *lane) gather(since time.Time) {
 func (n *lane) serve(mapper *keymap.Mapper, asks []*ask) []*ask {
 	part := asks[:min(len(asks), n.size)]
 	a := n.query(part)
-	switch passing := a.err != nil && n.db.Passing(a.err); {
+	switch passing := a.err != nil && n.db.Transient(a.err); {
 	case n.ctx.Err() != nil:
 		return asks
 	case a.err == nil && (len(part) == 1 || !a.cut):
@@ -207,18 +207,18 @@ func (n *lane) query(asks []*ask) answer {
 }
 
 // run asks the database about sets of arguments for the query of j.
-func run(ctx context.Context, db sources.BulkReader, j *keymap.Join, pooled bool, sets [][]sources.Value) (a answer) {
+func run(ctx context.Context, db sources.Reader, j *keymap.Join, pooled bool, sets [][]sources.Value) (a answer) {
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 	started, q := time.Now(), j.Query
 	if pooled {
 		a.rows = make([][][]sources.Value, 1)
-		a.rows[0], a.err = db.QueryAny(ctx, q, sets)
+		a.rows[0], a.err = db.Query(ctx, q, sets...)
 	} else {
 		if len(sets) > 1 {
 			q.Limit = max(q.Limit, maxRowsApart)
 		}
-		a.rows, a.err = db.QueryEach(ctx, q, sets)
+		a.rows, a.err = db.QueryEach(ctx, q, sets...)
 	}
 	took := time.Since(started)
 	// A driver may give up, or have the server do so, a moment before the deadline.

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/invalidator/invalidator/internal/text/rowid"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -36,7 +35,7 @@ type Lookups struct {
 	stop    context.CancelCauseFunc
 	working sync.WaitGroup
 	rules   *keymap.Map
-	db      sources.BulkReader
+	db      sources.Reader
 	slots   *semaphore.Weighted
 
 	mu        sync.Mutex
@@ -64,7 +63,7 @@ type ask struct {
 }
 
 // NewLookups returns Lookups that work until ctx ends or they are closed.
-func NewLookups(ctx context.Context, rules *keymap.Map, db sources.BulkReader) *Lookups {
+func NewLookups(ctx context.Context, rules *keymap.Map, db sources.Reader) *Lookups {
 	l := &Lookups{rules: rules, db: db, slots: semaphore.NewWeighted(perSource), lanes: map[string]*lane{}, ruleSlots: map[string]*semaphore.Weighted{}}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	return l
@@ -136,7 +135,7 @@ func (l *Lookups) add(joins []*keymap.Join, t *ticket) {
 	for _, j := range joins {
 		lane := l.laneOf(j)
 		if j.Any == nil {
-			a := l.enqueue(lane, j.Query.Args, t, j.Size())
+			a := l.enqueue(lane, j.Args, t, j.Size())
 			a.joins = append(a.joins, j)
 		}
 		share := j.Size() / max(len(j.Any), 1)
@@ -159,7 +158,7 @@ func (l *Lookups) laneOf(j *keymap.Join) *lane {
 
 // enqueue returns the ask for some arguments. One whose query has not begun serves later changes too.
 func (l *Lookups) enqueue(lane *lane, args []sources.Value, t *ticket, bytes int) *ask {
-	id := rowid.Of(args)
+	id := sources.RowID(args)
 	a := lane.waiting[id]
 	switch {
 	case a == nil:

@@ -128,7 +128,7 @@ func TestSingleRowTransactionsShareQueries(t *testing.T) {
 	})
 }
 
-func TestAPassingFailureIsAGapOnlyIfItLasts(t *testing.T) {
+func TestATransientFailureIsAGapOnlyIfItLasts(t *testing.T) {
 	for outage, gaps := range map[time.Duration]int{maxOutage / 2: 0, 2 * maxOutage: 1} {
 		synctest.Test(t, func(t *testing.T) {
 			ends := time.Now().Add(outage)

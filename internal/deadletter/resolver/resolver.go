@@ -12,9 +12,9 @@ import (
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
@@ -25,10 +25,10 @@ type Resolver struct {
 	Config      *config.Config
 	Logger      *slog.Logger
 	DeadLetters *deadletter.Store
-	Checkpoints queue.Store
+	Checkpoints state.Store
 	Caches      map[string]*apply.Cache
 	// Databases are those that are open, by source.
-	Databases map[string]sources.BulkReader
+	Databases map[string]sources.Source
 }
 
 // Planner returns a planner that also asks the databases.

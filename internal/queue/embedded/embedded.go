@@ -13,6 +13,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -32,13 +33,13 @@ func New(dir string, caches []string) *Backend {
 func (b *Backend) Queue() queue.Queue { return b.queue }
 
 // Checkpoints implements queue.Backend.
-func (b *Backend) Checkpoints() queue.Store { return files(filepath.Join(b.dir, "checkpoints")) }
+func (b *Backend) Checkpoints() state.Store { return files(filepath.Join(b.dir, "checkpoints")) }
 
 // DeadLetters implements queue.Backend.
-func (b *Backend) DeadLetters() queue.Store { return files(filepath.Join(b.dir, "dead-letters")) }
+func (b *Backend) DeadLetters() state.Store { return files(filepath.Join(b.dir, "dead-letters")) }
 
 // Notes is a store for what the directory says of itself, which no other backend has.
-func (b *Backend) Notes() queue.Store { return files(b.dir) }
+func (b *Backend) Notes() state.Store { return files(b.dir) }
 
 // Election implements queue.Backend.
 func (b *Backend) Election() queue.Election { return b.lock }
@@ -59,7 +60,7 @@ func (b *Backend) Check(ctx context.Context) ([]sources.Problem, error) {
 // the nearest above.
 func (b *Backend) checkWritable() []sources.Problem {
 	const writable = 2 // W_OK
-	for _, store := range []queue.Store{b.Checkpoints(), b.DeadLetters()} {
+	for _, store := range []state.Store{b.Checkpoints(), b.DeadLetters()} {
 		dir := string(store.(files))
 		err := syscall.Access(dir, writable)
 		for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {

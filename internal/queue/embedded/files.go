@@ -11,12 +11,22 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// files is a queue.Store in a directory, with one file for each key.
+// files is a state.Store in a directory, with one file for each key.
 type files string
 
 const suffix = ".json"
 
-func (dir files) Load(context.Context) (map[string][]byte, error) {
+func (dir files) path(key string) string { return filepath.Join(string(dir), key+suffix) }
+
+func (dir files) Get(_ context.Context, key string) ([]byte, error) {
+	value, err := os.ReadFile(dir.path(key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return value, err
+}
+
+func (dir files) Load(ctx context.Context) (map[string][]byte, error) {
 	entries, err := os.ReadDir(string(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -27,11 +37,12 @@ func (dir files) Load(context.Context) (map[string][]byte, error) {
 		if !ok || strings.HasPrefix(key, ".") {
 			continue
 		}
-		switch value, err := os.ReadFile(filepath.Join(string(dir), entry.Name())); {
-		case err == nil:
-			values[key] = value
-		case !errors.Is(err, fs.ErrNotExist): // else it was removed meanwhile
+		value, err := dir.Get(ctx, key)
+		if err != nil {
 			return nil, err
+		}
+		if value != nil { // else it was removed meanwhile
+			values[key] = value
 		}
 	}
 	return values, nil
@@ -42,7 +53,7 @@ func (dir files) Write(_ context.Context, values map[string][]byte) error {
 		return err
 	}
 	for key, value := range values {
-		path := filepath.Join(string(dir), key+suffix)
+		path := dir.path(key)
 		if value != nil {
 			// The directory keeps others out. The worker must read what root's commands write.
 			if err := renameio.WriteFile(path, value, 0o644, renameio.WithTempDir(string(dir)), renameio.IgnoreUmask()); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -63,10 +64,10 @@ func (b *Backend) Queue() queue.Queue { return b.queue }
 func (b *Backend) Election() queue.Election { return election{b} }
 
 // Checkpoints implements queue.Backend.
-func (b *Backend) Checkpoints() queue.Store { return b.checkpoints }
+func (b *Backend) Checkpoints() state.Store { return b.checkpoints }
 
 // DeadLetters implements queue.Backend.
-func (b *Backend) DeadLetters() queue.Store { return b.deadLetters }
+func (b *Backend) DeadLetters() state.Store { return b.deadLetters }
 
 // Close implements queue.Backend.
 func (b *Backend) Close() error {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -50,7 +50,7 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 	if err := b.commit(ctx, cache, &kafkago.Generation{ID: -1}, start); err != nil && !errors.Is(err, kafkago.UnknownMemberId) {
 		return err
 	}
-	return b.checkpoints.Write(ctx, map[string][]byte{checkpoint.GroupKey + cache: []byte(`{"v":1}`)})
+	return b.checkpoints.Write(ctx, map[string][]byte{state.GroupKey + cache: []byte(`{"v":1}`)})
 }
 
 // hasConsumed reports whether the group of any cache has.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/packed"
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 const (

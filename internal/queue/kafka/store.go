@@ -12,7 +12,7 @@ import (
 	"github.com/invalidator/invalidator/internal/broker"
 )
 
-// A store is a queue.Store in partition 0 of a compacted topic. Each Load reads
+// A store is a state.Store in partition 0 of a compacted topic. Each Load reads
 // only what has been written since the last.
 type store struct {
 	b     *Backend
@@ -28,17 +28,31 @@ func newStore(b *Backend, topic string) *store {
 	return &store{b: b, topic: topic, turn: semaphore.NewWeighted(1)}
 }
 
+func (s *store) Get(ctx context.Context, key string) (value []byte, err error) {
+	err = s.read(ctx, func() { value = s.values[key] })
+	return value, err
+}
+
 func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
-	if err := s.turn.Acquire(ctx, 1); err != nil {
+	values := map[string][]byte{}
+	if err := s.read(ctx, func() { maps.Copy(values, s.values) }); err != nil {
 		return nil, err
+	}
+	return values, nil
+}
+
+// read calls look once the values are those of now.
+func (s *store) read(ctx context.Context, look func()) error {
+	if err := s.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
 	defer s.turn.Release(1)
 	if _, err := s.b.partitions(ctx, s.topic); err != nil {
 		s.values = nil
 		if missing(err) {
-			return map[string][]byte{}, nil
+			return nil
 		}
-		return nil, s.b.client.Named(err)
+		return s.b.client.Named(err)
 	}
 	// Compaction drops the records of removals in the end.
 	if time.Since(s.loaded) > time.Hour {
@@ -51,10 +65,11 @@ func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
 	}
 	if err != nil {
 		s.values = nil
-		return nil, s.b.client.Named(err)
+		return s.b.client.Named(err)
 	}
 	s.loaded = time.Now()
-	return maps.Clone(s.values), nil
+	look()
+	return nil
 }
 
 func (s *store) catchUp(ctx context.Context) error {

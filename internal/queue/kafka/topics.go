@@ -11,7 +11,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -110,9 +110,9 @@ func (b *Backend) open(ctx context.Context, lost func(context.Context, string) e
 	if err != nil {
 		return err
 	}
-	state := checkpoint.State(values)
-	enrolled := state.Names(checkpoint.GroupKey)
-	if len(enrolled) == 0 && len(state.Names(checkpoint.SourceKey)) == 0 {
+	stored := state.Snapshot(values)
+	enrolled := stored.Names(state.GroupKey)
+	if len(enrolled) == 0 && len(stored.Names(state.SourceKey)) == 0 {
 		consumed, err := b.hasConsumed(ctx)
 		if err == nil && consumed {
 			err = lost(ctx, "the checkpoints in Kafka are gone")

@@ -124,16 +124,9 @@ type record struct {
 	Groups    []Group   `json:"deletes"`
 }
 
-// Records returns the values of the Kafka records that hold deletes. A replica parks a whole
-// record that has an op which it does not know, so the ops that every release knows go apart.
+// Records returns the values of the Kafka records that hold deletes.
 func Records(deletes []sinks.Delete, committed time.Time) [][]byte {
-	wrap := func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} }
-	later := func(d sinks.Delete) bool { return d.Op > sinks.OpPattern }
-	if !slices.ContainsFunc(deletes, later) {
-		return Split(deletes, wrap)
-	}
-	others := slices.DeleteFunc(slices.Clone(deletes), func(d sinks.Delete) bool { return !later(d) })
-	return slices.Concat(Split(slices.DeleteFunc(slices.Clone(deletes), later), wrap), Split(others, wrap))
+	return Split(deletes, func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} })
 }
 
 // ReadRecord reverses Records. Its errors never quote the value.

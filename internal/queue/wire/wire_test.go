@@ -62,12 +62,12 @@ func TestWhatIsNoRecordIsRefused(t *testing.T) {
 	}
 }
 
-func TestVersion1OfKeysThatTheCacheNamesGoesInARecordOfItsOwn(t *testing.T) {
+func TestVersion1OfKeysThatTheCacheNamesIsReadAndWritten(t *testing.T) {
 	named := []sinks.Delete{
 		{Rule: "r", Op: sinks.OpMembers, Key: "tag:1", Field: "app:"}, {Rule: "r", Op: sinks.OpBump, Key: "gen:1"}, {Rule: "r", Op: sinks.OpCached, Key: "{@flush|md5}:p:1"},
 	}
 	stored := golden.Read(t, "record-v1-named.json")
-	require.Equal(t, string(stored), string(Records(append(named, sinks.Delete{Key: "p:1"}), time.Time{})[1]))
+	require.Equal(t, string(stored), string(Records(named, time.Time{})[0]))
 	deletes, _, err := ReadRecord(stored)
 	require.NoError(t, err)
 	require.Equal(t, named, deletes)

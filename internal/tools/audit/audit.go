@@ -74,8 +74,8 @@ type subject struct {
 
 // templates returns those of t that are audited, and whose rows can be found again.
 func (a auditor) templates(t sources.Table) []*keymap.Template {
-	return slices.DeleteFunc(a.source.Map.Templates(t), func(t *keymap.Template) bool {
-		inJSON := func(i int) bool { return a.source.Kind().SQL && strings.Contains(t.Fields[i], ".") }
+	return slices.DeleteFunc(a.source.Settings.Map.Templates(t), func(t *keymap.Template) bool {
+		inJSON := func(i int) bool { return a.source.Settings.Kind().SQL && strings.Contains(t.Fields[i], ".") }
 		return len(t.Audit)+len(t.Contains) == 0 || len(t.Identity) == 0 || slices.ContainsFunc(t.Identity, inJSON)
 	})
 }
@@ -100,7 +100,7 @@ func subjects(t *keymap.Template, row []sources.Value) (all []subject) {
 
 // judge compares a copy with its row, which is nil if there is none.
 func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdict, who suspect) {
-	return compare(s.template, item, row, a.source.Location), suspect{s, copyOf(s.cache, item), fmt.Sprint(row)}
+	return compare(s.template, item, row, a.source.Settings.Location), suspect{s, copyOf(s.cache, item), fmt.Sprint(row)}
 }
 
 // look reads the copies of a key and then its row, on the primary, and counts them in r.
@@ -110,11 +110,11 @@ func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []susp
 		return nil, err
 	}
 	t := s.template
-	q := sources.Query{Table: t.Table, Args: s.identity, Fields: t.Fields, Limit: 2}
+	q := sources.Query{Table: t.Table, Fields: t.Fields, Limit: 2}
 	for _, field := range t.Identity {
 		q.Match = append(q.Match, t.Fields[field])
 	}
-	rows, err := a.source.DB.Query(ctx, q)
+	rows, err := a.source.Reader().Query(ctx, q, s.identity)
 	// A key that several rows share has no one row to equal. A filter, such as
 	// lower, may give the key to a row that the query does not find.
 	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {

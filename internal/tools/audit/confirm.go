@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
-	"github.com/invalidator/invalidator/sources"
 )
 
 const (
@@ -112,14 +111,14 @@ func (a auditor) settle(ctx context.Context) error {
 	for _, c := range a.sys.Caches {
 		patience = max(patience, 10*time.Second+2*c.LongestDelay())
 	}
-	now, err := a.source.DB.Locate(ctx, sources.Target{})
+	now, err := a.source.DB.Now(ctx)
 	if err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err = wait.Until(limited, 200*time.Millisecond, func() (bool, error) {
-		saved, err := checkpoint.Load(limited, a.sys.Checkpoints, a.source.Name)
+		saved, err := state.LoadCheckpoint(limited, a.sys.Checkpoints, a.source.Name)
 		if err == nil && saved.Position.IsZero() {
 			err = errUnsettled
 		}

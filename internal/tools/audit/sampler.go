@@ -61,7 +61,7 @@ func (s *sampler) Offer(changes []sources.Change) {
 		c := &changes[(start+i)%len(changes)]
 		table, known := s.tables[c.Table]
 		if !known {
-			watch, _ := s.source.Map.Watches().For(c.Table)
+			watch, _ := s.source.Settings.Map.Watches().For(c.Table)
 			table = audited{s.templates(c.Table), watch.Fields}
 			s.tables[c.Table] = table
 		}

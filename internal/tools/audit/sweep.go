@@ -37,7 +37,7 @@ type Sweep struct {
 // Rule adds the audit of one rule to s.Report.
 func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	a := auditor{s.System, s.System.Source(rule.Source)}
-	tables, err := a.source.DB.Tables(ctx)
+	tables, _, err := sources.Tables(ctx, a.source.DB)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,8 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	for _, table := range tables {
 		for _, t := range a.templates(table.Table) {
 			if t.Rule == rule.Name {
-				s.Progress(table.Rows, 0)
+				rows, _ := a.source.Reader().Estimate(ctx, table.Table) // the sweep reports a failure
+				s.Progress(rows, 0)
 				swept = true
 				err = s.sweep(ctx, a, t)
 				if err != nil {
@@ -74,7 +75,7 @@ func (s *Sweep) sweep(ctx context.Context, a auditor, t *keymap.Template) error 
 		defer func() { suspects = nil }()
 		return a.confirm(ctx, suspects, func(ctx context.Context) error { return s.settle(ctx, a) }, &s.Report)
 	}
-	err := a.source.DB.Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
+	err := a.source.Reader().Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
 		found, err := s.page(ctx, a, t, rows)
 		suspects = append(suspects, found...)
 		if err == nil && len(suspects) >= maxSuspects {

@@ -4,14 +4,15 @@ package check
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/capture"
-	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/state/columns"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -120,22 +121,17 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	where := "source " + source.Name
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	problems, err := source.DB.Check(limited)
-	c.add(where, problems...)
-	var tables []sources.TableInfo
-	if err == nil {
-		tables, err = source.DB.Tables(limited)
-	}
+	tables, err := c.tables(limited, where, source.DB)
 	c.unreachable(where, err)
 	if err != nil {
 		return
 	}
-	c.add(where, source.Map.Check(tables)...)
+	c.add(where, source.Settings.Map.Check(tables)...)
 
 	known := &keymap.Columns{}
-	c.unreachable(where, mapping.Learn(limited, source.Map, source.DB, known, tables))
+	c.unreachable(where, columns.Learn(limited, source.Settings.Map, source.DB, known, tables))
 	for _, r := range c.Config.RulesOf(source.Name) {
-		if _, err := source.Map.Shapes(r.Name, r.Cache[0], known); err != nil {
+		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil {
 			for line := range strings.Lines(err.Error()) {
 				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")
 				c.add("rule "+r.Name, sources.Problem{Warning: true, What: what, Remedy: "give it " + remedy + ", or its gaps stay parked"})
@@ -146,11 +142,29 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	c.retention(ctx, source)
 }
 
+// tables reports all that a source finds wrong with itself, and returns its tables.
+func (c *checker) tables(ctx context.Context, where string, db sources.Source) ([]sources.TableInfo, error) {
+	problems, err := db.Check(ctx)
+	c.add(where, problems...)
+	if err != nil {
+		return nil, err
+	}
+	tables, faults, err := sources.Tables(ctx, db)
+	for _, t := range slices.SortedFunc(maps.Keys(faults), sources.Table.Compare) {
+		c.add(where, faults[t])
+	}
+	if advisor, ok := db.(sources.Advisor); ok && err == nil {
+		problems, err = advisor.Advise(ctx)
+		c.add(where, problems...)
+	}
+	return tables, err
+}
+
 // retention reports a saved position that the log no longer has.
 func (c *checker) retention(ctx context.Context, source *capture.Source) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	saved, err := checkpoint.Load(ctx, c.Checkpoints, source.Name)
+	saved, err := state.LoadCheckpoint(ctx, c.Checkpoints, source.Name)
 	if err != nil { // the check of the queue has reported it
 		return
 	}

@@ -103,7 +103,7 @@ func (c *checker) sample(ctx context.Context, source *capture.Source, rule keyma
 // render takes some rows through one template as the worker would, had they just been inserted.
 func (c *checker) render(ctx context.Context, source *capture.Source, rule keymap.Rule, key keymap.Key, table sources.Table) (map[string][]sinks.Delete, error) {
 	rule.Keys, rule.DependsOn = []keymap.Key{key}, nil
-	m, err := source.Compile(rule)
+	m, err := source.Settings.Compile(rule)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (c *checker) render(ctx context.Context, source *capture.Source, rule keyma
 	if rule.Lookup != nil && len(m.Templates(table)) == 0 {
 		q.Limit = lookupRows
 	}
-	rows, err := source.DB.Query(ctx, q)
+	rows, err := sources.SomeRows(ctx, source.DB, q)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (c *checker) render(ctx context.Context, source *capture.Source, rule keyma
 		mapper.Add(&sources.Change{Table: table, After: row})
 	}
 	if q.Limit == lookupRows {
-		mapping.Resolve(ctx, mapper, source.DB)
+		mapping.Resolve(ctx, mapper, source.Reader())
 	}
 	deletes, gaps := mapper.Take()
 	switch {

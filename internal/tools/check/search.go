@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/scan"
-	"github.com/invalidator/invalidator/internal/text/nearest"
+	"github.com/invalidator/invalidator/keymap/nearest"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )

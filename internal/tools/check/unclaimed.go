@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/queue/inherit"
+	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/sources"
 )

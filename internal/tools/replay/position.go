@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -29,7 +30,7 @@ func ParseTarget(text string, now time.Time) sources.Target {
 var ErrRange = errors.New("--from must name a place before --to, and not in the future")
 
 // Locate returns the range between two typed positions. It ends now at the latest.
-func Locate(ctx context.Context, db sources.Source, from, to string) (r sources.Range, err error) {
+func Locate(ctx context.Context, db *capture.Source, from, to string) (r sources.Range, err error) {
 	now := time.Now()
 	start, end := ParseTarget(from, now), ParseTarget(to, now)
 	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
@@ -44,7 +45,7 @@ func Locate(ctx context.Context, db sources.Source, from, to string) (r sources.
 		return r, err
 	}
 	until, err := db.Locate(ctx, end)
-	if !end.Time.IsZero() || db.Reached(r.Until, until) {
+	if !end.Time.IsZero() || db.DB.Reached(r.Until, until) {
 		r.Until = until
 	}
 	return r, err

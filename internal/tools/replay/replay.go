@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,9 +17,9 @@ import (
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
-	"github.com/invalidator/invalidator/internal/capture/mapping"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/system"
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
@@ -72,7 +73,7 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	var pending, failed atomic.Int64
+	var failed atomic.Int64
 	engines := map[string]*apply.Engine{}
 	for _, c := range r.System.Caches {
 		if r.DryRun == nil && (r.Cache == "" || r.Cache == c.Name) {
@@ -82,44 +83,22 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 		engines[c.Name] = e
 		running.Go(func() { _ = e.Run(ctx) }) // only ctx ends it
 	}
-	pace := rate.NewLimiter(rate.Inf, 4096)
+	out := &output{replay: r, engines: engines, pace: rate.NewLimiter(rate.Inf, 4096), result: Result{Gaps: []Gap{}}}
 	if r.Rate > 0 {
-		pace = rate.NewLimiter(rate.Limit(r.Rate), r.Rate/20+1)
+		out.pace = rate.NewLimiter(rate.Limit(r.Rate), r.Rate/20+1)
 	}
-
-	result := Result{Gaps: []Gap{}}
-	mapper := r.Source.Map.NewMapper()
+	changes, mapper := 0, r.Source.Settings.Map.NewMapper()
 	mapper.Only = r.Rule
-	send := func(cache string, deletes []sinks.Delete) error {
-		for part := range slices.Chunk(deletes, pace.Burst()) {
-			pending.Add(1)
-			if err := cmp.Or(pace.WaitN(ctx, len(part)), engines[cache].Submit(ctx, retry.Job{Deletes: part, Done: func() { pending.Add(-1) }})); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	var taking sync.Mutex
-	emit := func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
-		taking.Lock()
-		defer taking.Unlock()
-		return r.take(&result, deletes, gaps, send)
-	}
-	lookups := mapping.NewLookups(ctx, r.Source.Map, r.Source.DB)
-	err := r.Source.DB.Stream(ctx, r.Range, func(b sources.Batch) error {
-		result.Changes += len(b.Changes)
-		r.Progress(b.AsOf)
-		return lookups.Run(ctx, mapper, b, emit, func() mapping.Hold { return mapping.Hold{Emit: emit, Release: func() {}} })
-	})
-	if err == nil {
-		err = lookups.Wait()
-	}
-	lookups.Close()
-	if err == nil {
-		err = wait.Until(ctx, 10*time.Millisecond, func() (bool, error) { return pending.Load() == 0, nil })
-	}
-	result.Failed = failed.Load()
-	return result, err
+	err := capture.NewFlow(capture.FlowOptions{
+		Source: r.Source, Mapper: mapper, From: state.Checkpoint{Position: r.Range.From}, Until: r.Range.Until,
+		Publish: out.publish, Raise: out.raise, Logger: slog.New(slog.DiscardHandler), // whose advice is for a worker
+		Before: func(_ context.Context, b sources.Batch) {
+			changes += len(b.Changes)
+			r.Progress(b.AsOf)
+		},
+	}).Run(ctx, ctx)
+	out.result.Changes, out.result.Failed = changes, failed.Load()
+	return out.result, err
 }
 
 func (r Replay) newEngine(c *apply.Cache, failed *atomic.Int64) *apply.Engine {
@@ -134,27 +113,56 @@ func (r Replay) newEngine(c *apply.Cache, failed *atomic.Int64) *apply.Engine {
 	})
 }
 
-func (r Replay) take(result *Result, byCache map[string][]sinks.Delete, gaps []keymap.Gap, send func(string, []sinks.Delete) error) error {
+// An output stands for the queue and the dead letters.
+type output struct {
+	replay  Replay
+	engines map[string]*apply.Engine
+	pace    *rate.Limiter
+
+	mu     sync.Mutex
+	result Result
+}
+
+func (o *output) raise(gaps []keymap.Gap, _ string, stored func()) {
+	defer stored()
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	for _, g := range gaps {
-		g.Reason = r.System.Config.Redact(g.Reason)
-		if gap := (Gap{g.Rule, g.Kind, g.Reason}); !slices.Contains(result.Gaps, gap) {
-			result.Gaps = append(result.Gaps, gap)
+		if gap := (Gap{g.Rule, g.Kind, o.replay.System.Config.Redact(g.Reason)}); !slices.Contains(o.result.Gaps, gap) {
+			o.result.Gaps = append(o.result.Gaps, gap)
 		}
 	}
-	for cache, deletes := range byCache {
-		if r.Cache != "" && cache != r.Cache {
+}
+
+func (o *output) publish(ctx context.Context, b queue.Batch) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var open atomic.Int64
+	open.Store(1)
+	finished := b.Done // b itself would keep its deletes in memory
+	done := func() {
+		if open.Add(-1) == 0 {
+			finished()
+		}
+	}
+	for cache, deletes := range b.Deletes {
+		if o.replay.Cache != "" && cache != o.replay.Cache {
 			continue
 		}
-		result.Keys += len(deletes)
-		if r.DryRun == nil {
-			if err := send(cache, deletes); err != nil {
-				return err
+		o.result.Keys += len(deletes)
+		if o.replay.DryRun != nil {
+			for _, d := range deletes {
+				o.replay.DryRun(cache, d)
 			}
 			continue
 		}
-		for _, d := range deletes {
-			r.DryRun(cache, d)
+		for part := range slices.Chunk(deletes, o.pace.Burst()) {
+			open.Add(1)
+			if err := cmp.Or(o.pace.WaitN(ctx, len(part)), o.engines[cache].Submit(ctx, retry.Job{Deletes: part, Done: done})); err != nil {
+				return err
+			}
 		}
 	}
+	done()
 	return nil
 }

@@ -9,10 +9,10 @@ import (
 
 	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/docpath"
 )
 
 // A Result is how one test went.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -28,7 +29,7 @@ const (
 var errEnough = errors.New("enough keys")
 
 // infer makes the rules that the cache confirms. Keys in Java's encoding are a cache of their own.
-func (p *Plan) infer(ctx context.Context, db sources.BulkReader, families []*infer.Family) error {
+func (p *Plan) infer(ctx context.Context, db sources.Reader, families []*infer.Family) error {
 	java, err := p.inferFor(ctx, db, families, *p.cache, p.Caches[0].Name)
 	if err == nil && java && p.cache.Kind().Hashes {
 		encoded := *p.cache
@@ -42,8 +43,8 @@ func (p *Plan) infer(ctx context.Context, db sources.BulkReader, families []*inf
 	return err
 }
 
-func (p *Plan) inferFor(ctx context.Context, db sources.BulkReader, families []*infer.Family, settings config.Cache, name string) (java bool, err error) {
-	sink, err := settings.Kind().Open(&settings)
+func (p *Plan) inferFor(ctx context.Context, db sources.Reader, families []*infer.Family, settings config.Cache, name string) (java bool, err error) {
+	sink, err := system.OpenSink(&settings)
 	if err != nil {
 		return false, err
 	}

@@ -15,6 +15,7 @@ import (
 	"text/template"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -110,12 +111,12 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 		return nil, errors.New("--from-cache needs a database to ask; give --database that instead of its topics")
 	}
 	watched := sources.Table{DB: cmp.Or(p.tables.DB, "*"), Name: p.tables.Name}
-	db, err := p.database.Kind().Open(p.database, sources.Watches{{Table: watched}}, slog.Default(), nil)
+	db, err := system.OpenSource(p.database, sources.Watches{{Table: watched}}, slog.Default(), nil)
 	if err != nil {
 		return nil, err
 	}
 	defer db.Close()
-	tables, err := db.Tables(ctx)
+	tables, _, err := sources.Tables(ctx, db)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +125,7 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	case len(families) == 0:
 		err = fmt.Errorf("the user can see no %s %s", p.Noun, watched)
 	case p.FromCache:
-		err = p.infer(ctx, db, families)
+		err = p.infer(ctx, db.(sources.Reader), families)
 	default:
 		err = p.guess(families)
 	}
@@ -166,7 +167,7 @@ func purgeable(f *infer.Family, k keymap.Key) bool {
 	if err == nil {
 		known := &keymap.Columns{}
 		m.Learn(known, f.Members)
-		_, err = m.Shapes("", "", known)
+		_, err = m.Shapes("", "", known, keymap.Scope{})
 	}
 	return err == nil
 }

@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/capture"
-	"github.com/invalidator/invalidator/internal/queue/checkpoint"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/check"
-	"github.com/invalidator/invalidator/sources"
 )
 
 const askTimeout = 3 * time.Second
@@ -51,11 +50,11 @@ type Cache struct {
 func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	s := Survey{DeadLetters: []status.Letter{}}
 	d := status.Deployment{Config: sys.Config, Retention: map[string]*status.Retention{}}
-	state, err := sys.Checkpoints.Load(ctx)
-	d.Now, d.State = time.Now(), state
-	d.Replicas = status.Running(status.Reports(state), d.Now, nearby(ctx, sys)...)
+	stored, err := sys.Checkpoints.Load(ctx)
+	d.Now, d.State = time.Now(), stored
+	d.Replicas = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
 	if err == nil {
-		err = s.read(ctx, sys, state)
+		err = s.read(ctx, sys, stored)
 	}
 	if err != nil {
 		d.Unknown = sys.Config.Redact(err.Error())
@@ -88,9 +87,9 @@ func nearby(ctx context.Context, sys *system.System) []status.Report {
 }
 
 // read goes the way that work does, from the log through the queue to the dead letters, so none slips past unseen.
-func (s *Survey) read(ctx context.Context, sys *system.System, state checkpoint.State) error {
+func (s *Survey) read(ctx context.Context, sys *system.System, stored state.Snapshot) error {
 	for _, source := range sys.Sources {
-		s.Sources = append(s.Sources, ask(ctx, sys, state, source))
+		s.Sources = append(s.Sources, ask(ctx, sys, stored, source))
 	}
 	unclaimed, err := check.Unclaimed(ctx, sys)
 	for _, p := range unclaimed {
@@ -109,13 +108,13 @@ func (s *Survey) read(ctx context.Context, sys *system.System, state checkpoint.
 }
 
 // ask counts lag from the checkpoint's time, unless the database has written nothing since.
-func ask(ctx context.Context, sys *system.System, state checkpoint.State, source *capture.Source) Source {
-	saved, err := state.Checkpoint(source.Name)
+func ask(ctx context.Context, sys *system.System, stored state.Snapshot, source *capture.Source) Source {
+	saved, err := stored.Checkpoint(source.Name)
 	s := Source{Name: source.Name, Position: saved.Position.Text, AsOf: saved.AsOf}
-	s.RulesBehind = state.RulesBehind(source.Name, sys.Config.RulesOf(source.Name))
+	s.RulesBehind = stored.RulesBehind(source.Name, sys.Config.RulesOf(source.Name))
 	limited, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	now, away := source.DB.Locate(limited, sources.Target{})
+	now, away := source.DB.Now(limited)
 	if !saved.AsOf.IsZero() && (away != nil || !source.DB.Reached(saved.Position, now)) {
 		s.LagSeconds = max(time.Since(saved.AsOf).Seconds(), 0)
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/google/uuid"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
-	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
+	"github.com/invalidator/invalidator/sources/docpath"
 )
 
 // At follows a path from a value. Dates are printed in zone.

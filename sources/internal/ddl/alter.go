@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // An alteration is one ALTER TABLE. Its methods report whether they understood.

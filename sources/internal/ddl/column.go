@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A declaration is a column as CREATE or ALTER gives it.

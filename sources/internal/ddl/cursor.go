@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A Context is the session in which a statement ran.

@@ -3,8 +3,8 @@ package ddl
 import (
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 var kinds = func() map[string]sources.Kind {

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/sqltext"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A Statement is what a logged query means for tables.
@@ -33,7 +33,7 @@ type Effect struct {
 
 // Covers reports whether e concerns t.
 func (e Effect) Covers(t sources.Table) bool {
-	return (e.Table.DB == "" || e.Table.DB == t.DB) && (e.Table.Name == "" || e.Table.Name == t.Name)
+	return e.Table.Covers(t)
 }
 
 // Apply changes s as a query did. Only what is known to be harmless is let pass;
@@ -69,7 +69,7 @@ func (r *reader) gap(kind sources.GapKind, t sources.Table, reason string) {
 // absent reports whether a table or a database is known not to exist.
 func (r *reader) absent(t sources.Table) bool {
 	for known := range r.schema {
-		if (Effect{Table: t}).Covers(known) {
+		if t.Covers(known) {
 			return false
 		}
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/invalidator/invalidator/internal/text/docpath"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/docpath"
 )
 
 // Follow reads a JSON column, or a path into it. A text column takes a path

@@ -45,3 +45,24 @@ func Label(labels []string, set bool, n uint64) (text string, known bool) {
 	}
 	return strings.Join(members, ","), true
 }
+
+// A Field is a column, or a path into one.
+type Field struct {
+	Column int // -1 if there is no such column
+	Name   string
+	Path   []string
+}
+
+// FindField finds a column, or a path into one, among n names. Case is ignored.
+func FindField(name string, n int, nameOf func(int) string) Field {
+	path := strings.Split(name, ".")
+	for _, f := range []Field{{Name: name}, {Name: path[0], Path: path[1:]}} {
+		for i := range n {
+			if strings.EqualFold(nameOf(i), f.Name) {
+				f.Column = i
+				return f
+			}
+		}
+	}
+	return Field{Column: -1, Name: path[0]}
+}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap"
 )
 

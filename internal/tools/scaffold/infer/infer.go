@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -52,7 +52,7 @@ type Result struct {
 
 // An Inference is the work on one cache.
 type Inference struct {
-	DB       sources.BulkReader
+	DB       sources.Reader
 	Cache    sinks.Follower
 	Families []*Family
 	// Progress is told of each step, and of how many a stage has.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/invalidator/invalidator/internal/text/serial"
+	"github.com/invalidator/invalidator/internal/tools/serial"
 	"github.com/invalidator/invalidator/sinks"
 )
 

@@ -1,7 +1,6 @@
 package infer
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -10,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/invalidator/invalidator/internal/text/glob"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -38,8 +37,26 @@ type anchor struct {
 
 type row = []sources.Value
 
+// largest returns the member of a family that has the most rows.
+func (n *Inference) largest(ctx context.Context, f *Family) (largest sources.TableInfo, err error) {
+	most := int64(-1)
+	for _, member := range f.Members {
+		rows, err := n.DB.Estimate(ctx, member.Table)
+		if err != nil {
+			return largest, err
+		}
+		if rows > most {
+			largest, most = member, rows
+		}
+	}
+	return largest, nil
+}
+
 func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
-	info := slices.MaxFunc(f.Members, func(a, b sources.TableInfo) int { return cmp.Compare(a.Rows, b.Rows) })
+	info, err := n.largest(ctx, f)
+	if err != nil {
+		return nil, err
+	}
 	t := &table{Family: f}
 	var others []string
 	for _, c := range info.Columns {
@@ -47,8 +64,7 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 			others = append(others, c.Name)
 		}
 	}
-	if s, ok := n.DB.(sources.Sampler); ok {
-		var err error
+	if s, ok := n.DB.(sources.PathFinder); ok {
 		others, err = s.SamplePaths(ctx, info.Table)
 		if err != nil {
 			return nil, err

@@ -10,8 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/invalidator/invalidator/internal/text/arena"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
+	"github.com/invalidator/invalidator/sources/topic/coltype"
 )
 
 // Limits of a record. MySQL and MongoDB let documents nest 100 deep.
@@ -27,7 +28,7 @@ type Options struct {
 	Format   string
 	Watches  sources.Watches
 	Location *time.Location
-	Declared []Declaration
+	Declared []coltype.Declaration
 }
 
 // A Decoder gathers what a series of records says. It is for one goroutine.

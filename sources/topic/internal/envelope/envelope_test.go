@@ -13,9 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/topic/coltype"
 )
 
-func newDecoder(t testing.TB, format string, declared ...Declaration) *Decoder {
+func newDecoder(t testing.TB, format string, declared ...coltype.Declaration) *Decoder {
 	watches := sources.Watches{{Table: sources.Table{DB: "t", Name: "p"}, Fields: []string{"v", "j.a"}, Changed: true}}
 	d, err := New(Options{Format: format, Watches: watches, Location: time.FixedZone("", 3600), Declared: declared})
 	require.NoError(t, err)
@@ -100,8 +101,8 @@ var (
 
 func TestValuesAreSpeltAsFromTheBinlog(t *testing.T) {
 	for _, c := range values {
-		var declared []Declaration
-		if declaration, err := Declare("t.*.v", c.typ); err == nil && c.format == "maxwell" {
+		var declared []coltype.Declaration
+		if declaration, err := coltype.Declare("t.*.v", c.typ); err == nil && c.format == "maxwell" {
 			declared = append(declared, declaration)
 		}
 		d := newDecoder(t, c.format, declared...)

@@ -1,8 +1,6 @@
 package envelope
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,25 +10,6 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
-
-// A Declaration is the type of a column, from the configuration.
-type Declaration struct {
-	tables sources.Watch
-	column ddl.Column
-}
-
-// Declare reads the SQL type of database.table.column.
-func Declare(name, typ string) (Declaration, error) {
-	parts := strings.SplitN(name, ".", 3)
-	if len(parts) < 3 || slices.Contains(parts, "") {
-		return Declaration{}, errors.New("name a column as database.table.column")
-	}
-	column, known := ddl.Declare(parts[2], typ)
-	if !known {
-		return Declaration{}, fmt.Errorf("%q is not a type of MySQL, such as bigint, decimal(10,2), datetime(3) or varchar", typ)
-	}
-	return Declaration{sources.Watch{Table: sources.Table{DB: parts[0], Name: parts[1]}}, column}, nil
-}
 
 // A table is how to read the rows of one.
 type table struct {
@@ -76,8 +55,8 @@ func (d *Decoder) table(db, name string) *table {
 			t.paths = append(t.paths, strings.Split(field, "."))
 		}
 		for _, declaration := range d.opts.Declared {
-			if declaration.tables.Matches(id) {
-				t.declared = append(t.declared, declaration.column)
+			if declaration.Tables.Matches(id) {
+				t.declared = append(t.declared, declaration.Column)
 			}
 		}
 	}

@@ -1,0 +1,194 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/capture/mapping"
+	"github.com/invalidator/invalidator/internal/capture/replicawait"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/watermark"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// FlowOptions say what a Flow reads, and where that goes.
+type FlowOptions struct {
+	Source *Source
+	Mapper *keymap.Mapper
+	From   state.Checkpoint
+	// Until is zero for no end.
+	Until sources.Position
+	// Schemas may be nil.
+	Schemas sources.SchemaStore
+
+	// Publish and Raise are as queue.Queue's and deadletter.Writer's. They are called from several goroutines.
+	Publish func(context.Context, queue.Batch) error
+	Raise   func(gaps []keymap.Gap, position string, stored func())
+	// WaitForReplicas has deletes published once more when the read replicas have their changes.
+	WaitForReplicas bool
+	// Before and After, if set, are called around each batch.
+	Before, After func(context.Context, sources.Batch)
+	Logger        *slog.Logger
+}
+
+// A Flow takes the batches of one stream through the rules, and knows how far all their work is done.
+type Flow struct {
+	opts FlowOptions
+	// lookups is set by Run.
+	lookups  atomic.Pointer[mapping.Lookups]
+	replicas *replicawait.Waiter // nil without read replicas
+
+	// safe is how far the checkpoint may move, and read how far the log has been
+	// read with all its gaps stored.
+	safe   watermark.Tracker[state.Checkpoint]
+	read   watermark.Tracker[sources.Position]
+	latest state.Checkpoint
+}
+
+// NewFlow returns a Flow, which may be run once.
+func NewFlow(opts FlowOptions) *Flow {
+	f := &Flow{opts: opts, latest: opts.From}
+	if replicas, ok := opts.Source.DB.(sources.ReplicaWaiter); ok && opts.WaitForReplicas {
+		f.replicas = replicawait.New(replicawait.Options{
+			Replicas: replicas, Reached: opts.Source.DB.Reached, Hold: f.safe.Add, Publish: opts.Publish, Raise: opts.Raise,
+		})
+	}
+	return f
+}
+
+// Run streams to the end of the range, if it has one, or else until ctx ends. It returns
+// once all that was read is finished, or finishing has ended.
+func (f *Flow) Run(ctx, finishing context.Context) error {
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	finishing, finished := context.WithCancel(finishing)
+	r := sources.Range{From: f.opts.From.Position, Until: f.opts.Until}
+	if f.opts.Schemas != nil {
+		schemas := newLateSchemas(finishing, f.opts.Schemas, &f.safe, f.opts.Logger)
+		defer schemas.wait()
+		r.Schemas = schemas
+	}
+	defer finished()
+	lookups := mapping.NewLookups(finishing, f.opts.Source.Settings.Map, f.opts.Source.Reader())
+	f.lookups.Store(lookups)
+	defer lookups.Close()
+	if f.replicas != nil {
+		helpers.Go(func() { _ = f.replicas.Run(finishing) }) // it holds the checkpoint back if it stops
+	}
+	err := f.opts.Source.DB.Stream(ctx, r, func(b sources.Batch) error { return f.handle(finishing, b) })
+	if err != nil && ctx.Err() == nil {
+		return err
+	}
+	if err := lookups.Wait(); err != nil && finishing.Err() == nil {
+		return err
+	}
+	if wait.Until(finishing, 5*time.Millisecond, func() (bool, error) { return f.safe.Idle(), nil }) != nil {
+		f.opts.Logger.Warn("stopping with deletes still due; the next start repeats them")
+	}
+	return ctx.Err()
+}
+
+// handle takes one batch to the queue. Its position is marked last, so that it
+// is safe only after all that the batch gave.
+func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
+	if f.opts.Before != nil {
+		f.opts.Before(ctx, b)
+	}
+	if f.replicas != nil {
+		f.replicas.BeginBatch(b)
+	}
+	now := origin{committed: b.Committed, position: f.latest.Position.Text, hold: f.safe.Add}
+	err := f.lookups.Load().Run(ctx, f.opts.Mapper, b, f.emitter(ctx, now), func() mapping.Hold {
+		later := now
+		release, split := f.safe.AddSplit()
+		later.hold, later.late = split, true
+		return mapping.Hold{Emit: f.emitter(ctx, later), Release: release}
+	})
+	if err != nil {
+		return err
+	}
+	if !b.Position.IsZero() {
+		f.latest.Position = b.Position
+		f.read.Mark(b.Position)
+	}
+	f.latest.AsOf = cmp.Or(b.AsOf, f.latest.AsOf)
+	if f.replicas != nil {
+		f.replicas.EndBatch(b, f.latest.Position)
+	}
+	if !f.latest.Position.IsZero() {
+		f.safe.Mark(f.latest)
+	}
+	if f.opts.After != nil {
+		f.opts.After(ctx, b)
+	}
+	return nil
+}
+
+// An origin is the place in the log from which deletes and gaps come.
+type origin struct {
+	committed time.Time
+	position  string
+	// hold keeps the checkpoint before that place, and late says that the stream has gone on.
+	hold func() (done func())
+	late bool
+}
+
+func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
+	return func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
+		switch {
+		case f.replicas == nil:
+		case o.late:
+			f.replicas.AddLate(deletes, gaps, o.hold())
+		default:
+			f.replicas.Add(deletes, gaps)
+		}
+		if len(gaps) > 0 {
+			safe, read := o.hold(), f.read.Add()
+			f.opts.Raise(gaps, o.position, func() {
+				safe()
+				read()
+			})
+		}
+		if len(deletes) == 0 {
+			return nil
+		}
+		return f.opts.Publish(ctx, queue.Batch{Deletes: deletes, Committed: o.committed, Done: o.hold()})
+	}
+}
+
+// checkpoint returns the one that could be saved now, given the last that was.
+func (f *Flow) checkpoint(saved state.Checkpoint) state.Checkpoint {
+	next := saved
+	if safe := f.safe.Safe(); safe != nil {
+		next = *safe
+	}
+	source, remembers := f.opts.Source.DB.(sources.Rememberer)
+	if read := f.read.Safe(); remembers && read != nil && !next.Position.IsZero() {
+		next.Position = source.Remember(next.Position, *read)
+	}
+	return next
+}
+
+// waits returns for how many seconds the lookups of each slow rule, and the read replicas, have been waited for.
+func (f *Flow) waits() (lookups map[string]float64, replicas float64) {
+	lookups = map[string]float64{}
+	if running := f.lookups.Load(); running != nil {
+		for rule, since := range running.Oldest() {
+			if waited := time.Since(since); waited > time.Second {
+				lookups[rule] = waited.Seconds()
+			}
+		}
+	}
+	if f.replicas != nil {
+		replicas = f.replicas.Waited().Seconds()
+	}
+	return lookups, replicas
+}

@@ -1,0 +1,252 @@
+// Package replicawait sends deletes once more when the read replicas have their changes:
+// until then, a reader can refill a key from the old row.
+package replicawait
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const (
+	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
+	maxHeldBytes = 16 << 20
+	maxHeldGaps  = 1000
+	// heldTogether is the stretch of time for which the replicas are asked once.
+	heldTogether = 100 * time.Millisecond
+)
+
+// Options are what a Waiter works with.
+type Options struct {
+	Replicas sources.ReplicaWaiter
+	// Reached is that of the source.
+	Reached func(a, b sources.Position) bool
+	// Hold keeps the checkpoint where the stream is now, until done is called.
+	Hold func() (done func())
+	// Publish and Raise are as queue.Queue's and deadletter.Writer's.
+	Publish func(context.Context, queue.Batch) error
+	Raise   func(gaps []keymap.Gap, position string, stored func())
+}
+
+// A Waiter holds the deletes of one stream. Its methods may be called concurrently.
+type Waiter struct {
+	opts Options
+	wake chan struct{}
+
+	mu sync.Mutex
+	// begun is where the transaction that has been read in part begins, if there is one.
+	begun sources.Position
+	// idle is the position that covers all that has been read, if there is one.
+	idle sources.Position
+	// open gathers what has no position yet, and sealed awaits the replicas.
+	open   *held
+	sealed []*held
+	bytes  int
+	// asked is the age of that which the replicas are being asked for, if any.
+	asked time.Time
+}
+
+type held struct {
+	// deletes are packed, by cache.
+	deletes map[string][]byte
+	rules   map[string]bool
+	gaps    map[keymap.Gap]bool
+	bytes   int
+	// done releases the checkpoint, so that a crash loses none of this.
+	done func()
+	// earlier do so for what lookups gave, whose changes lie further back.
+	earlier  []func()
+	position sources.Position
+	since    time.Time
+}
+
+// New returns a Waiter. Nothing is sent until Run is called.
+func New(opts Options) *Waiter { return &Waiter{opts: opts, wake: make(chan struct{}, 1)} }
+
+// Add holds what the current batch gave.
+func (w *Waiter) Add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.add(deletes, gaps)
+}
+
+// AddLate holds what the lookups of an earlier batch gave. Done releases the checkpoint before that.
+func (w *Waiter) AddLate(deletes map[string][]sinks.Delete, gaps []keymap.Gap, done func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.add(deletes, gaps)
+	w.open.earlier = append(w.open.earlier, done)
+	w.seal(w.idle)
+}
+
+func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
+	if w.open == nil {
+		w.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.opts.Hold(), since: time.Now()}
+	}
+	for _, g := range gaps {
+		if len(w.open.gaps) > maxHeldGaps {
+			g.Known = nil // which makes them alike
+		}
+		w.open.gaps[g] = true
+	}
+	for cache, more := range deletes {
+		for _, d := range more {
+			w.open.rules[d.Rule] = true
+			if w.bytes > maxHeldBytes {
+				w.open.lose(d.Rule, "the replicas lagged by more deletes than can be held")
+			}
+		}
+		if before := w.open.deletes[cache]; w.bytes <= maxHeldBytes {
+			w.open.deletes[cache] = packed.Append(before, more)
+			grown := len(w.open.deletes[cache]) - len(before)
+			w.open.bytes, w.bytes = w.open.bytes+grown, w.bytes+grown
+		}
+	}
+
+}
+
+func (h *held) finish() {
+	for _, done := range h.earlier {
+		done()
+	}
+	h.done()
+}
+
+func (h *held) lose(rule, reason string) {
+	h.gaps[keymap.Gap{Rule: rule, Kind: sources.GapIncomplete, Reason: reason}] = true
+}
+
+// BeginBatch comes before each batch.
+func (w *Waiter) BeginBatch(b sources.Batch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.idle = sources.Position{}
+	w.seal(b.Position)
+}
+
+// EndBatch follows each batch, with the latest position.
+func (w *Waiter) EndBatch(b sources.Batch, latest sources.Position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if b.Partial {
+		w.begun = latest
+		return
+	}
+	w.idle = latest
+	w.seal(latest)
+}
+
+// seal gives all that is held so far its position, if p lies after it. A stream that
+// reconnects within a transaction gives the position before that one again. It needs the lock.
+func (w *Waiter) seal(p sources.Position) {
+	if p.IsZero() || !w.begun.IsZero() && w.opts.Reached(w.begun, p) {
+		return
+	}
+	w.begun = sources.Position{}
+	h := w.open
+	if h == nil {
+		return
+	}
+	w.open, h.position = nil, p
+	n := len(w.sealed)
+	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 {
+		w.sealed = append(w.sealed, h)
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+		return
+	}
+	last := w.sealed[n-1]
+	last.position, last.bytes = p, last.bytes+h.bytes
+	last.earlier = append(last.earlier, h.earlier...)
+	maps.Copy(last.gaps, h.gaps)
+	maps.Copy(last.rules, h.rules)
+	for cache, deletes := range h.deletes {
+		last.deletes[cache] = append(last.deletes[cache], deletes...)
+	}
+	h.done() // last holds the checkpoint further back
+}
+
+func (w *Waiter) next(ctx context.Context) (*held, error) {
+	for {
+		w.mu.Lock()
+		if len(w.sealed) > 0 {
+			h := w.sealed[0]
+			w.sealed[0], w.sealed = nil, w.sealed[1:]
+			w.asked = h.since
+			w.mu.Unlock()
+			return h, nil
+		}
+		w.mu.Unlock()
+		select {
+		case <-w.wake:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// Waited returns how long the oldest deletes have.
+func (w *Waiter) Waited() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.asked.IsZero() {
+		return 0
+	}
+	return time.Since(w.asked)
+}
+
+// Run sends what is due, until ctx ends or the replicas cannot be asked.
+func (w *Waiter) Run(ctx context.Context) error {
+	for {
+		h, err := w.next(ctx)
+		if err != nil {
+			return err
+		}
+		away, err := w.opts.Replicas.AwaitReplicas(ctx, h.position)
+		if err != nil {
+			return err
+		}
+		for rule := range h.rules {
+			if len(away) > 0 {
+				h.lose(rule, strings.Join(away, ", ")+" stayed away for longer than replica_timeout, and may serve old rows when back")
+			}
+		}
+		if err := w.release(ctx, h); err != nil {
+			return err
+		}
+		w.mu.Lock()
+		w.bytes -= h.bytes
+		w.asked = time.Time{}
+		w.mu.Unlock()
+	}
+}
+
+func (w *Waiter) release(ctx context.Context, h *held) error {
+	// A purge that ran before the replicas caught up must run again.
+	if len(h.gaps) > 0 {
+		if err := wait.Callback(ctx, func(stored func()) { w.opts.Raise(slices.Collect(maps.Keys(h.gaps)), h.position.Text, stored) }); err != nil {
+			return err
+		}
+	}
+	if len(h.deletes) == 0 {
+		h.finish()
+		return nil
+	}
+	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.finish}
+	for cache, deletes := range h.deletes {
+		b.Deletes[cache] = packed.Deletes(deletes).Unpack(nil)
+	}
+	return w.opts.Publish(ctx, b)
+}

@@ -1,0 +1,44 @@
+package capture
+
+import (
+	"context"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// Retention is measured so often while the source lags, and while it does not.
+const retentionLagging, retentionSteady = 5 * time.Second, time.Minute
+
+// Retention returns how much of the log lies behind a checkpoint, or nil if there is none or the source cannot tell.
+func (s *Source) Retention(ctx context.Context, saved state.Checkpoint) (*status.Retention, error) {
+	log, ok := s.DB.(sources.Rewinder)
+	if !ok || saved.Position.IsZero() {
+		return nil, nil //nolint:nilnil // there is nothing to measure
+	}
+	r, err := log.Retention(ctx, saved.Position, saved.AsOf)
+	if err != nil {
+		return nil, err
+	}
+	return &status.Retention{Seconds: r.Behind.Seconds(), Trimmed: r.Trimmed, Lost: r.Lost, Of: saved.AsOf}, nil
+}
+
+func keepMeasuringRetention(ctx context.Context, source *Source, checkpoint func() *state.Checkpoint, show func(func(*status.Source))) {
+	var measured time.Time
+	var last *status.Retention
+	_ = wait.Every(ctx, time.Second, func() { // only ctx ends it
+		saved := checkpoint()
+		worrying := time.Since(saved.AsOf) > 2*idleSave || last == nil || last.Lost != ""
+		if since := time.Since(measured); saved.Position.IsZero() || since < retentionLagging || since < retentionSteady && !worrying {
+			return
+		}
+		limited, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		last, _ = source.Retention(limited, *saved) // the stream reports outages
+		measured = time.Now()
+		show(func(s *status.Source) { s.Retention = last })
+	})
+}

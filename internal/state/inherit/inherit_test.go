@@ -1,0 +1,57 @@
+package inherit
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
+)
+
+func withCaches(names ...string) *config.Config {
+	cfg := &config.Config{Caches: map[string]*config.Cache{}, Rules: []*config.Rule{{Name: "sales", KeysDigest: "0a0a0a0a0a0a"}}}
+	for _, name := range names {
+		cfg.Caches[name] = &config.Cache{}
+	}
+	return cfg
+}
+
+func TestVersion1OfTheNamesTellsWhatWasRenamed(t *testing.T) {
+	stored := state.Snapshot{namesKey: golden.Read(t, "names.v1.json")}
+	for caches, want := range map[string]struct {
+		formerly map[string][]string
+		inDoubt  []string
+	}{
+		"b":   {map[string][]string{"b": {"a"}}, nil},
+		"b c": {map[string][]string{"b": {"a"}}, nil},
+		"c":   {map[string][]string{"c": {"a", "b"}}, nil},
+		"a":   {map[string][]string{"a": {"b"}}, nil},
+		"c d": {map[string][]string{"b": {"a"}}, []string{"c", "d"}},
+	} {
+		r := FindRenames(stored, withCaches(strings.Fields(caches)...))
+		require.Equal(t, want.formerly, r.Formerly(), caches)
+		require.Equal(t, want.inDoubt, r.InDoubt, caches)
+		require.Equal(t, []string{"sales", "unknown", ""}, []string{r.Rule("orders"), r.Rule("unknown"), r.Rule("")})
+	}
+}
+
+func TestACacheOfAReleaseThatStoredNoNamesIsKnownByItsGroup(t *testing.T) {
+	require.Equal(t, "new", FindRenames(state.Snapshot{"group.old": []byte(`{"v":1}`)}, withCaches("new")).Cache("old"))
+}
+
+func TestVersion1OfTheNoteTellsThatStateLiesInOtherTopics(t *testing.T) {
+	cfg := &config.Config{Name: "shop", Kafka: &config.Kafka{}, StateDir: t.TempDir()}
+	dir := NewStateDir(cfg)
+	require.NoError(t, dir.Note(t.Context()))
+	written, err := os.ReadFile(filepath.Join(cfg.StateDir, "kafka.json"))
+	require.NoError(t, err)
+	require.Equal(t, golden.Read(t, "kafka.v1.json"), written)
+	require.Empty(t, dir.Left(t.Context()))
+	cfg.Name = "renamed"
+	require.Contains(t, dir.Left(t.Context()), `"shop"`)
+}

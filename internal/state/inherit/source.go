@@ -1,0 +1,60 @@
+package inherit
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// ErrUnfit says that a new source may be a renamed one, whose checkpoint it cannot use.
+var ErrUnfit = errors.New("the source is new, and cannot carry on from the checkpoint of one that is no longer configured")
+
+// Source gives a source without a checkpoint the earliest unclaimed one, and all
+// that is stored with it. If that belongs to another server, the stream says so
+// in a gap. With none unclaimed, it returns the zero Checkpoint.
+func Source(ctx context.Context, store state.Store, stored state.Snapshot, cfg *config.Config, name string, db sources.Source) (state.Checkpoint, error) {
+	var earliest state.Checkpoint
+	unclaimed := Sources(stored, cfg)
+	for _, former := range unclaimed {
+		c, err := stored.Checkpoint(former)
+		fits := err == nil && db.Reached(c.Position, c.Position)
+		if fits && (earliest.Position.IsZero() || c.AsOf.Before(earliest.AsOf)) {
+			earliest = c
+			earliest.Formerly = former
+		}
+	}
+	switch {
+	case len(unclaimed) == 0:
+		return earliest, nil
+	case earliest.Position.IsZero():
+		return earliest, ErrUnfit
+	}
+
+	copies := map[string][]byte{}
+	for _, key := range sourceKeys(stored, earliest.Formerly) {
+		if prefix, rest, _ := strings.Cut(key, "."); prefix+"." != state.SourceKey {
+			copies[prefix+"."+name+strings.TrimPrefix(rest, earliest.Formerly)] = stored[key]
+		}
+	}
+	if err := store.Write(ctx, copies); err != nil {
+		return earliest, err
+	}
+	return earliest, state.SaveCheckpoint(ctx, store, name, earliest)
+}
+
+// Retire forgets the name that a source had before, once the source has passed
+// that checkpoint and no other source can want it.
+func Retire(ctx context.Context, store state.Store, stored state.Snapshot, cfg *config.Config, name string, db sources.Source) error {
+	own, _ := stored.Checkpoint(name) // one that cannot be read has passed nothing
+	former, _ := stored.Checkpoint(own.Formerly)
+	waiting := slices.ContainsFunc(cfg.Rules, func(r *config.Rule) bool { return stored[state.SourceKey+r.Source] == nil })
+	if waiting || !slices.Contains(Sources(stored, cfg), own.Formerly) || !db.Reached(own.Position, former.Position) {
+		return nil
+	}
+	return remove(ctx, store, sourceKeys(stored, own.Formerly))
+}

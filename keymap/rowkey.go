@@ -1,0 +1,85 @@
+package keymap
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Template is one key of one rule on one table, for tools that read rows from
+// the table itself. It is for one goroutine.
+type Template struct {
+	Rule, Text string
+	Table      sources.Table
+	Caches     []Cache
+	// Fields are what Render needs of a row, in order, and Identity the indexes
+	// of those that the key is made of.
+	Fields   []string
+	Identity []int
+	// Audit maps paths in the cached value to indexes of Fields.
+	Audit map[string]int
+	// Contains are the indexes of those whose text the cached value should hold.
+	Contains []int
+
+	bound    *bound
+	key      *key
+	renderer renderer
+}
+
+// Templates returns the keys that the rows of t name by themselves: not
+// patterns, nor those that need a lookup or the cache.
+func (m *Map) Templates(t sources.Table) []*Template {
+	var all []*Template
+	for _, r := range m.rules {
+		b, ok := r.bind(t, r.fields)
+		if !ok {
+			continue
+		}
+		for _, k := range r.keys {
+			if k.joined || k.op > sinks.OpField {
+				continue
+			}
+			template := &Template{
+				Rule: r.Name, Text: k.String(), Table: t, Caches: r.Caches,
+				Fields: slices.Clone(r.fields), Audit: map[string]int{}, bound: b, key: k,
+			}
+			for _, a := range k.axes {
+				if a.from == fromRow {
+					template.Identity = append(template.Identity, a.index)
+				}
+			}
+			for _, path := range slices.Sorted(maps.Keys(k.Audit)) {
+				template.Audit[path] = len(template.Fields)
+				template.Fields = append(template.Fields, k.Audit[path])
+			}
+			for _, name := range k.AuditContains {
+				template.Contains = append(template.Contains, len(template.Fields))
+				template.Fields = append(template.Fields, name)
+			}
+			all = append(all, template)
+		}
+	}
+	return all
+}
+
+// Render returns the keys of a row in one of t.Caches.
+func (t *Template) Render(row []sources.Value, c Cache) (keys []string, err error) {
+	if len(row) < t.bound.width {
+		return nil, errShortRow
+	}
+	if !t.bound.holds(row) {
+		return nil, nil
+	}
+	r := &t.renderer
+	r.spent = budget{}
+	err = r.each(t.bound, t.key, row, nil, func() error {
+		d, err := r.delete(t.key)
+		if err == nil {
+			keys = append(keys, r.stored(t.key, d, c.Prefix).Key)
+		}
+		return err
+	})
+	return keys, err
+}

@@ -1,0 +1,266 @@
+package dump
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// maxEventBytes is the most that is held of one event. Of a larger one only headBytes are.
+	maxEventBytes = 64 << 20
+	headBytes     = 64 << 10
+
+	// These are places in the header of an event.
+	typeAt, sizeAt = 4, 9
+)
+
+// ErrTooLarge says why an event was cut.
+var ErrTooLarge = fmt.Errorf("it takes more than %d MiB in the log", maxEventBytes>>20)
+
+// An Event is valid until the next one is read.
+type Event struct {
+	*replication.BinlogEvent
+	// rows are those of a rows event, which the library leaves undecoded.
+	rows []byte
+	// Cut says that all but its head was passed over.
+	Cut bool
+}
+
+// An eventReader parses events as they arrive, in bounded memory. It checks their
+// checksums itself, since the parser never sees the whole of a large one.
+type eventReader struct {
+	handle      func(Event) error
+	parser      *replication.BinlogParser
+	checksummed bool
+	inflater    *zstd.Decoder // nil until a transaction is compressed
+
+	header, innerHeader [replication.EventHeaderSize]byte
+	buffer, rows        []byte
+	summed              summingReader
+}
+
+func newEventReader(mariaDB bool, handle func(Event) error) *eventReader {
+	r := &eventReader{handle: handle, parser: replication.NewBinlogParser()}
+	r.parser.SetFlavor(mysql.MySQLFlavor)
+	if mariaDB {
+		r.parser.SetFlavor(mysql.MariaDBFlavor)
+	}
+	r.parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
+		n, err := e.DecodeHeader(data)
+		r.rows = data[n:]
+		return err
+	})
+	return r
+}
+
+func (r *eventReader) close() {
+	if r.inflater != nil {
+		r.inflater.Close()
+	}
+}
+
+// A summingReader keeps the checksum of all that it has read.
+type summingReader struct {
+	from io.Reader
+	sum  uint32
+}
+
+func (s *summingReader) Read(p []byte) (int, error) {
+	n, err := s.from.Read(p)
+	s.sum = crc32.Update(s.sum, crc32.IEEETable, p[:n])
+	return n, err
+}
+
+// read handles the event in a message. If that is a compressed transaction, it handles
+// the events within, and the one that commits it only once the checksum is known to hold.
+func (r *eventReader) read(message io.Reader) error {
+	r.summed = summingReader{from: message}
+	var h replication.EventHeader
+	if _, err := io.ReadFull(&r.summed, r.header[:]); err != nil {
+		return err
+	}
+	if h.Decode(r.header[:]) != nil {
+		return unreadable(h)
+	}
+	size := int64(h.EventSize) - replication.EventHeaderSize
+	checksummed := r.checksummed && h.EventType != replication.FORMAT_DESCRIPTION_EVENT
+	if checksummed {
+		size -= replication.BinlogChecksumLength
+	}
+	var e Event
+	var err error
+	if h.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
+		e, err = r.inflate(io.LimitReader(&r.summed, size))
+	} else {
+		e, err = r.parse(r.header[:], &r.summed, size)
+	}
+	if err == nil && checksummed {
+		err = r.confirmSum(message)
+	}
+	if errors.Is(err, errMalformed) {
+		return unreadable(h)
+	} else if err != nil {
+		return err
+	}
+	e.Header.LogPos, e.Header.EventSize = h.LogPos, h.EventSize
+	return r.handle(e)
+}
+
+// errMalformed stands for the errors of the library, whose text holds row data.
+var errMalformed = errors.New("malformed")
+
+func unreadable(h replication.EventHeader) error {
+	return fmt.Errorf("%w: bad %s ending at offset %d", ErrUnreadable, h.EventType, h.LogPos)
+}
+
+func (r *eventReader) confirmSum(message io.Reader) error {
+	stored := r.innerHeader[:replication.BinlogChecksumLength]
+	if _, err := io.ReadFull(message, stored); err != nil || binary.LittleEndian.Uint32(stored) != r.summed.sum {
+		return errMalformed
+	}
+	return nil
+}
+
+// parse reads the body of an event. A failure of the link is reported by the link itself.
+func (r *eventReader) parse(header []byte, body io.Reader, size int64) (e Event, err error) {
+	if size < 0 {
+		return e, errMalformed
+	}
+	held := size
+	if size > maxEventBytes {
+		held = headBytes
+	}
+	data := r.room(replication.EventType(header[typeAt]), len(header)+int(held))
+	copy(data, header)
+	binary.LittleEndian.PutUint32(data[sizeAt:], uint32(len(data)))
+	_, err = io.ReadFull(body, data[len(header):])
+	if err == nil && held < size {
+		_, err = io.CopyN(io.Discard, body, size-held)
+	}
+	if err != nil {
+		return e, errMalformed
+	}
+	parsed, err := r.decode(data)
+	return Event{BinlogEvent: parsed, rows: r.rows, Cut: held < size}, err
+}
+
+// room returns the memory for an event. Large ones share theirs until the log is quiet.
+func (r *eventReader) room(typ replication.EventType, size int) []byte {
+	switch {
+	case typ == replication.HEARTBEAT_EVENT, typ == replication.HEARTBEAT_LOG_EVENT_V2:
+		r.buffer, r.rows = nil, nil
+		fallthrough
+	case size < 1<<10, typ == replication.TABLE_MAP_EVENT, typ == replication.FORMAT_DESCRIPTION_EVENT: // the parser keeps these
+		return make([]byte, size)
+	case size > len(r.buffer):
+		r.buffer, r.rows = nil, nil // so that the old one can be freed first
+		r.buffer = make([]byte, size+size/8)
+	}
+	return r.buffer[:size]
+}
+
+func (r *eventReader) decode(data []byte) (e *replication.BinlogEvent, err error) {
+	defer func() {
+		if recover() != nil || err != nil { // the library trusts the lengths in an event
+			err = errMalformed
+		}
+	}()
+	e, err = r.parser.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	if format, ok := e.Event.(*replication.FormatDescriptionEvent); ok {
+		r.checksummed = format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
+		format.ChecksumAlgorithm = replication.BINLOG_CHECKSUM_ALG_OFF // the parser reads on by this very value
+	}
+	return e, nil
+}
+
+// inflate handles the events of a compressed transaction, but for the last, which it returns.
+func (r *eventReader) inflate(payload io.Reader) (last Event, err error) {
+	inflated, err := r.openPayload(payload)
+	if err != nil {
+		return last, errMalformed
+	}
+	for {
+		_, err = io.ReadFull(inflated, r.innerHeader[:])
+		if errors.Is(err, io.EOF) && last.BinlogEvent != nil {
+			return last, nil
+		} else if err != nil {
+			return last, errMalformed
+		}
+		if last.BinlogEvent != nil {
+			if err := r.handle(last); err != nil {
+				return last, err
+			}
+		}
+		size := int64(binary.LittleEndian.Uint32(r.innerHeader[sizeAt:]))
+		last, err = r.parse(r.innerHeader[:], inflated, size-replication.EventHeaderSize)
+		if err != nil {
+			return last, err
+		}
+		last.Header.LogPos = 0 // it has no place of its own
+	}
+}
+
+// openPayload passes over the fields before the events, each a type, a length and a value.
+func (r *eventReader) openPayload(payload io.Reader) (io.Reader, error) {
+	fields := bufio.NewReaderSize(payload, 64)
+	compressed := true
+	for {
+		typ, err := fields.ReadByte()
+		if err != nil {
+			return nil, err
+		}
+		if typ == replication.OTW_PAYLOAD_HEADER_END_MARK {
+			break
+		}
+		length, _ := fields.ReadByte() // a failure shows again below
+		value := make([]byte, length)
+		if _, err := io.ReadFull(fields, value); err != nil {
+			return nil, err
+		}
+		if typ == replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
+			compressed = bytes.Equal(value, []byte{replication.ZSTD})
+		}
+	}
+	if !compressed {
+		return fields, nil
+	}
+	if r.inflater != nil {
+		return r.inflater, r.inflater.Reset(fields)
+	}
+	var err error
+	r.inflater, err = zstd.NewReader(fields, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true))
+	return r.inflater, err
+}
+
+// Body returns the rows of a rows event, which MariaDB may have compressed.
+func (e Event) Body() ([]byte, error) {
+	if e.Cut {
+		return nil, ErrTooLarge
+	}
+	switch e.Header.EventType {
+	case replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1, replication.MARIADB_UPDATE_ROWS_COMPRESSED_EVENT_V1,
+		replication.MARIADB_DELETE_ROWS_COMPRESSED_EVENT_V1:
+	default:
+		return e.rows, nil
+	}
+	// The low bits of the first byte count those that hold the inflated size.
+	switch {
+	case len(e.rows) < 8:
+		return nil, errMalformed
+	case mysql.BFixedLengthInt(e.rows[1:][:e.rows[0]&7]) > maxEventBytes:
+		return nil, ErrTooLarge
+	}
+	return mysql.DecompressMariadbData(e.rows)
+}

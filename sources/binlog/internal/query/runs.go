@@ -1,0 +1,79 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A statement that writes many rows tends to write neighbours. The server finds a run of
+// them with one descent of the index, where a list takes one for each.
+const (
+	shortestRun = 8   // that is worth a range
+	leastInRuns = 100 // that are worth a question about the column's type
+)
+
+// A run is the integers from first to last.
+type run struct{ first, last int64 }
+
+// findRuns splits sets into runs of single integers, and the rest.
+func findRuns(sets [][]sources.Value) (runs []run, rest [][]sources.Value) {
+	type numbered struct {
+		n   int64
+		set int
+	}
+	numbers := make([]numbered, 0, len(sets))
+	for i, set := range sets {
+		if len(set) == 1 && set[0].Kind == sources.Integer {
+			if n, err := strconv.ParseInt(set[0].Text, 10, 64); err == nil {
+				numbers = append(numbers, numbered{n, i})
+				continue
+			}
+		}
+		rest = append(rest, set)
+	}
+	slices.SortFunc(numbers, func(a, b numbered) int { return cmp.Compare(a.n, b.n) })
+	for len(numbers) > 0 {
+		length := 1
+		for length < len(numbers) && numbers[length].n == numbers[length-1].n+1 {
+			length++
+		}
+		if length >= shortestRun {
+			runs = append(runs, run{numbers[0].n, numbers[length-1].n})
+		} else {
+			for _, one := range numbers[:length] {
+				rest = append(rest, sets[one.set])
+			}
+		}
+		numbers = numbers[length:]
+	}
+	return runs, rest
+}
+
+// isAny is isAmong with ranges, where those pay and find the same rows.
+func (r *Reader) isAny(ctx context.Context, q sources.Query, sets [][]sources.Value) (statement, error) {
+	runs, rest := findRuns(sets)
+	if len(sets)-len(rest) < leastInRuns {
+		return isAmong(q.Match, sets), nil
+	}
+	// Other types have values between two integers or, as YEAR does, take integers in another order.
+	types, err := r.resultTypes(ctx, sources.Query{Table: q.Table, Fields: q.Match}, nil)
+	if err != nil || !strings.HasSuffix(typeName(types[0]), "int") {
+		return isAmong(q.Match, sets), err
+	}
+	var conditions []string
+	for _, one := range runs {
+		conditions = append(conditions, fmt.Sprintf("%[1]s >= %[2]d AND %[1]s <= %[3]d", quoteColumns(q.Match), one.first, one.last))
+	}
+	var others statement
+	if len(rest) > 0 {
+		others = isAmong(q.Match, rest)
+		conditions = append(conditions, others.text)
+	}
+	return statement{strings.Join(conditions, " OR "), others.args}, nil
+}

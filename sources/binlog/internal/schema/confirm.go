@@ -1,0 +1,61 @@
+package schema
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/binlog/internal/position"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+)
+
+// Confirm adopts the reads of the catalogue that a position has reached, and clears its doubts.
+// Where one shows that a table was changed outside the log, what was read of it may have been wrong.
+func (h *History) Confirm(at *position.Position) (gaps []sources.Gap) {
+	for ; len(h.queue) > 0 && at.Reached(h.queue[0].at); h.queue = h.queue[1:] {
+		read := h.queue[0]
+		for t, actual := range read.defs {
+			if h.pending[t] == read {
+				_, unsure := at.Unsure[position.TableKey(t)]
+				delete(at.Unsure, position.TableKey(t))
+				gaps = append(gaps, h.adopt(t, actual, unsure)...)
+			}
+		}
+		h.listed, h.unsaved = h.listed || read.lists, h.unsaved || read.lists
+	}
+	if len(h.queue) == 0 {
+		at.Unsure = nil
+	}
+	return gaps
+}
+
+// adopt takes a definition for sure. Unsure says that rows were read by the one that was believed.
+func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps []sources.Gap) {
+	believed := h.Definition(t)
+	delete(h.pending, t)
+	h.unsaved = h.unsaved || h.sure[t] == nil
+	switch {
+	case actual == nil:
+		delete(h.sure, t)
+	case reflect.DeepEqual(believed, actual):
+		h.sure[t] = believed
+		return nil
+	default:
+		h.sure[t] = actual
+		if unsure && believed != nil && !believed.ReadsAs(actual) {
+			gaps = append(gaps, misread(t, "its columns were changed outside the log, and rows were read by the old ones"))
+		}
+	}
+	h.unsaved, h.graph = true, nil
+	unlogged := func(k ddl.ForeignKey) bool {
+		return k.Acts() && (believed == nil || !slices.ContainsFunc(believed.Keys, k.Like))
+	}
+	if actual != nil && slices.ContainsFunc(actual.Keys, unlogged) {
+		gaps = append(gaps, h.Graph().CascadeGaps(t, "it has a foreign key that the log never showed; what that has cascaded is not known")...)
+	}
+	return gaps
+}
+
+func misread(t sources.Table, reason string) sources.Gap {
+	return sources.Gap{Kind: sources.GapIncomplete, Table: t, Reason: reason + "; set binlog_row_metadata to FULL"}
+}

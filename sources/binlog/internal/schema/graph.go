@@ -1,0 +1,264 @@
+package schema
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/ddl"
+)
+
+// A Graph is the ways in which a write to one table shows in a watched one. It never changes.
+type Graph struct {
+	// From and Into hold the foreign keys that lead to a watched table, by parent and by child.
+	From, Into map[sources.Table][]*Edge
+
+	scope  Scope
+	tables map[sources.Table]bool
+	// merged holds, for a MERGE table, those under it, and the reverse.
+	merged map[sources.Table][]sources.Table
+	// joining holds the columns that the foreign keys between watched tables use.
+	joining map[sources.Table][]string
+}
+
+// Wanted is what is asked of a table under one name.
+type Wanted struct {
+	sources.Watch
+	// Linked are the columns of foreign keys with which its Fields end.
+	Linked []string
+}
+
+// An Edge is a foreign key, with only those of its actions that matter to a watched table.
+type Edge struct {
+	ddl.ForeignKey
+	Child               sources.Table
+	ChildDef, ParentDef *ddl.Table
+}
+
+// Graph returns the same one for as long as no definition changes.
+func (h *History) Graph() *Graph {
+	if h.graph != nil {
+		return h.graph
+	}
+	all := &Graph{scope: h.scope, From: map[sources.Table][]*Edge{}, merged: map[sources.Table][]sources.Table{}}
+	g := &Graph{scope: h.scope, tables: h.related(), From: map[sources.Table][]*Edge{}, Into: map[sources.Table][]*Edge{}, merged: all.merged}
+	g.joining = map[sources.Table][]string{}
+	var edges []*Edge
+	for _, t := range slices.SortedFunc(maps.Keys(g.tables), sources.Table.Compare) {
+		def := h.Definition(t)
+		if def == nil {
+			continue
+		}
+		for _, member := range def.Union {
+			g.merged[t] = append(g.merged[t], sources.Table(member))
+			g.merged[sources.Table(member)] = append(g.merged[sources.Table(member)], t)
+		}
+		for _, k := range def.Keys {
+			e := &Edge{k, t, def, h.Definition(sources.Table(k.Parent))}
+			if h.scope.covers(t) && h.scope.covers(e.ParentTable()) {
+				g.join(t, k.Columns)
+				g.join(e.ParentTable(), k.Refers)
+			}
+			if k.Acts() {
+				edges = append(edges, e)
+				all.From[e.ParentTable()] = append(all.From[e.ParentTable()], e)
+			}
+		}
+	}
+	for _, e := range all.prune(edges) {
+		g.From[e.ParentTable()], g.Into[e.Child] = append(g.From[e.ParentTable()], e), append(g.Into[e.Child], e)
+	}
+	h.graph = g
+	return g
+}
+
+// prune returns the edges with just their actions that matter: those that lead to a watched
+// table, and those that change a column by which the rows of another such action are found.
+func (g *Graph) prune(edges []*Edge) (kept []*Edge) {
+	foundBy := map[sources.Table][]string{}
+	for before := -1; len(kept) > before; {
+		before, kept = len(kept), nil
+		for _, e := range edges {
+			if g.matters(e, e.OnDelete, true, foundBy) || g.matters(e, e.OnUpdate, false, foundBy) {
+				kept = append(kept, e)
+				foundBy[e.Child] = slices.Concat(foundBy[e.Child], e.Columns, e.ChildDef.Primary)
+			}
+		}
+	}
+	for i, e := range kept {
+		pruned := *e
+		if !g.matters(e, e.OnDelete, true, foundBy) {
+			pruned.OnDelete = ""
+		}
+		if !g.matters(e, e.OnUpdate, false, foundBy) {
+			pruned.OnUpdate = ""
+		}
+		kept[i] = &pruned
+	}
+	return kept
+}
+
+func (g *Graph) join(t sources.Table, columns []string) {
+	for _, name := range columns {
+		if !ddl.Has(g.joining[t], name) {
+			g.joining[t] = append(g.joining[t], name)
+		}
+	}
+}
+
+// ParentTable returns the table that e refers to.
+func (e *Edge) ParentTable() sources.Table { return sources.Table(e.Parent) }
+
+// Action returns what e does when a parent is deleted, or else has some columns changed.
+func (e *Edge) Action(deleted bool, changed []string) ddl.Action {
+	switch {
+	case deleted:
+		return e.OnDelete
+	case overlap(e.Refers, changed):
+		return e.OnUpdate
+	}
+	return ""
+}
+
+func (g *Graph) matters(first *Edge, action ddl.Action, deleted bool, foundBy map[sources.Table][]string) bool {
+	type move struct {
+		*Edge
+		deletes bool
+	}
+	moves := []move{{first, deleted && action == ddl.Cascade}}
+	for i := 0; action != "" && i < len(moves); i++ {
+		m := moves[i]
+		if len(g.Names(m.Child)) > 0 || !m.deletes && overlap(m.Columns, foundBy[m.Child]) {
+			return true
+		}
+		for _, e := range g.From[m.Child] {
+			does := e.Action(m.deletes, m.Columns)
+			if next := (move{e, m.deletes && does == ddl.Cascade}); does != "" && !slices.Contains(moves, next) {
+				moves = append(moves, next)
+			}
+		}
+	}
+	return false
+}
+
+// Downstream lists t and the tables that a write to it may cascade into.
+func (g *Graph) Downstream(t sources.Table) []sources.Table {
+	reached := []sources.Table{t}
+	for i := 0; i < len(reached); i++ {
+		for _, e := range g.From[reached[i]] {
+			if !slices.Contains(reached, e.Child) {
+				reached = append(reached, e.Child)
+			}
+		}
+	}
+	return reached
+}
+
+// Names lists the watched tables in which the rows of t show, as the watches spell them.
+func (g *Graph) Names(t sources.Table) []sources.Table {
+	names := g.scope.spellings(t)
+	for _, other := range g.merged[t] {
+		names = append(names, g.scope.spellings(other)...)
+	}
+	return names
+}
+
+// Spell returns gaps under each watched name of their tables, and drops those that have none.
+func (g *Graph) Spell(gaps ...sources.Gap) (spelt []sources.Gap) {
+	for _, gap := range gaps {
+		for _, gap.Table = range g.Names(gap.Table) {
+			spelt = append(spelt, gap)
+		}
+	}
+	return spelt
+}
+
+// CascadeGaps returns a gap for t and for all that it may have cascaded into.
+func (g *Graph) CascadeGaps(t sources.Table, reason string) (gaps []sources.Gap) {
+	for _, reached := range g.Downstream(t) {
+		gaps = append(gaps, sources.Gap{Kind: sources.GapCascade, Table: reached, Reason: reason})
+	}
+	return gaps
+}
+
+// StatementGaps returns the gaps for unknown writes somewhere in t, and for where those can lead.
+func (g *Graph) StatementGaps(t sources.Table, reason string) []sources.Gap {
+	gaps := []sources.Gap{{Kind: sources.GapStatement, Table: t, Reason: reason}}
+	for within := range g.tables {
+		if !t.Covers(within) {
+			continue
+		}
+		for _, reached := range slices.Concat(g.Downstream(within), g.merged[within]) {
+			if !t.Covers(reached) {
+				gaps = append(gaps, sources.Gap{Kind: sources.GapStatement, Table: reached, Reason: reason})
+			}
+		}
+	}
+	return gaps
+}
+
+// Concerns reports whether a write somewhere in t can show in a watched table.
+func (g *Graph) Concerns(t sources.Table) bool {
+	for needed := range g.tables {
+		if t.Covers(needed) {
+			return true
+		}
+	}
+	return len(g.scope.spellings(t)) > 0
+}
+
+// Watches returns what is asked of t under each of its names.
+func (g *Graph) Watches(t sources.Table) (all []Wanted) {
+	for _, name := range g.Names(t) {
+		w, _ := g.scope.Watches.For(name)
+		var linked []string
+		if w.Joined {
+			linked = g.joining[t]
+			w.Fields = append(w.Fields, linked...)
+		}
+		all = append(all, Wanted{w, linked})
+	}
+	return all
+}
+
+// Columns lists what cascades need of the rows of t.
+func (g *Graph) Columns(t sources.Table) (columns []string) {
+	add := func(names []string) {
+		for _, name := range names {
+			if !ddl.Has(columns, name) {
+				columns = append(columns, name)
+			}
+		}
+	}
+	for _, e := range g.Into[t] {
+		add(e.ChildDef.Primary)
+		add(e.Columns)
+	}
+	for _, e := range g.From[t] {
+		add(e.Refers)
+	}
+	for _, w := range g.Watches(t) {
+		for _, f := range w.Fields {
+			if len(g.Into[t]) > 0 && !slices.Contains(columns, f) { // case counts in a path
+				columns = append(columns, f)
+			}
+		}
+	}
+	return columns
+}
+
+// Tangled reports whether the order in which the server follows the keys of t can matter.
+func (g *Graph) Tangled(t sources.Table) bool {
+	for _, e := range g.Into[t] {
+		shares := func(o *Edge) bool { return o != e && overlap(o.Columns, e.Columns) }
+		feeds := func(o *Edge) bool { return overlap(o.Refers, e.Columns) }
+		if len(g.Into[t]) > 1 && (slices.ContainsFunc(g.Into[t], shares) || slices.ContainsFunc(g.From[t], feeds)) {
+			return true
+		}
+	}
+	return false
+}
+
+func overlap(a, b []string) bool {
+	return slices.ContainsFunc(a, func(name string) bool { return ddl.Has(b, name) })
+}

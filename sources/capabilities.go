@@ -1,0 +1,105 @@
+package sources
+
+import (
+	"context"
+	"time"
+)
+
+// Each interface here is something that a Source may be able to do besides. Callers
+// find out by a type assertion. All methods may be called concurrently.
+
+// A Reader reads rows as they are now, on the primary. It never writes.
+type Reader interface {
+	// Query returns the rows of q.Table whose q.Match fields equal any of the sets, each
+	// in the order of q.Fields. Without q.Match it returns whichever rows come first.
+	Query(ctx context.Context, q Query, sets ...[]Value) ([][]Value, error)
+	// QueryEach returns the rows of each set apart, and also takes q.SQL. It gives
+	// errors.ErrUnsupported for several sets if only one query each is sure to give the same rows.
+	QueryEach(ctx context.Context, q Query, sets ...[]Value) ([][][]Value, error)
+	// Sweep calls page with every row of t, a few hundred at a time. Page may be slow.
+	Sweep(ctx context.Context, t Table, fields []string, page func([][]Value) error) error
+	// Estimate returns about how many rows t has.
+	Estimate(ctx context.Context, t Table) (int64, error)
+	// Describe returns what is known of the kinds of q.Fields, without reading rows.
+	Describe(ctx context.Context, q Query, args []Value) ([]Column, error)
+	// Transient reports whether a query that failed with err may succeed when it is repeated.
+	Transient(err error) bool
+}
+
+// A Query selects rows either by SQL, with a ? for each argument, or from Table,
+// with one argument for each field of Match.
+type Query struct {
+	SQL    string
+	Table  Table
+	Match  []string
+	Fields []string
+	// Limit is the most rows to return, for all sets of arguments together.
+	Limit int
+}
+
+// A Catalog lists and describes the watched tables.
+type Catalog interface {
+	// Names lists all that is watched and exists, views too.
+	Names(ctx context.Context) ([]Table, error)
+	// Inspect describes those of some watched tables that exist, and says which of
+	// them cannot be followed. Its cost grows with their number.
+	Inspect(ctx context.Context, tables []Table) ([]TableInfo, map[Table]Problem, error)
+}
+
+// A Sampler has no database to ask, and shows what its recent changes hold instead.
+// That is too costly for anything but a command.
+type Sampler interface {
+	// SampleTables describes the tables of recent changes, and those that watches name in full.
+	SampleTables(ctx context.Context) ([]TableInfo, error)
+	// SampleRows returns rows that were recently written to q.Table. It takes no q.Match.
+	SampleRows(ctx context.Context, q Query) ([][]Value, error)
+}
+
+// A PathFinder has tables that declare no columns.
+type PathFinder interface {
+	// SamplePaths returns those that lead to plain values in a few rows of t.
+	SamplePaths(ctx context.Context, t Table) ([]string, error)
+}
+
+// A Rewinder can go back in its log.
+type Rewinder interface {
+	// Locate turns what an operator typed into a position.
+	Locate(ctx context.Context, t Target) (Position, error)
+	// Retention measures the log behind p, up to which it had been read at the time asOf.
+	Retention(ctx context.Context, p Position, asOf time.Time) (Retention, error)
+}
+
+// A Target names a place in the log. The zero Target is the present.
+type Target struct {
+	Text string // a resume token, GTID set or file:offset
+	Time time.Time
+}
+
+// Retention is how far a position is from being lost.
+type Retention struct {
+	// Behind is the span of the log that is older than the position.
+	Behind time.Duration
+	// Trimmed says that the server has dropped some of its log.
+	Trimmed bool
+	// Lost, if set, is why a stream from the position would begin with a gap.
+	Lost string
+}
+
+// A ReplicaWaiter knows the database's read replicas.
+type ReplicaWaiter interface {
+	// AwaitReplicas blocks until the replicas have applied everything up to p, however long
+	// that takes. It gives up on, and returns, only those that have been unreachable for too long.
+	AwaitReplicas(ctx context.Context, p Position) (away []string, err error)
+}
+
+// A Rememberer can lose changes after they were read, as in a failover.
+type Rememberer interface {
+	// Remember returns p with a note of all that had been read at a later position. A stream
+	// from the result raises a gap if the server has lost any of that: readers may have cached it.
+	Remember(p, read Position) Position
+}
+
+// An Advisor has more to say than Check does, at a cost that only a command should pay.
+type Advisor interface {
+	Advise(ctx context.Context) ([]Problem, error)
+}

@@ -1,0 +1,85 @@
+package mongostream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// setField tells which set of arguments found a document.
+const setField = "invalidator set"
+
+// QueryEach implements sources.Reader. Each set has a pipeline of its own in one
+// union, so that the server says which documents it matches.
+func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
+	switch len(sets) {
+	case 0:
+		return nil, nil
+	case 1:
+		rows, err := s.Query(ctx, q, sets...)
+		return [][][]sources.Value{rows}, err
+	}
+	var union []bson.M
+	for i, set := range sets {
+		filter, err := equalling(q.Match, set)
+		if err != nil {
+			return nil, err
+		}
+		pipeline := []bson.M{{"$match": filter}}
+		if keep := projection(q.Fields); keep != nil {
+			pipeline = append(pipeline, bson.M{"$project": keep})
+		}
+		pipeline = append(pipeline, bson.M{"$addFields": bson.M{setField: bson.M{"$literal": i}}})
+		if i > 0 {
+			pipeline = []bson.M{{"$unionWith": bson.M{"coll": q.Table.Name, "pipeline": pipeline}}}
+		}
+		union = append(union, pipeline...)
+	}
+	if q.Limit > 0 {
+		union = append(union, bson.M{"$limit": q.Limit})
+	}
+	cursor, err := s.client().Database(q.Table.DB).Collection(q.Table.Name).Aggregate(ctx, union, options.Aggregate().SetBatchSize(pageSize))
+	if err != nil {
+		return nil, s.named(err)
+	}
+	fields := len(q.Fields)
+	each := make([][][]sources.Value, len(sets))
+	err = s.readAll(ctx, cursor, append(slices.Clip(q.Fields), setField), func(rows [][]sources.Value) error {
+		for _, row := range rows {
+			i, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+			each[i] = append(each[i], row[:fields])
+		}
+		return nil
+	})
+	return each, err
+}
+
+// Describe implements sources.Reader.
+func (s *Source) Describe(ctx context.Context, q sources.Query, _ []sources.Value) ([]sources.Column, error) {
+	database := s.client().Database(q.Table.DB)
+	specs, err := database.ListCollectionSpecifications(ctx, bson.M{"name": q.Table.Name})
+	if err != nil || len(specs) == 0 {
+		return nil, s.named(err)
+	}
+	kinds, err := s.idKinds(ctx, database.Collection(q.Table.Name))
+	return append(kinds, declaredFields(specs[0].Options)...), s.named(err)
+}
+
+// transientCodes are those of a host that is away, stopping or no longer primary; of a
+// time limit, a lock or a kill; and of a cursor or a shard's routing that is out of date.
+var transientCodes = []int{6, 7, 24, 43, 46, 50, 63, 89, 91, 112, 133, 134, 150, 175, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436}
+
+// Transient implements sources.Reader.
+func (*Source) Transient(err error) bool {
+	if e, ok := errors.AsType[mongo.ServerError](err); ok && !mongo.IsNetworkError(err) {
+		return slices.ContainsFunc(transientCodes, e.HasErrorCode)
+	}
+	return !errors.Is(err, errNoBSON)
+}
