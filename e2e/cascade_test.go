@@ -333,3 +333,30 @@ func TestRowsWithoutAPrimaryKeyDoNotPileUpInCascades(t *testing.T) {
 	require.Empty(t, gaps)
 	require.Equal(t, map[string]bool{"c 7 1": true, "c 7 2": true}, versions)
 }
+
+func TestChildrenAreReadByTheirIndexWhateverTheStatistics(t *testing.T) {
+	t.Parallel()
+	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const children = 20_000
+			db := lab.StartMySQL(t, program)
+			db.Exec(`CREATE TABLE p (id INT PRIMARY KEY);
+				CREATE TABLE c (id INT PRIMARY KEY, p INT, n INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)`)
+			insert(db, 1, children)
+			// Nearly all have one parent, so the statistics say that any parent has many.
+			db.Exec("INSERT INTO c SELECT id, IF(id <= 20, id, ?), 0 FROM p; ANALYZE TABLE c", children)
+			tl := startTail(t, db, time.Hour, watch("c", "id", "n"))
+			scanned := func() (rows int) {
+				require.NoError(t, db.DB.QueryRow("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'").Scan(new(string), &rows))
+				return rows
+			}
+			before := scanned()
+			db.Exec("DELETE FROM p WHERE id <= 200")
+			versions, gaps := tl.take()
+			require.Empty(t, gaps)
+			require.Len(t, versions, 20)
+			require.Less(t, scanned()-before, children)
+		})
+	}
+}

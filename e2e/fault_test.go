@@ -5,12 +5,10 @@ package e2e
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -216,25 +214,16 @@ func TestFaultsLeaveNothingStale(t *testing.T) {
 	}
 }
 
-// brokenBinary builds the worker with one line of a file replaced.
-func brokenBinary(t *testing.T, file, right, wrong string) string {
-	original := filepath.Join(lab.Root(t), file)
-	text := read(t, original)
-	require.Contains(t, text, right)
-	files := lab.NewProcess(t)
-	overlay, err := json.Marshal(lab.Map{"Replace": lab.Map{original: files.Write("broken.go", strings.Replace(text, right, wrong, 1))}})
-	require.NoError(t, err)
-	return lab.Build(t, "-overlay", files.Write("overlay.json", string(overlay)))
-}
-
-func TestTheFaultTestFailsIfPositionsMoveBeforeTheWorkIsDone(t *testing.T) {
+func TestTheFaultTestFailsIfAChangeIsMissedOrEveryStartIsAGap(t *testing.T) {
 	t.Parallel()
-	broken := brokenBinary(t, "internal/queue/watermark/watermark.go", "t.markAfter(t.open.Back(), &position)", "t.markAfter(nil, &position)")
-	require.NotEmpty(t, suffer(newPlant(t, broken, false), []string{killAll}, rand.New(rand.NewPCG(1, 99))).missed)
-}
-
-func TestTheFaultTestFailsIfEveryStartIsAGap(t *testing.T) {
-	t.Parallel()
-	broken := brokenBinary(t, "internal/worker/start.go", "range renames.InDoubt", `range []string{""}`)
-	require.NotEmpty(t, suffer(newPlant(t, broken, false), []string{"stop: workers"}, rand.New(rand.NewPCG(1, 99))).alarms)
+	p := newPlant(t, binary(), false)
+	p.fill(p.tables[0], 0)
+	p.mysql.InSession("SET sql_log_bin = 0", "INSERT INTO p VALUES (0, 1)")
+	for _, w := range p.workers {
+		w.Write("invalidator-state/kafka.json", `{"v": 1, "names": ["another"]}`)
+	}
+	tr := suffer(p, []string{"cut: redis"}, rand.New(rand.NewPCG(1, 99)))
+	require.NotEmpty(t, tr.missed)
+	require.Empty(t, tr.alarms)
+	require.NotEmpty(t, suffer(p, []string{"stop: workers"}, rand.New(rand.NewPCG(1, 99))).alarms)
 }

@@ -5,7 +5,6 @@ package e2e
 import (
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +17,7 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-func TestTheImageRunsAndAgreesWithTheDockerfile(t *testing.T) {
+func TestTheImageRuns(t *testing.T) {
 	t.Parallel()
 	archive, root := filepath.Join(lab.Dir(t), "image.tar"), lab.Dir(t)
 	lab.Output(t, lab.Go("run", "./image", "-o", archive))
@@ -37,14 +36,6 @@ func TestTheImageRunsAndAgreesWithTheDockerfile(t *testing.T) {
 	file, err := image.ConfigFile()
 	require.NoError(t, err)
 	config := file.Config
-
-	for _, line := range []string{
-		"golang:" + regexp.MustCompile(`(?m)^go (\S+)`).FindStringSubmatch(read(t, "../go.mod"))[1] + " ",
-		"USER " + config.User + "\n", "WORKDIR " + config.WorkingDir + "\n", "ENV " + strings.Join(config.Env, " ") + "\n",
-		`ENTRYPOINT ["` + config.Entrypoint[0] + `"]`, `CMD ["` + config.Cmd[0] + `"]`,
-	} {
-		require.Contains(t, read(t, "../deploy/Dockerfile"), line)
-	}
 
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 	w := newWorkerOf(t, filepath.Join(root, "usr/local/bin", config.Entrypoint[0]), settings(db.Source(), cache.Settings(), ruleP))

@@ -161,7 +161,11 @@ type stored struct {
 }
 
 func (w worker) stored() (s stored, err error) {
-	out, err := w.Command("status", "--json").Output()
+	cmd := w.Command("status", "--json")
+	if *otherBinary == "" { // tests ask often, and the race detector makes a start dear
+		cmd.Path = plainBinary()
+	}
+	out, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(out, &s)
 	}

@@ -4,6 +4,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/json"
 	"encoding/pem"
 	"flag"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -25,10 +27,29 @@ import (
 
 const user = 65532
 
-var config = v1.Config{
-	User: "65532:65532", WorkingDir: "/etc/invalidator", ExposedPorts: map[string]struct{}{"9480/tcp": {}},
-	Env:        []string{"PATH=/usr/local/bin", "INVALIDATOR_HTTP_LISTEN=:9480", "INVALIDATOR_STATE_DIR=/var/lib/invalidator"},
-	Entrypoint: []string{"invalidator"}, Cmd: []string{"run"},
+// config returns how the Dockerfile says that the image runs.
+func config(t lab.T) (c v1.Config) {
+	text, err := os.ReadFile(filepath.Join(lab.Root(t), "deploy/Dockerfile"))
+	lab.Must(t, err)
+	for line := range strings.Lines(string(text)) {
+		switch instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " "); instruction {
+		case "FROM":
+			c = v1.Config{}
+		case "USER":
+			c.User = rest
+		case "WORKDIR":
+			c.WorkingDir = rest
+		case "ENV":
+			c.Env = append(c.Env, strings.Fields(rest)...)
+		case "EXPOSE":
+			c.ExposedPorts = map[string]struct{}{rest + "/tcp": {}}
+		case "ENTRYPOINT":
+			lab.Must(t, json.Unmarshal([]byte(rest), &c.Entrypoint))
+		case "CMD":
+			lab.Must(t, json.Unmarshal([]byte(rest), &c.Cmd))
+		}
+	}
+	return c
 }
 
 func main() {
@@ -42,7 +63,7 @@ func main() {
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil }, tarball.WithMediaType(types.OCILayer))
 	lab.Must(s, err)
 	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
-		&v1.ConfigFile{OS: "linux", Architecture: *arch, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+		&v1.ConfigFile{OS: "linux", Architecture: *arch, RootFS: v1.RootFS{Type: "layers"}, Config: config(s)})
 	lab.Must(s, err)
 	image, err = mutate.AppendLayers(image, layer)
 	lab.Must(s, err)

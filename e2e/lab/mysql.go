@@ -54,11 +54,12 @@ func StartMySQL(t T, program Program, flags ...string) *MySQL {
 	Must(t, err)
 	maria := program.name == MariaDB.name
 	server := func(data string, more ...string) *exec.Cmd {
-		common := []string{"--no-defaults", "--user=" + me.Username, "--datadir=" + data, "--tmpdir=" + m.Dir, "--performance-schema=OFF", "--innodb-doublewrite=OFF"}
+		common := []string{"--no-defaults", "--user=" + me.Username, "--datadir=" + data, "--tmpdir=" + m.Dir, "--performance-schema=OFF", "--innodb-doublewrite=OFF",
+			"--innodb-flush-method=nosync", "--innodb-buffer-pool-size=64M", "--innodb-buffer-pool-load-at-startup=OFF", "--innodb-log-buffer-size=4M"}
 		if maria {
 			common = append(common, "--innodb-log-file-size=16M", "--lc-messages-dir="+mariaShare(t), "--log-bin=binlog", "--binlog-format=ROW", "--server-id=1")
 		} else {
-			common = append(common, "--innodb-redo-log-capacity=32M", "--mysqlx=OFF")
+			common = append(common, "--innodb-redo-log-capacity=32M", "--innodb-log-writer-threads=OFF", "--mysqlx=OFF")
 		}
 		return program.Command(t, program.command, append(common, more...)...)
 	}

@@ -185,9 +185,11 @@ type Rule struct {
 	Tables []sources.Table
 	// Spec is what its source's Map was compiled from.
 	Spec keymap.Rule
-	// Digest changes with whatever decides which keys the rule deletes, and where.
+	// Digest changes with whatever decides which keys the rule deletes, and not when a cache moves.
+	// DigestV1 is its first version, which did; it serves to recognise what is stored.
+	Digest, DigestV1 string
 	// KeysDigest changes only with its tables and templates, and so outlives a name.
-	Digest, KeysDigest string
+	KeysDigest string
 }
 
 // A Key is one template. Text alone stands for the setting key.

@@ -69,14 +69,17 @@ func (n *Node) plain() any {
 
 // sign gives a rule its digests.
 func (r *Rule) sign(spec keymap.Rule, c *Config) {
-	places := []any{c.Sources[r.Source].Timezone}
+	spellings := []any{c.Sources[r.Source].Timezone}
+	places := slices.Clone(spellings)
 	for _, cache := range spec.Caches {
 		settings := c.Caches[cache.Name]
-		places = append(places, settings.Addresses, settings.MasterName, settings.DB, settings.Encoding)
+		spelling := []any{settings.DB, settings.Encoding}
 		if settings.FieldEncoding == "java" { // the default leaves stored digests as they are
-			places = append(places, "java fields")
+			spelling = append(spelling, "java fields")
 		}
+		spellings = append(spellings, spelling...)
+		places = slices.Concat(places, []any{settings.Addresses, settings.MasterName}, spelling)
 	}
-	r.Digest = digest([]any{spec, places})
+	r.Digest, r.DigestV1 = digest([]any{spec, spellings}), digest([]any{spec, places})
 	r.KeysDigest = digest([]any{spec.Tables, spec.Keys, spec.Vars})
 }

@@ -53,18 +53,30 @@ func (s RuleSet) Names(rules []*config.Rule) (names []string) {
 	return names
 }
 
+// upgraded returns s with today's digest for each of the rules that it holds by the first version of that.
+func (s RuleSet) upgraded(rules []*config.Rule) RuleSet {
+	now := slices.Clone(s)
+	for _, r := range rules {
+		if i, found := slices.BinarySearch(s, r.DigestV1); found {
+			now[i] = r.Digest
+		}
+	}
+	slices.Sort(now)
+	return now
+}
+
 type storedRules struct {
 	Version int     `json:"v"`
 	Rules   RuleSet `json:"rules"`
 }
 
-// RuleSet returns the set that a checkpoint names. It is empty if that is not known.
-func (s Snapshot) RuleSet(source, id string) RuleSet {
+// RuleSet returns the set that a checkpoint names, for comparison with some rules. It is empty if that is not known.
+func (s Snapshot) RuleSet(source, id string, rules []*config.Rule) RuleSet {
 	var stored storedRules
 	if json.Unmarshal(s[RulesKey+source+"."+id], &stored) != nil || stored.Version != version {
 		return nil
 	}
-	return stored.Rules
+	return stored.Rules.upgraded(rules)
 }
 
 // SaveRuleSet stores a set, and removes those of the source but it and keep.
@@ -102,12 +114,12 @@ func NewBackfill(source string, rules RuleSet, from Checkpoint) Backfill {
 	return Backfill{Rules: rules, From: from, Wanted: time.Now(), key: BackfillKey + source + "." + rand.Text()[:12]}
 }
 
-// Backfills returns those of a source. One of a later version is left to that version.
-func (s Snapshot) Backfills(source string) (all []Backfill) {
+// Backfills returns those of a source, for comparison with some rules. One of a later version is left to that version.
+func (s Snapshot) Backfills(source string, rules []*config.Rule) (all []Backfill) {
 	for _, key := range s.KeysOf(BackfillKey, source) {
 		var b storedBackfill
 		if json.Unmarshal(s[key], &b) == nil && b.Version == version {
-			all = append(all, Backfill{b.Rules, b.From.checkpoint(), b.Wanted, key})
+			all = append(all, Backfill{b.Rules.upgraded(rules), b.From.checkpoint(), b.Wanted, key})
 		}
 	}
 	return all
@@ -115,7 +127,7 @@ func (s Snapshot) Backfills(source string) (all []Backfill) {
 
 // RulesBehind returns the names of those rules of a source that are behind.
 func (s Snapshot) RulesBehind(source string, rules []*config.Rule) (names []string) {
-	all := s.Backfills(source)
+	all := s.Backfills(source, rules)
 	for _, r := range rules {
 		if slices.ContainsFunc(all, func(b Backfill) bool { return b.Rules.Has(r.Digest) }) {
 			names = append(names, r.Name)

@@ -63,7 +63,7 @@ func (s Schemas) Put(ctx context.Context, id string, value []byte) error {
 // that is behind needs them. Newer ones belong to positions that are yet to be saved.
 func ClearSchemas(ctx context.Context, store Store, state Snapshot, source string) error {
 	saved, _ := state.Checkpoint(source) // one that cannot be read needs everything
-	behind := state.Backfills(source)
+	behind := state.Backfills(source, nil)
 	removals := map[string][]byte{}
 	for _, key := range state.KeysOf(SchemaKey, source) {
 		id := []byte(key[strings.LastIndex(key, ".")+1 : strings.LastIndex(key, "-")])

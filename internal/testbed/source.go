@@ -24,7 +24,6 @@ type Transaction struct {
 // A Source is a database whose log is written beforehand. A position is a count
 // of transactions.
 type Source struct {
-	sources.Reader
 	Log []Transaction
 	// Catalogue, if set, lists the tables.
 	Catalogue func() ([]sources.TableInfo, error)

@@ -38,6 +38,9 @@ func (s *Store) Write(ctx context.Context, values map[string][]byte) error {
 			return err
 		}
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	if s.values == nil {
 		s.values = map[string][]byte{}

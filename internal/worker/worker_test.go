@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -48,14 +46,6 @@ type world struct {
 	db                       *testbed.Source
 	cache                    *testbed.Sink
 	checkpoints, deadLetters *testbed.Store
-}
-
-func load(t *testing.T, text string) *config.Config {
-	path := filepath.Join(t.TempDir(), "invalidator.yaml")
-	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-	cfg, err := config.Load(path, config.Nothing)
-	require.NoError(t, err)
-	return cfg
 }
 
 func configText(replicas bool) string {
@@ -107,7 +97,7 @@ func inserted(id int) sources.Change {
 
 func eachSeed(t *testing.T, test func(*world)) {
 	for _, replicas := range []bool{false, true} {
-		cfg := load(t, configText(replicas))
+		cfg := testbed.Config(t, configText(replicas))
 		for seed := range uint64(seeds) {
 			t.Run(fmt.Sprintf("replicas %v seed %d", replicas, seed), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) { test(newWorld(t, cfg, seed)) })
@@ -259,7 +249,7 @@ func TestAStopOrAKillAtAnyPointLosesNothing(t *testing.T) {
 }
 
 func TestColumnTypesAreLearntThoughTheFirstAttemptsFail(t *testing.T) {
-	cfg := load(t, configText(false))
+	cfg := testbed.Config(t, configText(false))
 	synctest.Test(t, func(t *testing.T) {
 		w, answers := newWorld(t, cfg, 1), time.Now().Add(20*time.Second)
 		w.db.Catalogue = func() ([]sources.TableInfo, error) {
@@ -277,8 +267,8 @@ func TestColumnTypesAreLearntThoughTheFirstAttemptsFail(t *testing.T) {
 
 func TestGoingBackForARuleLosesNothingWhereverItStops(t *testing.T) {
 	for _, replicas := range []bool{false, true} {
-		with := load(t, configText(replicas))
-		without := load(t, strings.Replace(configText(replicas), `"p:{id}"`, `"other:{id}"`, 1))
+		with := testbed.Config(t, configText(replicas))
+		without := testbed.Config(t, strings.Replace(configText(replicas), `"p:{id}"`, `"other:{id}"`, 1))
 		for seed := range uint64(seeds) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, with, seed)
@@ -306,4 +296,44 @@ func TestGoingBackForARuleLosesNothingWhereverItStops(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestARuleCountsThoughItsWorkerIsKilledBeforeItsFirstCheckpoint(t *testing.T) {
+	with := testbed.Config(t, configText(false))
+	without := testbed.Config(t, strings.Replace(configText(false), `"p:{id}"`, `"other:{id}"`, 1))
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, without, 1)
+		w.checkpoints.Dice = nil
+		for i := range w.db.Log {
+			w.db.Log[i].Committed = time.Now().Add(time.Minute + 100*time.Millisecond)
+		}
+		first := w.start()
+		time.Sleep(time.Minute)
+		first.stop()
+
+		w.config = with
+		ready := w.start()
+		time.Sleep(200 * time.Millisecond)
+		require.Empty(t, ready.NotReady())
+		ready.kill()
+		w.config = without
+		w.finish()
+		w.config = with
+		defer w.start().stop()
+		time.Sleep(10 * time.Minute)
+		require.Empty(t, w.owed(transactions))
+	})
+}
+
+func TestAMovedCacheLeavesNoRuleBehind(t *testing.T) {
+	before, moved := testbed.Config(t, configText(false)), testbed.Config(t, strings.Replace(configText(false), "cache:1", "elsewhere:1", 1))
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, before, 1)
+		w.finish()
+		w.config = moved
+		defer w.start().stop()
+		time.Sleep(time.Minute)
+		stored, _ := w.checkpoints.Load(t.Context())
+		require.Empty(t, state.Snapshot(stored).Names(state.BackfillKey))
+	})
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// sorted starts the cursor of a sorted set. Each is first taken for a plain one.
+// A cursor is the server's number, an @, and the stamp of the node that gave it. That of
+// a sorted set has this before it; each set is first taken for a plain one.
 const sorted = "z"
 
 // Follow implements sinks.Follower.
@@ -42,7 +43,7 @@ func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks
 		if reply == nil {
 			continue
 		}
-		if err := s.take(&leads[i], reply); err != nil {
+		if err := s.take(ctx, &leads[i], reply); err != nil {
 			failure, err := s.blame(ctx, i, leads[i].Key, err)
 			if err != nil {
 				return nil, s.named(err)
@@ -60,7 +61,8 @@ func (s *Sink) step(ctx context.Context, pipe goredis.Pipeliner, l sinks.Lead) g
 	if l.Page == 0 {
 		return pipe.Get(ctx, s.encode(l.Key))
 	}
-	digits, isSorted := strings.CutPrefix(l.Cursor, sorted)
+	digits, _, _ := strings.Cut(l.Cursor, "@")
+	digits, isSorted := strings.CutPrefix(digits, sorted)
 	cursor, _ := strconv.ParseUint(digits, 10, 64) // none is 0
 	if l.Hash {
 		return pipe.HScan(ctx, s.encode(l.Key), cursor, "", int64(l.Page))
@@ -71,7 +73,7 @@ func (s *Sink) step(ctx context.Context, pipe goredis.Pipeliner, l sinks.Lead) g
 	return pipe.SScan(ctx, s.encode(l.Key), cursor, "", int64(l.Page))
 }
 
-func (s *Sink) take(l *sinks.Lead, reply goredis.Cmder) error {
+func (s *Sink) take(ctx context.Context, l *sinks.Lead, reply goredis.Cmder) error {
 	page, isPage := reply.(*goredis.ScanCmd)
 	switch err := reply.Err(); {
 	case errors.Is(err, goredis.Nil):
@@ -97,9 +99,31 @@ func (s *Sink) take(l *sinks.Lead, reply goredis.Cmder) error {
 			l.Texts = append(l.Texts, field, members[i+1])
 		}
 	}
-	l.Cursor = ""
-	if next != 0 {
-		l.Cursor = kind + strconv.FormatUint(next, 10)
+	return s.advance(ctx, l, kind, next)
+}
+
+// advance moves a cursor. On another process its number means something else, so a walk of several
+// pages counts only if the node has the same stamp before its first page and after its last.
+func (s *Sink) advance(ctx context.Context, l *sinks.Lead, kind string, next uint64) error {
+	_, before, stamped := strings.Cut(l.Cursor, "@")
+	switch {
+	case !stamped && next == 0:
+		l.Cursor = ""
+		return nil
+	case stamped && next != 0:
+		l.Cursor = kind + strconv.FormatUint(next, 10) + "@" + before
+		return nil
+	}
+	now, err := s.stampOf(ctx, s.encode(l.Key))
+	switch {
+	case err != nil:
+		return err
+	case stamped && now == before:
+		l.Cursor = ""
+	case stamped:
+		l.Cursor = kind + "0@" + now
+	default: // the first page came before the stamp, and is read again
+		l.Cursor, l.Texts = kind+"0@"+now, nil
 	}
 	return nil
 }

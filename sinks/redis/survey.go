@@ -36,6 +36,20 @@ func (s *Sink) survey(ctx context.Context, nodes []node) map[string]stamp {
 	return stamps
 }
 
+// stampOf returns the stamp of the node that holds a stored key.
+func (s *Sink) stampOf(ctx context.Context, stored string) (string, error) {
+	n := node{s.name, s.client}
+	if s.cluster != nil {
+		c, err := s.cluster.MasterForKey(ctx, stored)
+		if err != nil {
+			return "", err
+		}
+		n = node{c.Options().Addr, c}
+	}
+	st := s.survey(ctx, []node{n})[n.name]
+	return st.text, st.err
+}
+
 func (s *Sink) unchanged(ctx context.Context, before map[string]stamp) bool {
 	nodes, err := s.nodes(ctx)
 	return err == nil && maps.EqualFunc(before, s.survey(ctx, nodes), func(a, b stamp) bool {

@@ -51,8 +51,8 @@ func (l *Ledger) Claim(ctx context.Context, stored state.Snapshot, saved state.C
 }
 
 func (l *Ledger) claim(ctx context.Context, stored state.Snapshot, saved state.Checkpoint, leading bool) error {
-	missed := l.set.Without(stored.RuleSet(l.source, saved.Rules))
-	for _, b := range stored.Backfills(l.source) {
+	missed := l.set.Without(stored.RuleSet(l.source, saved.Rules, l.rules))
+	for _, b := range stored.Backfills(l.source, l.rules) {
 		missed = missed.Without(b.Rules)
 		if b.Rules.Meets(l.set) && time.Since(b.Wanted) > refreshAfter {
 			b.Wanted = time.Now()
@@ -76,13 +76,14 @@ func (l *Ledger) claim(ctx context.Context, stored state.Snapshot, saved state.C
 	return nil
 }
 
-// Declare stores the rules of a new leader, and a backfill for those that it drops.
+// Declare stores the rules of a new leader, and a backfill for those that it drops. The checkpoint
+// names them before anything is read, so that the next leader knows of them however soon this one dies.
 func (l *Ledger) Declare(ctx context.Context, stored state.Snapshot, saved state.Checkpoint) error {
 	if err := l.claim(ctx, stored, saved, true); err != nil {
 		return err
 	}
-	before := stored.RuleSet(l.source, saved.Rules)
-	if slices.Equal(before, l.set) {
+	before := stored.RuleSet(l.source, saved.Rules, l.rules)
+	if saved.Rules == l.ID() && slices.Equal(before, l.set) {
 		return nil
 	}
 	if dropped := before.Without(l.set); len(dropped) > 0 {
@@ -90,13 +91,17 @@ func (l *Ledger) Declare(ctx context.Context, stored state.Snapshot, saved state
 			return err
 		}
 	}
-	return state.SaveRuleSet(ctx, l.store, stored, l.source, l.set, saved.Rules)
+	if err := state.SaveRuleSet(ctx, l.store, stored, l.source, l.set, saved.Rules); err != nil || saved.Position.IsZero() {
+		return err
+	}
+	saved.Rules = l.ID()
+	return state.SaveCheckpoint(ctx, l.store, l.source, saved)
 }
 
 // Work has a leader do the backfills of its rules, and removes those that have expired.
 // Reread applies the named rules to the log from a checkpoint up to now.
 func (l *Ledger) Work(ctx context.Context, stored state.Snapshot, reread func(ctx context.Context, from state.Checkpoint, rules []string) error) error {
-	for _, b := range stored.Backfills(l.source) {
+	for _, b := range stored.Backfills(l.source, l.rules) {
 		switch rules := b.Rules.Names(l.rules); {
 		case len(rules) > 0:
 			if err := reread(ctx, b.From, rules); err != nil {

@@ -21,7 +21,8 @@ import (
 const (
 	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
 	maxHeldBytes = 16 << 20
-	maxHeldGaps  = 1000
+	// maxHeldGaps bounds those. Beyond it, there is one for each rule and kind.
+	maxHeldGaps = 1000
 	// heldTogether is the stretch of time for which the replicas are asked once.
 	heldTogether = 100 * time.Millisecond
 )
@@ -51,7 +52,8 @@ type Waiter struct {
 	// open gathers what has no position yet, and sealed awaits the replicas.
 	open   *held
 	sealed []*held
-	bytes  int
+	// bytes and gaps count all that is held.
+	bytes, gaps int
 	// asked is the age of that which the replicas are being asked for, if any.
 	asked time.Time
 }
@@ -93,9 +95,10 @@ func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	if w.open == nil {
 		w.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.opts.Hold(), since: time.Now()}
 	}
+	before := len(w.open.gaps)
 	for _, g := range gaps {
-		if len(w.open.gaps) > maxHeldGaps {
-			g.Known = nil // which makes them alike
+		if w.gaps+len(w.open.gaps)-before >= maxHeldGaps {
+			g = keymap.Gap{Rule: g.Rule, Kind: g.Kind, Reason: "more gaps waited for the read replicas than can be held"}
 		}
 		w.open.gaps[g] = true
 	}
@@ -112,7 +115,7 @@ func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 			w.open.bytes, w.bytes = w.open.bytes+grown, w.bytes+grown
 		}
 	}
-
+	w.gaps += len(w.open.gaps) - before
 }
 
 func (h *held) finish() {
@@ -159,7 +162,7 @@ func (w *Waiter) seal(p sources.Position) {
 	}
 	w.open, h.position = nil, p
 	n := len(w.sealed)
-	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 {
+	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 && w.gaps < maxHeldGaps {
 		w.sealed = append(w.sealed, h)
 		select {
 		case w.wake <- struct{}{}:
@@ -170,7 +173,9 @@ func (w *Waiter) seal(p sources.Position) {
 	last := w.sealed[n-1]
 	last.position, last.bytes = p, last.bytes+h.bytes
 	last.earlier = append(last.earlier, h.earlier...)
+	w.gaps -= len(last.gaps) + len(h.gaps)
 	maps.Copy(last.gaps, h.gaps)
+	w.gaps += len(last.gaps)
 	maps.Copy(last.rules, h.rules)
 	for cache, deletes := range h.deletes {
 		last.deletes[cache] = append(last.deletes[cache], deletes...)
@@ -218,6 +223,7 @@ func (w *Waiter) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		gaps := len(h.gaps)
 		for rule := range h.rules {
 			if len(away) > 0 {
 				h.lose(rule, strings.Join(away, ", ")+" stayed away for longer than replica_timeout, and may serve old rows when back")
@@ -227,7 +233,7 @@ func (w *Waiter) Run(ctx context.Context) error {
 			return err
 		}
 		w.mu.Lock()
-		w.bytes -= h.bytes
+		w.bytes, w.gaps = w.bytes-h.bytes, w.gaps-gaps
 		w.asked = time.Time{}
 		w.mu.Unlock()
 	}

@@ -3,7 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
-	"maps"
+	"sync"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -22,6 +22,8 @@ type store struct {
 	values map[string][]byte
 	next   int64
 	loaded time.Time
+	// heads are those of the values that were last seen in parts, by key.
+	heads sync.Map
 }
 
 func newStore(b *Backend, topic string) *store {
@@ -29,13 +31,20 @@ func newStore(b *Backend, topic string) *store {
 }
 
 func (s *store) Get(ctx context.Context, key string) (value []byte, err error) {
-	err = s.read(ctx, func() { value = s.values[key] })
+	err = s.read(ctx, func() { value = join(s.values, key) })
 	return value, err
 }
 
 func (s *store) Load(ctx context.Context) (map[string][]byte, error) {
 	values := map[string][]byte{}
-	if err := s.read(ctx, func() { maps.Copy(values, s.values) }); err != nil {
+	err := s.read(ctx, func() {
+		for key := range s.values {
+			if value := join(s.values, key); value != nil && !isPart(key) {
+				values[key] = value
+			}
+		}
+	})
+	if err != nil {
 		return nil, err
 	}
 	return values, nil
@@ -91,6 +100,9 @@ func (s *store) catchUp(ctx context.Context) error {
 		}
 		for _, r := range page.Records {
 			s.values[string(r.Key)] = r.Value
+			if h, ok := parseHead(r.Value); ok && !isPart(string(r.Key)) {
+				s.heads.Store(string(r.Key), h)
+			}
 			if r.Void || len(r.Value) == 0 {
 				delete(s.values, string(r.Key))
 			}
@@ -103,7 +115,16 @@ func (s *store) catchUp(ctx context.Context) error {
 func (s *store) Write(ctx context.Context, values map[string][]byte) error {
 	var records []broker.Record
 	for key, value := range values {
-		records = append(records, broker.Record{Key: []byte(key), Value: value})
+		replaced, inParts := s.heads.LoadAndDelete(key)
+		records = append(records, split(key, value)...)
+		if h, ok := parseHead(records[len(records)-1].Value); ok {
+			s.heads.Store(key, h)
+		}
+		if inParts {
+			for _, key := range replaced.(head).keys() {
+				records = append(records, broker.Record{Key: []byte(key)})
+			}
+		}
 	}
 	err := s.b.produce(ctx, s.topic, 0, records)
 	if err != nil && ctx.Err() == nil && s.b.createTopics(ctx) == nil {

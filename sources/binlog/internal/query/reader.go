@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -60,10 +62,35 @@ func (r *Reader) run(ctx context.Context, q sources.Query, st statement) (rows [
 	return rows, r.server.Named(err)
 }
 
-// Within is Query in an open transaction, on a table whose definition is known.
-func (r *Reader) Within(ctx context.Context, tx *sql.Tx, q sources.Query, def *ddl.Table, sets [][]sources.Value) ([][]sources.Value, error) {
+// IndexesFor names the indexes of a table that begin with some columns, and that a query may use.
+func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []string) (names []string, err error) {
+	parts, err := server.NamedRows(ctx, tx, "SHOW INDEX FROM "+server.QuoteTable(t))
+	matched := map[string]int{}
+	for _, p := range parts {
+		name, n := p["key_name"], matched[p["key_name"]]
+		usable := p["index_type"] == "BTREE" && p["visible"] != "NO" && p["ignored"] != "YES"
+		if usable && n < len(columns) && p["seq_in_index"] == strconv.Itoa(n+1) && strings.EqualFold(p["column_name"], columns[n]) {
+			if matched[name]++; n+1 == len(columns) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names, err
+}
+
+// Within is Query in an open transaction, on a table whose definition is known, and through one of
+// some indexes. Left to its statistics, the server may scan a whole table for a few rows.
+func (r *Reader) Within(ctx context.Context, tx *sql.Tx, q sources.Query, def *ddl.Table, indexes []string, sets [][]sources.Value) ([][]sources.Value, error) {
+	from, among := selectFrom(q.Table, q.Fields), isAmong(q.Match, sets)
+	if len(indexes) > 0 {
+		quoted := make([]string, len(indexes))
+		for i, name := range indexes {
+			quoted[i] = sqltext.Quote(name)
+		}
+		from += " FORCE INDEX (" + strings.Join(quoted, ", ") + ")"
+	}
 	// With room for one more, the result is read to its end, which keeps the connection.
-	rows, err := r.selectRows(ctx, tx, selectWhere(q, isAmong(q.Match, sets)), q.Fields, q.Limit+1)
+	rows, err := r.selectRows(ctx, tx, statement{fmt.Sprintf("%s WHERE %s LIMIT %d", from, among.text, q.Limit), among.args}, q.Fields, q.Limit+1)
 	for i, name := range q.Fields {
 		c, _ := def.Column(name)
 		markDeclared(rows, i, c.Type)

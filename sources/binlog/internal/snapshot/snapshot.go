@@ -31,7 +31,7 @@ type Server struct {
 
 // Snapshot implements cascade.Server.
 func (s Server) Snapshot(ctx context.Context, alone bool) (cascade.Snapshot, error) {
-	sn := &snapshot{reader: s.Reader}
+	sn := &snapshot{reader: s.Reader, indexes: map[*schema.Edge][]string{}}
 	sn.ctx, sn.release = context.WithTimeout(ctx, s.Age)
 	// A server that does not answer must not hold the stream for all of that age.
 	impatience := time.AfterFunc(server.DialTimeout, sn.release)
@@ -89,6 +89,7 @@ type snapshot struct {
 	release context.CancelFunc
 	at      position.Point
 	sees    *position.GTIDSet
+	indexes map[*schema.Edge][]string
 }
 
 func (sn *snapshot) At() position.Point      { return sn.at }
@@ -100,7 +101,7 @@ func (sn *snapshot) Close()                  { sn.release() }
 func (sn *snapshot) Children(e *schema.Edge, fields []string, parents [][]sources.Value, limit int) ([][]sources.Value, error) {
 	ctx, cancel := context.WithTimeout(sn.ctx, server.QueryTimeout)
 	defer cancel()
-	rows, err := sn.reader.Within(ctx, sn.tx, sources.Query{Table: e.Child, Match: e.Columns, Fields: fields, Limit: limit}, e.ChildDef, parents)
+	rows, err := sn.children(ctx, e, sources.Query{Table: e.Child, Match: e.Columns, Fields: fields, Limit: limit}, parents)
 	if _, unlocked := sn.tx.ExecContext(ctx, "ROLLBACK TO SAVEPOINT idle"); unlocked != nil {
 		sn.release()
 	}
@@ -108,4 +109,21 @@ func (sn *snapshot) Children(e *schema.Edge, fields []string, parents [][]source
 		return nil, cascade.ErrRedefined
 	}
 	return rows, err
+}
+
+// noSuchIndex is the server's error for a hint that names none.
+const noSuchIndex = 1176
+
+func (sn *snapshot) children(ctx context.Context, e *schema.Edge, q sources.Query, parents [][]sources.Value) (rows [][]sources.Value, err error) {
+	if indexes, known := sn.indexes[e]; known {
+		if rows, err = sn.reader.Within(ctx, sn.tx, q, e.ChildDef, indexes, parents); !server.IsError(err, noSuchIndex) {
+			return rows, err
+		}
+	}
+	indexes, err := query.IndexesFor(ctx, sn.tx, e.Child, e.Columns)
+	if err != nil {
+		return nil, err
+	}
+	sn.indexes[e] = indexes
+	return sn.reader.Within(ctx, sn.tx, q, e.ChildDef, indexes, parents)
 }

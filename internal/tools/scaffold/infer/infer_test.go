@@ -1,0 +1,68 @@
+package infer
+
+import (
+	"crypto/md5"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/sources"
+)
+
+const rows = 40
+
+func titled(name, text string) testbed.Table {
+	return testbed.Table{Name: name, Columns: []string{"id", "title"}, Rows: rows, Row: func(id int) []string { return []string{title(text, id)} }}
+}
+
+func title(text string, id int) string { return fmt.Sprintf("%s %c%c.", text, 'a'+id%26, 'a'+id/26) }
+
+// infer runs on a cache with one key for each id, and on two tables with the same ids.
+func infer(t *testing.T, entry func(id int) (key, value string)) Result {
+	books, users := titled("books", "Volume"), titled("users", "Reader")
+	cache := &testbed.Cache{}
+	for id := 1; id <= rows; id++ {
+		key, value := entry(id)
+		cache.Store(value, key)
+	}
+	n := Inference{DB: testbed.Database(books, users), Cache: cache, Progress: func(string, int, int) {}}
+	for _, info := range []sources.TableInfo{books.Info(), users.Info()} {
+		n.Families = append(n.Families, &Family{Table: info.Table, Members: []sources.TableInfo{info}})
+	}
+	result, err := n.Run(t.Context(), cache.Keys())
+	require.NoError(t, err)
+	return result
+}
+
+func TestTheValuesAndNotTheNamesTellWhichTableAKeyIsOf(t *testing.T) {
+	for template, key := range map[string]func(id int) string{
+		"book:{id}:page": func(id int) string { return fmt.Sprint("book:", id, ":page") },
+		"x/{id|md5}":     func(id int) string { return fmt.Sprintf("x/%x", md5.Sum(fmt.Append(nil, id))) },
+	} {
+		r := infer(t, func(id int) (string, string) { return key(id), "<h1>" + title("Reader", id) })
+		require.Len(t, r.Findings, 1, template)
+		f := r.Findings[0]
+		require.Equal(t, []any{"users", template, rows, "", []string{"title"}}, []any{f.Family.Table.Name, f.Key.Key, f.Keys, f.Doubt, f.Witnesses})
+		require.Empty(t, r.Unexplained)
+	}
+}
+
+func TestATemplateThatMayDoHarmOrNothingIsOnlyAGuess(t *testing.T) {
+	for _, c := range []struct{ prefix, text, doubt string }{
+		{"user:", "Nobody", "not seen to hold"},
+		{"session:user:", "Reader", "no cache"},
+		{"user:20240101:", "Reader", "generation"},
+	} {
+		r := infer(t, func(id int) (string, string) { return fmt.Sprint(c.prefix, id), title(c.text, id) })
+		require.Len(t, r.Findings, 1, c.prefix)
+		require.Contains(t, r.Findings[0].Doubt, c.doubt)
+	}
+}
+
+func TestKeysThatNoRowSpellsAreCountedWithoutTheirValues(t *testing.T) {
+	r := infer(t, func(id int) (string, string) { return fmt.Sprint("token:secret", 1000+id), "1" })
+	require.Empty(t, r.Findings)
+	require.Equal(t, map[string]int{"token:*": rows}, r.Unexplained)
+}
