@@ -79,7 +79,7 @@ type Sink interface {
 	// Probe asks each node how it is. A node that failed is skipped by Delete
 	// until Probe finds it well, so call it about once a second, one at a time.
 	// The first call takes the Identities of an earlier process, if there is one.
-	Probe(ctx context.Context, memo []byte) Health
+	Probe(ctx context.Context, identities []byte) Health
 
 	Close() error
 }
@@ -115,7 +115,7 @@ type Health struct {
 	Nodes []Node
 	// Undos are reported once.
 	Undos []Undo
-	// Identities identifies the nodes, so that a later process can notice lapses too.
+	// Identities identifies the nodes, so that a later process can notice undos too.
 	Identities []byte
 	// Doubts are reported by every probe.
 	Doubts []Doubt
@@ -133,7 +133,7 @@ type Node struct {
 	Err error
 }
 
-// A Undo says that a node may lack deletes which were reported as done.
+// An Undo says that a node may lack deletes which were reported as done.
 type Undo struct {
 	Node string
 	// Since is the time from which deletes must be repeated, or zero if that is

@@ -24,7 +24,7 @@ tests:
         exp_alerts:
           - exp_labels: {source: shop, severity: critical, job: j}
             exp_annotations:
-              summary: "No replica is reading source shop."
+              summary: "No worker is reading source shop."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-source-is-not-read
   - interval: 1m
     input_series:

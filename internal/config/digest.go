@@ -17,7 +17,7 @@ func digest(v any) string {
 }
 
 // Digest changes with every setting but the secrets, and those that say where
-// one replica listens and keeps its files. Comments and layout do not count.
+// one worker listens and keeps its files. Comments and layout do not count.
 func (c *Config) Digest() string {
 	shared := *c
 	shared.StateDir, shared.HTTP, shared.RuleFiles = "", HTTP{}, nil

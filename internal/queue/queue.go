@@ -1,5 +1,5 @@
 // Package queue defines what lies between capture and apply: a queue for the
-// deletes, stores for the worker's state, and an election among replicas.
+// deletes, stores for the worker's state, and an election among workers.
 // Packages embedded and kafka implement all three. None of them knows a database
 // or a cache protocol.
 //
@@ -48,7 +48,7 @@ type Queue interface {
 	// Publish takes a batch, and blocks while the queue is full.
 	Publish(ctx context.Context, b Batch) error
 
-	// Consume hands c this replica's share of a cache's deletes. When ctx ends,
+	// Consume hands c this worker's share of a cache's deletes. When ctx ends,
 	// it first lets c finish what it has.
 	Consume(ctx context.Context, cache string, c Consumer) error
 
@@ -76,7 +76,7 @@ type Batch struct {
 
 // A Consumer works for one cache. Its methods may be called concurrently.
 type Consumer interface {
-	// Assigned says that consuming starts, perhaps where another replica left off.
+	// Assigned says that consuming starts, perhaps where another worker left off.
 	Assigned()
 	// Submit blocks while the consumer is full.
 	Submit(ctx context.Context, job retry.Job) error
@@ -86,21 +86,21 @@ type Consumer interface {
 	Unreadable(record []byte, why error, stored func())
 }
 
-// An Election chooses one replica as the leader of each named job.
+// An Election chooses one worker as the leader of each named job.
 type Election interface {
-	// Stand enters this replica for a job. Two leaders may overlap for a while.
+	// Stand enters this worker for a job. Two leaders may overlap for a while.
 	Stand(ctx context.Context, job string, c Candidate) error
 
 	// Exclude fails if a worker is doing the job.
 	Exclude(ctx context.Context, job string) error
 }
 
-// A Candidate is one replica's part in an election. Lead and Standby never overlap,
+// A Candidate is one worker's part in an election. Lead and Standby never overlap,
 // and an error from either, before its context ends, ends the candidacy.
 type Candidate struct {
-	// Lead runs while this replica is the leader, and Standby, if set, while another is.
+	// Lead runs while this worker is the leader, and Standby, if set, while another is.
 	Lead, Standby func(context.Context) error
 	// Fit, if set, says whether it could do the job now. A leader that could not
-	// gives way to a replica that could.
+	// gives way to a worker that could.
 	Fit func() bool
 }

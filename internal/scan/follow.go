@@ -33,8 +33,8 @@ type Follower struct {
 	Steps int
 }
 
-// An errand is the work on one batch.
-type errand struct {
+// A traversal is the work on one batch.
+type traversal struct {
 	Follower
 	result sinks.Result
 	failed map[blamed]bool
@@ -46,24 +46,24 @@ type blamed struct {
 	permanent bool
 }
 
-// An offspring is a delete, and the index in the batch of the one that it stems from.
-type offspring struct {
+// A derived is a delete, and the index in the batch of the one that it stems from.
+type derived struct {
 	sinks.Delete
 	parent int
 }
 
 // Delete implements sinks.Deleter.
 func (f Follower) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
-	e := errand{Follower: f, result: sinks.Result{Hits: map[string]int{}}, failed: map[blamed]bool{}}
+	e := traversal{Follower: f, result: sinks.Result{Hits: map[string]int{}}, failed: map[blamed]bool{}}
 	all, err := e.complete(ctx, batch)
 	if err != nil {
 		return e.result, err
 	}
-	isSet := func(o offspring) bool { return o.Op == sinks.OpMembers }
+	isSet := func(o derived) bool { return o.Op == sinks.OpMembers }
 	if err := e.send(ctx, slices.DeleteFunc(slices.Clone(all), isSet)); err != nil {
 		return e.result, err
 	}
-	for sets := range slices.Chunk(slices.DeleteFunc(all, func(o offspring) bool { return !isSet(o) }), setsPerStep) {
+	for sets := range slices.Chunk(slices.DeleteFunc(all, func(o derived) bool { return !isSet(o) }), setsPerStep) {
 		if err := e.empty(ctx, sets); err != nil {
 			return e.result, err
 		}
@@ -72,7 +72,7 @@ func (f Follower) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Resul
 }
 
 // fail notes a failure once, however many members had it.
-func (e *errand) fail(parent int, f sinks.Failure) {
+func (e *traversal) fail(parent int, f sinks.Failure) {
 	if b := (blamed{parent, f.Node, f.Permanent}); !e.failed[b] {
 		e.failed[b] = true
 		f.Index = parent
@@ -80,7 +80,7 @@ func (e *errand) fail(parent int, f sinks.Failure) {
 	}
 }
 
-func (e *errand) send(ctx context.Context, all []offspring) error {
+func (e *traversal) send(ctx context.Context, all []derived) error {
 	if len(all) == 0 {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (e *errand) send(ctx context.Context, all []offspring) error {
 
 // complete puts cached values in. What could not be read may have named a key on any node, so
 // its failure names none.
-func (e *errand) complete(ctx context.Context, batch []sinks.Delete) (all []offspring, err error) {
+func (e *traversal) complete(ctx context.Context, batch []sinks.Delete) (all []derived, err error) {
 	v := values{sink: e.Sink}
 	var failures map[int]sinks.Failure
 	err = v.settle(ctx, func() {
@@ -120,7 +120,7 @@ func (e *errand) complete(ctx context.Context, batch []sinks.Delete) (all []offs
 				}
 			}
 			for _, child := range deletes {
-				all = append(all, offspring{child, i})
+				all = append(all, derived{child, i})
 			}
 		}
 	})
@@ -131,7 +131,7 @@ func (e *errand) complete(ctx context.Context, batch []sinks.Delete) (all []offs
 }
 
 // empty deletes the members of some sets, a page of each at a time.
-func (e *errand) empty(ctx context.Context, sets []offspring) error {
+func (e *traversal) empty(ctx context.Context, sets []derived) error {
 	leads := make([]sinks.Lead, len(sets))
 	for i, set := range sets {
 		leads[i].Key = set.Key
@@ -154,11 +154,11 @@ func (e *errand) empty(ctx context.Context, sets []offspring) error {
 			e.fail(sets[f.Index].parent, f)
 			leads[f.Index].Cursor = ""
 		}
-		var members []offspring
+		var members []derived
 		open := 0
 		for i, l := range leads {
 			for _, member := range l.Texts {
-				members = append(members, offspring{sinks.Delete{Key: sets[i].Field + member, Rule: sets[i].Rule}, sets[i].parent})
+				members = append(members, derived{sinks.Delete{Key: sets[i].Field + member, Rule: sets[i].Rule}, sets[i].parent})
 			}
 			if l.Cursor != "" {
 				leads[open], sets[open] = l, sets[i]

@@ -10,16 +10,16 @@ import (
 // has one, or nil.
 func (s Snapshot) Identities(names ...string) []byte {
 	for _, name := range names {
-		if memo := s[NodesKey+name]; memo != nil {
-			return memo
+		if identities := s[NodesKey+name]; identities != nil {
+			return identities
 		}
 	}
 	return nil
 }
 
-// SaveIdentities stores memo.
-func SaveIdentities(ctx context.Context, store Store, cache string, memo []byte) error {
-	return write(ctx, store, NodesKey+cache, json.RawMessage(memo))
+// SaveIdentities stores identities.
+func SaveIdentities(ctx context.Context, store Store, cache string, identities []byte) error {
+	return write(ctx, store, NodesKey+cache, json.RawMessage(identities))
 }
 
 type direct struct {

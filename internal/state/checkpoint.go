@@ -18,7 +18,7 @@ type Checkpoint struct {
 	Position sources.Position
 	// AsOf is the time up to which the log had been read, if that is known.
 	AsOf time.Time
-	// Rules names the RuleSet of the replica that saved it, if that is known.
+	// Rules names the RuleSet of the worker that saved it, if that is known.
 	Rules string
 	// Formerly is the name of the source from which it was taken over, if any.
 	Formerly string

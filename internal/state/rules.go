@@ -13,7 +13,7 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 )
 
-// A RuleSet is the digests of the rules that a replica has for a source, in order.
+// A RuleSet is the digests of the rules that a worker has for a source, in order.
 type RuleSet []string
 
 // NewRuleSet returns the set of some rules.
@@ -92,11 +92,11 @@ func SaveRuleSet(ctx context.Context, store Store, s Snapshot, source string, se
 }
 
 // A Backfill says that some rules have not been applied to a source's log from a
-// checkpoint on, since the replica that captured lacked them.
+// checkpoint on, since the worker that captured lacked them.
 type Backfill struct {
 	Rules RuleSet
 	From  Checkpoint
-	// Wanted is when a replica was last known to have one of the rules.
+	// Wanted is when a worker was last known to have one of the rules.
 	Wanted time.Time
 
 	key string

@@ -17,13 +17,13 @@ type Deployment struct {
 	Unknown     string
 	State       state.Snapshot
 	DeadLetters []Letter
-	// Replicas are those that run.
-	Replicas []Report
+	// Workers are those that run.
+	Workers []Report
 	// Retention is what a command has had from the databases themselves, by source.
 	Retention map[string]*Retention
 }
 
-// Running returns first, and then those of the stored reports that are recent and of other replicas.
+// Running returns first, and then those of the stored reports that are recent and of other workers.
 func Running(stored []Report, now time.Time, first ...Report) []Report {
 	return append(first, slices.DeleteFunc(slices.Clone(stored), func(r Report) bool {
 		return now.Sub(r.At) > ReportLife || slices.ContainsFunc(first, func(f Report) bool { return f.ID == r.ID })
@@ -35,14 +35,14 @@ func (d Deployment) sourceNames() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.Config.Sources)), func(name string) bool { return d.Config.Sources[name].Map == nil })
 }
 
-// A part is what one replica says of one source or cache.
+// A part is what one worker says of one source or cache.
 type part[T any] struct {
 	of    Report
 	state T
 }
 
 func (d Deployment) sourceParts(name string) (parts []part[Source]) {
-	for _, r := range d.Replicas {
+	for _, r := range d.Workers {
 		if i := slices.IndexFunc(r.Sources, func(s Source) bool { return s.Name == name }); i >= 0 {
 			parts = append(parts, part[Source]{r, r.Sources[i]})
 		}
@@ -51,7 +51,7 @@ func (d Deployment) sourceParts(name string) (parts []part[Source]) {
 }
 
 func (d Deployment) cacheParts(name string) (parts []part[Cache]) {
-	for _, r := range d.Replicas {
+	for _, r := range d.Workers {
 		if i := slices.IndexFunc(r.Caches, func(c Cache) bool { return c.Name == name }); i >= 0 {
 			parts = append(parts, part[Cache]{r, r.Caches[i]})
 		}
@@ -59,7 +59,7 @@ func (d Deployment) cacheParts(name string) (parts []part[Cache]) {
 	return parts
 }
 
-// staying reports whether any of the parts is that of a replica which is not stopping.
+// staying reports whether any of the parts is that of a worker which is not stopping.
 func staying[T any](parts []part[T]) bool {
 	return slices.ContainsFunc(parts, func(p part[T]) bool { return !p.of.Stopping })
 }

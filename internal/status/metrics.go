@@ -10,11 +10,11 @@ import (
 // Labels come from the configuration or from a fixed list, never from rows.
 var (
 	buildInfo  = describe("build_info", "Always 1.", "version")
-	configInfo = describe("config_info", "Always 1; replicas that run the same configuration have the same digest.", "digest")
+	configInfo = describe("config_info", "Always 1; workers that run the same configuration have the same digest.", "digest")
 	problems   = describe("problems", "Problems of the whole deployment; the same on every replica.", "kind")
 
 	retained  = describe("source_history_seconds", "Span of the log that is older than the saved position.", "source")
-	capturing = describe("source_capturing", "1 if this replica is the one that captures the source.", "source")
+	capturing = describe("source_capturing", "1 if this worker is the one that captures the source.", "source")
 	streaming = describe("source_streaming", "1 if it is also connected.", "source")
 	sourceLag = describe("source_lag_seconds", "Age of the newest part of the log that was read; 0 when caught up or on standby.", "source")
 	changes   = describe("changes_total", "Changes read from watched tables.", "source")

@@ -11,7 +11,7 @@ import (
 
 const (
 	reportVersion = 1
-	// ReportEvery is the longest that a replica leaves between two reports.
+	// ReportEvery is the longest that a worker leaves between two reports.
 	ReportEvery = 2 * time.Second
 	// ReportLife is the age of its last report at which it counts as gone.
 	ReportLife = 10 * time.Second
@@ -21,7 +21,7 @@ const (
 	auditHalfLife = 2 * time.Minute
 )
 
-// A Report is what one replica tells the others of itself, through the store.
+// A Report is what one worker tells the others of itself, through the store.
 type Report struct {
 	Version      int       `json:"v"`
 	ID           string    `json:"id"`

@@ -13,8 +13,8 @@ const idleReport = 3 * time.Second
 // Snapshot returns a copy of the status, with the verdict on it.
 func (b *Board) Snapshot() Status {
 	s, d := b.copy()
-	s.Replicas, s.Problems = d.Replicas, Judge(d)
-	for _, r := range s.Replicas[1:] {
+	s.Workers, s.Problems = d.Workers, Judge(d)
+	for _, r := range s.Workers[1:] {
 		for i := range r.Sources {
 			saved, _ := d.State.Checkpoint(r.Sources[i].Name) // the verdict has its error
 			r.Sources[i].Position = saved.Position.Text
@@ -23,10 +23,10 @@ func (b *Board) Snapshot() Status {
 	return s
 }
 
-// Own returns the status of this replica alone, and its report.
+// Own returns the status of this worker alone, and its report.
 func (b *Board) Own() (Status, Report) {
 	s, d := b.copy()
-	return s, d.Replicas[0]
+	return s, d.Workers[0]
 }
 
 func (b *Board) copy() (Status, Deployment) {
@@ -46,7 +46,7 @@ func (b *Board) copy() (Status, Deployment) {
 		s.Caches[i].age(s.Now)
 	}
 	own := Report{
-		Version: reportVersion, ID: s.Replica, Role: s.Role, ConfigDigest: s.ConfigDigest, Started: b.started, At: s.Now, Stopping: b.stopping,
+		Version: reportVersion, ID: s.Worker, Role: s.Role, ConfigDigest: s.ConfigDigest, Started: b.started, At: s.Now, Stopping: b.stopping,
 		ConfigError: s.ConfigError, Unstored: b.unstored, Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
 	}
 	for i, r := range s.Rules {
@@ -57,15 +57,15 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 
 	// One read that fails is no news, while the reports of the last still hold.
-	d := Deployment{Config: b.config, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Replicas: Running(b.reports, b.read, own)}
+	d := Deployment{Config: b.config, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Workers: Running(b.reports, b.read, own)}
 	if b.config.Kafka == nil { // so no other can run
-		d.Replicas = d.Replicas[:1]
+		d.Workers = d.Workers[:1]
 	}
 	if s.Now.Sub(b.read) > ReportLife {
-		d.Unknown, d.Replicas = cmp.Or(s.QueueError, "the store has not answered"), d.Replicas[:1]
+		d.Unknown, d.Workers = cmp.Or(s.QueueError, "the store has not answered"), d.Workers[:1]
 	}
-	for i := range d.Replicas[1:] {
-		d.Replicas[1+i].Sources = slices.Clone(d.Replicas[1+i].Sources)
+	for i := range d.Workers[1:] {
+		d.Workers[1+i].Sources = slices.Clone(d.Workers[1+i].Sources)
 	}
 	s.QueueError = cmp.Or(b.unstored, s.QueueError)
 	return s, d

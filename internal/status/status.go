@@ -17,11 +17,11 @@ type Status struct {
 	Queue   string    `json:"queue"`
 	Role    string    `json:"role"`
 	Now     time.Time `json:"now"`
-	// Replica tells this worker from every other, and from itself before a restart.
-	Replica string `json:"replica"`
-	// Problems are those of the whole deployment, and Replicas all that run, this one first.
+	// Worker tells this worker from every other, and from itself before a restart.
+	Worker string `json:"replica"`
+	// Problems are those of the whole deployment, and Workers all that run, this one first.
 	Problems []Problem `json:"problems"`
-	Replicas []Report  `json:"replicas"`
+	Workers  []Report  `json:"replicas"`
 	// ConfigDigest tells the configuration that runs, and ConfigError why the files
 	// were not taken when they were last read again.
 	ConfigDigest string `json:"config_digest"`
@@ -37,13 +37,13 @@ type Status struct {
 	Latency []Sample `json:"latency"`
 }
 
-// A State is what a replica does about a source.
+// A State is what a worker does about a source.
 type State string
 
 // The states of a source.
 const (
 	Starting   State = "starting"
-	Standby    State = "standby"    // another replica captures
+	Standby    State = "standby"    // another worker captures
 	Connecting State = "connecting" // this one should, but the database does not answer
 	Streaming  State = "streaming"
 )

@@ -56,7 +56,7 @@ func Kinds() []Kind {
 }
 
 const (
-	// handover is the age that a checkpoint can reach while one replica takes over from another.
+	// handover is the age that a checkpoint can reach while one worker takes over from another.
 	handover = 25 * time.Second
 	// A pattern waits for the scan that is running, and then takes one for each pass.
 	scansPerPattern = 3
@@ -72,11 +72,11 @@ func Judge(d Deployment) []Problem {
 	switch {
 	case d.Unknown != "":
 		v.add(unknown, check, "The state of the deployment is not known: %s.", d.Unknown)
-	case len(d.Replicas) == 0:
+	case len(d.Workers) == 0:
 		v.add(stopped, "invalidator run", "No worker is running.")
 	}
-	for _, r := range d.Replicas {
-		v.replica(r)
+	for _, r := range d.Workers {
+		v.worker(r)
 	}
 	for _, name := range d.sourceNames() {
 		v.source(name)
@@ -101,14 +101,14 @@ func (v *verdict) add(kind Kind, command, format string, args ...any) {
 	}
 }
 
-// vacant says that no replica does some work, unless a problem above has said why.
+// vacant says that no worker does some work, unless a problem above has said why.
 func (v *verdict) vacant(kind Kind, command, format, name string) {
-	if v.Unknown == "" && len(v.Replicas) > 0 {
+	if v.Unknown == "" && len(v.Workers) > 0 {
 		v.add(kind, command, format, name)
 	}
 }
 
-func (v *verdict) replica(r Report) {
+func (v *verdict) worker(r Report) {
 	if r.ConfigError != "" {
 		v.add(faulty, check+" --offline", "The changed configuration was not taken: %s", r.ConfigError)
 	}
@@ -139,7 +139,7 @@ func (v *verdict) source(name string) {
 	}
 	switch {
 	case len(parts) == 0:
-		v.vacant(unread, "invalidator run --role capture", "Source %s is not being read: no replica captures it.", name)
+		v.vacant(unread, "invalidator run --role capture", "Source %s is not being read: no worker captures it.", name)
 	case !staying(parts):
 		v.stopping()
 	case !read && v.Now.Sub(saved.AsOf) > handover && !slices.ContainsFunc(parts, func(p part[Source]) bool { return p.state.Error != "" }):
@@ -157,14 +157,14 @@ func (v *verdict) stopping() {
 	v.add(stopping, "invalidator run", "The worker is stopping, and no other takes its place.")
 }
 
-// sourcePart judges one replica's part in a source, which some replica may be reading.
+// sourcePart judges one worker's part in a source, which some worker may be reading.
 func (v *verdict) sourcePart(p part[Source], read bool) {
 	s := p.state
 	switch {
 	case s.Unsaved != "":
 		v.add(unsaved, check, "Source %s: %s.", s.Name, s.Unsaved)
 	case s.Error != "" && read && !s.captures():
-		v.add(unfit, check, "Replica %s could not take over source %s: %s.", p.of.ID, s.Name, s.Error)
+		v.add(unfit, check, "Worker %s could not take over source %s: %s.", p.of.ID, s.Name, s.Error)
 	case s.Error != "":
 		v.add(unread, check, "Source %s is not being read: %s.", s.Name, s.Error)
 	case s.State == Streaming && !p.of.Stopping && s.LagSeconds > v.limit:
@@ -209,7 +209,7 @@ func (v *verdict) cache(name string) {
 	}
 	switch {
 	case len(parts) == 0:
-		v.vacant(unapplied, "invalidator run --role apply", "No replica applies the deletes of cache %s.", name)
+		v.vacant(unapplied, "invalidator run --role apply", "No worker applies the deletes of cache %s.", name)
 	case !staying(parts):
 		v.stopping()
 	case !worst.Consuming:

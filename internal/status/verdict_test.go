@@ -19,7 +19,7 @@ func healthy(t *testing.T) Deployment {
 	reports := Reports(state.Snapshot{state.WorkerKey + "pod-1": stored})
 	require.JSONEq(t, string(stored), string(reports[0].Encode()))
 	reports[0].Stopping = false
-	return Deployment{Now: reports[0].At, Replicas: reports, Config: &config.Config{
+	return Deployment{Now: reports[0].At, Workers: reports, Config: &config.Config{
 		LateAfter: 10 * time.Second, Sources: map[string]*config.Source{"db": {Map: &keymap.Map{}}}, Caches: map[string]*config.Cache{"cache": {}},
 	}}
 }
@@ -31,14 +31,14 @@ func TestEachStateIsOneKindOfProblem(t *testing.T) {
 		spoil func(d *Deployment, r *Report)
 	}{
 		{unknown, func(d *Deployment, _ *Report) { d.Unknown = "no broker answers" }},
-		{stopped, func(d *Deployment, _ *Report) { d.Replicas = Running(d.Replicas, d.Now.Add(time.Minute)) }},
+		{stopped, func(d *Deployment, _ *Report) { d.Workers = Running(d.Workers, d.Now.Add(time.Minute)) }},
 		{stopping, func(_ *Deployment, r *Report) { r.Stopping = true }},
 		{faulty, func(_ *Deployment, r *Report) { r.ConfigError = "line 3" }},
 		{unsaved, func(_ *Deployment, r *Report) { r.Sources[0].Unsaved = "the disk is full" }},
 		{unread, func(_ *Deployment, r *Report) { r.Sources[0].State = Standby }},
 		{unread, func(_ *Deployment, r *Report) { r.Sources = nil }},
 		{unfit, func(d *Deployment, _ *Report) {
-			d.Replicas = append(d.Replicas, Report{Sources: []Source{{Name: "db", State: Standby, Error: "access denied"}}})
+			d.Workers = append(d.Workers, Report{Sources: []Source{{Name: "db", State: Standby, Error: "access denied"}}})
 		}},
 		{lagging, func(_ *Deployment, r *Report) { r.Sources[0].LagSeconds = 11 }},
 		{blind, func(_ *Deployment, r *Report) { r.Sources[0].Problems = []string{"t.p does not exist"} }},
@@ -60,7 +60,7 @@ func TestEachStateIsOneKindOfProblem(t *testing.T) {
 		{letterOpen, func(d *Deployment, _ *Report) { d.DeadLetters = make([]Letter, 1) }},
 	} {
 		d := healthy(t)
-		c.spoil(&d, &d.Replicas[0])
+		c.spoil(&d, &d.Workers[0])
 		problems := Judge(d)
 		require.Len(t, problems, 1, c.kind)
 		require.Equal(t, c.kind, problems[0].Kind)

@@ -13,7 +13,7 @@ import (
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
-// forgetAfter is when the report of a replica that was killed is removed.
+// forgetAfter is when the report of a worker that was killed is removed.
 const forgetAfter = 10 * time.Minute
 
 var unfitForKey = regexp.MustCompile(`[^\w.-]`)
@@ -24,7 +24,7 @@ func newID() string {
 	return unfitForKey.ReplaceAllString(host, "") + "-" + strings.ToLower(rand.Text()[:6])
 }
 
-// keepReporting tells the other replicas and the commands how this one is: at intervals, and
+// keepReporting tells the other workers and the commands how this one is: at intervals, and
 // at once when that changes. It takes the report back when ctx ends.
 func (w *Worker) keepReporting(ctx context.Context) {
 	var told time.Time
@@ -32,7 +32,7 @@ func (w *Worker) keepReporting(ctx context.Context) {
 	var r status.Report
 	for interval := 10 * time.Millisecond; wait.For(ctx, interval) == nil; {
 		s := w.Board.Snapshot()
-		r = s.Replicas[0]
+		r = s.Workers[0]
 		news := kindsOf(s.Problems, r.Stopping)
 		ready := len(s.NotReady()) == 0
 		if time.Since(told) >= status.ReportEvery || !slices.Equal(news, toldOf) || ready && !w.announced.Load() {
@@ -75,6 +75,6 @@ func (w *Worker) report(ctx context.Context, r status.Report) {
 		}
 	}
 	if err := w.Checkpoints.Write(ctx, values); err != nil {
-		w.Logger.Debug("the other replicas cannot be told of this one", "error", err)
+		w.Logger.Debug("the other workers cannot be told of this one", "error", err)
 	}
 }

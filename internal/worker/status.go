@@ -11,7 +11,7 @@ import (
 )
 
 func (w *Worker) firstStatus(version string) status.Status {
-	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), Replica: newID(), ConfigDigest: w.Config.Digest()}
+	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), Worker: newID(), ConfigDigest: w.Config.Digest()}
 	if w.Config.Kafka != nil {
 		s.Queue = "kafka"
 	}
@@ -27,7 +27,7 @@ func (w *Worker) firstStatus(version string) status.Status {
 	return s
 }
 
-// watchStores keeps up with what any replica or command stores.
+// watchStores keeps up with what any worker or command stores.
 func (w *Worker) watchStores(ctx context.Context) error {
 	return wait.Every(ctx, time.Second, func() { w.readStores(ctx) })
 }
@@ -51,7 +51,7 @@ func (w *Worker) NotReady() []string {
 	if reasons := s.NotReady(); len(reasons) > 0 || w.announced.Load() {
 		return reasons
 	}
-	return []string{"the other replicas have not been told yet"}
+	return []string{"the other workers have not been told yet"}
 }
 
 // Stuck returns an error if a restart might help. An outage of a server is no

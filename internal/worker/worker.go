@@ -1,4 +1,4 @@
-// Package worker is one replica: it starts capture, apply and the resolver of dead
+// Package worker is one worker: it starts capture, apply and the resolver of dead
 // letters, and stops them in an order that loses nothing.
 package worker
 
@@ -23,7 +23,7 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// A Role is which half of the work a replica does.
+// A Role is which half of the work a worker does.
 type Role string
 
 // The roles.
@@ -33,7 +33,7 @@ const (
 	Apply   Role = "apply"
 )
 
-// A Worker is one replica.
+// A Worker is one worker.
 type Worker struct {
 	*system.System
 	Board *status.Board
@@ -119,7 +119,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	return unlessCancelled(front.Wait())
 }
 
-// awaitStop shows a stop once it is known which replicas are left.
+// awaitStop shows a stop once it is known which workers are left.
 func (w *Worker) awaitStop(ctx context.Context) {
 	<-ctx.Done()
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), 500*time.Millisecond)

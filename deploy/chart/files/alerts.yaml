@@ -27,7 +27,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "No replica is reading source {{ $labels.source }}."
+          summary: "No worker is reading source {{ $labels.source }}."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-source-is-not-read
       - alert: InvalidatorSourceLag
         expr: max by (namespace, job, source) (invalidator_source_lag_seconds) > 30

@@ -20,7 +20,7 @@ const (
 	// So many queries run at once, for one rule and for all.
 	perRule, perSource = 4, 32
 	// maxWaitingBytes bounds the lookups that wait. Beyond it the stream waits too, but
-	// only for maxStall: then those of the longest lane become a gap.
+	// only for maxStall: then those of the longest batcher become a gap.
 	maxWaitingBytes = 32 << 20
 	maxStall        = time.Second
 	askBytes        = 100
@@ -29,9 +29,9 @@ const (
 var errOverflow = fmt.Errorf("it was so slow that more than %d MiB of rows waited for it", maxWaitingBytes>>20)
 
 // Lookups runs the queries of one stream. Those that differ only in their arguments
-// share a lane, and no lane waits for another.
+// share a batcher, and no batcher waits for another.
 type Lookups struct {
-	ctx     context.Context // of the lanes; its cause is the first failure to emit
+	ctx     context.Context // of the batchers; its cause is the first failure to emit
 	stop    context.CancelCauseFunc
 	working sync.WaitGroup
 	rules   *keymap.Map
@@ -39,32 +39,32 @@ type Lookups struct {
 	slots   *semaphore.Weighted
 
 	mu        sync.Mutex
-	lanes     map[string]*lane
+	batchers  map[string]*batcher
 	ruleSlots map[string]*semaphore.Weighted
 	bytes     int
-	tickets   uint64
+	holds     uint64
 }
 
-// A ticket is a Hold, and the count of those who need it.
-type ticket struct {
+// A sharedHold is a Hold, and the count of those who need it.
+type sharedHold struct {
 	Hold
 	number uint64
 	users  int
 }
 
-// An ask is one set of arguments that waits in a lane.
-type ask struct {
+// A request is one set of arguments that waits in a batcher.
+type request struct {
 	id    string
 	args  []sources.Value
 	joins []*keymap.Join
-	// ticket is that of the oldest batch that asked, which holds back the later ones too.
-	ticket *ticket
-	bytes  int
+	// hold is that of the oldest batch that asked, which holds back the later ones too.
+	hold  *sharedHold
+	bytes int
 }
 
 // NewLookups returns Lookups that work until ctx ends or they are closed.
 func NewLookups(ctx context.Context, rules *keymap.Map, db sources.Reader) *Lookups {
-	l := &Lookups{rules: rules, db: db, slots: semaphore.NewWeighted(perSource), lanes: map[string]*lane{}, ruleSlots: map[string]*semaphore.Weighted{}}
+	l := &Lookups{rules: rules, db: db, slots: semaphore.NewWeighted(perSource), batchers: map[string]*batcher{}, ruleSlots: map[string]*semaphore.Weighted{}}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	return l
 }
@@ -86,9 +86,9 @@ func (l *Lookups) Oldest() map[string]time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	since := map[string]time.Time{}
-	for _, lane := range l.lanes {
-		if other, ok := since[lane.first.Rule]; !ok || lane.answered.Before(other) {
-			since[lane.first.Rule] = lane.answered
+	for _, batcher := range l.batchers {
+		if other, ok := since[batcher.first.Rule]; !ok || batcher.answered.Before(other) {
+			since[batcher.first.Rule] = batcher.answered
 		}
 	}
 	return since
@@ -97,8 +97,8 @@ func (l *Lookups) Oldest() map[string]time.Time {
 // submit takes the joins of a batch, and returns once there is room for more.
 func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) error {
 	l.mu.Lock()
-	l.tickets++
-	t := &ticket{Hold: hold, number: l.tickets, users: 1}
+	l.holds++
+	t := &sharedHold{Hold: hold, number: l.holds, users: 1}
 	l.add(joins, t)
 	l.release(t)
 	full := l.bytes > maxWaitingBytes
@@ -108,102 +108,102 @@ func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) e
 	}
 	started := time.Now()
 	return wait.Until(ctx, time.Millisecond, func() (bool, error) {
-		room, lane, excess := l.makeRoom(started)
+		room, batcher, excess := l.makeRoom(started)
 		if len(excess) > 0 {
-			lane.finish(l.rules.NewMapper(), excess, nil, errOverflow)
+			batcher.finish(l.rules.NewMapper(), excess, nil, errOverflow)
 		}
 		return room, context.Cause(l.ctx)
 	})
 }
 
 // makeRoom reports whether there is some, or else takes what must be given up.
-func (l *Lookups) makeRoom(waitingSince time.Time) (room bool, from *lane, excess []*ask) {
+func (l *Lookups) makeRoom(waitingSince time.Time) (room bool, from *batcher, excess []*request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.bytes <= maxWaitingBytes-maxBytes || len(l.lanes) == 0 {
+	if l.bytes <= maxWaitingBytes-maxBytes || len(l.batchers) == 0 {
 		return true, nil, nil
 	}
-	longest := slices.MaxFunc(slices.Collect(maps.Values(l.lanes)), func(a, b *lane) int { return cmp.Compare(a.bytes, b.bytes) })
+	longest := slices.MaxFunc(slices.Collect(maps.Values(l.batchers)), func(a, b *batcher) int { return cmp.Compare(a.bytes, b.bytes) })
 	if time.Since(waitingSince) < maxStall && time.Since(longest.answered) < maxStall {
 		return false, nil, nil
 	}
 	return longest.bytes == 0, longest, longest.take(len(longest.queue), longest.bytes)
 }
 
-// add puts joins in their lanes. It needs the lock.
-func (l *Lookups) add(joins []*keymap.Join, t *ticket) {
+// add puts joins in their batchers. It needs the lock.
+func (l *Lookups) add(joins []*keymap.Join, t *sharedHold) {
 	for _, j := range joins {
-		lane := l.laneOf(j)
+		batcher := l.batcherOf(j)
 		if j.Any == nil {
-			a := l.enqueue(lane, j.Args, t, j.Size())
+			a := l.enqueue(batcher, j.Args, t, j.Size())
 			a.joins = append(a.joins, j)
 		}
 		share := j.Size() / max(len(j.Any), 1)
 		for _, args := range j.Any {
-			l.enqueue(lane, args, t, share)
+			l.enqueue(batcher, args, t, share)
 		}
 	}
 }
 
-func (l *Lookups) laneOf(j *keymap.Join) *lane {
-	if l.lanes[j.Group] == nil {
+func (l *Lookups) batcherOf(j *keymap.Join) *batcher {
+	if l.batchers[j.Group] == nil {
 		if l.ruleSlots[j.Rule] == nil {
 			l.ruleSlots[j.Rule] = semaphore.NewWeighted(perRule)
 		}
-		l.lanes[j.Group] = newLane(l, j, l.ruleSlots[j.Rule])
-		l.working.Go(l.lanes[j.Group].work)
+		l.batchers[j.Group] = newBatcher(l, j, l.ruleSlots[j.Rule])
+		l.working.Go(l.batchers[j.Group].work)
 	}
-	return l.lanes[j.Group]
+	return l.batchers[j.Group]
 }
 
-// enqueue returns the ask for some arguments. One whose query has not begun serves later changes too.
-func (l *Lookups) enqueue(lane *lane, args []sources.Value, t *ticket, bytes int) *ask {
+// enqueue returns the request for some arguments. One whose query has not begun serves later changes too.
+func (l *Lookups) enqueue(batcher *batcher, args []sources.Value, t *sharedHold, bytes int) *request {
 	id := sources.RowID(args)
-	a := lane.waiting[id]
+	a := batcher.waiting[id]
 	switch {
 	case a == nil:
-		a = &ask{id: id, args: args, ticket: t}
-		lane.waiting[id] = a
-		lane.queue = append(lane.queue, a)
+		a = &request{id: id, args: args, hold: t}
+		batcher.waiting[id] = a
+		batcher.queue = append(batcher.queue, a)
 		t.users++
 		bytes += askBytes
-	case t.number < a.ticket.number:
+	case t.number < a.hold.number:
 		t.users++
-		l.release(a.ticket)
-		a.ticket = t
+		l.release(a.hold)
+		a.hold = t
 	}
-	if a.bytes == 0 || !lane.pooled {
+	if a.bytes == 0 || !batcher.pooled {
 		a.bytes += bytes
-		lane.bytes += bytes
+		batcher.bytes += bytes
 		l.bytes += bytes
 	}
 	return a
 }
 
 // release needs the lock.
-func (l *Lookups) release(t *ticket) {
+func (l *Lookups) release(t *sharedHold) {
 	t.users--
 	if t.users == 0 {
 		t.Release()
 	}
 }
 
-// settle ends asks whose rows have been emitted, and starts the joins that those called for.
-func (l *Lookups) settle(asks []*ask, further []*keymap.Join, oldest *ticket) {
+// settle ends requests whose rows have been emitted, and starts the joins that those called for.
+func (l *Lookups) settle(requests []*request, further []*keymap.Join, oldest *sharedHold) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(further, oldest)
-	for _, a := range asks {
+	for _, a := range requests {
 		l.bytes -= a.bytes
-		l.release(a.ticket)
+		l.release(a.hold)
 	}
 }
 
-// awaitLanes keeps one step of a route from running far ahead of the next.
-func (l *Lookups) awaitLanes(further []*keymap.Join) {
-	_ = wait.Until(l.ctx, time.Millisecond, func() (bool, error) { // the lane sees that ctx has ended
+// awaitBatchers keeps one step of a route from running far ahead of the next.
+func (l *Lookups) awaitBatchers(further []*keymap.Join) {
+	_ = wait.Until(l.ctx, time.Millisecond, func() (bool, error) { // the batcher sees that ctx has ended
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.bytes <= maxWaitingBytes/2 || !slices.ContainsFunc(further, func(j *keymap.Join) bool { return l.lanes[j.Group] != nil }), nil
+		return l.bytes <= maxWaitingBytes/2 || !slices.ContainsFunc(further, func(j *keymap.Join) bool { return l.batchers[j.Group] != nil }), nil
 	})
 }

@@ -1,5 +1,5 @@
 // Package mapping takes a source's batches through its rules. The lookups that they
-// call for run beside the stream: lookups.go holds those that wait, and lane.go runs them.
+// call for run beside the stream: lookups.go holds those that wait, and batcher.go runs them.
 package mapping
 
 import (

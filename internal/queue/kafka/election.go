@@ -131,7 +131,7 @@ func (e election) Exclude(ctx context.Context, job string) error {
 			}
 		}
 		if err == nil && time.Since(started) > sessionTimeout+2*time.Second {
-			return false, fmt.Errorf("a worker is running in group %s; stop every replica that captures first", group)
+			return false, fmt.Errorf("a worker is running in group %s; stop every worker that captures first", group)
 		}
 		return false, e.client.Named(err)
 	})

@@ -1,4 +1,4 @@
-// Package kafka is the queue.Backend for any number of replicas. It knows no database
+// Package kafka is the queue.Backend for any number of workers. It knows no database
 // and no cache protocol.
 //
 // It uses kafka-go's Client and ConsumerGroup, not its Writer, whose defaults drop
@@ -17,7 +17,7 @@ import (
 )
 
 // sessionTimeout is the least that brokers allow by default. It is how long
-// the work of a killed replica waits.
+// the work of a killed worker waits.
 const sessionTimeout = 6 * time.Second
 
 // Options configure a Backend.

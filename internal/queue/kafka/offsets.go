@@ -130,7 +130,7 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 	for p, s := range spans {
 		left := max(s.End-max(committed[p], s.First), 0)
 		b.Records += left
-		id, now := lane{cache, p}, halt{committed[p], time.Now()}
+		id, now := reading{cache, p}, halt{committed[p], time.Now()}
 		last, _ := q.halts.LoadOrStore(id, now)
 		switch last := last.(halt); {
 		case left == 0:
@@ -144,9 +144,9 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 	return b, q.client.Named(err)
 }
 
-// A lane is one partition as one cache reads it, and a halt where that has stood with records ahead.
+// A reading is one partition as one cache reads it, and a halt where that has stood with records ahead.
 type (
-	lane struct {
+	reading struct {
 		cache     string
 		partition int
 	}

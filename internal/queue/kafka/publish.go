@@ -26,7 +26,7 @@ const (
 type topicQueue struct {
 	*Backend
 	outbox outbox
-	halts  sync.Map // of each lane
+	halts  sync.Map // of each reading
 }
 
 // An outbox lets the source read on while Kafka acknowledges. Whatever gathers

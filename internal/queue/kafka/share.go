@@ -31,7 +31,7 @@ type feed interface {
 	retry(ctx context.Context, try func() error) error
 }
 
-// A share is the partitions that one generation of a group gave this replica.
+// A share is the partitions that one generation of a group gave this worker.
 type share struct {
 	feed         feed
 	topic, cache string
@@ -75,7 +75,7 @@ func (s *share) run(ctx, membership context.Context) {
 	wg.Wait()
 
 	if ctx.Err() != nil {
-		// Other replicas would repeat what is pending, and should not wait long for it.
+		// Other workers would repeat what is pending, and should not wait long for it.
 		grace := s.grace
 		if len(s.readers) < *s.known {
 			grace = min(grace, time.Second)

@@ -19,7 +19,7 @@ const (
 	version  = 1
 )
 
-// names is the stored form of what the replica that started last was configured with.
+// names is the stored form of what the worker that started last was configured with.
 type names struct {
 	Version int      `json:"v"`
 	Caches  []string `json:"caches"`

@@ -36,7 +36,7 @@ type StateDir struct {
 func NewStateDir(cfg *config.Config) StateDir { return StateDir{cfg, embedded.New(cfg.StateDir, nil)} }
 
 // Lock keeps embedded workers out while one on Kafka takes their state. It reports
-// false if one runs there, or another replica is at it.
+// false if one runs there, or another worker is at it.
 func (d StateDir) Lock(ctx context.Context) (unlock func(), ok bool) {
 	if d.config.Kafka == nil { // which holds the lock itself
 		return func() {}, true
@@ -96,7 +96,7 @@ func (d StateDir) Unclaimed(ctx context.Context) (found []sources.Problem) {
 	return found
 }
 
-// CopyTo takes what an embedded worker has left into Kafka. Another replica may have
+// CopyTo takes what an embedded worker has left into Kafka. Another worker may have
 // begun there at the present, so the rules of each source also go back to its position.
 func (d StateDir) CopyTo(ctx context.Context, to queue.Backend) error {
 	found, letters, err := d.load(ctx)

@@ -105,7 +105,7 @@ function letterRows(s) {
   });
 }
 
-/** Each source is shown as the replica sees it that has most to do with it.
+/** Each source is shown as the worker sees it that has most to do with it.
  * @type {(s: Status) => Cell[][]} */
 function sourceRows(s) {
   return groups(s.replicas.flatMap((r) => r.sources), (x) => x.name).map((views) => {
@@ -200,7 +200,7 @@ function render(s, earlier) {
   table("letters", ["What", "Where", "Why", "Count", "Open for", "Resolve with"], letterRows(s));
   table("sources", ["Source", "State", "Lag", "Log behind it", "Saved position"], sourceRows(s));
   table("caches", ["Cache", "Nodes", "Queued"], cacheRows(s));
-  table("replicas", ["Replica", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => [
+  table("replicas", ["Worker", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => [
     r.id === s.replica ? `${r.id} (this one)` : r.id,
     r.stopping ? `${r.role}, stopping` : r.role,
     el("span", r.config_digest === s.config_digest ? "" : "warn", r.config_digest),

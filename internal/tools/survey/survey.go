@@ -24,7 +24,7 @@ type Survey struct {
 	Sources     []Source         `json:"sources"`
 	Caches      []Cache          `json:"caches"`
 	DeadLetters []status.Letter  `json:"dead_letters"`
-	Replicas    []status.Report  `json:"replicas"`
+	Workers     []status.Report  `json:"replicas"`
 	// Unclaimed is stored work that no name of the configuration claims.
 	Unclaimed []string `json:"unclaimed,omitempty"`
 }
@@ -52,7 +52,7 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	d := status.Deployment{Config: sys.Config, Retention: map[string]*status.Retention{}}
 	stored, err := sys.Checkpoints.Load(ctx)
 	d.Now, d.State = time.Now(), stored
-	d.Replicas = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
+	d.Workers = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
 	if err == nil {
 		err = s.read(ctx, sys, stored)
 	}
@@ -63,7 +63,7 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 		d.Retention[source.Name] = source.Retention
 	}
 	d.DeadLetters = s.DeadLetters
-	s.Problems, s.Replicas = status.Judge(d), append([]status.Report{}, d.Replicas...)
+	s.Problems, s.Workers = status.Judge(d), append([]status.Report{}, d.Workers...)
 	return s, err
 }
 
@@ -80,10 +80,10 @@ func nearby(ctx context.Context, sys *system.System) []status.Report {
 	}
 	defer reply.Body.Close()
 	var s status.Status
-	if json.NewDecoder(reply.Body).Decode(&s) != nil || s.ConfigDigest != sys.Config.Digest() || len(s.Replicas) == 0 {
+	if json.NewDecoder(reply.Body).Decode(&s) != nil || s.ConfigDigest != sys.Config.Digest() || len(s.Workers) == 0 {
 		return nil
 	}
-	return s.Replicas[:1]
+	return s.Workers[:1]
 }
 
 // read goes the way that work does, from the log through the queue to the dead letters, so none slips past unseen.

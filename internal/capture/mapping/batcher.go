@@ -20,7 +20,7 @@ const (
 	maxPooled, maxApart = 1000, 100
 	// maxRowsApart bounds the rows of a query whose sets have a small max_rows each.
 	maxRowsApart = 100_000
-	// pace is how long changes gather after a query that was not full. The first of a lane waits for nothing.
+	// pace is how long changes gather after a query that was not full. The first of a batcher waits for nothing.
 	pace = 50 * time.Millisecond
 
 	// One set of arguments may time out so often, and other passing failures may last so long.
@@ -30,17 +30,17 @@ const (
 
 var errTimeout = errors.New("it took longer than its timeout")
 
-// A lane runs one kind of query, one at a time, for as long as any is wanted.
-type lane struct {
+// A batcher runs one kind of query, one at a time, for as long as any is wanted.
+type batcher struct {
 	*Lookups
-	// first stands for all of the lane's joins, and pooled says that they need not be told apart.
+	// first stands for all of the batcher's joins, and pooled says that they need not be told apart.
 	first  keymap.Join
 	pooled bool
 	slot   *semaphore.Weighted
 
-	// These need the lock. The asks in them have not begun.
-	queue    []*ask
-	waiting  map[string]*ask
+	// These need the lock. The requests in them have not begun.
+	queue    []*request
+	waiting  map[string]*request
 	bytes    int
 	answered time.Time
 
@@ -51,8 +51,8 @@ type lane struct {
 	failingSince   time.Time
 }
 
-func newLane(l *Lookups, j *keymap.Join, slot *semaphore.Weighted) *lane {
-	n := &lane{Lookups: l, first: *j, pooled: j.Any != nil, slot: slot, waiting: map[string]*ask{}, answered: time.Now(), most: maxApart}
+func newBatcher(l *Lookups, j *keymap.Join, slot *semaphore.Weighted) *batcher {
+	n := &batcher{Lookups: l, first: *j, pooled: j.Any != nil, slot: slot, waiting: map[string]*request{}, answered: time.Now(), most: maxApart}
 	n.first.Any = nil
 	if n.pooled {
 		n.most = maxPooled
@@ -61,40 +61,40 @@ func newLane(l *Lookups, j *keymap.Join, slot *semaphore.Weighted) *lane {
 	return n
 }
 
-// take begins some asks. It needs the lock.
-func (n *lane) take(count, bytes int) (asks []*ask) {
-	for len(n.queue) > 0 && len(asks) < count && bytes > 0 {
+// take begins some requests. It needs the lock.
+func (n *batcher) take(count, bytes int) (requests []*request) {
+	for len(n.queue) > 0 && len(requests) < count && bytes > 0 {
 		a := n.queue[0]
 		n.queue[0], n.queue = nil, n.queue[1:]
 		delete(n.waiting, a.id)
 		n.bytes -= a.bytes
 		bytes -= a.bytes
-		asks = append(asks, a)
+		requests = append(requests, a)
 	}
-	return asks
+	return requests
 }
 
-// next returns the asks for one query. With none, the lane is gone.
-func (n *lane) next() (asks []*ask, more bool) {
+// next returns the requests for one query. With none, the batcher is gone.
+func (n *batcher) next() (requests []*request, more bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	asks = n.take(n.size, maxBytes)
-	if len(asks) == 0 {
-		delete(n.lanes, n.first.Group)
+	requests = n.take(n.size, maxBytes)
+	if len(requests) == 0 {
+		delete(n.batchers, n.first.Group)
 	}
-	return asks, len(n.queue) > 0
+	return requests, len(n.queue) > 0
 }
 
-func (n *lane) work() {
+func (n *batcher) work() {
 	mapper := n.rules.NewMapper()
 	for n.ctx.Err() == nil {
 		started := time.Now()
-		asks, more := n.next()
-		if len(asks) == 0 {
+		requests, more := n.next()
+		if len(requests) == 0 {
 			return
 		}
-		for len(asks) > 0 && n.ctx.Err() == nil {
-			asks = n.serve(mapper, asks)
+		for len(requests) > 0 && n.ctx.Err() == nil {
+			requests = n.serve(mapper, requests)
 		}
 		if !more {
 			n.gather(started)
@@ -103,7 +103,7 @@ func (n *lane) work() {
 }
 
 // gather waits for the pace, or for a full query.
-func (n *lane) gather(since time.Time) {
+func (n *batcher) gather(since time.Time) {
 	_ = wait.Until(n.ctx, pace/10, func() (bool, error) { // work sees that ctx has ended
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -111,32 +111,32 @@ func (n *lane) gather(since time.Time) {
 	})
 }
 
-// serve runs one query for the first of some asks, and returns those that are left.
+// serve runs one query for the first of some requests, and returns those that are left.
 // Whatever goes wrong with many sets is tried with fewer, so a gap is always the fault of one.
-func (n *lane) serve(mapper *keymap.Mapper, asks []*ask) []*ask {
-	part := asks[:min(len(asks), n.size)]
+func (n *batcher) serve(mapper *keymap.Mapper, requests []*request) []*request {
+	part := requests[:min(len(requests), n.size)]
 	a := n.query(part)
 	switch passing := a.err != nil && n.db.Transient(a.err); {
 	case n.ctx.Err() != nil:
-		return asks
+		return requests
 	case a.err == nil && (len(part) == 1 || !a.cut):
 		n.succeed(a)
 	case errors.Is(a.err, errors.ErrUnsupported) && len(part) > 1:
 		n.size, n.most = 1, 1
-		return asks
+		return requests
 	case errors.Is(a.err, errTimeout):
-		return n.timeOut(mapper, asks, a.err)
+		return n.timeOut(mapper, requests, a.err)
 	case passing:
-		return n.outwait(mapper, asks, a.err)
+		return n.outwait(mapper, requests, a.err)
 	case len(part) > 1:
 		n.size = len(part) / 2
-		return asks
+		return requests
 	}
 	n.finish(mapper, part, a.rows, a.err)
-	return asks[len(part):]
+	return requests[len(part):]
 }
 
-func (n *lane) succeed(a answer) {
+func (n *batcher) succeed(a answer) {
 	n.timeouts, n.lost, n.failingSince = 0, 0, time.Time{}
 	if a.light {
 		n.size = min(2*n.size, n.most)
@@ -146,61 +146,61 @@ func (n *lane) succeed(a answer) {
 	n.answered = time.Now()
 }
 
-func (n *lane) timeOut(mapper *keymap.Mapper, asks []*ask, err error) []*ask {
-	alone := n.size == 1 || len(asks) == 1
+func (n *batcher) timeOut(mapper *keymap.Mapper, requests []*request, err error) []*request {
+	alone := n.size == 1 || len(requests) == 1
 	n.size = 1
 	if alone {
 		n.timeouts++
 	}
 	if n.timeouts < maxTimeouts {
-		return asks
+		return requests
 	}
 	n.timeouts = 0
 	n.lost++
 	if n.lost > 1 { // so it is the table that is slow, not a row
-		return n.giveUp(mapper, asks, err)
+		return n.giveUp(mapper, requests, err)
 	}
-	n.finish(mapper, asks[:1], nil, err)
-	return asks[1:]
+	n.finish(mapper, requests[:1], nil, err)
+	return requests[1:]
 }
 
-func (n *lane) outwait(mapper *keymap.Mapper, asks []*ask, err error) []*ask {
+func (n *batcher) outwait(mapper *keymap.Mapper, requests []*request, err error) []*request {
 	n.failingSince = cmp.Or(n.failingSince, time.Now())
 	failing := time.Since(n.failingSince)
 	if failing > maxOutage {
-		return n.giveUp(mapper, asks, err)
+		return n.giveUp(mapper, requests, err)
 	}
 	_ = wait.For(n.ctx, min(20*time.Millisecond+failing/2, time.Second)) // work sees that ctx has ended
-	return asks
+	return requests
 }
 
-// giveUp makes a gap of asks, and of all that wait behind them.
-func (n *lane) giveUp(mapper *keymap.Mapper, asks []*ask, err error) []*ask {
+// giveUp makes a gap of requests, and of all that wait behind them.
+func (n *batcher) giveUp(mapper *keymap.Mapper, requests []*request, err error) []*request {
 	n.mu.Lock()
-	asks = append(asks, n.take(len(n.queue), n.bytes)...)
+	requests = append(requests, n.take(len(n.queue), n.bytes)...)
 	n.mu.Unlock()
-	n.finish(mapper, asks, nil, err)
+	n.finish(mapper, requests, nil, err)
 	return nil
 }
 
 // An answer is the outcome of one query.
 type answer struct {
-	// rows are by set or, if the lane is pooled, all in the first.
+	// rows are by set or, if the batcher is pooled, all in the first.
 	rows [][][]sources.Value
 	// cut says that there may be more, and light that twice as many sets would do no harm.
 	cut, light bool
 	err        error
 }
 
-func (n *lane) query(asks []*ask) answer {
+func (n *batcher) query(requests []*request) answer {
 	for _, slot := range []*semaphore.Weighted{n.slot, n.slots} {
 		if err := slot.Acquire(n.ctx, 1); err != nil {
 			return answer{err: err}
 		}
 		defer slot.Release(1)
 	}
-	sets := make([][]sources.Value, len(asks))
-	for i, a := range asks {
+	sets := make([][]sources.Value, len(requests))
+	for i, a := range requests {
 		sets[i] = a.args
 	}
 	return run(n.ctx, n.db, &n.first, n.pooled, sets)
@@ -233,9 +233,9 @@ func run(ctx context.Context, db sources.Reader, j *keymap.Join, pooled bool, se
 	return a
 }
 
-// finish emits the keys of asks, or their gaps, under the oldest of their tickets.
-func (n *lane) finish(mapper *keymap.Mapper, asks []*ask, rows [][][]sources.Value, failure error) {
-	oldest := slices.MinFunc(asks, func(a, b *ask) int { return cmp.Compare(a.ticket.number, b.ticket.number) }).ticket
+// finish emits the keys of requests, or their gaps, under the oldest of their holds.
+func (n *batcher) finish(mapper *keymap.Mapper, requests []*request, rows [][][]sources.Value, failure error) {
+	oldest := slices.MinFunc(requests, func(a, b *request) int { return cmp.Compare(a.hold.number, b.hold.number) }).hold
 	out := output{mapper: mapper, emit: oldest.Emit}
 	rowsOf := func(set int) [][]sources.Value {
 		if set < len(rows) {
@@ -246,7 +246,7 @@ func (n *lane) finish(mapper *keymap.Mapper, asks []*ask, rows [][][]sources.Val
 	if n.pooled {
 		mapper.Resolve(&n.first, rowsOf(0), failure, out.flushIfFull)
 	}
-	for set, a := range asks {
+	for set, a := range requests {
 		for _, j := range a.joins {
 			mapper.Resolve(j, rowsOf(set), failure, out.flushIfFull)
 		}
@@ -257,6 +257,6 @@ func (n *lane) finish(mapper *keymap.Mapper, asks []*ask, rows [][][]sources.Val
 		n.stop(out.err)
 		return
 	}
-	n.settle(asks, further, oldest)
-	n.awaitLanes(further)
+	n.settle(requests, further, oldest)
+	n.awaitBatchers(further)
 }
