@@ -176,7 +176,7 @@ func (tr *trial) stale() map[place][]string {
 	rows := map[string]map[int]int{} // by rule
 	for _, table := range tr.tables {
 		lab.Await(tr.t, "the rows", func() error {
-			all, err := table.read(1, table.last)
+			all, err := table.read(0, table.last)
 			each(table.rules, func(rule string) { rows[rule] = all })
 			return err
 		})

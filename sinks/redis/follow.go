@@ -115,15 +115,12 @@ func (s *Sink) advance(ctx context.Context, l *sinks.Lead, kind string, next uin
 		return nil
 	}
 	now, err := s.stampOf(ctx, s.encode(l.Key))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case stamped && now == before:
+	}
+	l.Cursor = kind + "0@" + now
+	if stamped && now == before {
 		l.Cursor = ""
-	case stamped:
-		l.Cursor = kind + "0@" + now
-	default: // the first page came before the stamp, and is read again
-		l.Cursor, l.Texts = kind+"0@"+now, nil
 	}
 	return nil
 }
