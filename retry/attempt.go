@@ -3,7 +3,6 @@ package retry
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -12,18 +11,33 @@ import (
 	"github.com/invalidator/invalidator/sinks/packed"
 )
 
-var errStrayFailure = errors.New("the cache reported a failure that lies outside its batch")
+// A round is the tasks that share one call to the cache. Its slices are reused.
+type round struct {
+	tasks     []task
+	batch     []sinks.Delete
+	committed []time.Time
+	// ends says where in batch the deletes of each task end.
+	ends []int
+}
+
+func (r *round) reset() {
+	clear(r.tasks)
+	clear(r.batch)
+	r.tasks, r.batch, r.committed, r.ends = r.tasks[:0], r.batch[:0], r.committed[:0], r.ends[:0]
+}
+
+func (r *round) add(t task) {
+	r.tasks, r.batch, r.committed = append(r.tasks, t), t.deletes.Unpack(r.batch), append(r.committed, t.committed...)
+	r.ends = append(r.ends, len(r.batch))
+}
 
 // attempt sends a round. While the whole cache is away it waits, and spends no retry.
 func (e *Engine) attempt(ctx context.Context, r *round) {
-	report := Report{Pass: r.tasks[0].pass, Retry: r.tasks[0].retries > 0, Batch: r.batch, Committed: r.committed}
+	report := Report{Retry: r.tasks[0].retries > 0, Batch: r.batch, Committed: r.committed}
 	for outages := 0; ; outages++ {
 		report.Result, report.Err = e.cache.Delete(ctx, r.batch)
 		if ctx.Err() != nil {
 			return
-		}
-		if slices.ContainsFunc(report.Result.Failures, func(f sinks.Failure) bool { return f.Index < 0 || f.Index >= len(r.batch) }) {
-			report.Result, report.Err = sinks.Result{}, errStrayFailure
 		}
 		e.opts.Observe(report)
 		if report.Err == nil {
@@ -36,31 +50,23 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 
 	failures := report.Result.Failures
 	slices.SortStableFunc(failures, func(a, b sinks.Failure) int { return cmp.Compare(a.Index, b.Index) })
-	now := time.Now()
-	offset := 0
 	for i, t := range r.tasks {
 		n := 0
-		for ; n < len(failures) && failures[n].Index < r.ends[i]; n++ {
-			failures[n].Index -= offset
+		for n < len(failures) && failures[n].Index < r.ends[i] {
+			n++
 		}
-		e.settle(*t, r.batch[offset:r.ends[i]], failures[:n], now)
-		failures, offset = failures[n:], r.ends[i]
+		e.settle(t, r.batch, failures[:n])
+		failures = failures[n:]
 	}
 }
 
-// settle schedules what follows from an attempt at t. A failed delete goes on as
-// a task of its own, for its node alone, with its own repeats.
-func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure, now time.Time) {
-	defer t.claim.release()
+// settle ends an attempt at t. A failed delete goes on as a task of its own, for its node alone.
+func (e *Engine) settle(t task, batch []sinks.Delete, failures []sinks.Failure) {
+	defer t.release()
 	var again []sinks.Delete
 	var dead []Dead
-	var split []int // deletes that leave t altogether
 	for _, f := range failures {
-		d := deletes[f.Index]
-		// Without a node, the other nodes of the cache still want its repeats.
-		if f.Permanent || f.Node == d.Node {
-			split = append(split, f.Index)
-		}
+		d := batch[f.Index]
 		d.Node = f.Node
 		if f.Permanent || t.retries >= e.opts.MaxRetries {
 			dead = append(dead, Dead{Delete: d, Err: f.Err, Permanent: f.Permanent})
@@ -69,47 +75,10 @@ func (e *Engine) settle(t task, deletes []sinks.Delete, failures []sinks.Failure
 		}
 	}
 	if len(dead) > 0 {
-		t.claim.hold()
-		e.opts.Bury(dead, t.claim.release)
+		t.open.Add(1)
+		e.opts.Bury(dead, t.release)
 	}
 	if len(again) > 0 {
-		retry := t
-		retry.deletes = packed.Pack(again)
-		retry.retries = t.retries + 1
-		retry.due = now.Add(e.backoff(t.retries))
-		e.schedule(retry)
+		e.schedule(&e.retries, task{t.claim, packed.Pack(again), time.Now().Add(e.backoff(t.retries)), t.retries + 1})
 	}
-
-	if t.pass == 0 {
-		t.first = now
-	}
-	if len(split) > 0 {
-		t.deletes = packed.Pack(without(deletes, split))
-	}
-	if t.deletes != "" && t.pass < len(e.opts.Delays) {
-		t.due = repeatAt(t.first, e.opts.Delays[t.pass])
-		t.pass++
-		t.retries = 0
-		e.schedule(t)
-	}
-}
-
-// repeatAt rounds up a little, so that many repeats share one call to the cache.
-func repeatAt(first time.Time, delay time.Duration) time.Time {
-	due := first.Add(delay)
-	step := min(delay/20, 25*time.Millisecond)
-	if early := due.Sub(due.Truncate(step)); early > 0 {
-		return due.Add(step - early) // unlike Truncate, this keeps the monotonic clock
-	}
-	return due
-}
-
-// without returns deletes less those at the ascending indexes.
-func without(deletes []sinks.Delete, indexes []int) (kept []sinks.Delete) {
-	for i, d := range deletes {
-		if _, found := slices.BinarySearch(indexes, i); !found {
-			kept = append(kept, d)
-		}
-	}
-	return kept
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 // A rig is an engine on a cache with nodes a and b, and a record of all that happens.
@@ -75,14 +76,7 @@ func scenario(t *testing.T, opts Options, fail func(key, node string, at time.Du
 }
 
 func (r *rig) submit(key string) {
-	require.NoError(r.t, r.Submit(r.t.Context(), Job{Deletes: []sinks.Delete{{Key: key}}, Done: func() { r.note("%s is done", key) }}))
-}
-
-func never(string, string, time.Duration) error { return nil }
-
-func TestDelaysCountFromTheFirstDeleteAndDoneComesLast(t *testing.T) {
-	require.Equal(t, []string{"0s k on a", "0s k on b", "2s k on a", "2s k on b", "5s k on a", "5s k on b", "5s k is done"},
-		scenario(t, Options{Delays: []time.Duration{2 * time.Second, 5 * time.Second}}, never, nil))
+	require.NoError(r.t, r.Submit(r.t.Context(), Job{Deletes: packed.Pack([]sinks.Delete{{Key: key}}), Done: func() { r.note("%s is done", key) }}))
 }
 
 func TestAnOutageSpendsNoRetry(t *testing.T) {
@@ -102,23 +96,15 @@ func TestOneNodeIsRetriedAloneAndDoneWaitsForItsDeadLetter(t *testing.T) {
 	require.Equal(t, []string{"0s k on a", "0s k fails on b", "0s k fails on b", "0s k fails on b", "0s k is buried for b", "1m0s k is done"}, events)
 }
 
-func TestARetryThatSucceedsIsRepeatedLaterToo(t *testing.T) {
-	events := scenario(t, Options{MaxRetries: 1, Delays: []time.Duration{2 * time.Second}}, func(_, node string, at time.Duration) error {
-		if node == "b" && at == 0 {
-			return errFlaky
-		}
-		return nil
-	}, nil)
-	require.Equal(t, []string{"0s k on a", "0s k fails on b", "0s k on b", "2s k on a", "2s k on b", "2s k on b", "2s k is done"}, events)
-}
-
-func TestAPermanentFailureIsNeitherRetriedNorRepeated(t *testing.T) {
-	events := scenario(t, Options{MaxRetries: 3, Delays: []time.Duration{time.Second}}, func(string, string, time.Duration) error { return errUnfit }, nil)
+func TestAPermanentFailureIsNotRetried(t *testing.T) {
+	events := scenario(t, Options{MaxRetries: 3}, func(string, string, time.Duration) error { return errUnfit }, nil)
 	require.Equal(t, []string{"0s k fails on a", "0s k fails on b", "0s k is buried for a", "1m0s k is done"}, events)
 }
 
 func TestAFullEngineMakesTheNextJobWait(t *testing.T) {
-	events := scenario(t, Options{MaxBytes: 1, Delays: []time.Duration{time.Second}}, never, func(r *rig) { r.submit("next") })
-	require.Contains(t, events, "1s next on a")
+	events := scenario(t, Options{MaxBytes: 1}, func(key, _ string, _ time.Duration) error {
+		return map[string]error{"k": errUnfit}[key]
+	}, func(r *rig) { r.submit("next") })
+	require.Contains(t, events, "1m0s next on a")
 	require.NotContains(t, events, "0s next on a")
 }

@@ -76,13 +76,23 @@ type Sink interface {
 	// Read returns the copies of the keys that exist, wherever they lie.
 	Read(ctx context.Context, keys []string) ([]Item, error)
 
-	// Probe asks each node how it is. A node that failed is skipped by Delete
-	// until Probe finds it well, so call it about once a second, one at a time.
-	// The first call takes the Identities of an earlier process, if there is one.
-	Probe(ctx context.Context, identities []byte) Health
+	// Probe asks each node, on a new connection, how it is and what it holds under the names of some
+	// markers. If that connection leads to another server than the last did, Delete follows it there.
+	// A node that failed is skipped by Delete until Probe finds it well, so call it about once a second.
+	Probe(ctx context.Context, markers []string) Health
+
+	// Mark stores markers, by name, in the very servers that the last Probe found well, and returns the
+	// names of the nodes that took them. Calls of Probe and Mark must not overlap.
+	Mark(ctx context.Context, markers map[string]string) []string
 
 	Close() error
 }
+
+// OwnPrefix starts the keys that the worker itself stores. A scan leaves them out.
+const OwnPrefix = "invalidator:"
+
+// MarkerLife is the TTL of a marker, so that a worker which is gone for good leaves nothing behind.
+const MarkerLife = 7 * 24 * time.Hour
 
 // ErrChanged marks a scan during which a node was replaced, or keys moved between
 // nodes. It may have missed some, and another may succeed.
@@ -113,10 +123,6 @@ type Item struct {
 // Health is what a probe found.
 type Health struct {
 	Nodes []Node
-	// Undos are reported once.
-	Undos []Undo
-	// Identities identifies the nodes, so that a later process can notice undos too.
-	Identities []byte
 	// Doubts are reported by every probe.
 	Doubts []Doubt
 }
@@ -129,15 +135,20 @@ type Doubt struct {
 // A Node is one server of a cache.
 type Node struct {
 	Name string
-	// Err is nil if it answers.
+	// Err is nil if it answers. Only then is the rest set.
 	Err error
-}
 
-// An Undo says that a node may lack deletes which were reported as done.
-type Undo struct {
-	Node string
-	// Since is the time from which deletes must be repeated, or zero if that is
-	// not known.
-	Since  time.Time
-	Reason string
+	// Process changes whenever other data may have taken the place of the server's. It is empty if the server does not tell.
+	Process string
+	// Link changes whenever the connection of a probe was lost, or the next led elsewhere.
+	Link int
+	// Markers are those that it holds, by name. The map is nil if it may not be given any.
+	Markers map[string]string
+
+	// Empty says that it is known to hold no key but the worker's own.
+	Empty bool
+	// StartedEmpty is when it did, if all its keys are known to have been stored since.
+	StartedEmpty time.Time
+	// Migrated says that, unless it replaces another node, it has its keys from the others.
+	Migrated bool
 }

@@ -1,11 +1,13 @@
-// Package apply takes a cache's deletes from the queue and sees them through:
-// engine.go makes each pass, and undone.go makes up for deletes that a node has
-// undone. It knows no database.
+// Package apply takes a cache's deletes from the queue and sees them through. A Pipeline makes
+// each pass, and an Applier also watches the cache's nodes, and makes up for deletes that one
+// has undone. It knows no database.
 package apply
 
 import (
 	"context"
 	"log/slog"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,22 +23,26 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// An Applier is the queue.Consumer of one cache.
+// An Applier is a worker's work for one cache.
 type Applier struct {
 	*Cache
 	Options
-	engine *Engine
-	// keys and patterns are its unfinished jobs.
-	keys, patterns pending
+	// pipeline is that of the present share, if there is one.
+	pipeline atomic.Pointer[Pipeline]
+	adopted  wait.Signal
 
 	// nodes are those of the last probe, and probing is when the current one began.
 	nodes   atomic.Pointer[[]sinks.Node]
 	probing atomic.Pointer[time.Time]
-	// assignments counts how often the cache's work has been shared out.
-	assignments atomic.Int64
 	// doubts are those that have been logged.
 	doubts []sinks.Doubt
+
+	mu sync.Mutex
+	// refused are some of the deletes that a first pass has buried for good. Their repeats need no dead letter.
+	refused map[sinks.Delete]bool
 }
+
+const maxRefused = 4096
 
 // Options are what an Applier works with.
 type Options struct {
@@ -45,84 +51,68 @@ type Options struct {
 	Checkpoints state.Store
 	DeadLetters *deadletter.Writer
 	Board       *status.Board
-	// Shared says that other replicas may take part of the cache's work.
-	Shared bool
 }
 
-// New returns an Applier. Nothing happens until Consume and Finish are called.
+// New returns an Applier. Nothing happens until Run is called.
 func New(c *Cache, opts Options) *Applier {
-	a := &Applier{Cache: c, Options: opts}
-	a.engine = c.NewEngine(opts.Retry, a.bury, a.observe)
-	full := &overflow{engine: a.engine.engines[patternLane], patience: maxStall + min(c.LongestDelay(), 5*maxStall), bury: a.bury}
-	submit := &a.engine.submit
-	submit[keyLane], submit[namedLane] = a.keys.track(submit[keyLane]), a.keys.track(submit[namedLane])
-	submit[patternLane] = a.patterns.track(full.submit)
-	c.recent = &recent{}
-	c.recent.forget()
-	return a
+	c.log = opts.Queue
+	return &Applier{Cache: c, Options: opts, adopted: wait.NewSignal(), refused: map[sinks.Delete]bool{}}
 }
 
-// Consume takes in work until ctx ends. Formerly are earlier names of the cache.
-func (a *Applier) Consume(ctx context.Context, formerly []string) error {
+// Run works until ctx ends. Formerly are earlier names of the cache.
+func (a *Applier) Run(ctx context.Context, formerly []string) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return a.watchNodes(ctx, formerly) })
-	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a) })
-	return g.Wait()
-}
-
-// Finish does that work until ctx ends, which should be later.
-func (a *Applier) Finish(ctx context.Context) error {
-	var g errgroup.Group
-	g.Go(func() error { return a.engine.Run(ctx) })
 	g.Go(func() error { return a.watchBacklog(ctx) })
-	g.Go(func() error { return wait.Every(ctx, time.Second, a.showPending) })
+	g.Go(func() error { return wait.Every(ctx, time.Second, a.showOverdue) })
+	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a.serve) })
 	return g.Wait()
 }
 
-// Assigned implements queue.Consumer.
-func (a *Applier) Assigned() {
-	a.assignments.Add(1)
-	a.recent.forget() // another replica may have done deletes that this one cannot repeat
-	a.Board.Cache(a.Name, func(c *status.Cache) { c.Consuming = true })
+func (a *Applier) serve(ctx context.Context, share queue.Share) {
+	p := a.NewPipeline(share, a.Retry, a)
+	a.pipeline.Store(p)
+	defer a.pipeline.Store(nil)
+	a.Board.Serving(a.Name)
+	p.Run(ctx)
 }
 
-// Submit implements queue.Consumer.
-func (a *Applier) Submit(ctx context.Context, job retry.Job) error { return a.engine.Submit(ctx, job) }
+// Adopted implements Events.
+func (a *Applier) Adopted() { a.adopted.Ring() }
 
-// Lost implements queue.Consumer.
-func (a *Applier) Lost(reason string, stored func()) {
-	a.DeadLetters.RaiseForAll(a.Name, "", reason, stored)
+// Lost implements Events.
+func (a *Applier) Lost(node, reason string, stored func()) {
+	a.DeadLetters.RaiseForAll(a.Name, node, reason, stored)
 }
 
-// Unreadable implements queue.Consumer.
+// Unreadable implements Events.
 func (a *Applier) Unreadable(record []byte, why error, stored func()) {
 	a.Logger.Error("dead letter for a record", "error", why)
 	a.DeadLetters.Add([]deadletter.Draft{{Subject: deadletter.Subject{Type: deadletter.Record, Cache: a.Name}, Reason: why.Error(), Record: record}}, stored)
 }
 
-func (a *Applier) observe(r retry.Report) {
-	a.Board.Deleted(a.Name, r)
+// Deleted implements Events.
+func (a *Applier) Deleted(first bool, r retry.Report) {
+	a.Board.Deleted(a.Name, first, r)
 	if r.Err != nil {
 		a.Logger.Warn("waiting for the cache", "error", r.Err)
-		return
-	}
-	if r.Pass == len(a.DeleteAgainAfter) { // the engine itself repeats the others
-		a.recent.add(r.Batch)
-	}
-	if a.Logger.Enabled(context.Background(), slog.LevelDebug) {
+	} else if a.Logger.Enabled(context.Background(), slog.LevelDebug) {
 		for _, d := range r.Batch {
-			a.Logger.Debug("delete", "rule", d.Rule, "key", d.Key, "pass", r.Pass)
+			a.Logger.Debug("delete", "rule", d.Rule, "key", d.Key, "first", first)
 		}
 	}
 }
 
-func (a *Applier) bury(dead []retry.Dead, stored func()) {
+// Bury implements Events.
+func (a *Applier) Bury(first bool, dead []retry.Dead, stored func()) {
 	var all []deadletter.Draft
-	indexes := map[deadletter.Subject]int{}
+	indexes, buried := map[deadletter.Subject]int{}, 0
 	for _, d := range dead {
 		s := deadletter.Subject{Type: deadletter.Failed, Cache: a.Name, Rule: d.Rule, Node: d.Node}
 		if d.Permanent {
-			s.Type = deadletter.Refused
+			if s.Type = deadletter.Refused; a.refusedBefore(first, d.Delete) {
+				continue
+			}
 		}
 		if _, ok := indexes[s]; !ok {
 			a.Logger.Error("dead letter for deletes", "rule", d.Rule, "node", d.Node, "error", d.Err)
@@ -130,25 +120,40 @@ func (a *Applier) bury(dead []retry.Dead, stored func()) {
 			all = append(all, deadletter.Draft{Subject: s, Reason: d.Err.Error()})
 		}
 		l := &all[indexes[s]]
-		l.Deletes = append(l.Deletes, d.Delete)
+		l.Deletes, buried = append(l.Deletes, d.Delete), buried+1
 	}
-	a.Board.Cache(a.Name, func(c *status.Cache) { c.Buried += int64(len(dead)) })
+	a.Board.Cache(a.Name, func(c *status.Cache) { c.Buried += int64(buried) })
 	a.DeadLetters.Add(all, stored)
+}
+
+func (a *Applier) refusedBefore(first bool, d sinks.Delete) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !first && a.refused[d] {
+		return true
+	}
+	if len(a.refused) == maxRefused {
+		clear(a.refused)
+	}
+	d.Key, d.Field, d.Rule = strings.Clone(d.Key), strings.Clone(d.Field), strings.Clone(d.Rule) // which share the memory of their page
+	a.refused[d] = true
+	return false
 }
 
 func (a *Applier) watchBacklog(ctx context.Context) error {
 	return wait.Every(ctx, 3*time.Second, func() {
-		if b, err := a.Queue.Backlog(ctx, a.Name); err == nil { // the consumer reports outages
-			a.Board.Cache(a.Name, func(c *status.Cache) { c.Backlog, c.StalledSeconds = b.Records, a.overdue(b.Stalled) })
+		if b, err := a.Queue.Backlog(ctx, a.Name); err == nil { // the pipeline reports outages
+			a.Board.Cache(a.Name, func(c *status.Cache) {
+				c.Backlog, c.StalledSeconds = b.Records, max(b.Stalled-a.LongestDelay(), 0).Seconds()
+			})
 		}
 	})
 }
 
-func (a *Applier) showPending() {
-	a.Board.Cache(a.Name, func(c *status.Cache) {
-		c.KeySeconds, c.PatternSeconds = a.overdue(a.keys.oldest()), a.overdue(a.patterns.oldest())
-	})
+func (a *Applier) showOverdue() {
+	var keys, patterns time.Duration
+	if p := a.pipeline.Load(); p != nil {
+		keys, patterns = p.overdue()
+	}
+	a.Board.Cache(a.Name, func(c *status.Cache) { c.KeySeconds, c.PatternSeconds = keys.Seconds(), patterns.Seconds() })
 }
-
-// overdue returns by how many seconds work of some age has outlasted its last delay.
-func (a *Applier) overdue(age time.Duration) float64 { return max(age-a.LongestDelay(), 0).Seconds() }

@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -19,8 +21,8 @@ type Cache struct {
 	Sink    sinks.Sink
 	Scanner *scan.Scanner
 	Logger  *slog.Logger
-	// recent is that of this process's Applier, if it has one.
-	recent *recent
+	// log is the queue of this process's Applier, if it has one.
+	log queue.Queue
 }
 
 // NewCache returns the Cache of a sink.
@@ -29,25 +31,26 @@ func NewCache(name string, settings *config.Cache, sink sinks.Sink, logger *slog
 	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, settings.PurgeRate, logger), Logger: logger}
 }
 
-// Repeats reports whether this process would repeat the keys of DeleteOnce after a failover.
-func (c *Cache) Repeats() bool { return c.recent != nil }
+// Logs reports whether DeleteOnce also puts its deletes in the queue, which repeats them, after a failover too.
+func (c *Cache) Logs() bool { return c.log != nil }
 
 // DeleteOnce makes one attempt at deletes of any kind, and returns the first failure.
-func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
-	var first error
-	for l, part := range split(deletes) {
-		size := 4096
-		if lane(l) == patternLane { // which share one scan
-			size = math.MaxInt
-		}
-		for batch := range slices.Chunk(part, size) {
+func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) (first error) {
+	var parts [lanes][]sinks.Delete
+	for _, d := range deletes {
+		parts[laneOf(d.Op)] = append(parts[laneOf(d.Op)], d)
+	}
+	for l, size := range [lanes]int{keyLane: 4096, namedLane: 4096, patternLane: math.MaxInt} { // patterns share one scan
+		for batch := range slices.Chunk(parts[l], size) {
 			first = cmp.Or(first, attempt(ctx, c.deleter(lane(l)), batch))
 		}
 	}
-	if c.Repeats() {
-		c.recent.add(deletes)
+	if first != nil || !c.Logs() || len(deletes) == 0 {
+		return first
 	}
-	return first
+	return wait.Callback(ctx, func(done func()) {
+		_ = c.log.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{c.Name: deletes}, Done: done}) // it fails only when ctx ends
+	})
 }
 
 func attempt(ctx context.Context, d sinks.Deleter, batch []sinks.Delete) error {

@@ -51,6 +51,8 @@ type Flow struct {
 	safe   watermark.Tracker[state.Checkpoint]
 	read   watermark.Tracker[sources.Position]
 	latest state.Checkpoint
+	// storing counts the batches and gaps that have been handed on, and are not durable yet.
+	storing atomic.Int64
 }
 
 // NewFlow returns a Flow, which may be run once.
@@ -64,8 +66,11 @@ func NewFlow(opts FlowOptions) *Flow {
 	return f
 }
 
-// Run streams to the end of the range, if it has one, or else until ctx ends. It returns
-// once all that was read is finished, or finishing has ended.
+// lastCall is how long a stop waits for lookups, read replicas and room in the queue. The next start reads their changes again.
+const lastCall = 400 * time.Millisecond
+
+// Run streams to the end of the range, if it has one, or else until ctx ends. It returns once all that
+// was read is finished or, after a stop, once what it has handed on is durable or finishing has ended.
 func (f *Flow) Run(ctx, finishing context.Context) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -77,20 +82,23 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 		r.Schemas = schemas
 	}
 	defer finished()
-	lookups := mapping.NewLookups(finishing, f.opts.Source.Settings.Map, f.opts.Source.Reader())
+	beside, stop := wait.Linger(ctx, lastCall)
+	defer stop()
+	lookups := mapping.NewLookups(beside, f.opts.Source.Settings.Map, f.opts.Source.Reader())
 	f.lookups.Store(lookups)
 	defer lookups.Close()
 	if f.replicas != nil {
-		helpers.Go(func() { _ = f.replicas.Run(finishing) }) // it holds the checkpoint back if it stops
+		helpers.Go(func() { _ = f.replicas.Run(beside) }) // it holds the checkpoint back if it stops
 	}
-	err := f.opts.Source.DB.Stream(ctx, r, func(b sources.Batch) error { return f.handle(finishing, b) })
+	err := f.opts.Source.DB.Stream(ctx, r, func(b sources.Batch) error { return f.handle(beside, b) })
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
-	if err := lookups.Wait(); err != nil && finishing.Err() == nil {
+	if err := lookups.Wait(); err != nil && beside.Err() == nil {
 		return err
 	}
-	if wait.Until(finishing, 5*time.Millisecond, func() (bool, error) { return f.safe.Idle(), nil }) != nil {
+	over := func() (bool, error) { return f.safe.Idle() || beside.Err() != nil && f.storing.Load() == 0, nil }
+	if wait.Until(finishing, 5*time.Millisecond, over) != nil || !f.safe.Idle() {
 		f.opts.Logger.Warn("stopping with deletes still due; the next start repeats them")
 	}
 	return ctx.Err()
@@ -152,15 +160,26 @@ func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
 		}
 		if len(gaps) > 0 {
 			safe, read := o.hold(), f.read.Add()
+			f.storing.Add(1)
 			f.opts.Raise(gaps, o.position, func() {
 				safe()
 				read()
+				f.storing.Add(-1)
 			})
 		}
 		if len(deletes) == 0 {
 			return nil
 		}
-		return f.opts.Publish(ctx, queue.Batch{Deletes: deletes, Committed: o.committed, Done: o.hold()})
+		safe := o.hold()
+		f.storing.Add(1)
+		err := f.opts.Publish(ctx, queue.Batch{Deletes: deletes, Committed: o.committed, Done: func() {
+			safe()
+			f.storing.Add(-1)
+		}})
+		if err != nil {
+			f.storing.Add(-1)
+		}
+		return err
 	}
 }
 

@@ -7,6 +7,7 @@ package config
 
 import (
 	"crypto/tls"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,13 +30,14 @@ const (
 type Config struct {
 	Version         int           `yaml:"version,required" enum:"1" doc:"The version of this format."`
 	Name            string        `yaml:"name" default:"invalidator" doc:"The prefix of Kafka topics and groups."`
-	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps checkpoints and dead letters. INVALIDATOR_STATE_DIR overrides it."`
+	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps its log, checkpoints and dead letters. INVALIDATOR_STATE_DIR overrides it."`
+	QueueLimit      Bytes         `yaml:"queue_limit" default:"1GiB" doc:"The size of the embedded queue's log. When it is full, sources wait."`
 	HTTP            HTTP          `yaml:"http" doc:"Health, metrics and the status page."`
 	Log             Log           `yaml:"log" doc:"The log, on standard error."`
-	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for deletes that are due."`
+	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for the queue and the dead letters to store what has been read."`
 	LateAfter       time.Duration `yaml:"late_after" default:"10s" doc:"How long a change may wait for its deletes before that is a problem; a pattern may wait three times as long."`
 
-	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"500ms" doc:"How long after the first delete each repeat comes; [] for none."`
+	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"[500ms, 2s, 10s]" doc:"How long after the first delete each repeat comes; [] for none."`
 	Retry            Retry             `yaml:"retry" doc:"What happens when one node or one key fails."`
 	OnGap            OnGap             `yaml:"on_gap" default:"park" enum:"park purge" doc:"Whether a gap waits for an operator or is purged at once: one word, or one for each kind of gap and a default."`
 	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Kinds of gap that are only logged and counted."`
@@ -50,6 +52,9 @@ type Config struct {
 	Warnings []string
 	hider    *hider
 }
+
+// Bytes is a size, which is written with its unit.
+type Bytes int64
 
 // HTTP is the section http.
 type HTTP struct {
@@ -125,14 +130,28 @@ type Cache struct {
 	PurgeRate            int             `yaml:"purge_rate" doc:"Keys a second that purges may delete; by default there is no limit."`
 
 	secret, sentinelSecret Secret
+	// ruleDelays are those of its rules that have their own.
+	ruleDelays map[string][]time.Duration
 }
 
-// LongestDelay is how long after the first delete the last one comes.
-func (c *Cache) LongestDelay() time.Duration {
-	if len(c.DeleteAgainAfter) == 0 {
-		return 0
+// Delays says how long after the first delete of a rule's key each repeat comes, in order.
+func (c *Cache) Delays(rule string) []time.Duration {
+	if own, ok := c.ruleDelays[rule]; ok {
+		return own
 	}
-	return c.DeleteAgainAfter[len(c.DeleteAgainAfter)-1]
+	return c.DeleteAgainAfter
+}
+
+// AllDelays returns the delays that any rule has in the cache, in order.
+func (c *Cache) AllDelays() []time.Duration {
+	return inOrder(slices.Concat(append(slices.Collect(maps.Values(c.ruleDelays)), c.DeleteAgainAfter)...))
+}
+
+// LongestDelay is how long after a first delete the last repeat can come.
+func (c *Cache) LongestDelay() time.Duration { return slices.Max(append(c.AllDelays(), 0)) }
+
+func inOrder(delays []time.Duration) []time.Duration {
+	return slices.Compact(slices.Sorted(slices.Values(delays)))
 }
 
 // Kafka is the section kafka.
@@ -166,21 +185,22 @@ type TLS struct {
 
 // A Rule is a keymap.Rule as it is written.
 type Rule struct {
-	Name          string            `yaml:"name,required" doc:"Names the rule in metrics, dead letters and commands."`
-	Source        string            `yaml:"source" doc:"May be left out if there is one source."`
-	Table         []string          `yaml:"table" doc:"database.table; * covers shards."`
-	Collection    []string          `yaml:"collection" doc:"The same, for MongoDB."`
-	Cache         []string          `yaml:"cache" doc:"May be left out if there is one cache."`
-	Keys          []Key             `yaml:"keys,required" doc:"The templates."`
-	Vars          map[string]Var    `yaml:"vars" doc:"Names for use in keys: a list, a range {from, to}, a template, or {cached: template} for the value under a key."`
-	When          string            `yaml:"when" doc:"A condition on the old and on the new row."`
-	OnlyChanged   []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
-	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
-	DependsOn     []Dependency      `yaml:"depends_on" doc:"Other tables whose rows show in the cached values."`
-	Lookup        *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
-	OnGap         OnGap             `yaml:"on_gap" enum:"park purge" doc:"Goes before the top-level setting."`
-	IgnoreGaps    []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
-	Tests         []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
+	Name             string            `yaml:"name,required" doc:"Names the rule in metrics, dead letters and commands."`
+	Source           string            `yaml:"source" doc:"May be left out if there is one source."`
+	Table            []string          `yaml:"table" doc:"database.table; * covers shards."`
+	Collection       []string          `yaml:"collection" doc:"The same, for MongoDB."`
+	Cache            []string          `yaml:"cache" doc:"May be left out if there is one cache."`
+	Keys             []Key             `yaml:"keys,required" doc:"The templates."`
+	Vars             map[string]Var    `yaml:"vars" doc:"Names for use in keys: a list, a range {from, to}, a template, or {cached: template} for the value under a key."`
+	When             string            `yaml:"when" doc:"A condition on the old and on the new row."`
+	OnlyChanged      []string          `yaml:"only_changed" doc:"An update counts only if it changes one of these."`
+	IgnoreChanged    []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
+	DependsOn        []Dependency      `yaml:"depends_on" doc:"Other tables whose rows show in the cached values."`
+	Lookup           *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
+	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" doc:"Replaces the setting of its caches, as for hot keys that cannot afford a miss for each repeat."`
+	OnGap            OnGap             `yaml:"on_gap" enum:"park purge" doc:"Goes before the top-level setting."`
+	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
+	Tests            []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
 
 	Tables []sources.Table
 	// Spec is what its source's Map was compiled from.

@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/dustin/go-humanize"
 	"github.com/invalidator/invalidator/keymap/nearest"
 )
 
@@ -34,6 +35,7 @@ type decoder struct {
 
 var (
 	durationType = reflect.TypeFor[time.Duration]()
+	bytesType    = reflect.TypeFor[Bytes]()
 	nodeType     = reflect.TypeFor[*Node]()
 	varType      = reflect.TypeFor[Var]()
 )
@@ -119,7 +121,7 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim b
 			d.fail(n.place, "%s is missing", at)
 			d.doubtful[at] = true
 		case s.fallback != "":
-			d.decode(&Node{kind: yaml.ScalarNode, text: s.fallback, place: n.place}, field, at, s)
+			d.decode(s.defaultAt(n.place), field, at, s)
 		case field.Kind() == reflect.Struct:
 			d.decode(&Node{kind: yaml.MappingNode, place: n.place}, field, at, s)
 		}
@@ -160,6 +162,12 @@ func (d *decoder) decodeScalar(n *Node, v reflect.Value, path string, s setting)
 		v.SetInt(int64(span))
 		if err != nil || span < 0 {
 			wrong("%q is not a span of time with its unit, such as 500ms or 5s", text)
+		}
+	case v.Type() == bytesType:
+		size, err := humanize.ParseBytes(text)
+		v.SetInt(int64(size))
+		if err != nil || v.Int() < 0 || strings.Contains(text, ",") { // which the library drops, and some write for a point
+			wrong("%q is not a size with its unit, such as 512MiB or 1.5GiB", text)
 		}
 	case v.Kind() == reflect.Int:
 		number, err := strconv.ParseUint(text, 10, 31)

@@ -37,6 +37,11 @@ func (d *decoder) compileRules(c *Config) {
 			specs[r.Source] = append(specs[r.Source], d.spec(path, r, c))
 			paths[r.Source] = append(paths[r.Source], path)
 		}
+		for _, name := range r.Cache {
+			if cache := c.Caches[name]; cache != nil && r.DeleteAgainAfter != nil {
+				cache.ruleDelays[r.Name] = inOrder(r.DeleteAgainAfter)
+			}
+		}
 	}
 	for name, rules := range specs {
 		s := c.Sources[name]

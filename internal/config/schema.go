@@ -31,6 +31,8 @@ func schemaOf(t reflect.Type, s setting) object {
 	case onGapType:
 		word := schemaOf(t.Elem(), s)
 		return anyOf(word, object{"type": "object", "propertyNames": object{"enum": onGapNames()}, "additionalProperties": word})
+	case bytesType:
+		return anyOf(object{"type": "string", "pattern": `^[0-9.]+ ?[A-Za-z]*$`}, object{"type": "integer"}, fromEnvironment)
 	case durationType:
 		return anyOf(object{"type": "string", "pattern": `^([0-9.]+(ns|us|ms|s|m|h))+$`}, object{"const": 0}, fromEnvironment)
 	}

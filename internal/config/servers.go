@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -52,7 +51,11 @@ func (d *decoder) checkServers(c *Config) {
 		if cache.DeleteAgainAfter == nil {
 			cache.DeleteAgainAfter = c.DeleteAgainAfter
 		}
-		cache.DeleteAgainAfter = slices.Sorted(slices.Values(cache.DeleteAgainAfter))
+		cache.DeleteAgainAfter = inOrder(cache.DeleteAgainAfter)
+		cache.ruleDelays = map[string][]time.Duration{}
+	}
+	if c.QueueLimit < 8<<20 {
+		d.report("queue_limit", "it must be at least 8MiB")
 	}
 	if k := c.Kafka; k != nil {
 		d.checkAddresses("kafka.brokers", k.Brokers)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -60,4 +62,17 @@ func enum(tag string) (values []string) {
 		return values
 	}
 	return strings.Fields(tag)
+}
+
+// defaultAt returns the default of s as if it stood at a place. One in brackets is a list.
+func (s setting) defaultAt(p place) *Node {
+	items, isList := strings.CutPrefix(s.fallback, "[")
+	if !isList {
+		return &Node{kind: yaml.ScalarNode, text: s.fallback, place: p}
+	}
+	list := &Node{kind: yaml.SequenceNode, place: p}
+	for item := range strings.SplitSeq(strings.TrimSuffix(items, "]"), ", ") {
+		list.items = append(list.items, &Node{kind: yaml.ScalarNode, text: item, place: p})
+	}
+	return list
 }

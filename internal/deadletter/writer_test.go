@@ -46,7 +46,7 @@ type rig struct {
 
 func withRig(t *testing.T, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		store := &flaky{Store: embedded.New(t.TempDir(), nil).DeadLetters()}
+		store := &flaky{Store: embedded.New(t.TempDir(), nil, 0).DeadLetters()}
 		letters := NewStore(store)
 		r := rig{letters, t, store, NewWriter(letters, &config.Config{Rules: []*config.Rule{{Name: "r", Cache: []string{"cache"}}, {Name: "s", Cache: []string{"cache"}}}}, slog.New(slog.DiscardHandler), unmonitored{})}
 		go func() { _ = r.writer.Run(t.Context()) }()

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/state"
-	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -40,19 +39,22 @@ type Start struct {
 	Lost func(ctx context.Context, reason string) error
 }
 
-// A Queue carries deletes from capture to apply.
+// A Queue is a durable log of deletes, in one partition or several. Capture appends to it,
+// and each cache has its own place in it.
 type Queue interface {
 	// Run does the queue's own work.
 	Run(ctx context.Context) error
 
 	// Publish takes a batch, and blocks while the queue is full.
 	Publish(ctx context.Context, b Batch) error
+	// Blocked says why batches cannot be made durable, if a person must see to that.
+	Blocked() error
 
-	// Consume hands c this worker's share of a cache's deletes. When ctx ends,
-	// it first lets c finish what it has.
-	Consume(ctx context.Context, cache string, c Consumer) error
+	// Consume calls serve with each share of a cache's work that this worker is given,
+	// one at a time. The context of serve ends when the share does.
+	Consume(ctx context.Context, cache string, serve func(context.Context, Share)) error
 
-	// Backlog returns what a cache has yet to finish.
+	// Backlog returns what a cache has yet to finish. A process that does not run the queue may call it.
 	Backlog(ctx context.Context, cache string) (Backlog, error)
 
 	// Settle waits until a cache has finished all that checkpoints have passed.
@@ -72,18 +74,6 @@ type Batch struct {
 	Committed time.Time
 	// Done is called once a crash can no longer lose any of them.
 	Done func()
-}
-
-// A Consumer works for one cache. Its methods may be called concurrently.
-type Consumer interface {
-	// Assigned says that consuming starts, perhaps where another worker left off.
-	Assigned()
-	// Submit blocks while the consumer is full.
-	Submit(ctx context.Context, job retry.Job) error
-	// Lost says that records are gone. Stored is called once the gap is durable.
-	Lost(reason string, stored func())
-	// Unreadable takes a record that cannot be read, in the same way.
-	Unreadable(record []byte, why error, stored func())
 }
 
 // An Election chooses one worker as the leader of each named job.

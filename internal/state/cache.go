@@ -3,23 +3,45 @@ package state
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 )
 
-// Identities returns the last sinks.Health.Identities under the first of a cache's names that
-// has one, or nil.
-func (s Snapshot) Identities(names ...string) []byte {
-	for _, name := range names {
-		if identities := s[NodesKey+name]; identities != nil {
-			return identities
-		}
-	}
-	return nil
+// applied says that a worker has applied deletes to a cache. Version 1 also lists the servers that it
+// found there; version 2 leaves that to the cache's progress in the queue.
+type applied struct {
+	Version        int               `json:"v"`
+	Addresses      []string          `json:"nodes,omitempty"`
+	RunIDs         []string          `json:"run_ids,omitempty"`
+	ReplicationIDs map[string]string `json:"replication_ids,omitempty"`
 }
 
-// SaveIdentities stores identities.
-func SaveIdentities(ctx context.Context, store Store, cache string, identities []byte) error {
-	return write(ctx, store, NodesKey+cache, json.RawMessage(identities))
+// Applied reports whether SaveApplied has been called for a cache.
+func (s Snapshot) Applied(cache string) bool {
+	var a applied
+	return json.Unmarshal(s[NodesKey+cache], &a) == nil && a.Version == 2
+}
+
+// SaveApplied stores that a worker has applied deletes to a cache.
+func SaveApplied(ctx context.Context, store Store, cache string) error {
+	return write(ctx, store, NodesKey+cache, applied{Version: 2})
+}
+
+// ListedNodes returns each sinks.Node.Name or sinks.Node.Process that version 1 lists under the first of a cache's names that has a record.
+func (s Snapshot) ListedNodes(names ...string) (identities []string) {
+	for _, name := range names {
+		var a applied
+		if json.Unmarshal(s[NodesKey+name], &a) == nil {
+			identities = slices.Concat(a.Addresses, a.RunIDs)
+			for _, id := range a.RunIDs {
+				if replication := a.ReplicationIDs[id]; replication != "" {
+					identities = append(identities, id+" "+replication)
+				}
+			}
+			break
+		}
+	}
+	return identities
 }
 
 type direct struct {

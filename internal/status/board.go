@@ -25,9 +25,9 @@ type Board struct {
 	mu     sync.Mutex
 	status Status
 	rules  map[string]int // index in status.Rules
-	// unstored is why dead letters cannot be stored.
-	unstored string
-	stopping bool
+	// unstored is why dead letters cannot be stored, and blocked why deletes cannot.
+	unstored, blocked string
+	stopping          bool
 	// state and reports are what the store held when it was last read.
 	stored  state.Snapshot
 	reports []Report
@@ -180,8 +180,23 @@ func (b *Board) Stopping() {
 	b.stopping = true
 }
 
-// Deleted counts one call to a cache.
-func (b *Board) Deleted(cache string, r retry.Report) {
+// Blocked notes why the queue takes no more, or with nil that it does.
+func (b *Board) Blocked(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.blocked = ""
+	if err != nil {
+		b.blocked = err.Error()
+	}
+}
+
+// Serving notes that the worker has been given its share of a cache's work, which may be none.
+func (b *Board) Serving(cache string) {
+	b.Cache(cache, func(c *Cache) { c.Consuming, c.awaySince = true, time.Time{} })
+}
+
+// Deleted counts one call to a cache, for a first pass or a later one.
+func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.cache(cache)
@@ -200,7 +215,7 @@ func (b *Board) Deleted(cache string, r retry.Report) {
 		rule := b.rule(name)
 		passes := rule.Deletes[cache]
 		tally := &passes.Again
-		if r.Pass == 0 {
+		if first {
 			tally = &passes.First
 		}
 		hits := int64(r.Result.Hits[name])
@@ -208,7 +223,7 @@ func (b *Board) Deleted(cache string, r retry.Report) {
 		tally.Misses += max(done-hits, 0)
 		rule.Deletes[cache] = passes
 	}
-	if r.Pass == 0 && !r.Retry {
+	if first && !r.Retry {
 		histogram := b.latency.WithLabelValues(cache)
 		for _, committed := range r.Committed {
 			if !committed.IsZero() {

@@ -47,7 +47,7 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 	own := Report{
 		Version: reportVersion, ID: s.Worker, Role: s.Role, ConfigDigest: s.ConfigDigest, Started: b.started, At: s.Now, Stopping: b.stopping,
-		ConfigError: s.ConfigError, Unstored: b.unstored, Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
+		ConfigError: s.ConfigError, Unstored: cmp.Or(b.blocked, b.unstored), Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
 	}
 	for i, r := range s.Rules {
 		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)
@@ -67,7 +67,7 @@ func (b *Board) copy() (Status, Deployment) {
 	for i := range d.Workers[1:] {
 		d.Workers[1+i].Sources = slices.Clone(d.Workers[1+i].Sources)
 	}
-	s.QueueError = cmp.Or(b.unstored, s.QueueError)
+	s.QueueError = cmp.Or(own.Unstored, s.QueueError)
 	return s, d
 }
 

@@ -75,10 +75,10 @@ func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error)
 	caches := slices.Sorted(maps.Keys(cfg.Caches))
 	k := cfg.Kafka
 	if k == nil {
-		return embedded.New(cfg.StateDir, caches), nil
+		return embedded.New(cfg.StateDir, caches, int64(cfg.QueueLimit)), nil
 	}
 	return kafka.New(kafka.Options{
-		Name: cfg.Name, Cluster: cluster(k), Partitions: k.Partitions, Caches: caches, Grace: cfg.ShutdownTimeout, Logger: logger,
+		Name: cfg.Name, Cluster: cluster(k), Partitions: k.Partitions, Caches: caches, Logger: logger,
 	})
 }
 

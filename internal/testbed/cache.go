@@ -98,11 +98,14 @@ func (c *Cache) Follow(_ context.Context, leads []sinks.Lead) ([]sinks.Failure, 
 }
 
 // Probe implements sinks.Sink.
-func (c *Cache) Probe(context.Context, []byte) sinks.Health {
+func (c *Cache) Probe(context.Context, []string) sinks.Health {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return sinks.Health{Nodes: []sinks.Node{{Name: "node", Err: c.err}}}
 }
+
+// Mark implements sinks.Sink.
+func (*Cache) Mark(context.Context, map[string]string) []string { return nil }
 
 // Close implements sinks.Sink.
 func (*Cache) Close() error { return nil }

@@ -1,11 +1,12 @@
-// Package testbed holds a scripted source, store and sink, with which tests run
-// the worker without servers. Each is slow and fails at times that a seed chooses,
+// Package testbed holds scripted sources, stores and sinks, with which tests run
+// the worker without servers. Most are slow and fail at times that a seed chooses,
 // so they belong under testing/synctest.
 package testbed
 
 import (
 	"context"
 	"errors"
+	"hash/fnv"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -18,12 +19,20 @@ var ErrScripted = errors.New("a scripted failure")
 
 // Dice are seeded chance that goroutines may share.
 type Dice struct {
+	seed   uint64
 	mu     sync.Mutex
 	random *rand.Rand
 }
 
 // NewDice returns the Dice of a seed.
-func NewDice(seed uint64) *Dice { return &Dice{random: rand.New(rand.NewPCG(seed, 0))} }
+func NewDice(seed uint64) *Dice { return &Dice{seed: seed, random: rand.New(rand.NewPCG(seed, 0))} }
+
+// For returns Dice that depend only on the seed, a name and the time, and so not on the order in which goroutines run.
+func (d *Dice) For(name string) *Dice {
+	sum := fnv.New64a()
+	sum.Write([]byte(name))
+	return NewDice(rand.NewPCG(d.seed^sum.Sum64(), uint64(time.Now().UnixNano())).Uint64())
+}
 
 // N returns a number from 0 up to, not including, n.
 func (d *Dice) N(n int) int {
@@ -37,15 +46,16 @@ func (d *Dice) OneIn(n int) bool { return d.N(n) == 0 }
 
 // Span returns a time below longest. Short ones are the likelier.
 func (d *Dice) Span(longest time.Duration) time.Duration {
-	return time.Duration(d.N(int(longest/time.Millisecond))) * time.Millisecond >> d.N(8)
+	return time.Duration(d.N(int(longest))) >> d.N(8)
 }
 
 // Call stands for a call to a server, which takes a while and sometimes fails.
-func (d *Dice) Call(ctx context.Context) error {
-	if err := wait.For(ctx, d.Span(3*time.Second)); err != nil {
+func (d *Dice) Call(ctx context.Context, name string) error {
+	now := d.For(name)
+	if err := wait.For(ctx, 1+now.Span(time.Second)); err != nil {
 		return err
 	}
-	if d.OneIn(6) {
+	if now.OneIn(10) {
 		return ErrScripted
 	}
 	return ctx.Err()

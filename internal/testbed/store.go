@@ -34,7 +34,7 @@ func (s *Store) Load(context.Context) (map[string][]byte, error) {
 // Write implements state.Store.
 func (s *Store) Write(ctx context.Context, values map[string][]byte) error {
 	if s.Dice != nil {
-		if err := s.Dice.Call(ctx); err != nil {
+		if err := s.Dice.Call(ctx, "write"); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ package wait
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -45,15 +46,22 @@ func Every(ctx context.Context, interval time.Duration, do func()) error {
 // Retry calls try until it succeeds or returns a Final error, and passes
 // every other failure to report.
 func Retry(ctx context.Context, report func(error), try func() error) error {
-	policy := backoff.NewExponentialBackOff()
-	policy.InitialInterval = 50 * time.Millisecond
-	policy.MaxInterval = time.Second
 	_, err := backoff.Retry(ctx,
 		func() (struct{}, error) { return struct{}{}, try() },
-		backoff.WithBackOff(policy),
+		backoff.WithBackOff(&doubling{}),
 		backoff.WithMaxElapsedTime(0),
 		backoff.WithNotify(func(err error, _ time.Duration) { report(err) }))
 	return err
+}
+
+// doubling is a backoff.BackOff with Jitter.
+type doubling struct{ last time.Duration }
+
+func (d *doubling) Reset() { d.last = 0 }
+
+func (d *doubling) NextBackOff() time.Duration {
+	d.last = min(max(2*d.last, 50*time.Millisecond), time.Second)
+	return Jitter(d.last)
 }
 
 // Final marks err as one that Retry returns instead of trying again.
@@ -86,4 +94,41 @@ func Callback(ctx context.Context, start func(done func())) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// Jitter returns between half and all of d, so that workers do not retry in step. Its chance
+// comes from the clock, and so a simulation that sets the clock can be replayed.
+func Jitter(d time.Duration) time.Duration {
+	random := rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))
+	return d/2 + time.Duration(random.Int64N(int64(d/2)+1))
+}
+
+// A Signal wakes one waiter. Rings that nobody has heard yet count as one.
+type Signal chan struct{}
+
+// NewSignal returns a Signal.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Ring never blocks.
+func (s Signal) Ring() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns at a ring or, unless it is zero, at a time.
+func (s Signal) Wait(ctx context.Context, until time.Time) error {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-s:
+	case <-due:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }

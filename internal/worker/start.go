@@ -22,8 +22,7 @@ func (w *Worker) start(ctx context.Context) (formerly map[string][]string, err e
 	if err := w.retry(ctx, findRenames); err != nil {
 		return nil, err
 	}
-	lost := func(ctx context.Context, reason string) error { return w.raise(ctx, "", reason) }
-	if err := w.Backend.Open(ctx, queue.Start{Formerly: renames.Formerly(), Lost: lost}); err != nil {
+	if err := w.Backend.Open(ctx, queue.Start{Formerly: renames.Formerly(), Lost: w.lost}); err != nil {
 		return nil, err
 	}
 	if err := w.takeStateDir(ctx); err != nil {
@@ -56,7 +55,7 @@ func (w *Worker) takeStateDir(ctx context.Context) error {
 	if err := dir.Note(ctx); err != nil { // with Kafka, it need not be writable
 		w.Logger.Debug("state_dir cannot note where the state lies", "error", err)
 	}
-	if err := w.retry(ctx, func() error { return dir.CopyTo(ctx, w.Backend) }); err != nil {
+	if err := w.retry(ctx, func() error { return dir.CopyTo(ctx, w.Backend, w.lost) }); err != nil {
 		return err
 	}
 	if err := dir.Clear(ctx); err != nil {
@@ -64,6 +63,8 @@ func (w *Worker) takeStateDir(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (w *Worker) lost(ctx context.Context, reason string) error { return w.raise(ctx, "", reason) }
 
 // raise stores a gap for every rule of a cache or, with no name, of all.
 func (w *Worker) raise(ctx context.Context, cache, reason string) error {

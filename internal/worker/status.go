@@ -33,6 +33,7 @@ func (w *Worker) watchStores(ctx context.Context) error {
 }
 
 func (w *Worker) readStores(ctx context.Context) {
+	w.Board.Blocked(w.Queue.Blocked())
 	state, err := w.Checkpoints.Load(ctx)
 	var open []*deadletter.Letter
 	if err == nil {

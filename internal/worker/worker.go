@@ -57,7 +57,6 @@ func New(sys *system.System, role Role, version string) *Worker {
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
 			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
-			Shared: sys.Config.Kafka != nil,
 		}))
 	}
 	return w
@@ -87,7 +86,7 @@ func (w *Worker) captureOptions(source *capture.Source) capture.Options {
 }
 
 // Run works until ctx ends or something fails that waiting cannot mend. Then
-// it finishes what is due, within the shutdown timeout.
+// it stores what it has read, within the shutdown timeout, and leaves the rest to the next worker.
 func (w *Worker) Run(ctx context.Context) error {
 	// The front takes in work and stops first. The back finishes that work.
 	front, ctx := errgroup.WithContext(ctx)
@@ -107,8 +106,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	back.Go(func() { w.awaitStop(ctx) })
 
 	for _, a := range w.appliers {
-		back.Go(func() { _ = a.Finish(finishing) })
-		front.Go(func() error { return a.Consume(ctx, formerly[a.Name]) })
+		front.Go(func() error { return a.Run(ctx, formerly[a.Name]) })
 	}
 	if len(w.appliers) > 0 {
 		front.Go(func() error { return w.Backend.Election().Stand(ctx, "repair", queue.Candidate{Lead: w.resolve}) })

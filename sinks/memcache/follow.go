@@ -20,7 +20,10 @@ const (
 	maxNameBytes = 16 << 10
 )
 
-var errNoSets = errors.New("memcached has no sets")
+var (
+	errNoSets      = errors.New("memcached has no sets")
+	errBehindProxy = errors.New("the server has failed, or a node behind it")
+)
 
 // Follow implements sinks.Follower. Each node may hold another value of a key.
 func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks.Failure, err error) {
@@ -73,6 +76,9 @@ func (c *conn) get(leads []sinks.Lead, part []int, values map[string]string) err
 		line, err := c.in.ReadString('\n')
 		if err != nil || line == "END\r\n" {
 			return err
+		}
+		if strings.HasPrefix(line, "SERVER_ERROR") {
+			return errBehindProxy
 		}
 		words := strings.Split(strings.TrimSuffix(line, "\r\n"), " ")
 		size, err := strconv.Atoi(words[len(words)-1])

@@ -26,14 +26,18 @@ type node struct {
 	mu   sync.Mutex
 	idle []*conn
 	down error
+	// hangUps counts the calls of hangUp, so that a connection which was lent out meanwhile is not kept.
+	hangUps int
 
 	// meta says that the node is a server that knows the meta commands.
 	meta atomic.Bool
 
-	// These are Probe's alone: what name last resolved to, and whether the node
-	// hangs up when asked for its statistics, as a proxy does.
-	addresses []string
-	proxy     bool
+	probing sync.Mutex
+	// witness is the connection of the last probe, unless that failed. Link is the sinks.Node's.
+	witness *conn
+	link    int
+	// proxy says that the node hangs up when it is asked for its statistics.
+	proxy bool
 }
 
 type conn struct {
@@ -61,6 +65,16 @@ func (n *node) hangUp() {
 		_ = c.Close() // nothing is in flight
 	}
 	n.idle = nil
+	n.hangUps++
+}
+
+func (n *node) close() {
+	n.hangUp()
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	if n.witness != nil {
+		_ = n.witness.Close() // nothing is in flight
+	}
 }
 
 // dial resolves the name anew each time, so that a pod that moved is found.
@@ -85,6 +99,7 @@ func (n *node) connect(ctx context.Context) (*conn, error) {
 func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
 	var c *conn
 	n.mu.Lock()
+	hangUps := n.hangUps
 	if last := len(n.idle) - 1; last >= 0 {
 		c, n.idle = n.idle[last], n.idle[:last]
 	}
@@ -107,12 +122,16 @@ func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
 			_ = c.Close()
 		}
 	}
-	if err == nil {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.idle = append(n.idle, c)
+	if err != nil {
+		return err
 	}
-	return err
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.hangUps != hangUps {
+		return c.Close()
+	}
+	n.idle = append(n.idle, c)
+	return nil
 }
 
 func (c *conn) send(request []byte) error {

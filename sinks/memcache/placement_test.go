@@ -1,14 +1,11 @@
 package memcache
 
 import (
-	"context"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/invalidator/invalidator/internal/testbed/golden"
 )
 
 func TestPlacementsAgreeWithTheRealClients(t *testing.T) {
@@ -29,13 +26,4 @@ func TestPlacementsAgreeWithTheRealClients(t *testing.T) {
 		}
 		require.Equal(t, 300, checked, file)
 	}
-}
-
-func TestTheMemoOfVersion1IsReadAndWritten(t *testing.T) {
-	s, err := New(Options{Addresses: []string{"127.0.0.1:11211", "127.0.0.2:11211"}})
-	require.NoError(t, err)
-	offline, cancel := context.WithCancel(t.Context())
-	cancel()
-	stored := golden.Read(t, "memo.v1.json")
-	require.Equal(t, stored, s.Probe(offline, stored).Identities, "a node that has never answered is no member yet")
 }

@@ -123,7 +123,7 @@ func (n *node) dump(ctx context.Context, prefix string, to io.Writer) error {
 	err = c.list("lru_crawler metadump hash", func(line string) error {
 		word, _, _ := strings.Cut(line, " ")
 		entry, err := n.entry(word)
-		if !strings.HasPrefix(entry.Key, prefix) {
+		if !strings.HasPrefix(entry.Key, prefix) || strings.HasPrefix(entry.Key, sinks.OwnPrefix) {
 			line = ""
 		}
 		_, _ = out.WriteString(line + "\n") // Flush reports it

@@ -40,9 +40,6 @@ type Sink struct {
 	mu      sync.Mutex
 	current *fleet // nil until the names have been resolved
 
-	// These are Probe's alone.
-	seen   map[string]sighting
-	probed time.Time
 }
 
 // A fleet is the nodes at one time. It is replaced, never changed.
@@ -84,7 +81,7 @@ func (s *Sink) Close() error {
 	defer s.mu.Unlock()
 	if s.current != nil {
 		for _, n := range s.current.nodes {
-			n.hangUp()
+			n.close()
 		}
 	}
 	return nil
@@ -101,7 +98,7 @@ func fit(key string) bool {
 }
 
 // Delete implements sinks.Sink. A delete meant for a node that has left counts
-// as done: should the node return, Probe reports the lapse.
+// as done: should the node return, its marker tells what it missed.
 func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	result := sinks.Result{Hits: map[string]int{}}
 	f, err := s.fleet(ctx)

@@ -22,8 +22,7 @@ type command struct {
 
 // Delete implements sinks.Sink.
 func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
-	// A cluster refuses keys of several slots in one command.
-	result, err := s.delete(ctx, batch, s.cluster == nil)
+	result, err := s.delete(ctx, batch, !s.oneByOne.Load())
 	if errors.Is(err, errSplit) {
 		result, err = s.delete(ctx, batch, false)
 	}
@@ -45,7 +44,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 	down := maps.Clone(s.down)
 	s.mu.Unlock()
 
-	pipe := s.client.Pipeline()
+	pipe := s.client().Pipeline()
 	var commands []command
 	for to := 0; to < len(batch); {
 		from, d := to, batch[to]
@@ -82,8 +81,13 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		case err == nil:
 			result.Hits[batch[c.from].Rule] += int(c.reply.Val())
 			continue
+		case goredis.HasErrorPrefix(err, "CROSSSLOT"): // from one address with shards behind it
+			s.oneByOne.Store(true)
+			return result, errSplit
 		case refusesKey(err) && c.to-c.from > 1:
 			return result, errSplit
+		case s.cluster == nil && goredis.HasErrorPrefix(err, "MOVED"):
+			return result, errCluster
 		}
 		failure, err := s.blame(ctx, c.from, batch[c.from].Key, err)
 		if err != nil {
@@ -117,7 +121,7 @@ func (s *Sink) alter(ctx context.Context, pipe goredis.Pipeliner, d sinks.Delete
 
 // blame returns the failure of one key's command, or an error if that concerns the whole cache.
 func (s *Sink) blame(ctx context.Context, index int, key string, err error) (sinks.Failure, error) {
-	if !refusesKey(err) && (s.cluster == nil || refusesLogin(err)) {
+	if !refusesKey(err) && !full(err) && (s.cluster == nil || refusesLogin(err)) {
 		return sinks.Failure{}, err
 	}
 	f := sinks.Failure{Index: index, Node: s.nodeOf(ctx, s.encode(key)), Err: err, Permanent: refusesKey(err)}
@@ -185,6 +189,11 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 func answered(err error) bool {
 	_, ok := errors.AsType[goredis.Error](err)
 	return ok
+}
+
+// full reports whether a server at maxmemory refused to store. It still deletes.
+func full(err error) bool {
+	return answered(err) && strings.Contains(err.Error(), "OOM command not allowed")
 }
 
 // refusal says why a key was refused. The server's own words may quote it.

@@ -23,7 +23,7 @@ func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks
 	down := maps.Clone(s.down)
 	s.mu.Unlock()
 
-	pipe := s.client.Pipeline()
+	pipe := s.client().Pipeline()
 	replies := make([]goredis.Cmder, len(leads))
 	for i, l := range leads {
 		leads[i].Texts = nil

@@ -12,13 +12,13 @@ import (
 // A node is a primary and the client that speaks to it alone.
 type node struct {
 	name   string
-	client goredis.UniversalClient
+	client *goredis.Client
 }
 
 // nodes lists the primaries. In a cluster it asks some node, which may hang.
 func (s *Sink) nodes(ctx context.Context) ([]node, error) {
 	if s.cluster == nil {
-		return []node{{s.name, s.client}}, nil
+		return []node{{s.name, s.single.Load()}}, nil
 	}
 	var mu sync.Mutex
 	var all []node

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -49,7 +50,7 @@ func (s *Sink) scan(ctx context.Context, n node, match string, details bool, pag
 		}
 		var entries []sinks.Entry
 		for _, stored := range keys {
-			if key, ok := s.decode(stored); ok {
+			if key, ok := s.decode(stored); ok && !strings.HasPrefix(stored, sinks.OwnPrefix) {
 				entries = append(entries, sinks.Entry{Key: key, Node: n.name})
 			}
 		}
@@ -93,7 +94,7 @@ func (s *Sink) describe(ctx context.Context, n node, entries []sinks.Entry) erro
 
 // Read implements sinks.Sink.
 func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
-	pipe := s.client.Pipeline()
+	pipe := s.client().Pipeline()
 	replies := make([]*goredis.StringCmd, len(keys))
 	for i, key := range keys {
 		replies[i] = pipe.Get(ctx, s.encode(key))
@@ -120,7 +121,7 @@ func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
 }
 
 func (s *Sink) readHash(ctx context.Context, key string) (map[string]string, error) {
-	stored, err := s.client.HGetAll(ctx, s.encode(key)).Result()
+	stored, err := s.client().HGetAll(ctx, s.encode(key)).Result()
 	if err != nil {
 		return nil, err
 	}

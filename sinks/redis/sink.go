@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -41,54 +42,86 @@ type Options struct {
 
 // A Sink is a sinks.Sink.
 type Sink struct {
-	opts    Options
-	client  goredis.UniversalClient
-	cluster *goredis.ClusterClient // nil unless it is one
-	name    string
+	opts Options
+	name string
+	// It has either cluster or single.
+	cluster *goredis.ClusterClient
+	single  atomic.Pointer[goredis.Client]
+	// oneByOne says that the server refuses keys of several slots in one command.
+	oneByOne atomic.Bool
 
 	mu     sync.Mutex
 	known  []node           // a cluster's primaries, when they were last listed
 	down   map[string]error // those to skip
 	stalls map[string]stall
 
-	primaries map[string]*primary // by run id; Probe's alone
+	probing sync.Mutex
+	watches map[string]*watch
 }
 
 // New returns a Sink. It does not connect yet.
 func New(opts Options) *Sink {
-
-	common := &goredis.UniversalOptions{
-		Addrs: opts.Addresses, DB: opts.DB, Username: opts.User, TLSConfig: opts.TLS, MasterName: opts.MasterName,
-		Protocol: 2, DisableIdentity: true,
-		// Retries are counted by the caller; the library's would multiply them.
-		MaxRetries: -1, DialerRetries: 1,
-		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
-		// A name may come to lead elsewhere while the old server lives on.
-		ConnMaxLifetime:          30 * time.Second,
-		PoolSize:                 8,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	}
-	opts.setLogins(common)
 	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}, stalls: map[string]stall{}}
-	switch {
+	switch common := opts.universal(); {
 	case opts.Cluster:
+		s.oneByOne.Store(true)
 		s.cluster = goredis.NewClusterClient(common.Cluster())
 		s.cluster.OnNewNode(func(c *goredis.Client) {
 			c.AddHook(slotsOnly{})
 			c.AddHook(stallGuard{sink: s, node: c.Options().Addr})
 		})
-		s.client = s.cluster
 	case opts.MasterName != "":
-		s.client = goredis.NewFailoverClient(common.Failover())
+		s.single.Store(goredis.NewFailoverClient(common.Failover()))
 		s.name = opts.MasterName
 	default:
-		s.client = goredis.NewClient(common.Simple())
+		s.single.Store(goredis.NewClient(common.Simple()))
 	}
 	return s
 }
 
+func (o Options) universal() *goredis.UniversalOptions {
+	common := &goredis.UniversalOptions{
+		Addrs: o.Addresses, DB: o.DB, Username: o.User, TLSConfig: o.TLS, MasterName: o.MasterName,
+		Protocol: 2, DisableIdentity: true,
+		// Retries are counted by the caller; the library's would multiply them.
+		MaxRetries: -1, DialerRetries: 1,
+		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
+		// Where a probe cannot tell two servers apart, this is how deletes come to follow a name that has moved.
+		ConnMaxLifetime:          30 * time.Second,
+		PoolSize:                 8,
+		MaintNotificationsConfig: noMaintenance(),
+	}
+	o.setLogins(common)
+	return common
+}
+
+func noMaintenance() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+}
+
+func (s *Sink) client() goredis.UniversalClient {
+	if s.cluster != nil {
+		return s.cluster
+	}
+	return s.single.Load()
+}
+
+// reconnect drops the connections to a server whose address may lead to another now. Sentinels and clusters say so themselves.
+func (s *Sink) reconnect() {
+	if s.cluster == nil && s.opts.MasterName == "" {
+		_ = s.single.Swap(goredis.NewClient(s.opts.universal().Simple())).Close() // what is in flight fails, and is tried again
+	}
+}
+
 // Close implements sinks.Sink.
-func (s *Sink) Close() error { return s.client.Close() }
+func (s *Sink) Close() error {
+	s.probing.Lock()
+	defer s.probing.Unlock()
+	for _, w := range s.watches {
+		w.witness.close()
+	}
+	return s.client().Close()
+}
 
 func (s *Sink) named(err error) error {
 	if err == nil {

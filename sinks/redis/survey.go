@@ -38,7 +38,7 @@ func (s *Sink) survey(ctx context.Context, nodes []node) map[string]stamp {
 
 // stampOf returns the stamp of the node that holds a stored key.
 func (s *Sink) stampOf(ctx context.Context, stored string) (string, error) {
-	n := node{s.name, s.client}
+	n := node{s.name, s.single.Load()}
 	if s.cluster != nil {
 		c, err := s.cluster.MasterForKey(ctx, stored)
 		if err != nil {

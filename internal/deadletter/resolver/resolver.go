@@ -42,7 +42,7 @@ func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadle
 	failures := map[*deadletter.Letter]error{}
 	cache := r.Caches[cacheName]
 	purges := slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.Type == deadletter.Gap })
-	if cache != nil && (purges || !cache.Repeats()) {
+	if cache != nil && (purges || !cache.Logs()) {
 		defer cache.Direct(ctx, r.Checkpoints)()
 	}
 	var gaps []*deadletter.Letter
@@ -60,10 +60,12 @@ func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadle
 		return failures
 	}
 	// A reader may be about to store what it read before the gap, or before redo.
-	err := wait.For(ctx, cache.LongestDelay())
-	for l, failure := range failures {
-		if failure == nil && cache.LongestDelay() > 0 {
-			failures[l] = errors.Join(err, redo(ctx, cache, l))
+	if len(gaps) > 0 || !cache.Logs() {
+		err := wait.For(ctx, cache.LongestDelay())
+		for l, failure := range failures {
+			if failure == nil && cache.LongestDelay() > 0 {
+				failures[l] = errors.Join(err, redo(ctx, cache, l))
+			}
 		}
 	}
 	r.purgeGaps(ctx, cache, gaps, failures)

@@ -1,4 +1,4 @@
-// Package embedded is the queue.Backend of a single worker: a queue in memory,
+// Package embedded is the queue.Backend of a single worker: a log and two
 // stores in a directory, and a lock on that directory in place of elections.
 package embedded
 
@@ -19,18 +19,21 @@ import (
 
 // A Backend is a queue.Backend.
 type Backend struct {
-	dir   string
-	queue Queue
-	lock  lock
+	dir  string
+	log  *Log
+	lock lock
 }
 
-// New returns a Backend for the caches, with its state in dir.
-func New(dir string, caches []string) *Backend {
-	return &Backend{dir: dir, queue: NewQueue(caches), lock: lock{dir, flock.New(filepath.Join(dir, "lock"))}}
+// New returns a Backend for the caches, with its state in dir and a log of about so many bytes at most.
+func New(dir string, caches []string, limit int64) *Backend {
+	return &Backend{dir: dir, log: NewLog(filepath.Join(dir, "log"), caches, limit), lock: lock{dir, flock.New(filepath.Join(dir, "lock"))}}
 }
 
 // Queue implements queue.Backend.
-func (b *Backend) Queue() queue.Queue { return b.queue }
+func (b *Backend) Queue() queue.Queue { return b.log }
+
+// Log is the same, as what it is.
+func (b *Backend) Log() *Log { return b.log }
 
 // Checkpoints implements queue.Backend.
 func (b *Backend) Checkpoints() state.Store { return files(filepath.Join(b.dir, "checkpoints")) }
@@ -45,7 +48,12 @@ func (b *Backend) Notes() state.Store { return files(b.dir) }
 func (b *Backend) Election() queue.Election { return b.lock }
 
 // Open implements queue.Backend.
-func (b *Backend) Open(ctx context.Context, _ queue.Start) error { return b.lock.Exclude(ctx, "") }
+func (b *Backend) Open(ctx context.Context, start queue.Start) error {
+	if err := b.lock.Exclude(ctx, ""); err != nil {
+		return err
+	}
+	return b.log.Open(ctx, start)
+}
 
 // Check implements queue.Backend.
 func (b *Backend) Check(ctx context.Context) ([]sources.Problem, error) {
@@ -60,7 +68,7 @@ func (b *Backend) Check(ctx context.Context) ([]sources.Problem, error) {
 // the nearest above.
 func (b *Backend) checkWritable() []sources.Problem {
 	const writable = 2 // W_OK
-	for _, store := range []state.Store{b.Checkpoints(), b.DeadLetters()} {
+	for _, store := range []state.Store{b.Checkpoints(), b.DeadLetters(), b.log.cursors.files} {
 		dir := string(store.(files))
 		err := syscall.Access(dir, writable)
 		for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
@@ -75,4 +83,7 @@ func (b *Backend) checkWritable() []sources.Problem {
 }
 
 // Close implements queue.Backend.
-func (b *Backend) Close() error { return b.lock.file.Close() }
+func (b *Backend) Close() error {
+	b.log.Close()
+	return b.lock.file.Close()
+}

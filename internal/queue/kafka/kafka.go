@@ -28,8 +28,6 @@ type Options struct {
 	Caches     []string
 	Cluster    broker.Options
 
-	// Grace is how long Consume lets its consumer finish.
-	Grace  time.Duration
 	Logger *slog.Logger
 }
 

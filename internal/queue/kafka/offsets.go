@@ -3,8 +3,10 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -24,28 +26,25 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 	if err != nil {
 		return err
 	}
-	inherited := map[int]int64{}
+	start := map[int]queue.Progress{}
+	for p, s := range spans {
+		if committed[p].Done < 0 {
+			start[p] = queue.Progress{Done: s.First, First: s.First}
+		}
+	}
+	inherited := map[int]queue.Progress{}
 	for _, name := range b.formerly[cache] {
-		offsets, _, err := b.progress(ctx, name)
+		former, _, err := b.progress(ctx, name)
 		if err != nil {
 			return err
 		}
-		for p, offset := range offsets {
-			if offset >= 0 {
-				inherited[p] = max(inherited[p], offset)
+		for p := range start {
+			if former[p].Done >= inherited[p].Done {
+				inherited[p] = former[p]
 			}
 		}
 	}
-	start := map[int]int64{}
-	for p, s := range spans {
-		offset, ok := inherited[p]
-		if !ok {
-			offset = s.First
-		}
-		if committed[p] < 0 {
-			start[p] = offset
-		}
-	}
+	maps.Copy(start, inherited)
 	// A group with members refuses this, and has been enrolled by one of them.
 	if err := b.commit(ctx, cache, &kafkago.Generation{ID: -1}, start); err != nil && !errors.Is(err, kafkago.UnknownMemberId) {
 		return err
@@ -60,8 +59,8 @@ func (b *Backend) hasConsumed(ctx context.Context) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		for _, offset := range committed {
-			if offset > 0 {
+		for _, p := range committed {
+			if p.Done > 0 {
 				return true, nil
 			}
 		}
@@ -69,9 +68,23 @@ func (b *Backend) hasConsumed(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-// progress returns a group's offsets, -1 where it has none, and what the
+// storedProgress is the metadata of a committed offset. The offset itself is Done.
+type storedProgress struct {
+	Version int `json:"v"`
+	queue.Progress
+}
+
+func readProgress(offset int64, metadata string) queue.Progress {
+	var stored storedProgress
+	if json.Unmarshal([]byte(metadata), &stored) != nil || stored.Version != 1 || stored.Done != offset {
+		return queue.Progress{Done: offset, First: offset}
+	}
+	return stored.Progress
+}
+
+// progress returns a group's, with a Done of -1 where it has none, and what the
 // partitions hold. With none named, it is about all.
-func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]int64, spans map[int]broker.Span, err error) {
+func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]queue.Progress, spans map[int]broker.Span, err error) {
 	if len(partitions) == 0 {
 		count, err := b.partitions(ctx, b.invalidations)
 		if err != nil {
@@ -84,9 +97,9 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 	reply, err := b.client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}})
 	if err == nil {
 		err = reply.Error
-		committed = map[int]int64{}
+		committed = map[int]queue.Progress{}
 		for _, p := range reply.Topics[b.invalidations] {
-			committed[p.Partition] = p.CommittedOffset
+			committed[p.Partition] = readProgress(p.CommittedOffset, p.Metadata)
 			err = errors.Join(err, p.Error)
 		}
 	}
@@ -98,13 +111,14 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 }
 
 // commit is refused if the partitions have passed to another generation.
-func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generation, offsets map[int]int64) error {
-	if len(offsets) == 0 {
+func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generation, progress map[int]queue.Progress) error {
+	if len(progress) == 0 {
 		return nil
 	}
 	var commits []kafkago.OffsetCommit
-	for p, offset := range offsets {
-		commits = append(commits, kafkago.OffsetCommit{Partition: p, Offset: offset})
+	for partition, p := range progress {
+		metadata, _ := json.Marshal(storedProgress{1, p}) // cannot fail
+		commits = append(commits, kafkago.OffsetCommit{Partition: partition, Offset: p.Done, Metadata: string(metadata)})
 	}
 	reply, err := b.client.OffsetCommit(ctx, &kafkago.OffsetCommitRequest{
 		GroupID: b.applyGroup(cache), GenerationID: int(as.ID), MemberID: as.MemberID,
@@ -128,9 +142,9 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 		return b, nil
 	}
 	for p, s := range spans {
-		left := max(s.End-max(committed[p], s.First), 0)
+		left := max(s.End-max(committed[p].Done, s.First), 0)
 		b.Records += left
-		id, now := reading{cache, p}, halt{committed[p], time.Now()}
+		id, now := reading{cache, p}, halt{committed[p].Done, time.Now()}
 		last, _ := q.halts.LoadOrStore(id, now)
 		switch last := last.(halt); {
 		case left == 0:
@@ -165,7 +179,7 @@ func (q *topicQueue) Settle(ctx context.Context, cache string) error {
 			targets = spans
 		}
 		for p, s := range targets {
-			if max(committed[p], 0) < s.End {
+			if max(committed[p].Done, 0) < s.End {
 				return false, err
 			}
 		}

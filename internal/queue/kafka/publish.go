@@ -94,6 +94,9 @@ func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
 	}
 }
 
+// Blocked implements queue.Queue. An outage of Kafka shows in its stores too.
+func (*topicQueue) Blocked() error { return nil }
+
 // Run implements queue.Queue.
 func (q *topicQueue) Run(ctx context.Context) error {
 	turn := rand.N(1 << 16)

@@ -32,7 +32,7 @@ type flakyBroker struct {
 }
 
 func (b *flakyBroker) RoundTrip(ctx context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
-	if err := b.dice.Call(ctx); err != nil {
+	if err := b.dice.Call(ctx, "produce"); err != nil {
 		return nil, err
 	}
 	if r, ok := request.(*metadata.Request); ok {

@@ -1,6 +1,7 @@
 package inherit
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,11 +9,15 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -33,7 +38,9 @@ type StateDir struct {
 }
 
 // NewStateDir returns that of a configuration.
-func NewStateDir(cfg *config.Config) StateDir { return StateDir{cfg, embedded.New(cfg.StateDir, nil)} }
+func NewStateDir(cfg *config.Config) StateDir {
+	return StateDir{cfg, embedded.New(cfg.StateDir, nil, 0)}
+}
 
 // Lock keeps embedded workers out while one on Kafka takes their state. It reports
 // false if one runs there, or another worker is at it.
@@ -98,9 +105,16 @@ func (d StateDir) Unclaimed(ctx context.Context) (found []sources.Problem) {
 
 // CopyTo takes what an embedded worker has left into Kafka. Another worker may have
 // begun there at the present, so the rules of each source also go back to its position.
-func (d StateDir) CopyTo(ctx context.Context, to queue.Backend) error {
+// Lost is as that of a queue.Start.
+func (d StateDir) CopyTo(ctx context.Context, to queue.Backend, lost func(context.Context, string) error) error {
 	found, letters, err := d.load(ctx)
 	if err != nil || len(found)+len(letters) == 0 {
+		return err
+	}
+	if err = d.copyLog(ctx, FindRenames(found, d.config), to.Queue()); errors.Is(err, embedded.ErrDamaged) {
+		err = lost(ctx, err.Error())
+	}
+	if err != nil {
 		return err
 	}
 	present, err := to.Checkpoints().Load(ctx)
@@ -123,6 +137,19 @@ func (d StateDir) CopyTo(ctx context.Context, to queue.Backend) error {
 	return nil
 }
 
+// copyLog returns once the unfinished deletes of the embedded log are durable in another queue.
+func (d StateDir) copyLog(ctx context.Context, renames Renames, to queue.Queue) error {
+	var open atomic.Int64
+	err := d.files.Log().Unfinished(ctx, func(cache string, deletes []sinks.Delete) error {
+		open.Add(1)
+		return to.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{renames.Cache(cache): deletes}, Done: func() { open.Add(-1) }})
+	})
+	if err != nil && !errors.Is(err, embedded.ErrDamaged) {
+		return err
+	}
+	return cmp.Or(wait.Until(ctx, 10*time.Millisecond, func() (bool, error) { return open.Load() == 0, nil }), err)
+}
+
 // Clear removes what CopyTo has taken.
 func (d StateDir) Clear(ctx context.Context) error {
 	found, letters, err := d.load(ctx)
@@ -130,6 +157,7 @@ func (d StateDir) Clear(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(
+		d.files.Log().Remove(),
 		remove(ctx, d.files.DeadLetters(), slices.Collect(maps.Keys(letters))),
 		remove(ctx, d.files.Checkpoints(), slices.Collect(maps.Keys(found))))
 }

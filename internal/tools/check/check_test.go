@@ -20,7 +20,7 @@ caches: {cache: {type: redis, addresses: "cache:1"}}
 sources: {db: {type: mysql, address: "db:1", user: u, database: t}}
 rules: [{name: r, table: users, keys: [%s]}]`, keys))
 	db := testbed.Database(testbed.Table{Name: "users", Columns: []string{"id", "name"}, Rows: 3, Row: func(int) []string { return []string{"ann"} }})
-	sys := system.New(cfg, slog.New(slog.DiscardHandler), embedded.New(t.TempDir(), nil))
+	sys := system.New(cfg, slog.New(slog.DiscardHandler), embedded.New(t.TempDir(), nil, 0))
 	sys.Sources = []*capture.Source{{Name: "db", Settings: cfg.Sources["db"], DB: db}}
 	sys.Caches = []*apply.Cache{apply.NewCache("cache", cfg.Caches["cache"], cache, sys.Logger)}
 	return Run(t.Context(), sys)

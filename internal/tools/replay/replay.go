@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
@@ -25,6 +27,9 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
+
+// logBytes bounds the temporary log in which the deletes wait for their repeats.
+const logBytes = 64 << 20
 
 // A Replay is one run.
 type Replay struct {
@@ -69,27 +74,45 @@ func (r Result) Err() error {
 
 // Run returns once the last delayed delete is done.
 func (r Replay) Run(ctx context.Context) (Result, error) {
+	dir, err := os.MkdirTemp("", "invalidator-replay-")
+	if err != nil {
+		return Result{}, err
+	}
+	defer os.RemoveAll(dir)
+	caches := slices.DeleteFunc(slices.Clone(r.System.Caches), func(c *apply.Cache) bool { return r.Cache != "" && r.Cache != c.Name })
+	var names []string
+	for _, c := range caches {
+		names = append(names, c.Name)
+	}
+	log := embedded.NewLog(dir, names, logBytes)
+	defer log.Close()
+	if err := log.Open(ctx, queue.Start{}); err != nil {
+		return Result{}, err
+	}
+
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
 	var failed atomic.Int64
-	engines := map[string]*apply.Engine{}
-	for _, c := range r.System.Caches {
-		if r.DryRun == nil && (r.Cache == "" || r.Cache == c.Name) {
+	running.Go(func() { _ = log.Run(ctx) }) // only ctx ends these
+	for _, c := range caches {
+		if r.DryRun == nil {
 			defer c.Direct(ctx, r.System.Checkpoints)()
 		}
-		e := r.newEngine(c, &failed)
-		engines[c.Name] = e
-		running.Go(func() { _ = e.Run(ctx) }) // only ctx ends it
+		running.Go(func() {
+			_ = log.Consume(ctx, c.Name, func(ctx context.Context, share queue.Share) {
+				c.NewPipeline(share, r.System.Config.Retry, events{c.Logger, &failed}).Run(ctx)
+			})
+		})
 	}
-	out := &output{replay: r, engines: engines, pace: rate.NewLimiter(rate.Inf, 4096), result: Result{Gaps: []Gap{}}}
+	out := &output{replay: r, log: log, pace: rate.NewLimiter(rate.Inf, 4096), result: Result{Gaps: []Gap{}}}
 	if r.Rate > 0 {
 		out.pace = rate.NewLimiter(rate.Limit(r.Rate), r.Rate/20+1)
 	}
 	changes, mapper := 0, r.Source.Settings.Map.NewMapper()
 	mapper.Only = r.Rule
-	err := capture.NewFlow(capture.FlowOptions{
+	err = capture.NewFlow(capture.FlowOptions{
 		Source: r.Source, Mapper: mapper, From: state.Checkpoint{Position: r.Range.From}, Until: r.Range.Until,
 		Publish: out.publish, Raise: out.raise, Logger: slog.New(slog.DiscardHandler), // whose advice is for a worker
 		Before: func(_ context.Context, b sources.Batch) {
@@ -97,27 +120,44 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 			r.Progress(b.AsOf)
 		},
 	}).Run(ctx, ctx)
+	for _, name := range names {
+		err = cmp.Or(err, log.Settle(ctx, name))
+	}
 	out.result.Changes, out.result.Failed = changes, failed.Load()
 	return out.result, err
 }
 
-func (r Replay) newEngine(c *apply.Cache, failed *atomic.Int64) *apply.Engine {
-	return c.NewEngine(r.System.Config.Retry, func(dead []retry.Dead, stored func()) {
-		c.Logger.Error("deletes failed", "rule", dead[0].Rule, "node", dead[0].Node, "error", dead[0].Err)
-		failed.Add(int64(len(dead)))
-		stored()
-	}, func(report retry.Report) {
-		if report.Err != nil {
-			c.Logger.Warn("waiting for the cache", "error", report.Err)
-		}
-	})
+// events are the apply.Events of a replay, which counts what a worker would store.
+type events struct {
+	logger *slog.Logger
+	failed *atomic.Int64
+}
+
+func (events) Adopted() {}
+
+func (e events) Deleted(_ bool, report retry.Report) {
+	if report.Err != nil {
+		e.logger.Warn("waiting for the cache", "error", report.Err)
+	}
+}
+
+func (e events) Bury(_ bool, dead []retry.Dead, stored func()) {
+	e.logger.Error("deletes failed", "rule", dead[0].Rule, "node", dead[0].Node, "error", dead[0].Err)
+	e.failed.Add(int64(len(dead)))
+	stored()
+}
+
+func (e events) Lost(_, reason string, stored func()) { e.Unreadable(nil, errors.New(reason), stored) }
+
+func (e events) Unreadable(_ []byte, why error, stored func()) {
+	e.Bury(true, []retry.Dead{{Err: why}}, stored)
 }
 
 // An output stands for the queue and the dead letters.
 type output struct {
-	replay  Replay
-	engines map[string]*apply.Engine
-	pace    *rate.Limiter
+	replay Replay
+	log    *embedded.Log
+	pace   *rate.Limiter
 
 	mu     sync.Mutex
 	result Result
@@ -158,7 +198,7 @@ func (o *output) publish(ctx context.Context, b queue.Batch) error {
 		}
 		for part := range slices.Chunk(deletes, o.pace.Burst()) {
 			open.Add(1)
-			if err := cmp.Or(o.pace.WaitN(ctx, len(part)), o.engines[cache].Submit(ctx, retry.Job{Deletes: part, Done: done})); err != nil {
+			if err := cmp.Or(o.pace.WaitN(ctx, len(part)), o.log.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{cache: part}, Done: done})); err != nil {
 				return err
 			}
 		}

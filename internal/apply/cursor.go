@@ -1,0 +1,135 @@
+package apply
+
+import (
+	"cmp"
+	"container/heap"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/retry"
+)
+
+// A cursor trails the reading of the log. It feeds one engine with the stretches that are due.
+type cursor struct {
+	engine *retry.Engine
+	wake   wait.Signal
+	// waiting needs the pipeline's lock.
+	waiting schedule
+}
+
+// schedule needs the lock.
+func (p *Pipeline) schedule(s stretch) {
+	t, at := s.track, slot{s.lane, s.delay}
+	if last := t.latest[at]; last.absorbs(&s) {
+		last.to = s.to
+		return
+	}
+	t.owed[&s], t.latest[at] = struct{}{}, &s
+	c := p.again[s.lane]
+	if s.pass == firstPass {
+		c = p.first[s.lane]
+	}
+	if c.push(&s); c.waiting[0] == &s {
+		c.wake.Ring()
+	}
+}
+
+func (c *cursor) push(s *stretch) {
+	s.queued = true
+	heap.Push(&c.waiting, s)
+}
+
+// scheduleRepeats follows a first pass that has just been made. It needs the lock.
+func (p *Pipeline) scheduleRepeats(s *stretch) {
+	now := time.Now()
+	for _, delay := range p.delays {
+		if delay <= s.longest {
+			p.schedule(stretch{track: s.track, from: s.from, to: s.to, lane: s.lane, pass: repeatPass, delay: delay, due: repeatAt(now, delay)})
+		}
+	}
+}
+
+// finish notes that some stretches are done.
+func (p *Pipeline) finish(stretches ...*stretch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range stretches {
+		if s.pass == firstPass {
+			p.scheduleRepeats(s)
+		}
+		delete(s.track.owed, s)
+	}
+}
+
+// drive runs a cursor until ctx ends.
+func (p *Pipeline) drive(ctx context.Context, c *cursor) error {
+	j := &job{pipeline: p}
+	for ctx.Err() == nil {
+		s, next := p.due(c)
+		if s != nil {
+			p.advance(c, s, j)
+		}
+		if s == nil || j.full() {
+			if err := j.submit(ctx, c.engine); err != nil {
+				return err
+			}
+		}
+		if s == nil {
+			_ = c.wake.Wait(ctx, next) // the loop sees that ctx has ended
+		}
+	}
+	return ctx.Err()
+}
+
+// due takes the earliest stretch or, if none is due, returns when one will be.
+func (p *Pipeline) due(c *cursor) (_ *stretch, next time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(c.waiting) == 0 {
+		return nil, next
+	}
+	if next = c.waiting[0].due; next.After(time.Now()) {
+		return nil, next
+	}
+	s := heap.Pop(&c.waiting).(*stretch)
+	s.queued = false
+	return s, next
+}
+
+// advance adds one page of a stretch to a job, and puts the rest back.
+func (p *Pipeline) advance(c *cursor, s *stretch, j *job) {
+	page, err := p.reread(s)
+	switch {
+	case s.track.ctx.Err() != nil:
+		return
+	case err != nil:
+		p.cache.Logger.Warn("waiting for the queue", "error", err)
+		page = queue.Page{Next: s.from}
+	case page.Lost != "":
+		p.on.Lost("", cmp.Or(s.reason, page.Lost), p.hold(s.track, s.from))
+	}
+
+	p.mu.Lock()
+	if rest := *s; page.Next < s.to {
+		if rest.from, s.to = page.Next, page.Next; s.from == s.to {
+			rest.due = time.Now().Add(time.Second)
+		}
+		s.track.owed[&rest] = struct{}{}
+		c.push(&rest)
+	}
+	p.mu.Unlock()
+	j.add(s, slices.DeleteFunc(page.Records, func(r queue.Record) bool { return r.Offset >= s.to }))
+}
+
+func (p *Pipeline) reread(s *stretch) (queue.Page, error) {
+	p.mu.Lock()
+	page, ok := s.track.window.page(s.from, s.to)
+	p.mu.Unlock()
+	if ok {
+		return page, nil
+	}
+	return p.share.Read(s.track.ctx, s.track.partition, s.from)
+}

@@ -1,0 +1,68 @@
+package apply
+
+import (
+	"context"
+
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// A lane is a sort of work that has its own cursors on the log, so that it holds up no other.
+type lane int
+
+const (
+	keyLane     lane = iota // keys and fields
+	namedLane               // counters, and keys that the cache itself names
+	patternLane             // what needs a scan
+	lanes
+)
+
+func laneOf(op sinks.Op) lane {
+	switch {
+	case op <= sinks.OpField:
+		return keyLane
+	case op.Base() == sinks.OpPattern:
+		return patternLane
+	}
+	return namedLane
+}
+
+// deleter returns what sees a lane's deletes through, however long that takes.
+func (c *Cache) deleter(l lane) sinks.Deleter {
+	switch l {
+	case keyLane:
+		return c.Sink
+	case patternLane:
+		return merging(scan.Follower{Sink: c.Sink, To: c.Scanner})
+	default:
+		return merging(scan.Follower{Sink: c.Sink, To: c.Sink})
+	}
+}
+
+// merging does the equal deletes of a batch once. The first of them bears any failure.
+func merging(to sinks.Deleter) sinks.Deleter {
+	return scan.DeleterFunc(func(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+		seen := make(map[sinks.Delete]bool, len(batch))
+		return deleteSome(ctx, to, batch, func(_ int, d sinks.Delete) bool {
+			repeated := seen[d]
+			seen[d] = true
+			return !repeated
+		})
+	})
+}
+
+// deleteSome passes on the deletes that are wanted, and gives its failures the indexes of the whole batch.
+func deleteSome(ctx context.Context, to sinks.Deleter, batch []sinks.Delete, wanted func(int, sinks.Delete) bool) (sinks.Result, error) {
+	var some []sinks.Delete
+	var indexes []int
+	for i, d := range batch {
+		if wanted(i, d) {
+			some, indexes = append(some, d), append(indexes, i)
+		}
+	}
+	result, err := to.Delete(ctx, some)
+	for i, f := range result.Failures {
+		result.Failures[i].Index = indexes[f.Index]
+	}
+	return result, err
+}

@@ -1,0 +1,139 @@
+package apply
+
+import (
+	"context"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/queue"
+)
+
+// A track is a cache's work in one partition. Its pipeline's lock guards all but the first two fields.
+type track struct {
+	partition int
+	// ctx ends when the track is given up.
+	ctx context.Context
+
+	// next is the first record that has not been read.
+	next   int64
+	window window
+	// owed is all that is unfinished, and latest what was scheduled last for each lane and delay.
+	owed   map[*stretch]struct{}
+	latest map[slot]*stretch
+	// unstored counts gaps that are not durable yet. Until they are, their evidence must not be overwritten.
+	unstored int
+
+	// saved is what the queue holds, and nodes what is to be saved of the cache.
+	saved queue.Progress
+	nodes nodes
+}
+
+type slot struct {
+	lane  lane
+	delay time.Duration
+}
+
+func (t *track) progress() queue.Progress {
+	p := queue.Progress{Done: t.next, First: t.next, Marker: t.nodes.marker, Nodes: t.nodes.digests}
+	for s := range t.owed {
+		p.Done = min(p.Done, s.from)
+		if s.lane == keyLane && s.pass != repeatPass {
+			p.First = min(p.First, s.from)
+		}
+	}
+	return p
+}
+
+// follow makes the first pass over the keys of a partition, and leaves the rest to the cursors. After
+// an error it starts over from the saved progress, and trusts nothing from before: the log may be another one now.
+func (p *Pipeline) follow(ctx context.Context, partition int) error {
+	saved, lost, err := p.share.Resume(ctx, partition)
+	if err != nil {
+		return err
+	}
+	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	t := &track{
+		partition: partition, ctx: alive, next: saved.First, window: window{from: saved.First, limit: windowBytes / len(p.share.Partitions())},
+		owed: map[*stretch]struct{}{}, latest: map[slot]*stretch{}, nodes: newNodes(saved),
+	}
+	if lost != "" {
+		p.raise(t, "", lost)
+	}
+	p.adopt(t, saved)
+
+	j := &job{pipeline: p}
+	for from := saved.First; err == nil; {
+		var page queue.Page
+		if page, err = p.share.Read(ctx, partition, from); err == nil && page.Next > from {
+			p.take(t, j, from, page)
+			from, err = page.Next, j.submit(ctx, p.first[keyLane].engine)
+		}
+	}
+	if ctx.Err() == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.tracks, partition)
+	}
+	return err
+}
+
+// adopt takes over what the last worker left unfinished. When that made its first deletes is not known,
+// so their repeats count from now.
+func (p *Pipeline) adopt(t *track, saved queue.Progress) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tracks[t.partition] = t
+	p.on.Adopted()
+	if saved.Done == saved.First {
+		return
+	}
+	left := stretch{track: t, from: saved.Done, to: saved.First, longest: p.cache.LongestDelay(), inherited: true, due: time.Now()}
+	p.scheduleRepeats(&left)
+	for left.lane = keyLane + 1; left.lane < lanes; left.lane++ {
+		p.schedule(stretch{track: t, from: left.from, to: left.to, lane: left.lane, inherited: true, due: left.due})
+	}
+}
+
+// take adds the keys of a page to a job, and notes all else that the page calls for.
+func (p *Pipeline) take(t *track, j *job, from int64, page queue.Page) {
+	keys := &stretch{track: t, from: from, to: page.Next, due: time.Now()}
+	found := j.add(keys, page.Records)
+	if page.Lost != "" {
+		p.on.Lost("", page.Lost, p.hold(t, from))
+	}
+	for _, r := range page.Records {
+		if r.Unreadable != nil {
+			p.on.Unreadable(r.Raw, r.Unreadable, p.hold(t, from))
+		}
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t.next, t.owed[keys] = page.Next, struct{}{}
+	t.window.add(page.Records)
+	for l := keyLane + 1; l < lanes; l++ {
+		if found[l] {
+			p.schedule(stretch{track: t, from: from, to: page.Next, lane: l, due: keys.due})
+		}
+	}
+}
+
+// hold keeps a track's progress at an offset until its result is called.
+func (p *Pipeline) hold(t *track, offset int64) (release func()) {
+	s := &stretch{track: t, from: offset, pass: redoPass}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t.owed[s] = struct{}{}
+	return func() { p.finish(s) }
+}
+
+// raise stores a gap for the cache, and until then keeps the track from being saved.
+func (p *Pipeline) raise(t *track, node, reason string) {
+	count := func(n int) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		t.unstored += n
+	}
+	count(1)
+	p.on.Lost(node, reason, func() { count(-1) })
+}

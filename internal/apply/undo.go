@@ -1,0 +1,130 @@
+package apply
+
+import (
+	"context"
+	"time"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+const (
+	// clockSlack allows for the clocks of the workers that appended to the log.
+	clockSlack = 5 * time.Second
+	// A node that has no marker is given the deletes since it started, if that is no longer ago than maxCatchUp.
+	// Otherwise it is a gap, and gets those of the last blindCatchUp.
+	maxCatchUp, blindCatchUp = 2 * time.Hour, time.Minute
+)
+
+// An undo is what a node lacks of one track.
+type undo struct {
+	node, reason string
+	// from is the offset to go back to. Gap says that even that may leave keys.
+	from int64
+	gap  bool
+}
+
+// A comparison holds the tracks of a pipeline against the nodes that one probe found.
+type comparison struct {
+	*Pipeline
+	all []sinks.Node
+	// directUntil is state.Snapshot.DirectUntil, as of now.
+	directUntil func(context.Context) (time.Time, error)
+	// raised holds the nodes for which this comparison has stored a gap, which serves every track.
+	raised map[string]bool
+}
+
+// run makes up for what any node has undone, and then stores new markers.
+func (c comparison) run(ctx context.Context, tracks []*track) error {
+	for _, t := range tracks {
+		if err := c.compare(ctx, t); err != nil {
+			return err
+		}
+	}
+	c.mark(ctx, tracks)
+	return nil
+}
+
+func (c comparison) compare(ctx context.Context, t *track) error {
+	c.mu.Lock()
+	known := t.nodes
+	c.mu.Unlock()
+	for _, node := range c.all {
+		// Keys that were stale before the first sight of a cache stay so.
+		if node.Err != nil || len(known.digests) == 0 || known.unchanged(node) || node.Empty {
+			continue
+		}
+		u, ok, err := c.judge(ctx, t, known, node)
+		if err != nil {
+			return err
+		}
+		if ok {
+			c.mend(t, u)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.nodes.note(c.all)
+	return nil
+}
+
+// judge works out how far a node that has changed may have gone back.
+func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks.Node) (u undo, lacks bool, err error) {
+	u = undo{node: node.Name}
+	m, marked := parseMarker(node.Markers[known.marker])
+	since, whole := m.At, true
+	switch {
+	case marked:
+		u.from, u.reason = m.Done, "it answers with older data, as after a failover or a restart"
+	case node.Migrated && known.replacesNone(c.all):
+		return u, false, nil
+	case time.Since(node.StartedEmpty) < maxCatchUp:
+		since, u.reason = node.StartedEmpty, "it holds keys from a time when it got no deletes"
+		u.from, whole, err = c.share.Seek(ctx, t.partition, since.Add(-c.cache.LongestDelay()-clockSlack))
+	default:
+		u.gap, u.reason = true, "it answers with keys of unknown age, and holds no marker of the worker's"
+		u.from, _, err = c.share.Seek(ctx, t.partition, time.Now().Add(-blindCatchUp))
+	}
+	if err != nil {
+		return u, false, err
+	}
+	direct, err := c.directUntil(ctx)
+	u.gap = u.gap || !whole || direct.After(since)
+	return u, true, err
+}
+
+func (c comparison) mend(t *track, u undo) {
+	if c.rewind(t, u.from, u.reason) {
+		c.cache.Logger.Warn("repeating recent deletes", "node", u.node, "reason", u.reason)
+	}
+	if u.gap && !c.raised[u.node] {
+		c.raised[u.node] = true
+		c.raise(t, u.node, u.reason)
+	}
+}
+
+// mark leaves the markers of tracks whose gaps are not stored yet, since those are the evidence.
+func (c comparison) mark(ctx context.Context, tracks []*track) {
+	values, done := map[string]string{}, map[*track]int64{}
+	c.mu.Lock()
+	for _, t := range tracks {
+		if t.unstored == 0 {
+			done[t] = t.progress().Done
+			values[t.nodes.marker] = marker{Done: done[t], At: time.Now()}.String()
+		}
+	}
+	c.mu.Unlock()
+	if len(values) == 0 {
+		return
+	}
+	took := c.cache.Sink.Mark(ctx, values)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for t, offset := range done {
+		for _, name := range took {
+			if last, ok := t.nodes.seen[name]; ok {
+				last.marked = offset
+				t.nodes.seen[name] = last
+			}
+		}
+	}
+}

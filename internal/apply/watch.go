@@ -1,0 +1,116 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// watchNodes probes the cache each second, and as soon as a partition is adopted. Formerly are earlier names of the cache.
+func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
+	var stored state.Snapshot
+	err := wait.Retry(ctx, func(err error) { a.Logger.Warn("waiting for the checkpoints", "error", err) }, func() (err error) {
+		stored, err = a.Checkpoints.Load(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	listed, noted := stored.ListedNodes(append([]string{a.Name}, formerly...)...), stored.Applied(a.Name)
+	for {
+		p := a.pipeline.Load()
+		var tracks []*track
+		if p != nil {
+			tracks = p.trackList()
+			p.seed(tracks, listed)
+		}
+		nodes := a.probe(ctx, tracks)
+		if len(tracks) > 0 && ctx.Err() == nil {
+			a.compare(ctx, p, tracks, nodes)
+			if !noted && p.savedNodes(tracks) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
+				listed, noted = nil, true
+			}
+		}
+		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
+			return err
+		}
+	}
+}
+
+// seed gives tracks that know of no node those that version 1 of the stored state lists.
+func (p *Pipeline) seed(tracks []*track, listed []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, t := range tracks {
+		if len(t.nodes.digests) == 0 {
+			for _, identity := range listed {
+				t.nodes.digests = append(t.nodes.digests, digestOf(identity))
+			}
+		}
+	}
+}
+
+func (p *Pipeline) savedNodes(tracks []*track) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !slices.ContainsFunc(tracks, func(t *track) bool { return t.nodes.seen == nil || !slices.Equal(t.saved.Nodes, t.nodes.digests) })
+}
+
+func (a *Applier) compare(ctx context.Context, p *Pipeline, tracks []*track, nodes []sinks.Node) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	c := comparison{Pipeline: p, all: nodes, raised: map[string]bool{}, directUntil: func(ctx context.Context) (time.Time, error) {
+		stored, err := a.Checkpoints.Load(ctx)
+		return state.Snapshot(stored).DirectUntil(a.Name), err
+	}}
+	if err := c.run(ctx, tracks); err != nil {
+		a.Logger.Warn("cannot yet tell which deletes a node lacks", "error", err)
+	}
+}
+
+func (a *Applier) probe(ctx context.Context, tracks []*track) []sinks.Node {
+	var markers []string
+	for _, t := range tracks {
+		markers = append(markers, t.nodes.marker)
+	}
+	a.probing.Store(new(time.Now()))
+	health := a.Sink.Probe(ctx, markers)
+	a.probing.Store(nil)
+	if ctx.Err() != nil {
+		return nil
+	}
+	a.nodes.Store(&health.Nodes)
+	nodes := make([]status.Node, len(health.Nodes))
+	for i, n := range health.Nodes {
+		nodes[i].Name = n.Name
+		if n.Err != nil {
+			a.Logger.Warn("a node of the cache is away", "node", n.Name, "error", n.Err)
+			nodes[i].Error = n.Err.Error()
+		}
+	}
+	for _, doubt := range health.Doubts {
+		if !slices.Contains(a.doubts, doubt) {
+			a.doubts = append(a.doubts, doubt)
+			a.Logger.Warn(doubt.What, "remedy", doubt.Remedy)
+		}
+	}
+	a.Board.Nodes(a.Name, nodes)
+	return health.Nodes
+}
+
+// Answers reports whether a node, or with no name every node, is not known to be away.
+func (a *Applier) Answers(node string) bool {
+	nodes := a.nodes.Load()
+	return nodes != nil && !slices.ContainsFunc(*nodes, func(n sinks.Node) bool { return n.Err != nil && (node == "" || node == n.Name) })
+}
+
+// Stuck reports whether a call to the cache has taken far longer than any may.
+func (a *Applier) Stuck() bool {
+	since := a.probing.Load()
+	return since != nil && time.Since(*since) > 2*time.Minute
+}

@@ -1,0 +1,115 @@
+package embedded
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"math"
+	"sync"
+
+	"github.com/invalidator/invalidator/internal/queue"
+)
+
+const cursorsKey = "cursors"
+
+// storedCursors is the file beside the segments. Commands read it while a worker runs.
+type storedCursors struct {
+	Version int `json:"v"`
+	// End is where the entries end that have been acknowledged.
+	End    int64                     `json:"end"`
+	Caches map[string]queue.Progress `json:"caches"`
+}
+
+// cursors are the progress of each cache.
+type cursors struct {
+	files  files
+	caches []string
+
+	mu sync.Mutex
+	// now has no Caches until open is called.
+	now      storedCursors
+	formerly map[string][]string
+}
+
+// load takes a damaged file for none, after which each cache starts at the earliest entry.
+func (c *cursors) load(ctx context.Context) (storedCursors, error) {
+	value, err := c.files.Get(ctx, cursorsKey)
+	var stored storedCursors
+	if json.Unmarshal(value, &stored) != nil || stored.Version != version || stored.Caches == nil {
+		stored = storedCursors{Version: version, Caches: map[string]queue.Progress{}}
+	}
+	return stored, err
+}
+
+// open takes up the saved progress in a log that ends at some offset.
+func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error {
+	stored, err := c.load(ctx)
+	if err != nil {
+		return err
+	}
+	// A cache may have been ahead of the disk. What was not acknowledged, the sources give again.
+	acknowledged, lost := min(stored.End, end), false
+	now := storedCursors{Version: version, End: end, Caches: map[string]queue.Progress{}}
+	for _, cache := range c.caches {
+		unfinished := true
+		for _, name := range append([]string{cache}, start.Formerly[cache]...) {
+			if p, ok := stored.Caches[name]; ok {
+				unfinished = p.Done < stored.End
+				p.Done, p.First = min(p.Done, acknowledged), min(p.First, acknowledged)
+				now.Caches[cache] = p
+				break
+			}
+		}
+		lost = lost || unfinished && end < stored.End
+	}
+	if lost {
+		if err := start.Lost(ctx, "the log in state_dir has lost records that were written to disk"); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now, c.formerly = now, start.Formerly
+	if end == stored.End {
+		return nil // so that a worker starts on a full disk
+	}
+	return c.write(ctx)
+}
+
+// write needs the lock.
+func (c *cursors) write(ctx context.Context) error {
+	value, _ := json.Marshal(c.now) // cannot fail
+	return c.files.Write(ctx, map[string][]byte{cursorsKey: value})
+}
+
+func (c *cursors) saveEnd(ctx context.Context, end int64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now.End = end
+	return c.write(ctx)
+}
+
+// save keeps p even if it cannot be written, so that a full disk can be given room.
+func (c *cursors) save(ctx context.Context, cache string, p queue.Progress) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now.Caches[cache] = p
+	return c.write(ctx)
+}
+
+func (c *cursors) all() map[string]queue.Progress {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.now.Caches)
+}
+
+// slowest returns the offset before which every cache is done, and one that stands there. It reports false before open.
+func (c *cursors) slowest() (done int64, cache string, ok bool) {
+	all, done := c.all(), int64(math.MaxInt64)
+	for _, name := range c.caches {
+		if all[name].Done < done {
+			done, cache = all[name].Done, name
+		}
+	}
+	return done, cache, all != nil
+}

@@ -1,0 +1,24 @@
+package state
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
+)
+
+func TestEachVersionOfACachesRecordIsRead(t *testing.T) {
+	for file, listed := range map[string][]string{
+		"cache.v1.redis.json": {"aaaa"}, "cache.v1.replication.json": {"aaaa", "aaaa 1111"}, "cache.v1.memcached.json": {"127.0.0.1:11211"}, "cache.v2.json": nil,
+	} {
+		stored := Snapshot{"cache.old": golden.Read(t, file)}
+		require.Equal(t, listed, stored.ListedNodes("new", "old"), file)
+		require.Equal(t, listed == nil, stored.Applied("old"), file)
+	}
+	store := &testbed.Store{}
+	require.NoError(t, SaveApplied(t.Context(), store, "c"))
+	written, _ := store.Get(t.Context(), "cache.c")
+	require.Equal(t, golden.Read(t, "cache.v2.json"), written)
+}

@@ -1,0 +1,246 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/internal/testbed/cluster"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A world is what outlives a worker: the database, the cache, the queue and the stores.
+// Transaction n changes the rows 2n and 2n+1, whose lookups find rows of the same ids.
+type world struct {
+	t                        *testing.T
+	dice                     *testbed.Dice
+	config                   *config.Config
+	db                       *testbed.Source
+	cache                    *testbed.Server
+	checkpoints, deadLetters *testbed.Store
+	// broker is nil for the embedded queue, whose log lies in dir.
+	broker *cluster.Broker
+	dir    string
+	// blind plants a bug in each worker's sink.
+	blind bool
+}
+
+const settings = `version: 1
+on_gap: park
+retry: {max_retries: 1}
+caches: {cache: {type: redis, addresses: "cache:1"}}
+sources: {db: {type: mysql, address: "db:1", user: u, database: t}}
+rules:
+  - {name: p, table: p, keys: ["p:{id}"]}
+  - {name: l, table: p, lookup: {sql: "SELECT id AS other FROM t.q WHERE p = {id}"}, keys: ["q:{other}"]}
+  - {name: pages, table: p, keys: [{pattern: "pages:{id}:*"}]}
+  - {name: g, table: g, keys: [g]}
+`
+
+// newWorld has so many transactions, the first after a minute.
+func newWorld(t *testing.T, cfg *config.Config, seed uint64, transactions int) *world {
+	dice := testbed.NewDice(seed)
+	w := &world{
+		t: t, dice: dice, config: cfg, db: &testbed.Source{}, cache: testbed.NewServer(), dir: t.TempDir(),
+		checkpoints: &testbed.Store{}, deadLetters: &testbed.Store{},
+	}
+	w.db.Find = func(ctx context.Context, _ sources.Query, sets [][]sources.Value) (found [][][]sources.Value, err error) {
+		for _, args := range sets {
+			found = append(found, [][]sources.Value{args})
+		}
+		return found, dice.Call(ctx, "query")
+	}
+	var tx testbed.Transaction
+	for n := range transactions {
+		committed := cmp.Or(tx.Committed, time.Now().Add(time.Minute)).Add(time.Second + dice.Span(10*time.Second))
+		replicated := slices.MaxFunc([]time.Time{tx.Replicated, committed.Add(dice.Span(time.Minute))}, time.Time.Compare)
+		tx = testbed.Transaction{Committed: committed, Replicated: replicated, Changes: []sources.Change{inserted(2 * n), inserted(2*n + 1)}}
+		w.db.Log = append(w.db.Log, tx)
+	}
+	return w
+}
+
+func inserted(id int) sources.Change {
+	return sources.Change{Table: sources.Table{DB: "t", Name: "p"}, After: []sources.Value{{Kind: sources.Integer, Text: fmt.Sprint(id)}}}
+}
+
+func keysOf(tx testbed.Transaction) (keys []string) {
+	for _, c := range tx.Changes {
+		id := c.After[0].Text
+		keys = append(keys, "p:"+id, "q:"+id, "pages:"+id+":1")
+	}
+	return keys
+}
+
+// read has readers store the old value of each key: half of them before its change, and half up to ten seconds
+// after it is readable. Nothing stores a new value, so whatever stays in the cache is stale.
+func (w *world) read() {
+	for _, tx := range w.db.Log {
+		readable := tx.Committed
+		if w.config.Sources["db"].WaitsForReplicas() {
+			readable = tx.Replicated
+		}
+		for _, key := range keysOf(tx) {
+			at := tx.Committed.Add(-time.Millisecond)
+			if w.dice.OneIn(2) {
+				at = readable.Add(time.Duration(w.dice.N(int(10 * time.Second))))
+			}
+			time.AfterFunc(time.Until(at), func() { w.cache.Store(key, "old") })
+		}
+	}
+}
+
+// A life is the queue.Backend of one process. Once that is killed, nothing that it does has an effect.
+type life struct {
+	queue.Backend
+	world  *world
+	member *cluster.Member
+	dice   *testbed.Dice
+	alive  context.Context
+}
+
+func (l life) Checkpoints() state.Store { return mortalStore{l.world.checkpoints, l} }
+func (l life) DeadLetters() state.Store { return mortalStore{l.world.deadLetters, l} }
+
+func (l life) Queue() queue.Queue {
+	if l.member != nil {
+		return l.member
+	}
+	return l.Backend.Queue()
+}
+
+func (l life) Election() queue.Election {
+	if l.member != nil {
+		return l.member
+	}
+	return l.Backend.Election()
+}
+
+type mortalStore struct {
+	state.Store
+	life life
+}
+
+func (s mortalStore) Write(ctx context.Context, values map[string][]byte) error {
+	kind := ""
+	for key := range values {
+		kind = max(kind, key[:min(len(key), 3)])
+	}
+	if s.Store == s.life.world.deadLetters { // whose keys are random
+		kind = "letter"
+	}
+	ctx = testbed.Within(ctx, s.life.alive)
+	return cmp.Or(s.life.dice.Call(ctx, kind), s.Store.Write(ctx, values)) // a call that fails may have had its effect
+}
+
+// A process is a running worker.
+type process struct {
+	*Worker
+	stop, kill func()
+}
+
+func (w *world) start() process {
+	alive, die := context.WithCancel(context.Background())
+	l := life{world: w, dice: w.dice.For("worker"), alive: alive}
+	leave := func(bool) {}
+	if w.broker != nil {
+		l.member, leave = w.broker.Join(alive, l.dice)
+		w.dir = w.t.TempDir()
+	}
+	l.Backend = embedded.New(w.dir, []string{"cache"}, int64(w.config.QueueLimit))
+	sys := system.New(w.config, slog.New(slog.DiscardHandler), l)
+	sys.Sources = []*capture.Source{{Name: "db", Settings: w.config.Sources["db"], DB: w.db, OnError: func(error) {}}}
+	sink := &testbed.Client{Server: w.cache, Dice: l.dice, Alive: alive, Forgetful: w.blind}
+	sys.Caches = []*apply.Cache{apply.NewCache("cache", w.config.Caches["cache"], sink, sys.Logger)}
+
+	p := process{Worker: New(sys, All, "")}
+	ctx, cancel := context.WithCancel(alive)
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(w.t, p.Run(ctx)) })
+	end := func(killed bool) {
+		cancel()
+		running.Wait()
+		die()
+		leave(killed)
+		assert.NoError(w.t, l.Close())
+	}
+	p.stop = func() { end(false) }
+	p.kill = func() {
+		synctest.Wait()
+		if before := w.dir; w.broker == nil { // the next worker finds the files as they are now
+			w.dir = filepath.Join(w.t.TempDir(), "state")
+			require.NoError(w.t, os.CopyFS(w.dir, os.DirFS(before)))
+		}
+		die()
+		end(true)
+	}
+	return p
+}
+
+func (w *world) stored() state.Snapshot {
+	stored, _ := w.checkpoints.Load(context.Background())
+	return stored
+}
+
+// passed counts the transactions before the saved position.
+func (w *world) passed() int {
+	saved, err := w.stored().Checkpoint("db")
+	assert.NoError(w.t, err)
+	return testbed.Count(saved.Position)
+}
+
+func (w *world) open() (gaps, others []*deadletter.Letter) {
+	open, err := deadletter.NewStore(w.deadLetters).List(context.Background())
+	assert.NoError(w.t, err)
+	for _, l := range open {
+		if l.Type == deadletter.Gap {
+			gaps = append(gaps, l)
+		} else {
+			others = append(others, l)
+		}
+	}
+	return gaps, others
+}
+
+// settle waits until a running worker has had nothing left to do for a while.
+func (w *world) settle(p process) {
+	deadline := w.db.Log[len(w.db.Log)-1].Replicated.Add(time.Hour)
+	for quiet := 0; quiet < 20; quiet++ {
+		time.Sleep(time.Second)
+		synctest.Wait()
+		backlog, err := p.Queue.Backlog(context.Background(), "cache")
+		_, letters := w.open()
+		behind := w.stored().RulesBehind("db", w.config.Rules)
+		if err != nil || backlog.Records > 0 || len(letters)+len(behind) > 0 || w.passed() < len(w.db.Log) {
+			quiet = 0
+		}
+		require.True(w.t, time.Now().Before(deadline), "at %d, with %d records, %d letters and %v behind", w.passed(), backlog.Records, len(letters), behind)
+	}
+}
+
+// finish runs a worker until all is done.
+func (w *world) finish() {
+	p := w.start()
+	defer p.stop()
+	w.settle(p)
+}

@@ -1,0 +1,191 @@
+package memcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// Probe implements sinks.Sink. It also follows the names in DNS.
+func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
+	var health sinks.Health
+	f, err := s.resolve(ctx)
+	if err != nil {
+		health.Nodes = []sinks.Node{{Name: "DNS", Err: err}}
+		if f, err = s.fleet(ctx); err != nil {
+			return health
+		}
+	}
+	found := make([]sinks.Node, len(f.nodes))
+	var wg sync.WaitGroup
+	for i, n := range f.nodes {
+		wg.Go(func() { found[i] = n.probe(ctx, markers) })
+	}
+	wg.Wait()
+	for _, n := range found {
+		if n.Err == nil && n.Process == "" {
+			health.Doubts = append(health.Doubts, sinks.Doubt{
+				What:   n.Name + " is a proxy; with auto_eject_hosts it sends the deletes of a node that is away to another, which cannot be seen from here",
+				Remedy: "keep auto_eject_hosts: false, or name the nodes behind it in addresses",
+			})
+		}
+	}
+	health.Nodes = append(health.Nodes, found...)
+	return health
+}
+
+// A testimony is what one connection told of its server.
+type testimony struct {
+	// stats are empty for a proxy.
+	stats, markers map[string]string
+}
+
+// process is the server's id, and the second in which it started.
+func (t testimony) process() string {
+	now, _ := strconv.ParseInt(t.stats["time"], 10, 64) // a proxy tells neither
+	uptime, _ := strconv.ParseInt(t.stats["uptime"], 10, 64)
+	return fmt.Sprint(t.stats["pid"], " ", now-uptime)
+}
+
+// probe marks n up or down.
+func (n *node) probe(ctx context.Context, markers []string) sinks.Node {
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	t, err := n.renew(ctx, markers)
+	n.setFailure(err)
+	_, knowsMeta := t.stats["cmd_meta"]
+	n.meta.Store(knowsMeta)
+	if err != nil {
+		return sinks.Node{Name: n.name, Err: err}
+	}
+	found := sinks.Node{Name: n.name, Link: n.link, Markers: t.markers, Empty: t.stats["curr_items"] == "0"}
+	if uptime, err := strconv.Atoi(t.stats["uptime"]); err == nil {
+		found.Process, found.StartedEmpty = n.name+" "+t.process(), time.Now().Add(-time.Duration(uptime+1)*time.Second)
+	}
+	return found
+}
+
+// renew replaces the node's witness by a new connection. Unless the two agree, the address may lead to another
+// server now, and so the connections for deletes are dropped too. If no new one can be had, the old one serves on.
+func (n *node) renew(ctx context.Context, markers []string) (testimony, error) {
+	old := n.witness
+	var before testimony
+	lost := io.EOF
+	var asking sync.WaitGroup
+	if proxy := n.proxy; old != nil {
+		asking.Go(func() { before, lost = old.ask(markers, proxy) })
+	}
+	next, now, err := n.call(ctx, markers)
+	asking.Wait()
+	if err != nil && lost == nil {
+		return before, nil
+	}
+	if n.witness = next; old != nil {
+		_ = old.Close() // nothing is in flight
+		if lost != nil || now.process() != before.process() || !maps.Equal(now.markers, before.markers) {
+			n.link++
+			n.proxy = false // it is asked anew
+			n.hangUp()
+		}
+	}
+	return now, err
+}
+
+// call asks on a new connection, and on a second if the first shows that the node is a proxy.
+func (n *node) call(ctx context.Context, markers []string) (*conn, testimony, error) {
+	c, err := n.connect(ctx)
+	if err != nil {
+		return nil, testimony{}, err
+	}
+	t, err := c.ask(markers, n.proxy)
+	if err == nil {
+		return c, t, nil
+	}
+	_ = c.Close() // it is out of step
+	if !errors.Is(err, errProxy) {
+		return nil, t, err
+	}
+	n.proxy = true
+	return n.call(ctx, markers)
+}
+
+var errProxy = errors.New("it hangs up when it is asked for its statistics")
+
+func (c *conn) ask(markers []string, proxy bool) (testimony, error) {
+	t := testimony{map[string]string{}, map[string]string{}}
+	if err := c.greet(); err != nil {
+		return t, err
+	}
+	if !proxy {
+		err := c.list("stats", func(line string) error {
+			if words := strings.Fields(line); len(words) == 3 {
+				t.stats[words[1]] = words[2]
+			}
+			return nil
+		})
+		if errors.Is(err, io.EOF) {
+			return t, errProxy
+		} else if err != nil && !errors.Is(err, errRefused) {
+			return t, err
+		}
+	}
+	for _, name := range markers { // one by one, since a proxy fails them all for one node that is away
+		if err := c.get([]sinks.Lead{{Key: name}}, []int{0}, t.markers); err != nil && !errors.Is(err, errBehindProxy) {
+			return t, err
+		}
+	}
+	return t, nil
+}
+
+// Mark implements sinks.Sink.
+func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []string) {
+	f, err := s.fleet(ctx)
+	if err != nil {
+		return nil
+	}
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	for _, n := range f.nodes {
+		wg.Go(func() {
+			if n.mark(markers) {
+				mu.Lock()
+				defer mu.Unlock()
+				took = append(took, n.name)
+			}
+		})
+	}
+	wg.Wait()
+	return took
+}
+
+func (n *node) mark(markers map[string]string) (stored bool) {
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	c := n.witness
+	if c == nil {
+		return false
+	}
+	c.out = c.out[:0]
+	for name, value := range markers {
+		c.out = fmt.Appendf(c.out, "set %s 0 %.0f %d\r\n%s\r\n", name, sinks.MarkerLife.Seconds(), len(value), value)
+	}
+	stored = true
+	err := c.send(c.out)
+	for i := 0; i < len(markers) && err == nil; i++ {
+		var line string
+		line, err = c.in.ReadString('\n')
+		stored = stored && line == "STORED\r\n"
+	}
+	if err != nil {
+		_ = c.Close() // it is out of step, and the next probe finds it lost
+	}
+	return stored && err == nil
+}

@@ -1,0 +1,105 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// A witness is one connection, which is never made anew. So all that it tells is of one server.
+type witness struct {
+	client *goredis.Client
+	// tag puts a marker's key in a slot of the node, in a cluster.
+	tag string
+}
+
+var errLinkLost = errors.New("the connection was lost")
+
+func newWitness(like *goredis.Client, tag string) *witness {
+	from, dialled := like.Options(), atomic.Bool{}
+	opts := &goredis.Options{
+		Addr: from.Addr, DB: from.DB, Username: from.Username, CredentialsProviderContext: from.CredentialsProviderContext,
+		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, MaintNotificationsConfig: noMaintenance(),
+		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
+		ReadBufferSize: 4096, WriteBufferSize: 4096, PoolSize: 2,
+		Dialer: func(ctx context.Context, network, address string) (net.Conn, error) {
+			if dialled.Swap(true) {
+				return nil, errLinkLost
+			}
+			return from.Dialer(ctx, network, address)
+		},
+	}
+	return &witness{goredis.NewClient(opts), tag}
+}
+
+func (w *witness) close() {
+	if w != nil {
+		_ = w.client.Close() // nothing is in flight
+	}
+}
+
+// A testimony is what a witness found.
+type testimony struct {
+	info info
+	// markers is nil if the user may not read or store them.
+	markers map[string]string
+}
+
+func (t testimony) agrees(other testimony) bool {
+	return t.info.process() == other.info.process() && maps.Equal(t.markers, other.markers)
+}
+
+func (w *witness) ask(ctx context.Context, markers []string) (t testimony, err error) {
+	if t.info, err = askInfo(ctx, w.client); err != nil {
+		return t, err
+	}
+	// No such key exists, so this only tries the right to store one.
+	pipe := w.client.Pipeline()
+	replies := []*goredis.Cmd{pipe.Do(ctx, "set", sinks.OwnPrefix+"probe"+w.tag, "", "xx"), pipe.Do(ctx, "get", sinks.OwnPrefix+"probe"+w.tag)}
+	for _, name := range markers {
+		replies = append(replies, pipe.Do(ctx, "get", name+w.tag))
+	}
+	if _, err := pipe.Exec(ctx); err != nil && !answered(err) {
+		return t, err
+	}
+	if slices.ContainsFunc(replies, func(r *goredis.Cmd) bool { return refusesCommand(r.Err()) }) {
+		return t, nil
+	}
+	t.markers = map[string]string{}
+	for i, name := range markers {
+		switch value, err := replies[2+i].Text(); {
+		case err == nil:
+			t.markers[name] = value
+		case !errors.Is(err, goredis.Nil) && !goredis.HasErrorPrefix(err, "ASK") && !goredis.HasErrorPrefix(err, "MOVED"):
+			return t, err
+		}
+	}
+	return t, nil
+}
+
+func (w *witness) mark(ctx context.Context, markers map[string]string) error {
+	pipe := w.client.Pipeline()
+	for name, value := range markers {
+		pipe.Set(ctx, name+w.tag, value, sinks.MarkerLife)
+	}
+	_, err := pipe.Exec(ctx)
+	return err
+}
+
+// holdsNothing reports whether a server is known to have no key but the markers of workers.
+func (w *witness) holdsNothing(ctx context.Context, t testimony) bool {
+	const few = 100
+	if n, known := t.info.keys(w.client.Options().DB); known && (n == 0 || n > few) {
+		return n == 0
+	}
+	keys, next, err := w.client.Scan(ctx, 0, "", 10*few).Result()
+	return err == nil && next == 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.HasPrefix(key, sinks.OwnPrefix) })
+}
