@@ -346,17 +346,25 @@ func TestChildrenAreReadByTheirIndexWhateverTheStatistics(t *testing.T) {
 			insert(db, 1, children)
 			// Nearly all have one parent, so the statistics say that any parent has many.
 			db.Exec("INSERT INTO c SELECT id, IF(id <= 20, id, ?), 0 FROM p; ANALYZE TABLE c", children)
-			tl := startTail(t, db, time.Hour, watch("c", "id", "n"))
-			scanned := func() (rows int) {
+			scanned := func() int {
+				var rows, entries int
 				require.NoError(t, db.DB.QueryRow("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'").Scan(new(string), &rows))
-				return rows
+				require.NoError(t, db.DB.QueryRow("SHOW GLOBAL STATUS LIKE 'Handler_read_next'").Scan(new(string), &entries))
+				return rows + entries
 			}
-			before := scanned()
-			db.Exec("DELETE FROM p WHERE id <= 200")
-			versions, gaps := tl.take()
-			require.Empty(t, gaps)
-			require.Len(t, versions, 20)
-			require.Less(t, scanned()-before, children)
+			deletes := func(from int, fields ...string) {
+				tl := startTail(t, db, time.Hour, watch("c", fields...))
+				before := scanned()
+				db.Exec("DELETE FROM p WHERE id BETWEEN ? AND ? OR id BETWEEN ? AND ?", from, from+9, 100*from, 100*from+189)
+				versions, gaps := tl.take()
+				require.Empty(t, gaps)
+				require.Len(t, versions, 10)
+				require.Less(t, scanned()-before, children)
+			}
+			deletes(1, "id", "n")
+			// Just after a bulk load, they say that the table is tiny.
+			db.Exec("UPDATE mysql.innodb_table_stats SET n_rows = 3, clustered_index_size = 1 WHERE table_name = 'c'; FLUSH TABLE c")
+			deletes(11, "id")
 		})
 	}
 }

@@ -26,6 +26,7 @@ var sample = flag.Int("sample", 5, "run one case in so many on MySQL 8.0, which 
 type scenario struct {
 	Name, Source, Cache string
 	Not                 []string
+	Defaults            bool
 	Settings            lab.Map
 	SourceSettings      lab.Map `yaml:"source_settings"`
 	Rules               []any
@@ -137,6 +138,9 @@ func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 			p.cache = lab.StartRedis(t, lab.Redis)
 		}
 		config := settings(source.With(s.SourceSettings), p.cache.Settings(), "").With(lab.Map{"rules": s.Rules}).With(s.Settings).With(queue)
+		if s.Defaults {
+			config = config.With(defaults)
+		}
 		p.w = newWorker(t, config)
 		players = append(players, p)
 	}
@@ -179,6 +183,8 @@ func (p player) take(t *testing.T, step string) bool {
 	switch verb, rest, _ := strings.Cut(step, " "); {
 	case actions[step] != nil:
 		actions[step]()
+	case verb == "await": // with a limit, which a test does not judge
+		gone(t, p.cache, p.Gone...)
 	case verb == "store":
 		key, value, _ := strings.Cut(rest, " ")
 		p.cache.Store(key, value)

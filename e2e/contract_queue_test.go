@@ -22,7 +22,6 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/system"
-	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -31,6 +30,9 @@ type queueContract struct{ config *config.Config }
 
 func TestEveryQueueKeepsTheContract(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		if kafka, ok := queue["kafka"].(lab.Map); ok {
+			queue["kafka"] = kafka.With(lab.Map{"partitions": 1})
+		}
 		nowhere := lab.Map{"type": "redis", "addresses": "127.0.0.1:1"}
 		c := queueContract{loadConfig(t, queue.With(lab.Map{
 			"sources": lab.Map{"db": lab.Map{"type": "mongodb", "uri": "mongodb://127.0.0.1:1"}}, "caches": lab.Map{"a": nowhere, "b": nowhere},
@@ -38,13 +40,13 @@ func TestEveryQueueKeepsTheContract(t *testing.T) {
 		}))}
 		t.Run("a value of any size outlives its process", c.stores)
 		t.Run("each cache gets its own deletes, whole", c.delivers)
-		t.Run("what is done for the source and not for the cache comes again", c.keeps)
+		t.Run("records and progress outlive their process", c.keeps)
 		t.Run("a sole candidate leads", c.elects)
 	})
 }
 
 // open starts a process, which ends with the test or at stop.
-func (c queueContract) open(t *testing.T) (_ queue.Backend, consume func(cache string) *consumer, stop func()) {
+func (c queueContract) open(t *testing.T) (_ queue.Backend, consume func(cache string) queue.Share, stop func()) {
 	sys, err := system.Open(c.config, io.Discard, false)
 	require.NoError(t, err)
 	require.NoError(t, sys.Backend.Open(t.Context(), queue.Start{Lost: func(_ context.Context, reason string) error { return errors.New(reason) }}))
@@ -53,31 +55,32 @@ func (c queueContract) open(t *testing.T) (_ queue.Backend, consume func(cache s
 	running.Go(func() { _ = sys.Queue.Run(ctx) })
 	stop = sync.OnceFunc(func() { cancel(); running.Wait(); assert.NoError(t, sys.Close()) })
 	t.Cleanup(stop)
-	return sys.Backend, func(cache string) *consumer {
-		to := &consumer{t: t, jobs: make(chan retry.Job, 100)}
-		running.Go(func() { _ = sys.Queue.Consume(ctx, cache, to) })
-		return to
+	return sys.Backend, func(cache string) queue.Share {
+		shares := make(chan queue.Share, 1)
+		running.Go(func() {
+			_ = sys.Queue.Consume(ctx, cache, func(ctx context.Context, s queue.Share) { shares <- s; <-ctx.Done() })
+		})
+		return <-shares
 	}, stop
 }
 
-type consumer struct {
-	t    *testing.T
-	jobs chan retry.Job
+func publish(t *testing.T, to queue.Queue, b queue.Batch) {
+	var done atomic.Int32
+	b.Done = func() { done.Add(1) }
+	require.NoError(t, to.Publish(t.Context(), b))
+	lab.Await(t, "the batch to be done", func() error { return unless(done.Load() == 1, "it is done %d times", done.Load()) })
 }
 
-func (*consumer) Assigned()                                  {}
-func (c *consumer) Lost(reason string, _ func())             { c.t.Error("lost:", reason) }
-func (c *consumer) Unreadable(_ []byte, why error, _ func()) { c.t.Error(why) }
-
-func (c *consumer) Submit(_ context.Context, job retry.Job) error {
-	job.Deletes = slices.Clone(job.Deletes)
-	c.jobs <- job
-	return nil
-}
-
-func (c *consumer) next() retry.Job {
-	lab.Await(c.t, "a job", func() error { return unless(len(c.jobs) > 0, "there is none") })
-	return <-c.jobs
+// next returns the records of a share's one partition that follow its saved progress.
+func next(t *testing.T, s queue.Share) (queue.Progress, queue.Page) {
+	require.Equal(t, []int{0}, s.Partitions())
+	saved, lost, err := s.Resume(t.Context(), 0)
+	require.NoError(t, err)
+	require.Empty(t, lost)
+	page, err := s.Read(t.Context(), 0, saved.Done)
+	require.NoError(t, err)
+	require.Empty(t, page.Lost)
+	return saved, page
 }
 
 func (c queueContract) stores(t *testing.T) {
@@ -113,46 +116,49 @@ func (c queueContract) stores(t *testing.T) {
 
 func (c queueContract) delivers(t *testing.T) {
 	backend, consume, _ := c.open(t)
-	consumers := map[string]*consumer{"a": consume("a"), "b": consume("b")}
-	var done atomic.Int32
-	b := queue.Batch{Committed: time.Now().Truncate(time.Millisecond), Done: func() { done.Add(1) }, Deletes: map[string][]sinks.Delete{
+	b := queue.Batch{Committed: time.Now().Truncate(time.Millisecond), Deletes: map[string][]sinks.Delete{
 		"a": {{Rule: "r", Key: "k\xff\x00"}, {Rule: "r", Op: sinks.OpField, Key: "h", Field: "f"}, {Rule: "r", Op: sinks.OpBump, Key: "g"}},
 		"b": {{Rule: "r", Op: sinks.OpPattern, Key: "p:*"}},
 	}}
-	require.NoError(t, backend.Queue().Publish(t.Context(), b))
-	for cache, to := range consumers {
-		job := to.next()
-		require.ElementsMatch(t, b.Deletes[cache], job.Deletes)
-		require.True(t, b.Committed.Equal(job.Committed))
+	publish(t, backend.Queue(), b)
+	for cache, deletes := range b.Deletes {
+		share := consume(cache)
+		_, page := next(t, share)
+		require.Len(t, page.Records, 1)
+		require.ElementsMatch(t, deletes, page.Records[0].Deletes.Unpack(nil))
+		require.True(t, b.Committed.Equal(page.Records[0].Committed))
 		backlog, err := backend.Queue().Backlog(t.Context(), cache)
 		require.NoError(t, err)
 		require.Positive(t, backlog.Records)
-		job.Done()
-	}
-	for cache := range consumers {
+
+		require.NoError(t, share.Save(t.Context(), map[int]queue.Progress{0: {Done: page.Next, First: page.Next}}))
 		require.NoError(t, backend.Queue().Settle(t.Context(), cache))
-		backlog, err := backend.Queue().Backlog(t.Context(), cache)
+		backlog, err = backend.Queue().Backlog(t.Context(), cache)
 		require.NoError(t, err)
 		require.Zero(t, backlog.Records)
 	}
-	lab.Await(t, "the batch to be done", func() error { return unless(done.Load() == 1, "it is done %d times", done.Load()) })
 }
 
 func (c queueContract) keeps(t *testing.T) {
 	backend, consume, stop := c.open(t)
-	to := consume("a")
-	var done atomic.Bool
-	b := queue.Batch{Deletes: map[string][]sinks.Delete{"a": deletesOf("r", "unfinished")}, Done: func() { done.Store(true) }}
-	require.NoError(t, backend.Queue().Publish(t.Context(), b))
-	to.next()
+	since, deletes := time.Now(), deletesOf("r", "unfinished")
+	publish(t, backend.Queue(), queue.Batch{Deletes: map[string][]sinks.Delete{"a": deletes}})
+	share := consume("a")
+	progress, page := next(t, share)
+	progress.First, progress.Marker, progress.Nodes = page.Next, "m", []string{"n"}
+	require.NoError(t, share.Save(t.Context(), map[int]queue.Progress{0: progress}))
 	stop()
 
-	backend, consume, _ = c.open(t)
-	to = consume("a")
-	if !done.Load() { // so the source would give it again
-		require.NoError(t, backend.Queue().Publish(t.Context(), b))
+	_, consume, _ = c.open(t)
+	share = consume("a")
+	saved, page := next(t, share)
+	require.Equal(t, progress, saved)
+	require.Equal(t, deletes, page.Records[0].Deletes.Unpack(nil))
+	for at, want := range map[time.Time]int64{{}: 0, since: saved.Done, time.Now().Add(time.Second): page.Next} {
+		offset, whole, err := share.Seek(t.Context(), 0, at)
+		require.NoError(t, err)
+		require.Equal(t, []any{want, true}, []any{offset, whole})
 	}
-	require.Equal(t, b.Deletes["a"], to.next().Deletes)
 }
 
 func (c queueContract) elects(t *testing.T) {

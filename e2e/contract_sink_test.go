@@ -49,7 +49,7 @@ func TestEverySinkKeepsTheContract(t *testing.T) {
 			t.Parallel()
 			c := sinkContract{cache: start(t)}
 			c.sink = openSink(t, c.cache.Settings())
-			t.Run("a well cache has undone nothing", c.probes)
+			t.Run("each node keeps its markers, and no scan shows them", c.probes)
 			t.Run("it deletes just the keys, and counts those that it found", c.deletes)
 			t.Run("it bumps a counter only if that exists", c.bumps)
 			t.Run("a scan takes its prefix as text", c.scans)
@@ -60,14 +60,21 @@ func TestEverySinkKeepsTheContract(t *testing.T) {
 }
 
 func (c sinkContract) probes(t *testing.T) {
-	first := c.sink.Probe(t.Context(), nil)
+	markers := map[string]string{sinks.OwnPrefix + "a": "1", sinks.OwnPrefix + "b": "2"}
+	names := slices.Collect(maps.Keys(markers))
+	first := c.sink.Probe(t.Context(), names)
+	require.Empty(t, first.Doubts)
 	require.NotEmpty(t, first.Nodes)
-	for _, n := range first.Nodes {
-		require.NoError(t, n.Err)
+	require.Len(t, c.sink.Mark(t.Context(), markers), len(first.Nodes))
+	for _, sink := range []sinks.Sink{c.sink, openSink(t, c.cache.Settings())} {
+		for i, n := range sink.Probe(t.Context(), names).Nodes {
+			before := first.Nodes[i]
+			require.Equal(t, []any{nil, true, map[string]string{}}, []any{before.Err, before.Empty, before.Markers})
+			require.NotEmpty(t, n.Process)
+			require.Equal(t, []any{nil, before.Process, before.Link, markers}, []any{n.Err, n.Process, n.Link, n.Markers})
+		}
 	}
-	require.Empty(t, first.Undos)
-	c.cache.Fill("kept")
-	require.Empty(t, openSink(t, c.cache.Settings()).Probe(t.Context(), first.Identities).Undos)
+	require.NoError(t, c.sink.Scan(t.Context(), "", false, func(page []sinks.Entry) error { return unless(len(page) == 0, "it shows %v", page) }))
 }
 
 func (c sinkContract) deletes(t *testing.T) {

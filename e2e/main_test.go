@@ -113,7 +113,8 @@ func newWorker(t *testing.T, config lab.Map, args ...string) worker {
 }
 
 func newWorkerOf(t *testing.T, binary string, config lab.Map, args ...string) worker {
-	w := worker{lab.NewWorker(t, binary, config, args...), t}
+	w := worker{lab.NewWorker(t, binary, nil, args...), t}
+	w.Configure(config)
 	t.Cleanup(func() {
 		log := w.Log()
 		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
@@ -124,6 +125,18 @@ func newWorkerOf(t *testing.T, binary string, config lab.Map, args ...string) wo
 		}
 	})
 	return w
+}
+
+// defaults marks a configuration that runs with the default settings.
+var defaults = lab.Map{"defaults": true}
+
+// Configure has gaps parked, and one early repeat, unless config has defaults or settings of its own.
+func (w worker) Configure(config lab.Map) {
+	if config = config.With(nil); config["defaults"] == nil {
+		config = lab.Map{"on_gap": "park", "delete_again_after": "500ms"}.With(config)
+	}
+	delete(config, "defaults")
+	w.Worker.Configure(config)
 }
 
 func startWorker(t *testing.T, config lab.Map, args ...string) worker {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -106,44 +105,6 @@ func TestMemcachedHitsAreExactForEachRule(t *testing.T) {
 	}
 }
 
-func TestANodeThatLeavesDNSAndReturnsWithItsDataIsALapse(t *testing.T) {
-	t.Parallel()
-	cache := lab.StartMemcached(t, 1)
-	node := cache.Nodes[0]
-	// A second pod: another address, the same port.
-	other := lab.NewProcess(t)
-	other.Addr, other.Cmd = "127.0.0.2:"+node.Port, lab.Memcached.Command(t, "memcached", slices.Concat([]string{"-l", "127.0.0.2"}, node.Cmd.Args[3:])...)
-	other.Start()
-	var members atomic.Pointer[[]string]
-	members.Store(&[]string{"127.0.0.1", "127.0.0.2"})
-	sink, err := memcache.New(memcache.Options{
-		Addresses:  []string{"dns+pods:" + node.Port},
-		LookupHost: func(context.Context, string) ([]string, error) { return *members.Load(), nil },
-	})
-	require.NoError(t, err)
-	defer sink.Close()
-	require.Len(t, sink.Probe(t.Context(), nil).Nodes, 2)
-
-	cache.Fill("k")
-	// As with a pod, it stops answering before it leaves.
-	silent := time.Now()
-	node.Signal(syscall.SIGSTOP)
-	require.Error(t, sink.Probe(t.Context(), nil).Nodes[0].Err)
-	node.Signal(syscall.SIGCONT)
-	members.Store(&[]string{"127.0.0.2"})
-	require.Equal(t, []sinks.Node{{Name: other.Addr}}, sink.Probe(t.Context(), nil).Nodes)
-	_, err = sink.Delete(t.Context(), []sinks.Delete{{Key: "k"}})
-	require.NoError(t, err)
-	kept(t, cache, "k")
-
-	members.Store(&[]string{"127.0.0.1", "127.0.0.2"})
-	lapses := sink.Probe(t.Context(), nil).Undos
-	require.Len(t, lapses, 1)
-	require.Equal(t, node.Addr, lapses[0].Node)
-	require.True(t, lapses[0].Since.Before(silent))
-	require.Empty(t, sink.Probe(t.Context(), nil).Undos)
-}
-
 func TestKeysThatDjangoFillsAreCleared(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartMemcached(t, 3)
@@ -195,4 +156,32 @@ func TestOneDeadNodeOfThreeHoldsUpNeitherTheOthersNorMemory(t *testing.T) {
 	w.reaches(1, "invalidator_dead_letters")
 	require.Zero(t, w.Metric("invalidator_cache_waiting_seconds"))
 	require.Less(t, w.PeakMemory(), int64(128<<20))
+}
+
+func TestANodeThatLeavesDNSReturnsWithItsMarker(t *testing.T) {
+	t.Parallel()
+	cache := lab.StartMemcached(t, 1)
+	node := cache.Nodes[0]
+	// A second pod: another address, the same port.
+	other := lab.NewProcess(t)
+	other.Addr, other.Cmd = "127.0.0.2:"+node.Port, lab.Memcached.Command(t, "memcached", slices.Concat([]string{"-l", "127.0.0.2"}, node.Cmd.Args[3:])...)
+	other.Start()
+	var members atomic.Pointer[[]string]
+	sink, err := memcache.New(memcache.Options{
+		Addresses:  []string{"dns+pods:" + node.Port},
+		LookupHost: func(context.Context, string) ([]string, error) { return *members.Load(), nil },
+	})
+	require.NoError(t, err)
+	defer sink.Close()
+	round := func(marker string, hosts ...string) (found []string) {
+		members.Store(&hosts)
+		for _, n := range sink.Probe(t.Context(), []string{"m"}).Nodes {
+			found = append(found, n.Markers["m"])
+		}
+		sink.Mark(t.Context(), map[string]string{"m": marker})
+		return found
+	}
+	require.Equal(t, []string{"", ""}, round("1", "127.0.0.1", "127.0.0.2"))
+	require.Equal(t, []string{"1"}, round("2", "127.0.0.2"))
+	require.Equal(t, []string{"1", "2"}, round("3", "127.0.0.1", "127.0.0.2"))
 }

@@ -5,8 +5,10 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
@@ -72,72 +74,6 @@ func TestAClusterIsServedWhileASlotMovesAndANodeIsAway(t *testing.T) {
 	require.Equal(t, []string{"session:1"}, cache.Present(append(keysP(1, 300), "session:1")...))
 }
 
-func TestDeletesThatAFailoverUndoesAreRepeated(t *testing.T) {
-	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedisSentinel(t)
-	primary, replica := cache.Nodes[0], cache.Nodes[1]
-	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
-	clears(t, db, cache, 1, 1)
-	w.settle()
-	cache.Fill("p:2")
-	replica.AwaitReply("cached", "mget", "p:2")
-	cutReplication(cache)
-	insert(db, 2, 2)
-	gone(t, cache, "p:2")
-	w.settle()
-	require.Equal(t, "cached", replica.Do("get", "p:2"))
-
-	primary.Kill()
-	replica.AwaitReply("role:master", "info", "replication")
-	replica.AwaitReply("0", "exists", "p:2")
-	require.Empty(t, w.settle().DeadLetters)
-	clears(t, db, cache, 3, 3)
-}
-
-func TestAReplicaThatLeavesBeforeItHasRepeatedItsDeletesIsAGap(t *testing.T) {
-	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedisSentinel(t)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
-	stays, leaves := startWorker(t, config), newWorker(t, config, "--role", "apply")
-	leaves.Start()
-	for id := 1; id <= 3; id++ { // by when both have probed the cache since they shared it out
-		clears(t, db, cache, id, id)
-		stays.settle()
-	}
-
-	leaves.Signal(syscall.SIGSTOP)
-	cache.Nodes[0].Kill()
-	stays.logs("repeating recent deletes")
-	leaves.Kill()
-	require.Contains(t, stays.parked("history")[0].Reason, "replica")
-}
-
-func TestARestartFromASnapshotIsAGapAndAnEmptyOneIsNot(t *testing.T) {
-	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-		server := cache.Nodes[0]
-		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
-		clears(t, db, cache, 1, 1)
-		server.Kill()
-		server.Start()
-		clears(t, db, cache, 2, 2)
-		w.settle()
-		w.parked()
-
-		cache.Fill("p:3", "session:1")
-		server.Do("save")
-		clears(t, db, cache, 3, 3)
-		w.settle()
-		require.Zero(t, w.Stop())
-		server.Kill()
-		server.Start()
-		w.Start()
-		w.parked("history")
-		w.run(0, "dead-letters", "retry")
-		require.Equal(t, []string{"session:1"}, cache.Present("p:3", "session:1"))
-	})
-}
-
 func TestValkeyWithAnACLUserADatabaseJavaKeysFieldsAndNotify(t *testing.T) {
 	t.Parallel()
 	db, server := mysqlWithP(t), lab.StartRedis(t, lab.Valkey).Nodes[0]
@@ -189,4 +125,69 @@ func TestAKeyThatRedisRefusesWaitsForAnOperator(t *testing.T) {
 		require.Empty(t, cache.Present("p:9"))
 		w.parked()
 	})
+}
+
+func TestACounterThatAFullRedisRefusesWaitsAlone(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", {bump: generation}, {members_of: "set:{id}"}]}]`).With(queue))
+		cache.Store("generation", "1")
+		cache.Fill("p:1", "p:2", "member")
+		cache.Nodes[0].Do("sadd", "set:2", "member")
+		cache.Nodes[0].Do("config", "set", "maxmemory", "1")
+		insert(db, 1, 1)
+		w.parked("failed")
+		insert(db, 2, 2)
+		gone(t, cache, "p:1", "p:2", "member")
+		require.Equal(t, "1", cache.Value("generation"))
+		cache.Nodes[0].Do("config", "set", "maxmemory", "0")
+		w.parked()
+		require.NotEqual(t, "1", cache.Value("generation"))
+	})
+}
+
+// calls counts those of a command.
+func calls(n *lab.RedisNode, command string) (count int) {
+	_, rest, _ := strings.Cut(n.Do("info", "commandstats"), "cmdstat_"+command+":calls=")
+	_, _ = fmt.Sscanf(rest, "%d", &count) // it has no line before its first
+	return count
+}
+
+func TestEqualSetsThatWaitShareAPass(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		const writes, pages = 200, 50
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		server := cache.Nodes[0]
+		insert(db, 1, 2)
+		server.Do("eval", "for i = 1, 100000 do redis.call('sadd', 'set:1', 'm:' .. i) end return redis.call('sadd', 'set:2', 'small')", 0)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: [{members_of: "set:{id}"}]}]`).With(queue))
+		cache.Fill("m:1", "m:100000", "small")
+		server.Do("client", "pause", 60_000, "write")
+		for range writes {
+			db.Exec("UPDATE p SET n = n + 1 WHERE id = 1")
+			time.Sleep(5 * time.Millisecond) // so that each is a batch
+		}
+		db.Exec("UPDATE p SET n = 1 WHERE id = 2")
+		w.reaches(writes+1, "invalidator_changes_total")
+		server.Do("client", "unpause")
+		gone(t, cache, "m:1", "m:100000", "small")
+		w.settle()
+		require.Less(t, calls(server, "sscan"), writes*pages/10)
+	})
+}
+
+// A cluster of one node stands for both: a proxy whose INFO says cluster_enabled:1, and a service that answers CROSSSLOT.
+func TestOneAddressWithShardsBehindItIsServedAsOneServer(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis, "--cluster-enabled", "yes", "--cluster-port", lab.Port(t))
+	cache.Nodes[0].Do("cluster", "addslotsrange", 0, 16383)
+	cache.Nodes[0].AwaitReply("cluster_state:ok", "cluster", "info")
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
+	clears(t, db, cache, 1, 100)
+	require.Empty(t, w.settle().DeadLetters)
+	cache.Fill("p:1")
+	w.run(0, "check")
+
+	w.Configure(settings(db.Source(), lab.Map{"type": "redis", "addresses": lab.StartRedisCluster(t).Nodes[0].Addr}, ruleP))
+	require.Contains(t, w.run(1, "check"), "set mode: cluster")
 }

@@ -111,7 +111,7 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
 	weight, done := min(int64(perJob+len(job.Deletes)), e.opts.MaxBytes), job.Done
-	if err := e.room.Acquire(ctx, weight); err != nil {
+	if err := wait.Acquire(ctx, e.room, weight); err != nil {
 		return err
 	}
 	c := &claim{committed: job.Committed, done: func() {

@@ -16,6 +16,12 @@ type Alias struct {
 // NewAlias returns an Alias that leads to upstream.
 func NewAlias(t T, upstream string) *Alias {
 	t.Helper()
+	return newAlias(t, upstream, func(client io.Writer) io.Writer { return client })
+}
+
+// newAlias has replies go through a filter.
+func newAlias(t T, upstream string, filter func(client io.Writer) io.Writer) *Alias {
+	t.Helper()
 	a := &Alias{Addr: Loopback(Port(t))}
 	a.LeadTo(upstream)
 	listener, err := net.Listen("tcp", a.Addr)
@@ -23,7 +29,7 @@ func NewAlias(t T, upstream string) *Alias {
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go forward(client, *a.upstream.Load())
+			go forward(client, filter(client), *a.upstream.Load())
 		}
 	}()
 	return a
@@ -33,7 +39,7 @@ func NewAlias(t T, upstream string) *Alias {
 func (a *Alias) LeadTo(upstream string) { a.upstream.Store(&upstream) }
 
 // forward returns when either side hangs up.
-func forward(client net.Conn, upstream string) {
+func forward(client net.Conn, replies io.Writer, upstream string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", upstream)
 	if err != nil {
@@ -43,5 +49,5 @@ func forward(client net.Conn, upstream string) {
 		defer server.Close()
 		_, _ = io.Copy(server, client)
 	}()
-	_, _ = io.Copy(client, server)
+	_, _ = io.Copy(replies, server)
 }

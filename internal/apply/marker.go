@@ -112,10 +112,14 @@ func (n *nodes) note(all []sinks.Node) {
 			}
 			last.digest, last.link, known = identityOf(node), node.Link, true
 		}
-		if known {
-			now[node.Name], digests = last, append(digests, last.digest)
-		} else {
+		if !known {
 			digests = append(digests, n.digests...) // it may be any of them
+			continue
+		}
+		now[node.Name] = last
+		// The next worker could not recognise a server that has neither a process nor a marker yet.
+		if unmarked := node.Process == "" && node.Markers != nil && node.Markers[n.marker] == ""; !unmarked || len(n.digests) > 0 {
+			digests = append(digests, last.digest)
 		}
 	}
 	slices.Sort(digests)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"reflect"
+	"runtime/pprof"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -18,7 +20,8 @@ const (
 	// One scan serves so many patterns.
 	maxPatternBytes, maxPatternsPerScan = 16 << 20, 1 << 18
 	// lastCall is how long the end of a share waits for first deletes that are under way.
-	lastCall = 300 * time.Millisecond
+	lastCall  = 300 * time.Millisecond
+	saveEvery = 500 * time.Millisecond
 )
 
 // Events are told what a Pipeline meets. Its methods must not block, and call stored once their dead letter is durable.
@@ -81,11 +84,12 @@ func (p *Pipeline) Run(ctx context.Context) {
 	finishing, finished := wait.Linger(ctx, lastCall)
 	var readers, parts sync.WaitGroup
 	defer parts.Wait()
-	for _, run := range p.parts {
-		parts.Go(func() { _ = run(finishing) }) // only its context ends each
+	for i, run := range p.parts {
+		parts.Go(func() { _ = run(labelled(finishing, "part", i)) }) // only its context ends each
 	}
 	for _, partition := range p.share.Partitions() {
 		readers.Go(func() {
+			ctx := labelled(ctx, "partition", partition)
 			report := func(err error) { p.cache.Logger.Warn("waiting for the queue", "error", err) }
 			_ = wait.Retry(ctx, report, func() error { return p.follow(ctx, partition) }) // only ctx ends it
 		})
@@ -102,7 +106,12 @@ func (p *Pipeline) Run(ctx context.Context) {
 	p.save(last)
 }
 
-const saveEvery = 500 * time.Millisecond
+// labelled tells apart goroutines that run the same code, in a profile or a simulation.
+func labelled(ctx context.Context, name string, number int) context.Context {
+	ctx = pprof.WithLabels(ctx, pprof.Labels(name, strconv.Itoa(number)))
+	pprof.SetGoroutineLabels(ctx)
+	return ctx
+}
 
 func (p *Pipeline) save(ctx context.Context) {
 	changed, of := map[int]queue.Progress{}, map[int]*track{}

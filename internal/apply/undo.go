@@ -50,7 +50,7 @@ func (c comparison) compare(ctx context.Context, t *track) error {
 	c.mu.Unlock()
 	for _, node := range c.all {
 		// Keys that were stale before the first sight of a cache stay so.
-		if node.Err != nil || len(known.digests) == 0 || known.unchanged(node) || node.Empty {
+		if node.Err != nil || len(known.digests)+len(known.seen) == 0 || known.unchanged(node) || node.Empty {
 			continue
 		}
 		u, ok, err := c.judge(ctx, t, known, node)

@@ -38,7 +38,7 @@ func (s *saver) run(ctx context.Context) {
 
 // save stores the safe position if it has moved, and now and then for its time.
 func (s *saver) save(ctx context.Context) {
-	if s.saving.Acquire(ctx, 1) != nil {
+	if wait.Acquire(ctx, s.saving, 1) != nil {
 		return
 	}
 	defer s.saving.Release(1)

@@ -54,7 +54,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameResult(t *testing.T) {
 	t.Setenv("EMPTY", "")
 	want, err := load(t, clean)
 	require.NoError(t, err)
-	require.Equal(t, []time.Duration{500 * time.Millisecond}, want.Caches["cache"].DeleteAgainAfter)
+	require.Equal(t, []time.Duration{500 * time.Millisecond, 2 * time.Second, 10 * time.Second}, want.Caches["cache"].DeleteAgainAfter)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
 	for name, text := range map[string]string{

@@ -40,7 +40,7 @@ type Writer struct {
 	config  *config.Config
 	logger  *slog.Logger
 	monitor Monitor
-	wake    chan struct{}
+	wake    wait.Signal
 
 	mu      sync.Mutex
 	pending drafts
@@ -49,7 +49,7 @@ type Writer struct {
 
 // NewWriter returns a Writer that writes nothing until Run is called.
 func NewWriter(store *Store, cfg *config.Config, logger *slog.Logger, monitor Monitor) *Writer {
-	return &Writer{store: store, config: cfg, logger: logger, monitor: monitor, wake: make(chan struct{}, 1), pending: drafts{}}
+	return &Writer{store: store, config: cfg, logger: logger, monitor: monitor, wake: wait.NewSignal(), pending: drafts{}}
 }
 
 // drafts are merged by their subject.
@@ -102,10 +102,7 @@ func (w *Writer) Add(all []Draft, stored func()) {
 		}
 	}
 	w.waiting = append(w.waiting, stored)
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	w.wake.Ring()
 }
 
 // Run writes until ctx ends.
@@ -115,10 +112,8 @@ func (w *Writer) Run(ctx context.Context) error {
 		w.monitor.Unstored(err)
 	}
 	for {
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := w.wake.Wait(ctx, time.Time{}); err != nil {
+			return err
 		}
 		w.mu.Lock()
 		pending, waiting := w.pending, w.waiting

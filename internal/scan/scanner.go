@@ -3,6 +3,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,7 @@ func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page fu
 		if err := page(entries); err != nil {
 			return err
 		}
-		return s.pace.Wait(ctx)
+		return cmp.Or(s.pace.Wait(ctx), wait.Turn(ctx))
 	})
 	// A server that takes the link but refuses to list keys is not away.
 	if _, broken := errors.AsType[net.Error](err); broken && !answered {
@@ -129,7 +130,7 @@ func (s *Scanner) share(ctx context.Context, targets []Target, removed map[strin
 	shared.targets = append(shared.targets, targets...)
 	s.mu.Unlock()
 
-	if err := s.turn.Acquire(ctx, 1); err != nil {
+	if err := wait.Acquire(ctx, s.turn, 1); err != nil {
 		return err
 	}
 	defer s.turn.Release(1)

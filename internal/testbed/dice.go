@@ -5,9 +5,12 @@ package testbed
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"hash/fnv"
 	"math/rand/v2"
+	"runtime"
+	"runtime/pprof"
 	"sync"
 	"time"
 
@@ -59,4 +62,29 @@ func (d *Dice) Call(ctx context.Context, name string) error {
 		return ErrScripted
 	}
 	return ctx.Err()
+}
+
+// Turn is for wait.WithTurns. It takes up to a tenth of a millisecond, by who calls it and when.
+func (d *Dice) Turn(ctx context.Context) {
+	var callers [8]uintptr
+	var name []byte
+	for _, pc := range callers[:runtime.Callers(2, callers[:])] {
+		name = binary.AppendVarint(name, int64(pc-callers[0])) // which is the same wherever the program is loaded
+	}
+	pprof.ForLabels(ctx, func(key, value string) bool {
+		name = append(append(name, key...), value...)
+		return true
+	})
+	time.Sleep(time.Duration(1 + d.For(string(name)).N(100_000)))
+}
+
+// Within returns a context that ends with either, and has the values of the first.
+func Within(ctx, alive context.Context) context.Context {
+	both, cancel := context.WithCancel(ctx)
+	if stop := context.AfterFunc(alive, cancel); alive.Err() == nil {
+		context.AfterFunc(both, func() { stop() })
+	} else {
+		cancel()
+	}
+	return both
 }

@@ -114,7 +114,7 @@ func (c *Client) Delete(ctx context.Context, batch []sinks.Delete) (result sinks
 	if len(batch) == 0 {
 		return result, nil
 	}
-	if err := c.call(ctx, "delete "+batch[0].Key); err != nil {
+	if err := c.call(ctx, "delete "+slices.MinFunc(batch, func(a, b sinks.Delete) int { return strings.Compare(a.Key, b.Key) }).Key); err != nil {
 		return result, err
 	}
 	defer c.mu.Unlock()
@@ -186,10 +186,3 @@ func (c *Client) Mark(ctx context.Context, markers map[string]string) []string {
 
 // Close implements sinks.Sink.
 func (*Client) Close() error { return nil }
-
-// Within returns a context that ends with either.
-func Within(ctx, alive context.Context) context.Context {
-	both, cancel := context.WithCancel(alive)
-	context.AfterFunc(ctx, cancel)
-	return both
-}

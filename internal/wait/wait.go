@@ -9,22 +9,31 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/semaphore"
 )
 
 // For waits for d.
-func For(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
+func For(ctx context.Context, d time.Duration) error { return Signal(nil).Wait(ctx, time.Now().Add(d)) }
+
+// Closed waits until a channel is.
+func Closed(ctx context.Context, c <-chan struct{}) error {
 	select {
-	case <-timer.C:
-		return nil
+	case <-c:
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return Turn(ctx)
+}
+
+// Acquire waits for part of a semaphore.
+func Acquire(ctx context.Context, s *semaphore.Weighted, n int64) error {
+	err := s.Acquire(ctx, n)
+	_ = Turn(ctx) // the caller must learn whether it holds its part
+	return err
 }
 
 // Until calls done every interval until it reports true or fails.
 func Until(ctx context.Context, interval time.Duration, done func() (bool, error)) error {
+	_ = Turn(ctx) // it looks once in any case
 	for {
 		if ok, err := done(); ok || err != nil {
 			return err
@@ -47,7 +56,10 @@ func Every(ctx context.Context, interval time.Duration, do func()) error {
 // every other failure to report.
 func Retry(ctx context.Context, report func(error), try func() error) error {
 	_, err := backoff.Retry(ctx,
-		func() (struct{}, error) { return struct{}{}, try() },
+		func() (struct{}, error) {
+			_ = Turn(ctx) // try sees that itself
+			return struct{}{}, try()
+		},
 		backoff.WithBackOff(&doubling{}),
 		backoff.WithMaxElapsedTime(0),
 		backoff.WithNotify(func(err error, _ time.Duration) { report(err) }))
@@ -88,12 +100,7 @@ func Linger(ctx context.Context, grace time.Duration) (context.Context, context.
 func Callback(ctx context.Context, start func(done func())) error {
 	done := make(chan struct{})
 	start(func() { close(done) })
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return Closed(ctx, done)
 }
 
 // Jitter returns between half and all of d, so that workers do not retry in step. Its chance
@@ -130,5 +137,5 @@ func (s Signal) Wait(ctx context.Context, until time.Time) error {
 	case <-due:
 	case <-ctx.Done():
 	}
-	return ctx.Err()
+	return Turn(ctx)
 }

@@ -146,9 +146,9 @@ func TestNothingStaysStaleWhateverFails(t *testing.T) {
 }
 
 func TestASeedCanBeReplayed(t *testing.T) {
-	for seed := range uint64(20) {
-		first, second := simulate(t, settings, seed, nil), simulate(t, settings, seed, nil)
-		t.Log(seed, first.deletes == second.deletes, first.String() == second.String())
+	for n := range uint64(max(*faultCount/faultsPerSeed/10, 2)) {
+		seed := *firstSeed + n
+		require.Equal(t, simulate(t, settings, seed, nil), simulate(t, settings, seed, nil), "seed %d", seed)
 	}
 }
 

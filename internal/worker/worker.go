@@ -119,7 +119,7 @@ func (w *Worker) Run(ctx context.Context) error {
 
 // awaitStop shows a stop once it is known which workers are left.
 func (w *Worker) awaitStop(ctx context.Context) {
-	<-ctx.Done()
+	_ = wait.Closed(ctx, ctx.Done())
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), 500*time.Millisecond)
 	defer cancel()
 	w.readStores(limited)

@@ -26,6 +26,7 @@ import (
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/internal/testbed/cluster"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -174,7 +175,7 @@ func (w *world) start() process {
 	sys.Caches = []*apply.Cache{apply.NewCache("cache", w.config.Caches["cache"], sink, sys.Logger)}
 
 	p := process{Worker: New(sys, All, "")}
-	ctx, cancel := context.WithCancel(alive)
+	ctx, cancel := context.WithCancel(wait.WithTurns(alive, l.dice.Turn))
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(w.t, p.Run(ctx)) })
 	end := func(killed bool) {

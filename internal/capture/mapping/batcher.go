@@ -87,7 +87,7 @@ func (n *batcher) next() (requests []*request, more bool) {
 
 func (n *batcher) work() {
 	mapper := n.rules.NewMapper()
-	for n.ctx.Err() == nil {
+	for wait.Turn(n.ctx) == nil {
 		started := time.Now()
 		requests, more := n.next()
 		if len(requests) == 0 {
@@ -194,7 +194,7 @@ type answer struct {
 
 func (n *batcher) query(requests []*request) answer {
 	for _, slot := range []*semaphore.Weighted{n.slot, n.slots} {
-		if err := slot.Acquire(n.ctx, 1); err != nil {
+		if err := wait.Acquire(n.ctx, slot, 1); err != nil {
 			return answer{err: err}
 		}
 		defer slot.Release(1)

@@ -42,7 +42,7 @@ type Options struct {
 // A Waiter holds the deletes of one stream. Its methods may be called concurrently.
 type Waiter struct {
 	opts Options
-	wake chan struct{}
+	wake wait.Signal
 
 	mu sync.Mutex
 	// begun is where the transaction that has been read in part begins, if there is one.
@@ -73,7 +73,7 @@ type held struct {
 }
 
 // New returns a Waiter. Nothing is sent until Run is called.
-func New(opts Options) *Waiter { return &Waiter{opts: opts, wake: make(chan struct{}, 1)} }
+func New(opts Options) *Waiter { return &Waiter{opts: opts, wake: wait.NewSignal()} }
 
 // Add holds what the current batch gave.
 func (w *Waiter) Add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
@@ -164,10 +164,7 @@ func (w *Waiter) seal(p sources.Position) {
 	n := len(w.sealed)
 	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 && w.gaps < maxHeldGaps {
 		w.sealed = append(w.sealed, h)
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+		w.wake.Ring()
 		return
 	}
 	last := w.sealed[n-1]
@@ -194,10 +191,8 @@ func (w *Waiter) next(ctx context.Context) (*held, error) {
 			return h, nil
 		}
 		w.mu.Unlock()
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := w.wake.Wait(ctx, time.Time{}); err != nil {
+			return nil, err
 		}
 	}
 }

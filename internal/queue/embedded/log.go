@@ -79,7 +79,7 @@ func (l *Log) Publish(ctx context.Context, b queue.Batch) error {
 	weight, done := int64(min(bytes, unsyncedBytes)), b.Done // b itself would keep its deletes in memory
 	if !l.room.TryAcquire(weight) {
 		l.hurry.Ring()
-		if err := l.room.Acquire(ctx, weight); err != nil {
+		if err := wait.Acquire(ctx, l.room, weight); err != nil {
 			return err
 		}
 	}

@@ -94,10 +94,8 @@ func (l *Log) await(ctx context.Context, offset int64) (synced int64, unsynced [
 		}
 		grown := l.grown
 		l.mu.Unlock()
-		select {
-		case <-grown:
-		case <-ctx.Done():
-			return 0, nil, ctx.Err()
+		if err := wait.Closed(ctx, grown); err != nil {
+			return 0, nil, err
 		}
 	}
 }

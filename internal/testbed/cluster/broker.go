@@ -125,6 +125,9 @@ func (m *Member) Run(ctx context.Context) error {
 	for {
 		select {
 		case b := <-m.outbox:
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
 			if err := wait.Retry(ctx, func(error) {}, func() error { return m.call(ctx, "produce", 0) }); err != nil {
 				return err
 			}
@@ -151,13 +154,13 @@ func (m *Member) eachGeneration(ctx context.Context, name string, visit func(ctx
 		m.mu.Unlock()
 		// A member hears of the next generation only a while later, and so overlaps with its successor.
 		heard, stop := wait.Linger(generation, m.dice.For(name).Span(2*time.Second))
-		serving := testbed.Within(heard, ctx)
+		serving := testbed.Within(ctx, heard)
 		err := visit(serving, generation, place, members)
 		if err != nil && serving.Err() == nil {
 			stop()
 			return err
 		}
-		<-serving.Done()
+		_ = wait.Closed(ctx, serving.Done()) // the loop sees that ctx has ended
 		stop()
 	}
 	return ctx.Err()
@@ -232,7 +235,7 @@ func (s share) Read(ctx context.Context, p int, from int64) (page queue.Page, _ 
 	for s.mu.Lock(); from >= int64(len(s.log[p])); s.mu.Lock() {
 		grown := s.grown.ctx
 		s.mu.Unlock()
-		if <-testbed.Within(grown, ctx).Done(); ctx.Err() != nil {
+		if wait.Closed(ctx, grown.Done()) != nil {
 			return page, ctx.Err()
 		}
 	}

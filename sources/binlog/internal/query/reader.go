@@ -78,19 +78,15 @@ func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []stri
 	return names, err
 }
 
-// Within is Query in an open transaction, on a table whose definition is known, and through one of
-// some indexes. Left to its statistics, the server may scan a whole table for a few rows.
+// Within is Query in an open transaction, on a table whose definition is known, and through one of some indexes.
 func (r *Reader) Within(ctx context.Context, tx *sql.Tx, q sources.Query, def *ddl.Table, indexes []string, sets [][]sources.Value) ([][]sources.Value, error) {
-	from, among := selectFrom(q.Table, q.Fields), isAmong(q.Match, sets)
-	if len(indexes) > 0 {
-		quoted := make([]string, len(indexes))
-		for i, name := range indexes {
-			quoted[i] = sqltext.Quote(name)
-		}
-		from += " FORCE INDEX (" + strings.Join(quoted, ", ") + ")"
-	}
+	// A UNION gives a BIT as digits on some servers.
+	unite := !slices.ContainsFunc(q.Fields, func(field string) bool {
+		c, _ := def.Column(strings.Split(field, ".")[0])
+		return c.Type == "bit"
+	})
 	// With room for one more, the result is read to its end, which keeps the connection.
-	rows, err := r.selectRows(ctx, tx, statement{fmt.Sprintf("%s WHERE %s LIMIT %d", from, among.text, q.Limit), among.args}, q.Fields, q.Limit+1)
+	rows, err := r.selectRows(ctx, tx, selectByIndex(q, indexes, sets, unite), q.Fields, q.Limit+1)
 	for i, name := range q.Fields {
 		c, _ := def.Column(name)
 		markDeclared(rows, i, c.Type)

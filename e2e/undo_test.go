@@ -1,0 +1,140 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+// marked waits until a server's markers have caught up with all that is done.
+func marked(w worker, server *lab.RedisNode) {
+	w.t.Helper()
+	w.settle()
+	read := func() string {
+		return server.Do("eval", "local t = {} for _, k in ipairs(redis.call('keys', 'invalidator:*')) do t[#t + 1] = redis.call('get', k) end return t", 0)
+	}
+	for range 2 {
+		before := read()
+		lab.Await(w.t, "new markers", func() error { return unless(read() != before, "they are %s", before) })
+	}
+}
+
+func TestJustTheDeletesThatAPromotedReplicaMissedAreRepeatedByTheNextWorker(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedisSentinel(t)
+		primary, replica := cache.Nodes[0], cache.Nodes[1]
+		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+		clears(t, db, cache, 101, 101)
+		marked(w, replica)
+		cache.Fill(keysP(1, 102)...)
+		replica.AwaitReply("cached", "mget", "p:102")
+		cutReplication(cache)
+		insert(db, 1, 100)
+		gone(t, cache, keysP(1, 100)...)
+		w.settle()
+		require.Equal(t, "cached", replica.Do("get", "p:100"))
+
+		w.Kill()
+		primary.Kill()
+		replica.AwaitReply("role:master", "info", "replication")
+		w.Start()
+		gone(t, cache, keysP(1, 100)...)
+		require.Empty(t, w.settle().DeadLetters)
+		kept(t, cache, "p:101", "p:102")
+	})
+}
+
+func TestARestartFromASnapshotIsMendedOrAGapAndAnEmptyOneIsNeither(t *testing.T) {
+	for name, c := range map[string]struct {
+		// hidden are the lines of INFO that the server lacks.
+		hidden, rights string
+		gap            bool
+	}{
+		"redis":      {},
+		"redis 6":    {hidden: "rdb_last_load_keys_loaded"},
+		"dragonfly":  {hidden: "run_id master_replid2 master_repl_offset rdb_last_load_keys_loaded"},
+		"no info":    {rights: "-info"},
+		"no markers": {rights: "-set", gap: true},
+		"no means":   {rights: "-set -info", gap: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			test := func(t *testing.T, queue lab.Map) {
+				db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis, slices.Concat([]string{"--save", "3600 1", "--user", "worker", "on", ">secret", "~*", "+@all"}, strings.Fields(c.rights))...)
+				server := cache.Nodes[0]
+				address := lab.NewMask(t, server.Addr, strings.Fields(c.hidden)...)
+				w := startWorker(t, settings(db.Source(), lab.Map{"type": "redis", "addresses": address, "user": "worker", "password": "secret"}, ruleP).With(queue))
+				seen := func(id int) {
+					clears(t, db, cache, id, id)
+					if w.settle(); !c.gap {
+						marked(w, server)
+					}
+					w.becomes(1, "invalidator_cache_nodes", `state="up"`)
+				}
+				seen(1)
+				server.Kill()
+				w.becomes(1, "invalidator_cache_nodes", `state="down"`)
+				server.Start()
+				w.becomes(1, "invalidator_cache_nodes", `state="up"`)
+				seen(2)
+				w.parked()
+
+				cache.Fill("p:3", "p:4", "session:1")
+				if !c.gap {
+					server.Stop() // which saves
+					server.Start()
+					seen(5)
+					w.parked()
+				}
+				server.Do("save")
+				seen(3)
+				server.Kill()
+				server.Start()
+				if gone(t, cache, "p:3"); c.gap {
+					w.parked("history")
+					require.Contains(t, w.run(0, "check"), "allow the user +get +set on ~invalidator:*")
+				} else {
+					require.Empty(t, w.settle().DeadLetters)
+				}
+				kept(t, cache, "p:4", "session:1")
+			}
+			if name == "redis" {
+				eachQueue(t, test)
+			} else {
+				t.Parallel()
+				test(t, lab.Map{})
+			}
+		})
+	}
+}
+
+func TestDeletesFollowAnAddressThatMovesWhileTheOldServerLives(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) lab.Cache{
+		"redis":     func(t *testing.T) lab.Cache { return lab.StartRedis(t, lab.Redis) },
+		"memcached": func(t *testing.T) lab.Cache { return lab.StartMemcached(t, 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachQueue(t, func(t *testing.T, queue lab.Map) {
+				db, old, next := mysqlWithP(t), start(t), start(t)
+				address := func(c lab.Cache) string { return c.Settings()["addresses"].([]string)[0] }
+				alias := lab.NewAlias(t, address(old))
+				w := startWorker(t, settings(db.Source(), lab.Map{"type": name, "addresses": alias.Addr}, ruleP).With(queue))
+				next.Fill("p:1", "p:2", "p:3")
+				clears(t, db, old, 1, 1)
+				w.settle()
+
+				alias.LeadTo(address(next))
+				insert(db, 2, 2)
+				gone(t, next, "p:1", "p:2")
+				clears(t, db, next, 4, 4)
+				require.Empty(t, w.settle().DeadLetters)
+				kept(t, next, "p:3")
+			})
+		})
+	}
+}
