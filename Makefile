@@ -21,6 +21,7 @@ lint:
 	go -C e2e run ./lint
 
 soak:
+	go test -timeout 2h ./internal/worker -faults 100000
 	$(E2E) -v -timeout 3h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 500 -outage 10m
 	$(E2E) -parallel 8 -timeout 20m . -run TestCasesOnOtherServers/mysql-8.0 -sample 1
 

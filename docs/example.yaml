@@ -1,7 +1,7 @@
 # Only version, sources, caches and rules are required.
 version: 1
 name: shop
-delete_again_after: [500ms]
+delete_again_after: [500ms, 2s, 10s]
 on_gap: park
 
 sources:
@@ -26,7 +26,7 @@ caches:
   pages:
     type: memcached
     addresses: ["dns+memcached:11211"]
-    delete_again_after: [500ms, 5s]
+    delete_again_after: [500ms, 5s, 30s]
 
 kafka:
   brokers: ["kafka:9092"]

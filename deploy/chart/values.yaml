@@ -35,7 +35,7 @@ resources:
 
 # For the embedded queue.
 persistence:
-  size: 1Gi
+  size: 2Gi # twice queue_limit
   storageClassName: ""
 
 # With a name and no create, the pods use one that exists.

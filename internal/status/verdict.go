@@ -223,7 +223,7 @@ func (v *verdict) cache(name string) {
 	case worst.PatternSeconds > scansPerPattern*v.limit:
 		v.add(overdue, "invalidator keys --cache "+name, "A pattern has waited %s for the scans of cache %s; raise its scan_rate.", span(worst.PatternSeconds), name)
 	case worst.StalledSeconds > scansPerPattern*v.limit+handover.Seconds():
-		v.add(unapplied, check, "Records of cache %s have lain in Kafka for %s.", name, span(worst.StalledSeconds))
+		v.add(unapplied, check, "Records of cache %s have lain in the queue for %s.", name, span(worst.StalledSeconds))
 	}
 }
 
