@@ -4,18 +4,21 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/redis/go-redis/v9"
+	"github.com/invalidator/invalidator/internal/glob"
 )
 
 // silence is how long a subscription may be quiet before it is asked for a sign of life.
 const silence = time.Second
 
 // A Local keeps values in this process, and drops those whose keys are published
-// on a Redis channel: the worker's setting notify. It keeps nothing while its
+// on a Redis channel, the worker's setting notify, or fit a glob that is published on
+// that name with ".patterns" after it. It keeps nothing while its
 // subscription is broken. Caches may share one.
 type Local struct {
 	client  redis.UniversalClient
@@ -53,6 +56,9 @@ func (l *Local) listen(ctx context.Context) {
 	defer subscription.Close()
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
 	defer l.reset(false)
+	if subscription.Subscribe(ctx, l.channel+".patterns") != nil {
+		return
+	}
 	for pinged := false; ; {
 		message, err := subscription.ReceiveTimeout(ctx, silence)
 		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
@@ -61,14 +67,20 @@ func (l *Local) listen(ctx context.Context) {
 		} else {
 			pinged = false
 		}
-		if err != nil {
+		if err != nil && !redis.HasErrorPrefix(err, "NOPERM") { // an ACL may allow just the first channel
 			return
 		}
 		switch m := message.(type) {
 		case *redis.Subscription:
-			l.reset(true)
+			if m.Channel == l.channel {
+				l.reset(true)
+			}
 		case *redis.Message:
-			l.forget(m.Payload)
+			if m.Channel == l.channel {
+				l.forget(m.Payload)
+			} else {
+				l.forgetAll(m.Payload)
+			}
 		}
 	}
 }
@@ -87,6 +99,17 @@ func (l *Local) forget(key string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.slots.Remove(key)
+}
+
+func (l *Local) forgetAll(pattern string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	prefix := glob.Prefix(pattern)
+	for _, key := range l.slots.Keys() {
+		if strings.HasPrefix(key, prefix) && glob.Match(pattern, key) {
+			l.slots.Remove(key)
+		}
+	}
 }
 
 func (l *Local) get(key string) (entry, bool) {

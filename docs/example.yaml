@@ -2,7 +2,6 @@
 version: 1
 name: shop
 delete_again_after: [500ms, 2s, 10s]
-on_gap: park
 
 sources:
   shop:
@@ -50,7 +49,7 @@ rules:
     source: app
     collection: app.users
     cache: [objects, pages]
-    on_gap: purge
+    ignore_gaps: [columns]
     keys:
       - {key: "profile:{_id}", purge_match: "profile:*"}
       - "email:{email|lower|md5}"

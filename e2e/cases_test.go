@@ -161,7 +161,7 @@ func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 	for _, p := range players {
 		gone(t, p.cache, s.Gone...)
 		p.w.settle()
-		p.w.parked(s.Parked...)
+		p.w.parkedBut(map[bool]string{false: "columns"}[s.Defaults], s.Parked...)
 		kept(t, p.cache, s.Kept...)
 		require.Zero(t, p.w.Stop())
 	}

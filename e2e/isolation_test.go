@@ -128,7 +128,7 @@ func TestPatternsThatWaitForAScanHoldUpNoKey(t *testing.T) {
 		for id := 20_001; id <= 20_010; id++ {
 			clears(t, db, cache, id, id)
 		}
-		w.logs("raise scan_rate")
+		w.parked()
 	})
 }
 

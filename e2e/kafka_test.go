@@ -84,11 +84,10 @@ func TestARebalanceLosesNoPendingSecondDelete(t *testing.T) {
 		clears(t, db, cache, id, id)
 	}
 	second := startWorker(t, config, "--role", "apply")
-	second.reaches(1, "invalidator_deletes_total")
-	first.reaches(7, "invalidator_deletes_total")
 	cache.Fill(keysP(1, 6)...)
 	require.Zero(t, first.Stop())
 	second.Kill()
+	second.Configure(config.With(lab.Map{"delete_again_after": "1s"}))
 	second.Start()
 	gone(t, cache, keysP(1, 6)...)
 }

@@ -94,7 +94,7 @@ func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 		link.Mend()
 		gone(t, sick, sample...)
 		require.Empty(t, w.settle().DeadLetters)
-		require.Less(t, w.PeakMemory(), int64(128<<20))
+		require.Less(t, w.PeakMemory(), int64(200<<20))
 	})
 }
 

@@ -162,6 +162,7 @@ type letter struct {
 	ID, Type, Kind, Rule, Node, Reason, Obstacle string
 	Count                                        int
 	Cache                                        string
+	Healing                                      bool
 }
 
 type stored struct {
@@ -212,13 +213,23 @@ func (w worker) settle() (s stored) {
 }
 
 // parked waits until the dead letters are of just these kinds of gap, or types.
-func (w worker) parked(want ...string) (open []letter) {
+func (w worker) parked(want ...string) []letter {
+	w.t.Helper()
+	return w.parkedBut("", want...)
+}
+
+// parkedBut passes over one kind of gap. It also waits for gaps to stop healing.
+func (w worker) parkedBut(ignored string, want ...string) (open []letter) {
 	w.t.Helper()
 	lab.Await(w.t, fmt.Sprint("the dead letters to be ", want), func() error {
 		s, err := w.stored()
 		var have []string
 		for _, l := range s.DeadLetters {
-			have = append(have, cmp.Or(l.Kind, l.Type))
+			if l.Healing {
+				have = append(have, "healing")
+			} else if kind := cmp.Or(l.Kind, l.Type); kind != ignored {
+				have = append(have, kind)
+			}
 		}
 		slices.Sort(have)
 		if err == nil && !slices.Equal(slices.Compact(have), want) {

@@ -42,9 +42,9 @@ func TestTwoMillionRowsInOneTransactionFitIn200MiB(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		const rows = 2_000_000
 		db, cache := mysqlWithP(t, "--net-write-timeout=1"), lab.StartRedis(t, lab.Redis)
-		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), ruleP).With(queue))
-		w.Start()
 		db.Exec("ALTER TABLE p ADD filler CHAR(30) DEFAULT 'xxxxxxxxxxxxxxxxxxxxxxxxxxxxxx'; CREATE TABLE d (n INT)")
+		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), ruleP).With(queue).With(lab.Map{"queue_limit": "8MiB"}))
+		w.Start()
 		db.Exec("SET cte_max_recursion_depth = 2000; INSERT INTO d WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < 1999) SELECT n FROM c")
 		var sample []string
 		for id := 0; id < rows; id += 101 {

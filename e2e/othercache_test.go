@@ -137,7 +137,7 @@ func TestCheckWarnsOfWhatItCannotSeeOfACache(t *testing.T) {
 	check := func(cache lab.Map) string { return newWorker(t, settings(db.Source(), cache, ruleP)).run(0, "check") }
 	require.Contains(t, check(nodes.BehindTwemproxy().Settings()), "auto_eject_hosts")
 	require.Contains(t, check(nodes.Settings()), "0 warnings")
-	redis.Nodes[0].Do("acl", "setuser", "worker", "on", ">secret", "~*", "+@all", "-info")
+	redis.Nodes[0].Do("acl", "setuser", "worker", "on", ">secret", "~*", "+@all", "-info", "-set")
 	require.Contains(t, check(redis.Settings().With(lab.Map{"user": "worker", "password": "secret"})), "+info")
 }
 
@@ -154,7 +154,10 @@ func TestANewClusterNodeWithAnAppendOnlyFileIsNoGap(t *testing.T) {
 	clears(t, db, cache, 2, 50)
 	require.Empty(t, w.settle().DeadLetters)
 
+	marked(w, added)
 	added.Stop()
 	added.Start()
-	require.Equal(t, added.Addr, w.parked("history")[0].Node)
+	cache.AwaitWhole()
+	marked(w, added)
+	require.Empty(t, w.settle().DeadLetters)
 }

@@ -226,7 +226,7 @@ func redisValues(ctx context.Context, client redis.UniversalClient) (map[string]
 	var mu sync.Mutex
 	values := map[string]string{}
 	read := func(ctx context.Context, node redis.Cmdable) error {
-		keys, err := node.Keys(ctx, "*").Result()
+		keys, err := node.Keys(ctx, "[^i]*").Result() // all but the markers
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +18,9 @@ func marked(w worker, server *lab.RedisNode) {
 	w.t.Helper()
 	w.settle()
 	read := func() string {
-		return server.Do("eval", "local t = {} for _, k in ipairs(redis.call('keys', 'invalidator:*')) do t[#t + 1] = redis.call('get', k) end return t", 0)
+		keys := server.Client.Keys(w.t.Context(), "invalidator:*").Val()
+		slices.Sort(keys)
+		return fmt.Sprint(server.Client.MGet(w.t.Context(), keys...).Val())
 	}
 	for range 2 {
 		before := read()

@@ -18,6 +18,8 @@ type Columns struct {
 	rules map[string]map[string]column
 	// labels holds, for each rule and placeholder, its Labels as a set.
 	labels map[[2]string]map[string]bool
+	// seen holds, for each rule and placeholder, the closed kinds that its values have had.
+	seen map[string]map[string][]sources.Kind
 }
 
 type column struct {
@@ -32,13 +34,14 @@ func (c column) form() template.Form {
 }
 
 type storedColumns struct {
-	Version int                          `json:"v"`
-	Rules   map[string]map[string]column `json:"rules"`
+	Version int                                  `json:"v"`
+	Rules   map[string]map[string]column         `json:"rules"`
+	Seen    map[string]map[string][]sources.Kind `json:"seen,omitempty"`
 }
 
 // MarshalJSON implements json.Marshaler.
 func (c *Columns) MarshalJSON() ([]byte, error) {
-	return json.Marshal(storedColumns{Version: columnsVersion, Rules: c.rules})
+	return json.Marshal(storedColumns{Version: columnsVersion, Rules: c.rules, Seen: c.seen})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -50,7 +53,7 @@ func (c *Columns) UnmarshalJSON(data []byte) error {
 	if stored.Version != columnsVersion {
 		return fmt.Errorf("column types have version %d, not %d", stored.Version, columnsVersion)
 	}
-	*c = Columns{rules: stored.Rules}
+	*c = Columns{rules: stored.Rules, seen: stored.Seen}
 	return nil
 }
 
@@ -59,6 +62,13 @@ func (c *Columns) Add(other *Columns) {
 	for rule, columns := range other.rules {
 		for name, next := range columns {
 			c.add(rule, name, next)
+		}
+	}
+	for rule, columns := range other.seen {
+		for name, kinds := range columns {
+			for _, kind := range kinds {
+				c.see(rule, name, sources.Value{Kind: kind})
+			}
 		}
 	}
 }

@@ -56,8 +56,10 @@ func (mp *Mapper) boundTo(r *rule, t sources.Table) *bound {
 func (b *bound) concerns(g sources.Gap) bool {
 	names := func(field string) bool { return b.under(field, g.Column) }
 	switch {
-	case g.Column == "", slices.ContainsFunc(b.fields, names), slices.ContainsFunc(b.joinedBy, names), b.mentions(g.Column):
+	case g.Column == "":
 		return true
+	case slices.ContainsFunc(b.fields, names), slices.ContainsFunc(b.joinedBy, names), b.mentions(g.Column):
+		return g.Kind != sources.GapColumns // for the gap of its presence comes with that
 	case g.Presence:
 		return false
 	}

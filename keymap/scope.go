@@ -6,27 +6,54 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sources"
 )
 
-// Shapes returns what a purge of a rule removes from a cache: the keys that agree with a scope. A
-// template whose keys cannot be told from their neighbours has no shape, and the error names it.
+// Shapes returns what a purge of a rule removes from a cache: the keys that agree with a scope. A template
+// whose keys cannot be told from their neighbours has no shape, and the error names it.
 func (m *Map) Shapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
+	return m.shapes(ruleName, cache, known, scope, func(_ shaper, _ string, failure error) ([]Shape, error) { return nil, failure })
+}
+
+// LooseShapes is Shapes, but a template with free text gets a Loose shape, and another for the forms that its fields have been seen to have.
+func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
+	return m.shapes(ruleName, cache, known, scope, func(s shaper, prefix string, failure error) (shapes []Shape, _ error) {
+		if s.key.PurgeMatch != "" || s.key.Field != "" {
+			return nil, failure
+		}
+		s.free = func(p part) template.Form { return known.seenForm(ruleName, s.key, p) }
+		if seen, err := s.whole(prefix); err == nil {
+			shapes = append(shapes, seen)
+		}
+		s.free = func(part) template.Form { return template.Fitting(".*") }
+		loose, err := s.whole(prefix)
+		if err != nil {
+			loose.Prefix, loose.Fits, loose.Given = glob.Prefix(loose.Glob), globShape(loose.Glob).Fits, nil
+		}
+		loose.Loose = &s.key.Key
+		return append(shapes, loose), nil
+	})
+}
+
+// shapes leaves it to otherwise what becomes of a template that has none.
+func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherwise func(shaper, string, error) ([]Shape, error)) (all []Shape, err error) {
 	r, prefix, err := m.find(ruleName, cache)
 	if err != nil {
 		return nil, err
 	}
-	var shapes []Shape
 	for _, k := range r.keys {
 		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
 		shape, failure := s.whole(prefix)
+		shapes := []Shape{shape}
 		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
-			continue
+			shapes, failure = otherwise(s, prefix, failure)
 		}
-		shapes = append(shapes, shape)
+		if all = append(all, shapes...); failure != nil {
+			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
+		}
 	}
-	return shapes, err
+	return all, err
 }
 
 // fix returns the placeholders of k whose value a scope tells, by name.
@@ -79,6 +106,12 @@ func (s shaper) narrowed(shape Shape, prefix string) Shape {
 	if len(s.fixed) == 0 {
 		return shape
 	}
+	agreeing := s.agreeing(prefix)
+	return Shape{Prefix: shape.Prefix, Fits: func(key string) bool { return shape.Fits(key) && glob.Match(agreeing, key) }}
+}
+
+// agreeing returns the glob in which each placeholder that is not fixed is any text.
+func (s shaper) agreeing(prefix string) string {
 	parts := slices.Clone(s.key.text)
 	for i, p := range parts {
 		if _, ok := s.fixed[p.name]; ok {
@@ -90,6 +123,5 @@ func (s shaper) narrowed(shape Shape, prefix string) Shape {
 			}
 		}
 	}
-	agreeing := glob.Escape(prefix) + outline(parts, s.key.Pattern != "")
-	return Shape{Prefix: shape.Prefix, Fits: func(key string) bool { return shape.Fits(key) && glob.Match(agreeing, key) }}
+	return glob.Escape(prefix) + outline(parts, s.key.Pattern != "")
 }

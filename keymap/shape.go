@@ -19,6 +19,12 @@ type Shape struct {
 	// Prefix starts each of them.
 	Prefix string
 	Fits   func(key string) bool
+	// Glob fits all of them, and perhaps more.
+	Glob string
+	// Fields, if set, says which fields of such a key are meant. The key itself stays.
+	Fields func(field string) bool
+	// Loose, if set, is a template with free text, and so Fits may take keys for its own that are not.
+	Loose *Key
 
 	// Follow, if set, is what to do with such a key instead of deleting it: it is a counter or a set.
 	Follow *sinks.Delete
@@ -64,11 +70,14 @@ type shaper struct {
 	fixed map[string]sources.Value
 	// values gives those of a cached var whose key is the same for every row.
 	values func(p part) []string
+	// free, if set, gives the form that stands in for a placeholder of free text.
+	free func(p part) template.Form
 }
 
 // whole is shape with all that a purge must know.
 func (s shaper) whole(prefix string) (Shape, error) {
 	shape, err := s.shape(prefix)
+	shape.Glob = s.agreeing(prefix)
 	if op := s.key.op.Base(); op == sinks.OpMembers || op == sinks.OpBump {
 		shape.Follow = &sinks.Delete{Op: op, Field: s.key.MemberPrefix}
 	}
@@ -102,23 +111,45 @@ func (s shaper) shape(prefix string) (Shape, error) {
 		shape, err := s.matchShape(prefix)
 		return s.narrowed(shape, prefix), err
 	case k.Field != "":
-		return Shape{}, errors.New("a purge removes whole hashes, not fields")
+		return s.fieldShape(prefix)
 	}
+	return s.keyShape(prefix)
+}
+
+func (s shaper) fieldShape(prefix string) (Shape, error) {
+	shape, err := s.keyShape(prefix)
+	if err != nil {
+		return shape, err
+	}
+	pattern, err := s.pattern(s.key.field, false)
+	if err != nil {
+		return shape, err
+	}
+	shape.Fields, err = matcher(pattern)
+	return shape, err
+}
+
+func matcher(pattern string) (func(string) bool, error) {
+	re, err := regexp.Compile("(?s)^" + pattern + "$")
+	if err != nil {
+		return nil, errors.New("its shape is too large")
+	}
+	return re.MatchString, nil
+}
+
+func (s shaper) keyShape(prefix string) (Shape, error) {
 	wild := s.key.Pattern != ""
 	pattern, err := s.pattern(s.key.text, wild)
 	if err != nil {
 		return Shape{}, err
 	}
-	re, err := regexp.Compile("(?s)^" + regexp.QuoteMeta(prefix) + pattern + "$")
-	if err != nil {
-		return Shape{}, errors.New("its shape is too large")
-	}
+	fits, err := matcher(regexp.QuoteMeta(prefix) + pattern)
 	if first := s.key.text[0].text; wild {
 		prefix += glob.Prefix(first)
 	} else {
 		prefix += first
 	}
-	return Shape{Prefix: prefix, Fits: re.MatchString}, nil
+	return Shape{Prefix: prefix, Fits: fits}, err
 }
 
 func (s shaper) pattern(parts []part, wild bool) (string, error) {
@@ -127,6 +158,9 @@ func (s shaper) pattern(parts []part, wild bool) (string, error) {
 		switch {
 		case p.name != "":
 			f := s.form(p)
+			if f.Free && s.free != nil {
+				f = s.free(p)
+			}
 			if f.Free {
 				return "", fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
 			}

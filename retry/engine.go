@@ -24,7 +24,7 @@ type Options struct {
 	MaxRetries int
 	// Backoff is the wait before the first retry. It doubles up to MaxBackoff.
 	Backoff, MaxBackoff time.Duration
-	// MaxBytes bounds the memory of unfinished jobs. The default is 4 MiB.
+	// MaxBytes bounds the memory of unfinished jobs. The default is 2 MiB.
 	MaxBytes int64
 	// MaxBatch is the size at which no further job joins a batch. The default is 4096.
 	MaxBatch int
@@ -100,7 +100,7 @@ func (c *claim) release() {
 
 // New returns an Engine. Nothing happens until Run is called.
 func New(cache sinks.Deleter, opts Options) *Engine {
-	opts.MaxBytes, opts.MaxBatch = cmp.Or(opts.MaxBytes, 4<<20), cmp.Or(opts.MaxBatch, 4096)
+	opts.MaxBytes, opts.MaxBatch = cmp.Or(opts.MaxBytes, 2<<20), cmp.Or(opts.MaxBatch, 4096)
 	if opts.Observe == nil {
 		opts.Observe = func(Report) {}
 	}

@@ -22,3 +22,9 @@ type Lead struct {
 	// Cursor is empty before the first step and after the last.
 	Cursor string
 }
+
+// An Announcer is a Sink that can tell the caches inside processes of keys that it may never have held.
+type Announcer interface {
+	// Announce publishes globs whose keys have been deleted, if the sink has a channel for that.
+	Announce(ctx context.Context, globs []string) error
+}

@@ -48,6 +48,7 @@ const (
 	GapTruncate   GapKind = "truncate"   // rows vanished wholesale
 	GapRename     GapKind = "rename"     // other rows took the name
 	GapAlter      GapKind = "alter"      // DDL may have changed values
+	GapColumns    GapKind = "columns"    // a column came or went, which shows in a cached SELECT *
 	GapCascade    GapKind = "cascade"    // a foreign key changed rows unlogged
 	GapStatement  GapKind = "statement"  // a write was logged as its SQL
 	GapIncomplete GapKind = "incomplete" // a value is missing, or a limit passed
@@ -55,7 +56,7 @@ const (
 
 // GapKinds lists every kind of gap.
 func GapKinds() []GapKind {
-	return []GapKind{GapHistory, GapTruncate, GapRename, GapAlter, GapCascade, GapStatement, GapIncomplete}
+	return []GapKind{GapHistory, GapTruncate, GapRename, GapAlter, GapColumns, GapCascade, GapStatement, GapIncomplete}
 }
 
 // A Gap is a change whose rows are not known.

@@ -62,7 +62,11 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*dea
 		status.Letter
 		Keys []mapping.Key `json:"keys,omitempty"`
 	}
-	described := sys.Resolver().Describe(ctx, chosen)
+	stored, err := sys.Checkpoints.Load(ctx)
+	if err != nil {
+		return err
+	}
+	described := sys.Resolver().Describe(ctx, stored, chosen)
 	all := make([]listed, len(chosen))
 	for i, l := range chosen {
 		all[i].Letter = described[i]
@@ -97,6 +101,9 @@ func printLetters(w io.Writer, all []status.Letter) {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, what, cmp.Or(l.Rule, "-"), l.Cache, cmp.Or(l.Node, "-"), l.Count, l.First.Format(time.RFC3339), l.Reason)
 		if l.Position != "" {
 			fmt.Fprintf(w, "\t\t\t\t\t\t\tafter position %s\n", l.Position)
+		}
+		if l.Healing {
+			fmt.Fprintln(w, "\t\t\t\t\t\t\ta running worker purges it by itself")
 		}
 		for line := range strings.Lines(l.Obstacle) {
 			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", strings.TrimSpace(line))

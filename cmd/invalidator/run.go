@@ -133,12 +133,16 @@ func (s *service) serve(ctx context.Context, w *worker.Worker, hangups <-chan os
 	return next, nil
 }
 
-// reload returns nil if the files are faulty.
+// reload returns nil if the files are faulty, or say what they did. To start over would cost the snapshot for cascades.
 func (s *service) reload(w *worker.Worker) *worker.Worker {
 	next, err := s.prepare()
 	if err != nil {
 		w.Logger.Error("the configuration is faulty, so the worker goes on as it was", "error", err)
-		w.Board.ConfigError(err)
 	}
-	return next
+	if w.Board.ConfigError(err); err != nil || !next.Config.Same(w.Config) {
+		return next
+	}
+	w.Logger.Info("the configuration has not changed")
+	_ = next.Close() // it has not connected
+	return nil
 }

@@ -92,7 +92,32 @@ tests:
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-cache-is-away
   - interval: 1m
     input_series:
-      - {series: 'invalidator_dead_letters{job="j",type="gap"}', values: '0 1 1 0 0 0 1x60'}
+      - {series: 'invalidator_problems{job="j",kind="healing"}', values: '1x70'}
+    alert_rule_test:
+      - {eval_time: 40m, alertname: InvalidatorProblem}
+      - {eval_time: 40m, alertname: InvalidatorGapOpen}
+      - {eval_time: 40m, alertname: InvalidatorHealingIsSlow}
+      - eval_time: 65m
+        alertname: InvalidatorHealingIsSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j}
+            exp_annotations:
+              summary: "Gaps have been healing for an hour; purge_rate or scan_rate may be too low."
+              runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-gap-is-open
+  - interval: 1m
+    input_series:
+      - {series: 'invalidator_problems{job="j",kind="recurring"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: InvalidatorProblem
+        exp_alerts:
+          - exp_labels: {kind: recurring, severity: warning, job: j}
+            exp_annotations:
+              summary: "Keys may be stale: there is a problem of kind recurring."
+              runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#problems
+  - interval: 1m
+    input_series:
+      - {series: 'invalidator_problems{job="j",kind="gap"}', values: '0 1 1 0 0 0 1x60'}
     alert_rule_test:
       - {eval_time: 5m, alertname: InvalidatorGapOpen}
       - eval_time: 40m
@@ -100,7 +125,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: j}
             exp_annotations:
-              summary: "A gap is open, so keys may be stale until a purge."
+              summary: "A gap does not heal by itself, so keys may be stale."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-gap-is-open
   - interval: 1m
     input_series:

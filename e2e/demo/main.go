@@ -2,11 +2,16 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
+
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/invalidator/invalidator/e2e/lab"
 )
@@ -28,8 +33,8 @@ func main() {
 	redis, memcached := lab.StartRedis(d, lab.Redis), lab.StartMemcached(d, 3)
 	shop.Exec(`CREATE TABLE customers (id INT PRIMARY KEY, name TEXT);
 		CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, status TEXT, FOREIGN KEY (user_id) REFERENCES customers (id) ON DELETE CASCADE);
-		INSERT INTO customers VALUES (5, 'e'), (6, 'f'), (7, 'g'), (8, 'h'), (9, 'i');
-		INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new'), (10, 6, 'paid'), (11, 6, 'new')`)
+		INSERT INTO customers VALUES (4, 'd'), (5, 'e'), (6, 'f'), (7, 'g'), (8, 'h'), (9, 'i');
+		INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new'), (10, 6, 'paid'), (11, 6, 'new'), (12, 4, 'paid'), (13, 4, 'new')`)
 	app.Exec(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	app.Exec(`{"insert": "users", "documents": [{"_id": 7, "email": "old@example.com"}]}`)
 	config := lab.Map{
@@ -54,14 +59,22 @@ func main() {
 	sql("UPDATE orders SET status = 'paid' WHERE id = 1", "order:1", "user_orders:7")
 	sql("UPDATE orders SET user_id = 8 WHERE id = 1", "order:1", "user_orders:7", "user_orders:8")
 	sql("DELETE FROM orders WHERE id = 2", "order:2", "user_orders:9")
-	sql("UPDATE customers SET name = 'renamed' WHERE id = 6 -- a join", "order:10", "order:11", "user_orders:6")
-	time.Sleep(time.Second) // so that the second deletes of that do not pass for the next
+	sql("UPDATE customers SET name = 'renamed' WHERE id = 4 -- a join", "order:12", "order:13", "user_orders:4")
 	sql("DELETE FROM customers WHERE id = 6 -- a cascade, which the binlog leaves out", "order:10", "order:11", "user_orders:6")
 	d.show(`users.updateOne({_id: 7}, {$set: {email: "new@example.com"}})`, memcached, []string{"user:7", "email:old@example.com", "email:new@example.com"}, func() {
 		app.Exec(`{"update": "users", "updates": [{"q": {"_id": 7}, "u": {"$set": {"email": "new@example.com"}}}]}`)
 	})
 	sql("INSERT INTO orders VALUES (3, 5, 'new')", "order:3", "user_orders:5")
-	d.show(`A slow reader now caches "not found" for order 3. The second delete is for that.`, redis, []string{"order:3"}, func() {})
+	d.show(`A slow reader now caches "not found" for order 3. The repeats are for that.`, redis, []string{"order:3"}, func() {})
+	sql("TRUNCATE orders -- which logs no rows, so the worker purges the rule's keys", "order:42", "user_orders:42")
+	lab.Await(d, "the gap to heal", func() error {
+		page, err := worker.Get("/status")
+		if healed := gjson.Get(page, "healed.0"); healed.Exists() {
+			fmt.Printf("  the gap healed after %.1f s, with no command\n", healed.Get("seconds").Float())
+			return nil
+		}
+		return cmp.Or(err, errors.New("it is open"))
+	})
 
 	if status := worker.Stop(); status != 0 {
 		d.Fatalf("the worker exited with %d:\n%s", status, worker.Log())

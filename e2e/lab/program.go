@@ -32,6 +32,7 @@ var (
 	Valkey     = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
 	Memcached  = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}
 	Twemproxy  = Program{"twemproxy", "nutcracker", `0\.5\.`, debian("nutcracker")}
+	Percona    = Program{"percona-toolkit", "pt-online-schema-change", `change 3\.`, debian("percona-toolkit")}
 	Promtool   = Program{"promtool", "promtool", `version [23]\.`, debian("prometheus")}
 	Chromium   = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
 	Linter     = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}

@@ -9,7 +9,7 @@ import (
 
 const (
 	// windowBytes is for all the partitions of one cache together.
-	windowBytes = 16 << 20
+	windowBytes = 8 << 20
 	pageBytes   = 128 << 10
 )
 

@@ -39,7 +39,7 @@ type Config struct {
 
 	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" default:"[500ms, 2s, 10s]" doc:"How long after the first delete each repeat comes; [] for none."`
 	Retry            Retry             `yaml:"retry" doc:"What happens when one node or one key fails."`
-	OnGap            OnGap             `yaml:"on_gap" default:"park" enum:"park purge" doc:"Whether a gap waits for an operator or is purged at once: one word, or one for each kind of gap and a default."`
+	OnGap            OnGap             `yaml:"on_gap" default:"purge" enum:"park purge" doc:"Whether a gap is purged at once or waits for an operator: one word, or one for each kind of gap and a default."`
 	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Kinds of gap that are only logged and counted."`
 
 	Sources   map[string]*Source `yaml:"sources,required" doc:"The databases, by name."`
@@ -51,6 +51,7 @@ type Config struct {
 	// Warnings are about what is valid, but probably not meant.
 	Warnings []string
 	hider    *hider
+	named    map[string]*Rule
 }
 
 // Bytes is a size, which is written with its unit.
@@ -121,13 +122,13 @@ type Cache struct {
 	PasswordFile         string          `yaml:"password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
 	Encoding             string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
 	FieldEncoding        string          `yaml:"field_encoding" for:"redis" default:"plain" enum:"plain java" doc:"The same, for the fields of hashes."`
-	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published."`
+	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published. The globs of patterns and purges go to its name with .patterns after it."`
 	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
 	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
 	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
 	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
-	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that patterns and purges may pass."`
-	PurgeRate            int             `yaml:"purge_rate" doc:"Keys a second that purges may delete; by default there is no limit."`
+	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that a scan may pass. One for patterns and one for purges can run at once."`
+	PurgeRate            int             `yaml:"purge_rate" default:"10000" doc:"Keys a second that purges may delete; 0 is no limit."`
 
 	secret, sentinelSecret Secret
 	// ruleDelays are those of its rules that have their own.
@@ -181,6 +182,8 @@ type TLS struct {
 	Verify     string `yaml:"verify" default:"full" enum:"full ca" doc:"ca checks the chain and not the name, for certificates that have none."`
 
 	config *tls.Config
+	// authorities is what CAFile held.
+	authorities string
 }
 
 // A Rule is a keymap.Rule as it is written.
@@ -285,11 +288,4 @@ func (c *Config) RulesFor(cache string) []*Rule {
 }
 
 // Rule returns the rule of that name, or nil.
-func (c *Config) Rule(name string) *Rule {
-	for _, r := range c.Rules {
-		if r.Name == name {
-			return r
-		}
-	}
-	return nil
-}
+func (c *Config) Rule(name string) *Rule { return c.named[name] }

@@ -21,11 +21,16 @@ func digest(v any) string {
 func (c *Config) Digest() string {
 	shared := *c
 	shared.StateDir, shared.HTTP, shared.RuleFiles = "", HTTP{}, nil
-	return digest(settingValues(reflect.ValueOf(shared)))
+	return digest(settingValues(reflect.ValueOf(shared), false))
+}
+
+// Same reports whether a worker would run just as it does with another configuration.
+func (c *Config) Same(other *Config) bool {
+	return reflect.DeepEqual(settingValues(reflect.ValueOf(c), true), settingValues(reflect.ValueOf(other), true))
 }
 
 // settingValues returns the settings in v as plain lists and maps.
-func settingValues(v reflect.Value) any {
+func settingValues(v reflect.Value, secrets bool) any {
 	var values []any
 	switch {
 	case v.IsZero():
@@ -35,11 +40,14 @@ func settingValues(v reflect.Value) any {
 	case v.Type() == varType:
 		return v.Interface()
 	case v.Kind() == reflect.Pointer:
-		return settingValues(v.Elem())
+		return settingValues(v.Elem(), secrets)
 	case v.Kind() == reflect.Struct:
 		named := map[string]any{}
+		if t, ok := v.Interface().(TLS); ok && secrets {
+			named["authorities"] = t.authorities
+		}
 		for _, s := range settingsOf(v.Type()) {
-			if value := settingValues(v.FieldByIndex(s.Index)); value != nil && !s.secret {
+			if value := settingValues(v.FieldByIndex(s.Index), secrets); value != nil && (secrets || !s.secret) {
 				named[s.name] = value
 			}
 		}
@@ -47,12 +55,12 @@ func settingValues(v reflect.Value) any {
 	case v.Kind() == reflect.Map:
 		named := map[string]any{}
 		for name, item := range v.Seq2() {
-			named[name.String()] = settingValues(item)
+			named[name.String()] = settingValues(item, secrets)
 		}
 		return named
 	case v.Kind() == reflect.Slice:
 		for _, item := range v.Seq2() {
-			values = append(values, settingValues(item))
+			values = append(values, settingValues(item, secrets))
 		}
 		return values
 	}

@@ -21,8 +21,8 @@ rules: [{name: r, table: t.p, vars: {v: [a]}, keys: ["p:{id}"], tests: [{after: 
 	// Whether the digests of the configuration, of the rule and of its keys stay.
 	for edit, same := range map[[2]string][3]bool{
 		{"first", "second"}: {true, true, true},
-		{"version: 1", "# a comment\nstate_dir: /elsewhere\nversion: 1\non_gap: park"}: {true, true, true},
-		{"version: 1", "version: 1\non_gap: purge"}:                                    {false, true, true},
+		{"version: 1", "# a comment\nstate_dir: /elsewhere\nversion: 1\non_gap: purge"}: {true, true, true},
+		{"version: 1", "version: 1\non_gap: park"}:                                      {false, true, true},
 		{"{id: 1}", "{id: 2}"}:               {false, true, true},
 		{"cache:1", "cache:2"}:               {false, true, true},
 		{"cache:1\"", "cache:1\", db: 1"}:    {false, false, true},

@@ -22,12 +22,13 @@ func (d *decoder) compileRules(c *Config) {
 	specs := map[string][]keymap.Rule{}
 	paths := map[string][]string{}
 	seen := map[string]place{}
+	c.named = map[string]*Rule{}
 	for i, r := range c.Rules {
 		path := fmt.Sprintf("rules[%d]", i)
 		if first, ok := seen[r.Name]; ok || r.Name == "" {
 			d.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, d.places[path]))
 		}
-		seen[r.Name] = d.places[path]
+		seen[r.Name], c.named[r.Name] = d.places[path], r
 		r.OnGap = r.OnGap.over(c.OnGap)
 		if r.IgnoreGaps == nil {
 			r.IgnoreGaps = c.IgnoreGaps

@@ -26,7 +26,7 @@ func (d *decoder) loadTLS(parent string, t *TLS) {
 		t.config.RootCAs = x509.NewCertPool()
 		if pem, err := os.ReadFile(beside(d.dir, t.CAFile)); err != nil {
 			d.report(parent+".tls.ca_file", "%v", err)
-		} else if !t.config.RootCAs.AppendCertsFromPEM(pem) {
+		} else if t.authorities = string(pem); !t.config.RootCAs.AppendCertsFromPEM(pem) {
 			d.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
 		}
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -48,7 +48,7 @@ func withRig(t *testing.T, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &flaky{Store: embedded.New(t.TempDir(), nil, 0).DeadLetters()}
 		letters := NewStore(store)
-		r := rig{letters, t, store, NewWriter(letters, &config.Config{Rules: []*config.Rule{{Name: "r", Cache: []string{"cache"}}, {Name: "s", Cache: []string{"cache"}}}}, slog.New(slog.DiscardHandler), unmonitored{})}
+		r := rig{letters, t, store, NewWriter(letters, testbed.Config(t, twoRules), slog.New(slog.DiscardHandler), unmonitored{})}
 		go func() { _ = r.writer.Run(t.Context()) }()
 		test(t, r)
 	})
@@ -145,3 +145,8 @@ func TestRecordsPastTheCapBecomeAGapForEachRuleAndNoneVanishes(t *testing.T) {
 		})
 	}
 }
+
+const twoRules = `version: 1
+caches: {cache: {type: redis, addresses: "cache:1"}}
+sources: {db: {type: mysql, address: "db:1", user: u}}
+rules: [{name: r, table: t.p, keys: [r]}, {name: s, table: t.p, keys: [s]}]`

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"iter"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -27,6 +28,9 @@ type window struct {
 }
 
 func newIndex(targets []Target) index {
+	if len(targets) == 0 {
+		return index{}
+	}
 	x := index{targets: targets, filed: make(map[glob.Literal][]int, len(targets)), common: targets[0].Prefix}
 	literals, shared := []glob.Literal(nil), make(map[glob.Literal]int32, len(targets))
 	for _, t := range targets {
@@ -71,27 +75,35 @@ func (t Target) fits(key string) bool {
 // find returns a target that key fits, or -1. A counter or a set is not deleted because another fits it too.
 func (x index) find(key string) int {
 	found := -1
-	for _, w := range x.windows {
-		from, to := 0, len(key)-w.length
-		switch {
-		case to < 0:
-			continue
-		case w.place == glob.Start:
-			to = 0
-		case w.place == glob.End:
-			from = to
+	for i := range x.fitting(key) {
+		if t := &x.targets[i]; !x.follows || t.Follow != nil {
+			return i
 		}
-		for at := from; at <= to; at++ {
-			for _, i := range x.filed[glob.Literal{Place: w.place, Text: key[at:][:w.length]}] {
-				t := &x.targets[i]
-				if (found < 0 || t.Follow != nil) && t.fits(key) {
-					found = i
-					if !x.follows || t.Follow != nil {
-						return i
+		found = i
+	}
+	return found
+}
+
+// fitting yields the targets that key fits.
+func (x index) fitting(key string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, w := range x.windows {
+			from, to := 0, len(key)-w.length
+			switch {
+			case to < 0:
+				continue
+			case w.place == glob.Start:
+				to = 0
+			case w.place == glob.End:
+				from = to
+			}
+			for at := from; at <= to; at++ {
+				for _, i := range x.filed[glob.Literal{Place: w.place, Text: key[at:][:w.length]}] {
+					if x.targets[i].fits(key) && !yield(i) {
+						return
 					}
 				}
 			}
 		}
 	}
-	return found
 }

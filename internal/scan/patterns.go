@@ -20,7 +20,11 @@ func Patterns(batch []sinks.Delete) []Target {
 
 // Delete makes a Scanner the sinks.Deleter of patterns.
 func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
-	removed, err := s.Remove(ctx, Patterns(batch))
+	targets, removed := Patterns(batch), map[string]int{}
+	err := s.untilWhole(ctx, func() error { return s.share(ctx, targets, removed) })
+	if err == nil {
+		err = s.Announce(ctx, targets)
+	}
 	result := sinks.Result{Hits: removed}
 	if err == nil || errors.Is(err, ErrAway) {
 		return result, err

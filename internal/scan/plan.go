@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
@@ -35,7 +36,7 @@ type Planner struct {
 	known map[string]*keymap.Columns
 }
 
-// Targets returns the shapes of a rule's keys in a cache. If some have none, it
+// Targets returns the shapes of a rule's keys in a cache, of which some may be Loose. If some have none, it
 // returns the others and an ErrObstacle. With no name it is about every rule of the cache.
 // Scopes, if any, narrow it.
 func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ...keymap.Scope) ([]Target, error) {
@@ -55,13 +56,19 @@ func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ..
 	}
 	var targets []Target
 	for _, scope := range scopes {
-		shapes, failure := p.Config.Sources[rule.Source].Map.Shapes(ruleName, cache, known, scope)
+		shapes, failure := p.Config.Sources[rule.Source].Map.LooseShapes(ruleName, cache, known, scope)
 		err = cmp.Or(err, failure)
 		for _, shape := range shapes {
-			targets = append(targets, Target{Rule: ruleName, Shape: shape, Purge: true})
+			targets = append(targets, Target{Rule: ruleName, Shape: shape})
 		}
 	}
 	return targets, Obstacle(err)
+}
+
+// Closed returns the targets of all the rules of a cache that are not Loose.
+func (p *Planner) Closed(ctx context.Context, cache string) []Target {
+	all, _ := p.allTargets(ctx, cache) // what has no shape describes no key
+	return slices.DeleteFunc(all, func(t Target) bool { return t.Loose != nil })
 }
 
 func (p *Planner) allTargets(ctx context.Context, cache string) (all []Target, failures error) {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
@@ -37,8 +38,6 @@ type Target struct {
 	keymap.Shape
 	// Pattern, if set, is a glob that takes the place of Fits.
 	Pattern string
-	// Purge says that they go at the rate for purges, which a pattern's do not.
-	Purge bool
 }
 
 // Delete returns what is done with a key that fits.
@@ -50,12 +49,12 @@ func (t Target) Delete(e sinks.Entry) (d sinks.Delete) {
 	return d
 }
 
-// A Scanner runs one scan of its cache at a time, for all that waits.
+// A Scanner runs one scan of its cache at a time for all the patterns that wait. A purge scans beside that.
 type Scanner struct {
 	sink   sinks.Sink
 	logger *slog.Logger
+	pace   rate.Limit
 	purges *rate.Limiter
-	pace   *rate.Limiter
 	turn   *semaphore.Weighted
 
 	mu   sync.Mutex
@@ -78,18 +77,19 @@ func NewScanner(sink sinks.Sink, keysPerSecond, purgesPerSecond int, logger *slo
 	if purgesPerSecond > 0 {
 		purges = rate.NewLimiter(rate.Limit(purgesPerSecond), purgesPerSecond/10+1)
 	}
-	return &Scanner{sink: sink, logger: logger, purges: purges, pace: rate.NewLimiter(rate.Limit(keysPerSecond)/keysPerPage, 1), turn: semaphore.NewWeighted(1)}
+	return &Scanner{sink: sink, logger: logger, purges: purges, pace: rate.Limit(keysPerSecond) / keysPerPage, turn: semaphore.NewWeighted(1)}
 }
 
 // Walk is a paced sinks.Sink.Scan.
 func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page func([]sinks.Entry) error) error {
-	answered := false
+	answered, pace := false, rate.NewLimiter(s.pace, 1)
+	pace.Allow() // so that a scan of one page takes its time too
 	err := s.sink.Scan(ctx, prefix, details, func(entries []sinks.Entry) error {
 		answered = true
 		if err := page(entries); err != nil {
 			return err
 		}
-		return cmp.Or(s.pace.Wait(ctx), wait.Turn(ctx))
+		return cmp.Or(pace.Wait(ctx), wait.Turn(ctx))
 	})
 	// A server that takes the link but refuses to list keys is not away.
 	if _, broken := errors.AsType[net.Error](err); broken && !answered {
@@ -98,25 +98,39 @@ func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page fu
 	return err
 }
 
-// Remove deletes what fits the targets, and counts it by rule. A nil error means
-// that one scan, which started after the call, was whole. While the cache's nodes
-// change it scans again, and bears with their failures for a while.
-func (s *Scanner) Remove(ctx context.Context, targets []Target) (map[string]int, error) {
-	removed := map[string]int{}
+// untilWhole scans again while the cache's nodes change, and bears with their failures for a while.
+func (s *Scanner) untilWhole(ctx context.Context, scan func() error) error {
 	var changed time.Time
 	for {
-		err := s.share(ctx, targets, removed)
+		err := scan()
 		if errors.Is(err, sinks.ErrChanged) {
 			changed = time.Now()
 		}
 		if err == nil || time.Since(changed) > failoverTime {
-			return removed, err
+			return err
 		}
 		s.logger.Warn("scanning again", "error", err)
 		if err := wait.For(ctx, 500*time.Millisecond); err != nil {
-			return removed, err
+			return err
 		}
 	}
+}
+
+// Announce tells the caches inside processes of the globs of some targets, if the cache has a channel for that.
+func (s *Scanner) Announce(ctx context.Context, targets []Target) error {
+	announcer, ok := s.sink.(sinks.Announcer)
+	if !ok {
+		return nil
+	}
+	globs := make([]string, len(targets))
+	for i, t := range targets {
+		globs[i] = cmp.Or(t.Pattern, t.Glob)
+		if t.Follow != nil { // which may name any key
+			globs[i] = glob.Escape(t.Follow.Field) + "*"
+		}
+	}
+	slices.Sort(globs)
+	return announcer.Announce(ctx, slices.Compact(globs))
 }
 
 // share takes part in the next scan, and adds what that removed.
@@ -151,51 +165,26 @@ func (s *Scanner) run(ctx context.Context, shared *scan) error {
 	shared.removed = make([]int, len(shared.targets))
 	var failure error
 	err := s.Find(ctx, shared.targets, func(entries []sinks.Entry, fitted []int) error {
-		var batches [2][]sinks.Delete // of patterns, and of purges
+		batch := make([]sinks.Delete, len(entries))
 		for i, e := range entries {
-			target := shared.targets[fitted[i]]
 			shared.removed[fitted[i]]++
-			if target.Purge {
-				batches[1] = append(batches[1], target.Delete(e))
-			} else {
-				batches[0] = append(batches[0], target.Delete(e))
-			}
+			batch[i] = shared.targets[fitted[i]].Delete(e)
 		}
-		for i, to := range []sinks.Deleter{s.sink, DeleterFunc(s.purge)} {
-			result, err := Follower{Sink: s.sink, To: to}.Delete(ctx, batches[i])
-			if err != nil {
-				return err
-			}
-			if len(result.Failures) > 0 {
-				failure = fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
-			}
-		}
-		return nil
+		result, err := s.sink.Delete(ctx, batch)
+		failure = cmp.Or(failure, undeleted(result))
+		return err
 	})
 	return errors.Join(err, failure)
 }
 
-// purge deletes at the rate for purges.
-func (s *Scanner) purge(ctx context.Context, batch []sinks.Delete) (all sinks.Result, _ error) {
-	offset := 0
-	for part := range slices.Chunk(batch, s.purges.Burst()) {
-		if err := s.purges.WaitN(ctx, len(part)); err != nil {
-			return all, err
-		}
-		result, err := s.sink.Delete(ctx, part)
-		if err != nil {
-			return all, err
-		}
-		for _, f := range result.Failures {
-			f.Index += offset
-			all.Failures = append(all.Failures, f)
-		}
-		offset += len(part)
+func undeleted(result sinks.Result) error {
+	if len(result.Failures) == 0 {
+		return nil
 	}
-	return all, nil
+	return fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
 }
 
-// Find calls found with the keys that fit a target, and the index of each one's.
+// Find calls found with the keys that fit a target, and the index of each one's. None may be Loose.
 func (s *Scanner) Find(ctx context.Context, targets []Target, found func(entries []sinks.Entry, fitted []int) error) error {
 	if len(targets) == 0 {
 		return nil

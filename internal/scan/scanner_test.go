@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -20,12 +19,15 @@ import (
 // pages is a cache of ten pages, with one key on each.
 type pages struct {
 	sinks.Sink
+	mu      sync.Mutex
 	scans   int
 	deleted []string
 }
 
 func (p *pages) Scan(_ context.Context, _ string, _ bool, page func([]sinks.Entry) error) (err error) {
+	p.mu.Lock()
 	p.scans++
+	p.mu.Unlock()
 	for i := 0; i < 10 && err == nil; i++ {
 		err = page([]sinks.Entry{{Key: fmt.Sprint("k", i)}})
 	}
@@ -33,6 +35,8 @@ func (p *pages) Scan(_ context.Context, _ string, _ bool, page func([]sinks.Entr
 }
 
 func (p *pages) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.deleted = append(p.deleted, batch[0].Key)
 	return sinks.Result{}, nil
 }
@@ -44,27 +48,33 @@ func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 		var all sync.WaitGroup
 		for _, key := range []string{"k9", "k0", "k1", "k2"} {
 			all.Go(func() {
-				removed, err := s.Remove(t.Context(), []Target{{Rule: key, Shape: keymap.Shape{Prefix: key, Fits: func(k string) bool { return strings.HasPrefix(k, key) }}}})
+				result, err := s.Delete(t.Context(), []sinks.Delete{{Rule: key, Op: sinks.OpPattern, Key: key + "*"}})
 				assert.NoError(t, err)
-				assert.Equal(t, map[string]int{key: 1}, removed)
+				assert.Equal(t, map[string]int{key: 1}, result.Hits)
 			})
 			time.Sleep(time.Second)
 		}
 		all.Wait()
 		require.Equal(t, 2, cache.scans)
 		require.Equal(t, []string{"k9", "k0", "k1", "k2"}, cache.deleted)
-		require.Equal(t, 19*time.Second, time.Since(started))
+		require.Equal(t, 20*time.Second, time.Since(started))
 	})
 }
 
-func TestAPurgeDeletesAtItsRateAndAPatternDoesNot(t *testing.T) {
-	for purge, want := range map[bool]float64{true: 4.5, false: 0} {
-		synctest.Test(t, func(t *testing.T) {
-			started := time.Now()
-			all := Target{Shape: keymap.Shape{Fits: func(string) bool { return true }}, Purge: purge}
-			_, err := NewScanner(&pages{}, 1e9, 2, slog.Default()).Remove(t.Context(), []Target{all})
-			require.NoError(t, err)
-			require.InDelta(t, want, time.Since(started).Seconds(), 0.01)
+func TestAPurgeDeletesAtItsRateAndHoldsUpNoPattern(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, started := NewScanner(&pages{}, 1e9, 2, slog.Default()), time.Now()
+		var purging sync.WaitGroup
+		purging.Go(func() {
+			p := Purge{Scanner: s, Targets: []Target{{Shape: keymap.Shape{Fits: func(string) bool { return true }}}}}
+			assert.NoError(t, p.Run(t.Context()))
 		})
-	}
+		time.Sleep(1200 * time.Millisecond)
+		synctest.Wait()
+		_, err := s.Delete(t.Context(), []sinks.Delete{{Op: sinks.OpPattern, Key: "*"}})
+		require.NoError(t, err)
+		require.InDelta(t, 1.2, time.Since(started).Seconds(), 0.01)
+		purging.Wait()
+		require.InDelta(t, 4.5, time.Since(started).Seconds(), 0.01)
+	})
 }

@@ -22,3 +22,16 @@ func TestEachVersionOfACachesRecordIsRead(t *testing.T) {
 	written, _ := store.Get(t.Context(), "cache.c")
 	require.Equal(t, golden.Read(t, "cache.v2.json"), written)
 }
+
+func TestVersion1OfHealingIsReadAndWrittenAndKeepsTheLatest(t *testing.T) {
+	text, store := golden.Read(t, "healing.v1.json"), &testbed.Store{}
+	h := Snapshot{"healing.c": text}.Healing("c")
+	require.NoError(t, SaveHealing(t.Context(), store, "c", h))
+	written, _ := store.Get(t.Context(), "healing.c")
+	require.Equal(t, string(text), string(written))
+	for n := range 2 * keptHealed {
+		h.Add(Healed{Keys: n})
+	}
+	require.Len(t, h.Healed, keptHealed)
+	require.Equal(t, 2*keptHealed-1, h.Healed[0].Keys)
+}

@@ -29,6 +29,7 @@ const (
 	ColumnsKey = "columns."
 	NodesKey   = "cache."
 	DirectKey  = "direct."
+	HealingKey = "healing."
 	WorkerKey  = "replica."
 	// GroupKey says that a cache's consumer group was given offsets. If it has none
 	// later, they were lost, and records may have been.

@@ -38,6 +38,7 @@ type Board struct {
 // that it will have.
 func NewBoard(s Status, cfg *config.Config) *Board {
 	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now()}
+	b.status.Healed = []state.Healed{}
 	for i, r := range s.Rules {
 		b.rules[r.Name] = i
 	}
@@ -107,11 +108,14 @@ func (b *Board) Unstored(err error) {
 	}
 }
 
-// ConfigError notes why the configuration was not taken when it was read again.
+// ConfigError notes why the configuration was not taken when it was read again, or with nil that it was.
 func (b *Board) ConfigError(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.status.ConfigError = b.redact(err.Error())
+	b.status.ConfigError = ""
+	if err != nil {
+		b.status.ConfigError = b.redact(err.Error())
+	}
 }
 
 // Cache changes what is known of a cache.
@@ -155,14 +159,14 @@ func (b *Board) rule(name string) *Rule {
 
 // Stored takes what the store holds or, if it could not be read, says why.
 func (b *Board) Stored(stored state.Snapshot, open []Letter, err error) {
-	reports := Reports(stored)
+	reports, healed := Reports(stored), stored.Healed()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
 		b.status.QueueError = b.redact(err.Error())
 		return
 	}
-	b.status.DeadLetters, b.status.QueueError = open, ""
+	b.status.DeadLetters, b.status.Healed, b.status.QueueError = open, healed, ""
 	b.stored, b.reports, b.read = stored, reports, time.Now()
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -31,6 +32,8 @@ type Status struct {
 	Caches      []Cache  `json:"caches"`
 	Rules       []Rule   `json:"rules"`
 	DeadLetters []Letter `json:"dead_letters"`
+	// Healed are the latest gaps that resolved themselves, the newest first.
+	Healed []state.Healed `json:"healed"`
 	// QueueError is why the dead letters could not be read, or stored, just now.
 	QueueError string `json:"queue_error,omitempty"`
 	// Latency has a sample for each recent second in which something was deleted.
@@ -150,6 +153,8 @@ type Tally struct {
 // A Letter is a dead letter, and what to do about it.
 type Letter struct {
 	deadletter.Summary
+	// Healing says that it is a gap which a worker purges by itself, and that nothing has stood in the way so far.
+	Healing bool `json:"healing,omitempty"`
 	// Obstacle says why a retry would not resolve it, if that is known.
 	Obstacle string `json:"obstacle,omitempty"`
 	// Verb is what Command does to it: retry or drop.

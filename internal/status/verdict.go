@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/state"
 )
 
@@ -43,6 +41,8 @@ const (
 	late       Kind = "late"
 	overdue    Kind = "pattern"
 	stale      Kind = "audit"
+	healing    Kind = "healing"
+	recurring  Kind = "recurring"
 	gapOpen    Kind = "gap"
 	letterOpen Kind = "dead_letter"
 )
@@ -51,7 +51,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		unknown, stopped, stopping, faulty, unsaved, unread, unfit, lagging, blind, behind, slowLookup, stalled, history,
-		unapplied, cacheAway, nodeAway, late, overdue, stale, gapOpen, letterOpen,
+		unapplied, cacheAway, nodeAway, late, overdue, stale, healing, recurring, gapOpen, letterOpen,
 	}
 }
 
@@ -85,6 +85,7 @@ func Judge(d Deployment) []Problem {
 		v.cache(name)
 	}
 	v.deadLetters()
+	v.recurring()
 	return v.problems
 }
 
@@ -224,39 +225,5 @@ func (v *verdict) cache(name string) {
 		v.add(overdue, "invalidator keys --cache "+name, "A pattern has waited %s for the scans of cache %s; raise its scan_rate.", span(worst.PatternSeconds), name)
 	case worst.StalledSeconds > scansPerPattern*v.limit+handover.Seconds():
 		v.add(unapplied, check, "Records of cache %s have lain in the queue for %s.", name, span(worst.StalledSeconds))
-	}
-}
-
-// deadLetters gives one problem for all that are alike.
-func (v *verdict) deadLetters() {
-	type likeness struct{ noun, verb string }
-	var order []likeness
-	groups := map[likeness][]Letter{}
-	for _, l := range v.DeadLetters {
-		like := likeness{string(l.Type) + " dead letter", l.Verb}
-		if l.Type == deadletter.Gap {
-			like.noun = string(l.Kind) + " gap"
-		}
-		if groups[like] == nil {
-			order = append(order, like)
-		}
-		groups[like] = append(groups[like], l)
-	}
-	for _, like := range order {
-		group, kind := groups[like], letterOpen
-		if group[0].Type == deadletter.Gap {
-			kind = gapOpen
-		}
-		var ids, caches []string
-		for _, l := range group {
-			ids, caches = append(ids, l.ID), append(caches, cmp.Or(l.Cache, "unknown"))
-		}
-		count := "One " + like.noun + " is"
-		if len(group) > 1 {
-			count = fmt.Sprintf("%d %ss are", len(group), like.noun)
-		}
-		slices.Sort(caches)
-		v.add(kind, "invalidator dead-letters "+like.verb+" "+strings.Join(ids, " "),
-			"%s open in %s; the latest: %s.", count, some("cache", slices.Compact(caches)), group[len(group)-1].Reason)
 	}
 }

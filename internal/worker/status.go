@@ -1,11 +1,14 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
@@ -29,20 +32,56 @@ func (w *Worker) firstStatus(version string) status.Status {
 
 // watchStores keeps up with what any worker or command stores.
 func (w *Worker) watchStores(ctx context.Context) error {
-	return wait.Every(ctx, time.Second, func() { w.readStores(ctx) })
+	for {
+		w.readStores(ctx)
+		if err := w.lettersStored.Wait(ctx, time.Now().Add(750*time.Millisecond)); err != nil {
+			return err
+		}
+	}
+}
+
+// letters are those that were open a moment ago. To describe thousands is dear, so that is done only if something has changed.
+type letters struct {
+	open      []*deadletter.Letter
+	described []status.Letter
+	// basis is the stored state on which their descriptions depend.
+	basis [][]byte
 }
 
 func (w *Worker) readStores(ctx context.Context) {
 	w.Board.Blocked(w.Queue.Blocked())
-	state, err := w.Checkpoints.Load(ctx)
-	var open []*deadletter.Letter
+	now := &letters{}
+	stored, err := w.Checkpoints.Load(ctx)
 	if err == nil {
-		open, err = w.DeadLetters.List(ctx)
+		now.open, err = w.DeadLetters.List(ctx)
 	}
-	if err == nil {
-		w.open.Store(&open)
+	if err != nil {
+		w.Board.Stored(nil, nil, err)
+		return
 	}
-	w.Board.Stored(state, w.resolver.Describe(ctx, open), err)
+	for _, prefix := range []string{state.ColumnsKey, state.HealingKey} {
+		for _, name := range state.Snapshot(stored).Names(prefix) {
+			now.basis = append(now.basis, stored[prefix+name])
+		}
+	}
+	last, same := w.letters.Load(), func(a, b *deadletter.Letter) bool { return slices.Equal(a.Revisions, b.Revisions) }
+	if now.described = last.described; !slices.EqualFunc(now.open, last.open, same) || !slices.EqualFunc(now.basis, last.basis, bytes.Equal) {
+		now.described = w.resolver.Describe(ctx, stored, now.open)
+	}
+	w.letters.Store(now)
+	w.Board.Stored(stored, now.described, nil)
+}
+
+// monitor is the deadletter.Monitor of a worker.
+type monitor struct {
+	*status.Board
+	stored wait.Signal
+}
+
+func (m monitor) Unstored(err error) {
+	if m.Board.Unstored(err); err == nil {
+		m.stored.Ring()
+	}
 }
 
 // NotReady says why the worker is not ready, or nothing if it is. It is not before the

@@ -42,18 +42,19 @@ type Worker struct {
 	writer   *deadletter.Writer
 	resolver *resolver.Resolver
 	appliers []*apply.Applier
-	// open is the dead letters of a moment ago.
-	open atomic.Pointer[[]*deadletter.Letter]
+	letters  atomic.Pointer[letters]
+	// lettersStored rings when this worker has stored some.
+	lettersStored wait.Signal
 	// announced says that the worker has been ready, and has reported that.
 	announced atomic.Bool
 }
 
 // New returns a Worker. Nothing happens until Run is called.
 func New(sys *system.System, role Role, version string) *Worker {
-	w := &Worker{System: sys, role: role, resolver: sys.Resolver()}
+	w := &Worker{System: sys, role: role, resolver: sys.Resolver(), lettersStored: wait.NewSignal()}
 	w.Board = status.NewBoard(w.firstStatus(version), sys.Config)
-	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, w.Board)
-	w.open.Store(&[]*deadletter.Letter{})
+	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, monitor{w.Board, w.lettersStored})
+	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
 			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
@@ -127,7 +128,7 @@ func (w *Worker) awaitStop(ctx context.Context) {
 }
 
 func (w *Worker) resolve(ctx context.Context) error {
-	return w.resolver.Unattended(ctx, w.appliers, func() []*deadletter.Letter { return *w.open.Load() })
+	return w.resolver.Unattended(ctx, w.appliers, func() []*deadletter.Letter { return w.letters.Load().open })
 }
 
 // Move is capture.Move, for a Worker that does not run.

@@ -166,16 +166,36 @@ func (s *Sink) notify(ctx context.Context, batch []sinks.Delete, result *sinks.R
 	for _, f := range result.Failures {
 		failed[f.Index] = true
 	}
+	var keys []string
+	for i, d := range batch {
+		if !failed[i] {
+			keys = append(keys, d.Key)
+		}
+	}
+	return s.publish(ctx, s.opts.Notify, keys)
+}
+
+// Announce implements sinks.Announcer. A user who may not publish there gets a doubt, and the deletes go on.
+func (s *Sink) Announce(ctx context.Context, globs []string) error {
+	if s.opts.Notify == "" {
+		return nil
+	}
+	err := s.publish(ctx, s.opts.Notify+".patterns", globs)
+	if s.silenced.Store(refusesCommand(err)); refusesCommand(err) {
+		return nil
+	}
+	return s.named(err)
+}
+
+func (s *Sink) publish(ctx context.Context, channel string, messages []string) error {
 	nodes, err := s.knownNodes(ctx)
 	for _, n := range nodes { // any node of a cluster reaches every subscriber
 		if s.isDown(n.name) {
 			continue
 		}
 		pipe := n.client.Pipeline()
-		for i, d := range batch {
-			if !failed[i] {
-				pipe.Publish(ctx, s.opts.Notify, d.Key)
-			}
+		for _, message := range messages {
+			pipe.Publish(ctx, channel, message)
 		}
 		_, err = pipe.Exec(ctx)
 		if err == nil {

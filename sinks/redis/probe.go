@@ -21,8 +21,8 @@ type watch struct {
 	witness *witness
 	// followed is the link since which the connections for deletes were made.
 	link, followed int
-	// marks says that the last probe found the node well, and the user allowed to store markers.
-	marks bool
+	// well says that the last probe found it so, and granted that the user may store markers.
+	well, granted bool
 }
 
 // Probe implements sinks.Sink.
@@ -32,7 +32,7 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 	nodes, err := s.nodes(ctx)
 	if err != nil {
 		for _, w := range s.watches {
-			w.marks = false
+			w.well = false
 		}
 		return sinks.Health{Nodes: []sinks.Node{{Name: s.name, Err: err}}}
 	}
@@ -59,6 +59,9 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 		} else if n.Markers == nil {
 			health.Doubts = append(health.Doubts, doubtOf(n))
 		}
+	}
+	if channel := s.opts.Notify + ".patterns"; s.silenced.Load() {
+		health.Doubts = append(health.Doubts, sinks.Doubt{What: "patterns and purges cannot be published on " + channel, Remedy: "allow the user &" + channel})
 	}
 	if s.cluster != nil {
 		s.mu.Lock()
@@ -88,9 +91,10 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 	unseen := w.witness == nil
 	t, err := s.renew(ctx, n, w, tag, markers)
 	if err == nil {
+		w.granted = t.markers != nil
 		err = s.fit(ctx, node{n.name, w.witness.client}, t.info)
 	}
-	if w.marks = err == nil && t.markers != nil; err != nil {
+	if w.well = err == nil; err != nil {
 		found.Err = s.explain(ctx, n, err)
 		return found
 	}
@@ -114,9 +118,9 @@ func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers 
 	var asking sync.WaitGroup
 	if old != nil {
 		old.tag = tag
-		asking.Go(func() { before, lost = old.ask(ctx, markers) })
+		asking.Go(func() { before, lost = old.ask(ctx, markers, w.granted) })
 	}
-	now, err := next.ask(ctx, markers)
+	now, err := next.ask(ctx, markers, w.granted)
 	asking.Wait()
 	if err != nil {
 		next.close()
@@ -187,7 +191,11 @@ func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []stri
 	var wg sync.WaitGroup
 	for name, w := range s.watches {
 		wg.Go(func() {
-			if w.marks && w.witness.mark(ctx, markers) == nil {
+			if !w.well || !w.granted {
+				return
+			}
+			err := w.witness.mark(ctx, markers)
+			if w.granted = !refusesCommand(err); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				took = append(took, name)

@@ -49,6 +49,8 @@ type Sink struct {
 	single  atomic.Pointer[goredis.Client]
 	// oneByOne says that the server refuses keys of several slots in one command.
 	oneByOne atomic.Bool
+	// silenced says that the user may not publish globs.
+	silenced atomic.Bool
 
 	mu     sync.Mutex
 	known  []node           // a cluster's primaries, when they were last listed

@@ -57,15 +57,18 @@ func (t testimony) agrees(other testimony) bool {
 	return t.info.process() == other.info.process() && maps.Equal(t.markers, other.markers)
 }
 
-func (w *witness) ask(ctx context.Context, markers []string) (t testimony, err error) {
+// ask also tries the right to store markers, unless that is granted: a server whose writes are paused would not answer.
+func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t testimony, err error) {
 	if t.info, err = askInfo(ctx, w.client); err != nil {
 		return t, err
 	}
-	// No such key exists, so this only tries the right to store one.
 	pipe := w.client.Pipeline()
-	replies := []*goredis.Cmd{pipe.Do(ctx, "set", sinks.OwnPrefix+"probe"+w.tag, "", "xx"), pipe.Do(ctx, "get", sinks.OwnPrefix+"probe"+w.tag)}
+	var replies []*goredis.Cmd
 	for _, name := range markers {
 		replies = append(replies, pipe.Do(ctx, "get", name+w.tag))
+	}
+	if absent := sinks.OwnPrefix + "probe" + w.tag; !granted {
+		replies = append(replies, pipe.Do(ctx, "set", absent, "", "xx"), pipe.Do(ctx, "get", absent))
 	}
 	if _, err := pipe.Exec(ctx); err != nil && !answered(err) {
 		return t, err
@@ -75,7 +78,7 @@ func (w *witness) ask(ctx context.Context, markers []string) (t testimony, err e
 	}
 	t.markers = map[string]string{}
 	for i, name := range markers {
-		switch value, err := replies[2+i].Text(); {
+		switch value, err := replies[i].Text(); {
 		case err == nil:
 			t.markers[name] = value
 		case !errors.Is(err, goredis.Nil) && !goredis.HasErrorPrefix(err, "ASK") && !goredis.HasErrorPrefix(err, "MOVED"):

@@ -139,7 +139,7 @@ func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources
 	if len(paths) > shown {
 		what += fmt.Sprintf(" and likewise for %d more pairs of tables,", len(paths)-shown)
 	}
-	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "set on_gap: {cascade: purge}, or key only on the foreign key's columns"}}
+	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "to spare the purge, key only on the foreign key's columns, or use MySQL 9.6"}}
 }
 
 // checkGrants names what would let a write that is logged as a statement concern fewer rules.

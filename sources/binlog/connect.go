@@ -55,6 +55,12 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 
 	link := dump.Link{Endpoint: s.conn.Endpoint, MariaDB: session.settings.MariaDB(), Who: who, Handle: session.handle, Drained: session.flush}
 	err = link.Follow(ctx, session.at.Point)
+	for cut := (position.Point{}); errors.Is(err, dump.ErrCut) && session.outlivesLink(cut); {
+		cut = session.at.Point
+		s.opts.Logger.Warn("reconnecting", "error", s.conn.Named(err))
+		session.again = session.handled
+		err = link.Follow(ctx, cut)
+	}
 	if ctx.Err() != nil && !wait.IsFinal(err) {
 		err = context.Cause(ctx)
 	}
@@ -65,6 +71,13 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 		st.unreadable++
 	}
 	return err
+}
+
+// outlivesLink reports whether a session should go on over a new link, having moved since the last cut. A new session
+// would have no snapshot for the cascades meanwhile. That the snapshot lives also shows that the server has not restarted.
+func (s *session) outlivesLink(lastCut position.Point) bool {
+	moved := s.at.Offset != lastCut.Offset || s.at.File != lastCut.File
+	return s.ctx.Err() == nil && s.at.Offset != 0 && s.offset != 0 && moved && s.cascades.HasSnapshot()
 }
 
 func (s *Source) newSession(ctx context.Context, st *stream) (*session, error) {

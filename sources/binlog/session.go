@@ -40,6 +40,8 @@ type session struct {
 	// streaming is set once the server has accepted the position.
 	streaming bool
 	tx        transaction
+	// handled counts the events since at, and again how many of those a new link has yet to repeat.
+	handled, again int
 	// readUpTo is when the session was last at the end of the log.
 	readUpTo time.Time
 	// ends are points at which the watch saw the log end; nextEnd is the one to reach.
@@ -84,6 +86,11 @@ func (s *session) handle(e dump.Event) error {
 	case *replication.FormatDescriptionEvent:
 		return s.openFile(e.Header.Timestamp)
 	}
+	if s.again > 0 {
+		s.again--
+		return nil
+	}
+	s.handled++
 	if end := e.Header.LogPos; end != 0 && s.offset != 0 {
 		if end < s.offset {
 			end = 0 // past 4 GiB; the server rotates after this transaction
@@ -278,6 +285,7 @@ func (s *session) end() {
 
 // advance moves the position to the end of the last event.
 func (s *session) advance() {
+	s.handled = 0
 	if s.offset != 0 {
 		s.at.Offset, s.out.moved = s.offset, true
 	}
@@ -289,7 +297,7 @@ func (s *session) advance() {
 
 // confirm settles what was read or judged by the catalogue of a point that has now been reached.
 func (s *session) confirm() {
-	if gaps := s.history.Confirm(&s.at); len(gaps) > 0 {
+	if gaps := append(s.history.Confirm(&s.at), s.history.Vacant(s.out.asOf)...); len(gaps) > 0 {
 		s.lose(gaps...)
 	}
 	if s.at.Narrowed != nil && s.at.Reached(*s.at.Narrowed) {

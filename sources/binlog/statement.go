@@ -47,7 +47,7 @@ func (s *session) query(e *replication.QueryEvent) error {
 		return err
 	}
 	c := s.settings.Dialect()
-	c.DB, c.Mode, c.Strict = string(e.Schema), vars.Mode, vars.Strict
+	c.DB, c.Mode, c.Strict, c.At = string(e.Schema), vars.Mode, vars.Strict, s.tx.committed
 	if err := s.statement(string(text), c, vars.Databases); err != nil {
 		return err
 	}

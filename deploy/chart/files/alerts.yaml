@@ -9,7 +9,7 @@ groups:
           summary: "No worker reports metrics."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#no-worker-runs
       - alert: InvalidatorProblem
-        expr: max by (namespace, job, kind) (invalidator_problems{kind!="history"}) > 0
+        expr: max by (namespace, job, kind) (invalidator_problems{kind!~"history|healing"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -64,11 +64,18 @@ groups:
           summary: "A node of cache {{ $labels.cache }} does not answer."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-cache-is-away
       - alert: InvalidatorGapOpen
-        expr: max by (namespace, job) (invalidator_dead_letters{type="gap"}) > 0
+        expr: max by (namespace, job) (invalidator_problems{kind="gap"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "A gap is open, so keys may be stale until a purge."
+          summary: "A gap does not heal by itself, so keys may be stale."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-gap-is-open
+      - alert: InvalidatorHealingIsSlow
+        expr: max by (namespace, job) (invalidator_problems{kind="healing"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Gaps have been healing for an hour; purge_rate or scan_rate may be too low."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-gap-is-open
       - alert: InvalidatorDeadLetters
         expr: max by (namespace, job, type) (invalidator_dead_letters{type!="gap"}) > 0

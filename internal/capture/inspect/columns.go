@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/invalidator/invalidator/internal/state/columns"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -21,7 +22,9 @@ const describeTimeout = 5 * time.Second
 // columnTypes stores what the columns in keys can hold, for purges.
 type columnTypes struct {
 	opts Options
-	wake chan struct{}
+	wake wait.Signal
+	// observed is the stream's alone.
+	observed time.Time
 
 	mu sync.Mutex
 	// news has not been stored yet.
@@ -33,7 +36,7 @@ type columnTypes struct {
 }
 
 func newColumnTypes(opts Options) *columnTypes {
-	return &columnTypes{opts: opts, wake: make(chan struct{}, 1), storing: semaphore.NewWeighted(1)}
+	return &columnTypes{opts: opts, wake: wait.NewSignal(), storing: semaphore.NewWeighted(1)}
 }
 
 // add takes what the log has shown. It does not wait.
@@ -44,10 +47,21 @@ func (c *columnTypes) add(seen []sources.TableInfo) {
 	news := &keymap.Columns{}
 	c.opts.Rules.Learn(news, seen)
 	c.queue(news)
-	select {
-	case c.wake <- struct{}{}:
-	default:
+	c.wake.Ring()
+}
+
+// observe looks at a change or two each second, for the fields that have no declared type. It does not wait.
+func (c *columnTypes) observe(changes []sources.Change) {
+	if _, untyped := c.opts.DB.(sources.PathFinder); !untyped || len(changes) == 0 || time.Since(c.observed) < time.Second {
+		return
 	}
+	c.observed = time.Now()
+	news := &keymap.Columns{}
+	for _, change := range []sources.Change{changes[0], changes[len(changes)-1]} {
+		c.opts.Rules.Observe(news, change.Table, change.Before, change.After)
+	}
+	c.queue(news)
+	c.wake.Ring()
 }
 
 func (c *columnTypes) queue(news *keymap.Columns) {
@@ -67,13 +81,8 @@ func (c *columnTypes) learn(ctx context.Context, tables []sources.TableInfo) err
 }
 
 func (c *columnTypes) run(ctx context.Context) {
-	for {
-		select {
-		case <-c.wake:
-			c.flush(ctx)
-		case <-ctx.Done():
-			return
-		}
+	for c.wake.Wait(ctx, time.Time{}) == nil {
+		c.flush(ctx)
 	}
 }
 

@@ -74,6 +74,7 @@ func New(opts Options) *Inspector {
 // Note comes before each batch. It waits only where a purge may need the types at once.
 func (i *Inspector) Note(ctx context.Context, b sources.Batch) {
 	i.types.add(b.Seen)
+	i.types.observe(b.Changes)
 	if !i.started {
 		i.started = true
 		i.ask(sources.Table{})

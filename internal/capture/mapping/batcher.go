@@ -43,6 +43,8 @@ type batcher struct {
 	waiting  map[string]*request
 	bytes    int
 	answered time.Time
+	// emitting says that it waits for the queue, and not for the database.
+	emitting bool
 
 	// The rest is work's alone. The next query takes size sets, and never more than most.
 	size, most int
@@ -132,6 +134,8 @@ func (n *batcher) serve(mapper *keymap.Mapper, requests []*request) []*request {
 		n.size = len(part) / 2
 		return requests
 	}
+	n.setEmitting(true)
+	defer n.setEmitting(false)
 	n.finish(mapper, part, a.rows, a.err)
 	return requests[len(part):]
 }
@@ -141,9 +145,12 @@ func (n *batcher) succeed(a answer) {
 	if a.light {
 		n.size = min(2*n.size, n.most)
 	}
+}
+
+func (n *batcher) setEmitting(emitting bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.answered = time.Now()
+	n.answered, n.emitting = time.Now(), emitting
 }
 
 func (n *batcher) timeOut(mapper *keymap.Mapper, requests []*request, err error) []*request {

@@ -19,10 +19,9 @@ import (
 const (
 	// So many queries run at once, for one rule and for all.
 	perRule, perSource = 4, 32
-	// maxWaitingBytes bounds the lookups that wait. Beyond it the stream waits too, but
-	// only for maxStall: then those of the longest batcher become a gap.
+	// maxWaitingBytes bounds the lookups that wait. Beyond it the stream waits too. Once the longest
+	// batcher has had no answer for longer than its timeout, its lookups become a gap.
 	maxWaitingBytes = 32 << 20
-	maxStall        = time.Second
 	askBytes        = 100
 )
 
@@ -106,9 +105,8 @@ func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) e
 	if !full {
 		return nil
 	}
-	started := time.Now()
 	return wait.Until(ctx, time.Millisecond, func() (bool, error) {
-		room, batcher, excess := l.makeRoom(started)
+		room, batcher, excess := l.makeRoom()
 		if len(excess) > 0 {
 			batcher.finish(l.rules.NewMapper(), excess, nil, errOverflow)
 		}
@@ -117,14 +115,14 @@ func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) e
 }
 
 // makeRoom reports whether there is some, or else takes what must be given up.
-func (l *Lookups) makeRoom(waitingSince time.Time) (room bool, from *batcher, excess []*request) {
+func (l *Lookups) makeRoom() (room bool, from *batcher, excess []*request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.bytes <= maxWaitingBytes-maxBytes || len(l.batchers) == 0 {
 		return true, nil, nil
 	}
 	longest := slices.MaxFunc(slices.Collect(maps.Values(l.batchers)), func(a, b *batcher) int { return cmp.Compare(a.bytes, b.bytes) })
-	if time.Since(waitingSince) < maxStall && time.Since(longest.answered) < maxStall {
+	if longest.bytes > 0 && (longest.emitting || time.Since(longest.answered) <= longest.first.Timeout) {
 		return false, nil, nil
 	}
 	return longest.bytes == 0, longest, longest.take(len(longest.queue), longest.bytes)

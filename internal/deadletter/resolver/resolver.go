@@ -2,12 +2,11 @@
 package resolver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"maps"
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/config"
@@ -41,8 +40,7 @@ func (r *Resolver) Planner() *scan.Planner {
 func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadletter.Letter) map[*deadletter.Letter]error {
 	failures := map[*deadletter.Letter]error{}
 	cache := r.Caches[cacheName]
-	purges := slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.Type == deadletter.Gap })
-	if cache != nil && (purges || !cache.Logs()) {
+	if cache != nil && !cache.Logs() {
 		defer cache.Direct(ctx, r.Checkpoints)()
 	}
 	var gaps []*deadletter.Letter
@@ -68,7 +66,15 @@ func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadle
 			}
 		}
 	}
-	r.purgeGaps(ctx, cache, gaps, failures)
+	if len(gaps) > 0 {
+		p := r.purgeGaps(ctx, cache, gaps)
+		for _, l := range gaps {
+			failures[l] = p.failures[l.Rule]
+		}
+		for rule, n := range p.Removed {
+			r.Logger.Info("purged", "cache", cache.Name, "rule", rule, "keys", n)
+		}
+	}
 
 	for l, failure := range failures {
 		if failure == nil {
@@ -102,51 +108,32 @@ func redo(ctx context.Context, cache *apply.Cache, l *deadletter.Letter) error {
 	return errors.Join(cache.DeleteOnce(ctx, deletes), scan.Obstacle(unreadable))
 }
 
-func (r *Resolver) purgeGaps(ctx context.Context, cache *apply.Cache, gaps []*deadletter.Letter, failures map[*deadletter.Letter]error) {
-	var all []scan.Target
-	planner := r.Planner()
-	for _, l := range gaps {
-		var targets []scan.Target
-		targets, failures[l] = planner.Targets(ctx, l.Rule, cache.Name, l.Scopes()...)
-		all = append(all, targets...)
-	}
-	var err error
-	if len(all) > 0 {
-		var removed map[string]int
-		removed, err = cache.Scanner.Remove(ctx, all)
-		if err == nil {
-			for rule, n := range removed {
-				r.Logger.Info("purged", "cache", cache.Name, "rule", rule, "keys", n)
-			}
-		}
-	}
-	for _, l := range gaps {
-		failures[l] = cmp.Or(err, failures[l])
-	}
-}
-
-// Describe says of each letter what an operator can do about it.
-func (r *Resolver) Describe(ctx context.Context, open []*deadletter.Letter) []status.Letter {
+// Describe says of each letter what an operator can do about it, if one is needed.
+func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
 	described := make([]status.Letter, len(open))
-	planner := &scan.Planner{Config: r.Config, Checkpoints: r.Checkpoints}
+	planner, stuck := &scan.Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
+	for cache := range r.Caches {
+		maps.Copy(stuck, stored.Healing(cache).Stuck)
+	}
 	for i, l := range open {
 		var err error
-		verb := "retry"
+		d := status.Letter{Summary: l.Summary, Verb: "retry"}
 		switch {
 		case r.Caches[l.Cache] == nil:
-			verb = "drop"
-			err = scan.Obstacle(noCache(l))
+			d.Verb, err = "drop", scan.Obstacle(noCache(l))
 		case l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil:
-			verb = "drop"
-			err = scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
+			d.Verb, err = "drop", scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
+		case r.heals(l):
+			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""
 		case l.Type == deadletter.Gap:
-			// Planning a thousand scopes each second would be dear, and one tells as a rule.
+			// Planning a thousand scopes would be dear, and one tells as a rule.
 			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
 		}
-		described[i] = status.Letter{Summary: l.Summary, Verb: verb, Command: "invalidator dead-letters " + verb + " " + l.ID}
 		if errors.Is(err, scan.ErrObstacle) {
-			described[i].Obstacle = err.Error()
+			d.Obstacle = err.Error()
 		}
+		d.Command = "invalidator dead-letters " + d.Verb + " " + l.ID
+		described[i] = d
 	}
 	return described
 }

@@ -50,8 +50,8 @@ func run(t *testing.T, test func(f fixture)) {
 }
 
 var (
-	gap    = deadletter.Draft{Subject: deadletter.Subject{Type: deadletter.Gap, Kind: sources.GapTruncate, Cache: "cache", Rule: "r"}}
-	unmade = deadletter.Draft{Subject: deadletter.Subject{Type: deadletter.Failed, Cache: "cache", Rule: "r"}, Deletes: []sinks.Delete{{Rule: "r", Key: "user:1"}}}
+	truncated = deadletter.Draft{Subject: deadletter.Subject{Type: deadletter.Gap, Kind: sources.GapTruncate, Cache: "cache", Rule: "r"}}
+	unmade    = deadletter.Draft{Subject: deadletter.Subject{Type: deadletter.Failed, Cache: "cache", Rule: "r"}, Deletes: []sinks.Delete{{Rule: "r", Key: "user:1"}}}
 )
 
 func (f fixture) add(d deadletter.Draft) {
@@ -72,7 +72,7 @@ func (f fixture) resolve() error {
 }
 
 func TestALetterGoesWithItsKeysThoughASlowReaderStoresOneMeanwhile(t *testing.T) {
-	for _, draft := range []deadletter.Draft{gap, unmade} {
+	for _, draft := range []deadletter.Draft{truncated, unmade} {
 		run(t, func(f fixture) {
 			f.cache.Store("v", "user:1", "user:1:cart", "user:ann")
 			f.add(draft)
@@ -86,7 +86,7 @@ func TestALetterGoesWithItsKeysThoughASlowReaderStoresOneMeanwhile(t *testing.T)
 }
 
 func TestALetterStaysWhileItsCacheIsAway(t *testing.T) {
-	for _, draft := range []deadletter.Draft{gap, unmade} {
+	for _, draft := range []deadletter.Draft{truncated, unmade} {
 		run(t, func(f fixture) {
 			f.add(draft)
 			f.cache.Fail(testbed.ErrScripted)
@@ -98,8 +98,8 @@ func TestALetterStaysWhileItsCacheIsAway(t *testing.T) {
 
 func TestAGapThatComesDuringAPurgeOutlivesIt(t *testing.T) {
 	run(t, func(f fixture) {
-		f.add(gap)
-		time.AfterFunc(time.Second, func() { f.add(gap) })
+		f.add(truncated)
+		time.AfterFunc(time.Second, func() { f.add(truncated) })
 		require.NoError(f.t, f.resolve())
 		require.Len(f.t, f.open(), 1)
 	})

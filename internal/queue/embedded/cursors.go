@@ -22,7 +22,7 @@ type storedCursors struct {
 
 // cursors are the progress of each cache.
 type cursors struct {
-	files  files
+	files  *files
 	caches []string
 
 	mu sync.Mutex

@@ -19,14 +19,18 @@ import (
 
 // A Backend is a queue.Backend.
 type Backend struct {
-	dir  string
-	log  *Log
-	lock lock
+	dir                      string
+	log                      *Log
+	lock                     lock
+	checkpoints, deadLetters *files
 }
 
 // New returns a Backend for the caches, with its state in dir and a log of about so many bytes at most.
 func New(dir string, caches []string, limit int64) *Backend {
-	return &Backend{dir: dir, log: NewLog(filepath.Join(dir, "log"), caches, limit), lock: lock{dir, flock.New(filepath.Join(dir, "lock"))}}
+	return &Backend{
+		dir: dir, log: NewLog(filepath.Join(dir, "log"), caches, limit), lock: lock{dir, flock.New(filepath.Join(dir, "lock"))},
+		checkpoints: newFiles(filepath.Join(dir, "checkpoints")), deadLetters: newFiles(filepath.Join(dir, "dead-letters")),
+	}
 }
 
 // Queue implements queue.Backend.
@@ -36,13 +40,13 @@ func (b *Backend) Queue() queue.Queue { return b.log }
 func (b *Backend) Log() *Log { return b.log }
 
 // Checkpoints implements queue.Backend.
-func (b *Backend) Checkpoints() state.Store { return files(filepath.Join(b.dir, "checkpoints")) }
+func (b *Backend) Checkpoints() state.Store { return b.checkpoints }
 
 // DeadLetters implements queue.Backend.
-func (b *Backend) DeadLetters() state.Store { return files(filepath.Join(b.dir, "dead-letters")) }
+func (b *Backend) DeadLetters() state.Store { return b.deadLetters }
 
 // Notes is a store for what the directory says of itself, which no other backend has.
-func (b *Backend) Notes() state.Store { return files(b.dir) }
+func (b *Backend) Notes() state.Store { return newFiles(b.dir) }
 
 // Election implements queue.Backend.
 func (b *Backend) Election() queue.Election { return b.lock }
@@ -68,8 +72,8 @@ func (b *Backend) Check(ctx context.Context) ([]sources.Problem, error) {
 // the nearest above.
 func (b *Backend) checkWritable() []sources.Problem {
 	const writable = 2 // W_OK
-	for _, store := range []state.Store{b.Checkpoints(), b.DeadLetters(), b.log.cursors.files} {
-		dir := string(store.(files))
+	for _, store := range []*files{b.checkpoints, b.deadLetters, b.log.cursors.files} {
+		dir := store.dir
 		err := syscall.Access(dir, writable)
 		for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
 			dir = filepath.Dir(dir)

@@ -4,30 +4,58 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/google/renameio/v2"
 )
 
 // files is a state.Store in a directory, with one file for each key.
-type files string
+type files struct {
+	dir string
+	// last is what Load found, if the directory had not changed for a while before that.
+	last atomic.Pointer[loaded]
+}
+
+type loaded struct {
+	changed time.Time
+	values  map[string][]byte
+}
+
+func newFiles(dir string) *files { return &files{dir: dir} }
 
 const suffix = ".json"
 
-func (dir files) path(key string) string { return filepath.Join(string(dir), key+suffix) }
+func (f *files) path(key string) string { return filepath.Join(f.dir, key+suffix) }
 
-func (dir files) Get(_ context.Context, key string) ([]byte, error) {
-	value, err := os.ReadFile(dir.path(key))
+func (f *files) Get(_ context.Context, key string) ([]byte, error) {
+	value, err := os.ReadFile(f.path(key))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return value, err
 }
 
-func (dir files) Load(ctx context.Context) (map[string][]byte, error) {
-	entries, err := os.ReadDir(string(dir))
+// Load reads the files again only if the directory has changed, as it does with every Write.
+func (f *files) Load(ctx context.Context) (map[string][]byte, error) {
+	info, unknown := os.Stat(f.dir)
+	if last := f.last.Load(); unknown == nil && last != nil && last.changed.Equal(info.ModTime()) {
+		return maps.Clone(last.values), nil
+	}
+	settled := unknown == nil && time.Since(info.ModTime()) > 2*time.Second // else a write might leave the time as it is
+	values, err := f.read(ctx)
+	if err == nil && settled {
+		f.last.Store(&loaded{info.ModTime(), maps.Clone(values)})
+	}
+	return values, err
+}
+
+func (f *files) read(ctx context.Context) (map[string][]byte, error) {
+	entries, err := os.ReadDir(f.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -37,7 +65,7 @@ func (dir files) Load(ctx context.Context) (map[string][]byte, error) {
 		if !ok || strings.HasPrefix(key, ".") {
 			continue
 		}
-		value, err := dir.Get(ctx, key)
+		value, err := f.Get(ctx, key)
 		if err != nil {
 			return nil, err
 		}
@@ -48,15 +76,15 @@ func (dir files) Load(ctx context.Context) (map[string][]byte, error) {
 	return values, nil
 }
 
-func (dir files) Write(_ context.Context, values map[string][]byte) error {
-	if err := os.MkdirAll(string(dir), 0o750); err != nil {
+func (f *files) Write(_ context.Context, values map[string][]byte) error {
+	if err := os.MkdirAll(f.dir, 0o750); err != nil {
 		return err
 	}
 	for key, value := range values {
-		path := dir.path(key)
+		path := f.path(key)
 		if value != nil {
 			// The directory keeps others out. The worker must read what root's commands write.
-			if err := renameio.WriteFile(path, value, 0o644, renameio.WithTempDir(string(dir)), renameio.IgnoreUmask()); err != nil {
+			if err := renameio.WriteFile(path, value, 0o644, renameio.WithTempDir(f.dir), renameio.IgnoreUmask()); err != nil {
 				return err
 			}
 		} else if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -64,7 +92,7 @@ func (dir files) Write(_ context.Context, values map[string][]byte) error {
 		}
 	}
 	// A checkpoint must not outlive, in a power cut, the dead letter that it passed.
-	d, err := os.Open(string(dir))
+	d, err := os.Open(f.dir)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 const (
 	// Entries wait in memory, where they can be read already, to share one sync of the disk.
-	unsyncedBytes, syncEvery = 8 << 20, 200 * time.Millisecond
+	unsyncedBytes, syncEvery = 4 << 20, 200 * time.Millisecond
 	deletesPerEntry          = 4096
 	// Finished entries are kept for a cache that undoes them: so long, and in so small a part of the limit.
 	keepFor, keptPart = 2 * time.Hour, 4
@@ -46,7 +46,7 @@ type Log struct {
 // NewLog returns a Log for some caches, whose files may take about so many bytes. Open must come before it runs.
 func NewLog(dir string, caches []string, limit int64) *Log {
 	return &Log{
-		disk: segments{dir: dir}, cursors: cursors{files: files(dir), caches: caches}, limit: limit,
+		disk: segments{dir: dir}, cursors: cursors{files: newFiles(dir), caches: caches}, limit: limit,
 		room: semaphore.NewWeighted(unsyncedBytes), wake: wait.NewSignal(), hurry: wait.NewSignal(),
 	}
 }

@@ -141,7 +141,7 @@ func TestVersion1OfAnEntryAndOfTheCursorsIsReadAndWritten(t *testing.T) {
 	require.True(t, ok)
 	require.Equal(t, want, got)
 
-	c := cursors{files: files(t.TempDir())}
+	c := cursors{files: newFiles(t.TempDir())}
 	require.NoError(t, os.WriteFile(c.files.path(cursorsKey), golden.Read(t, "cursors.v1.json"), 0o600))
 	stored, err := c.load(t.Context())
 	require.NoError(t, err)

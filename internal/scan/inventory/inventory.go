@@ -98,8 +98,8 @@ func coverage(ctx context.Context, planner *scan.Planner, cache string) func(key
 	var exact, loose []scan.Target
 	for _, r := range planner.Config.Rules {
 		targets, err := planner.Targets(ctx, r.Name, cache)
-		exact = append(exact, targets...)
-		if err != nil {
+		closed := slices.DeleteFunc(slices.Clone(targets), func(t scan.Target) bool { return t.Loose != nil })
+		if exact = append(exact, closed...); err != nil || len(closed) < len(targets) {
 			for _, shape := range planner.Config.Sources[r.Source].Map.Outlines(r.Name, cache) {
 				loose = append(loose, scan.Target{Rule: r.Name, Shape: shape})
 			}

@@ -11,6 +11,9 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
+// Where fields have no declared type, so many rows of so many tables show what they hold.
+const sampledRows, sampledTables = 100, 20
+
 // Load returns what is stored for the rules of a source. What cannot be read is learnt again.
 func Load(ctx context.Context, store state.Store, source string) (*keymap.Columns, error) {
 	value, err := store.Get(ctx, state.ColumnsKey+source)
@@ -32,6 +35,13 @@ func Save(ctx context.Context, store state.Store, source string, known *keymap.C
 // lookups. It reports a lookup that may be described another time; others are check's to report.
 func Learn(ctx context.Context, rules *keymap.Map, db sources.Source, known *keymap.Columns, tables []sources.TableInfo) (err error) {
 	rules.Learn(known, tables)
+	if _, untyped := db.(sources.PathFinder); untyped {
+		for _, t := range tables[:min(len(tables), sampledTables)] {
+			watch, _ := rules.Watches().For(t.Table)
+			rows, _ := sources.SomeRows(ctx, db, sources.Query{Table: t.Table, Fields: watch.Fields, Limit: sampledRows}) // the stream shows more
+			rules.Observe(known, t.Table, rows...)
+		}
+	}
 	if reader, ok := db.(sources.Reader); ok {
 		rules.LearnLookups(known, tables, func(q sources.Query, args []sources.Value) []sources.Column {
 			columns, failure := reader.Describe(ctx, q, args)

@@ -55,7 +55,7 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, names ..
 			keys = sourceKeys(stored, name)
 		}
 		if slices.Contains(caches(stored, cfg), name) {
-			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name)
+			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name)
 		}
 		if len(keys) == 0 {
 			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what no name claims", name)

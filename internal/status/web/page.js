@@ -6,12 +6,13 @@
  * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string, retention?: {seconds: number}}} Source
  * @typedef {{name: string, type: string, consuming: boolean, backlog: number, waiting_seconds: number, nodes: {name: string, error?: string}[]}} Cache
  * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number}} Rule
- * @typedef {{type: string, kind?: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, obstacle?: string, command: string}} Letter
+ * @typedef {{type: string, kind?: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, healing?: boolean, obstacle?: string, command: string}} Letter
+ * @typedef {{kind: string, cache: string, rule: string, reason: string, at: string, seconds: number, keys: number}} Healed
  * @typedef {{kind: string, what: string, command: string}} Problem
  * @typedef {{id: string, role: string, config_digest: string, started: string, stopping?: boolean, sources: Source[], caches: Cache[]}} Replica
  * @typedef {{second: number, mean_seconds: number, max_seconds: number}} Sample
  * @typedef {{name: string, version: string, queue: string, role: string, now: string, config_digest: string, replica: string,
- *   problems: Problem[], replicas: Replica[], rules: Rule[], dead_letters: Letter[], latency: Sample[]}} Status
+ *   problems: Problem[], replicas: Replica[], rules: Rule[], dead_letters: Letter[], healed: Healed[], latency: Sample[]}} Status
  * @typedef {string | Node | (string | Node)[]} Cell
  */
 
@@ -92,7 +93,7 @@ function some(names) {
 function letterRows(s) {
   /** @type {(l: Letter) => string} */
   const verb = (l) => l.command.slice(0, l.command.lastIndexOf(" "));
-  return groups(s.dead_letters, (l) => [l.type, l.kind, verb(l), Boolean(l.obstacle)].join()).map((alike) => {
+  return groups(s.dead_letters, (l) => [l.type, l.kind, verb(l), l.healing, Boolean(l.obstacle)].join()).map((alike) => {
     const l = alike[alike.length - 1], what = l.kind ? `${l.kind} gap` : l.type;
     return [
       alike.length > 1 ? `${alike.length} × ${what}` : what,
@@ -100,9 +101,21 @@ function letterRows(s) {
       [el("div", "detail", l.reason), l.position ? el("div", "detail quiet", "after", copyable(l.position)) : "", detail(l.obstacle)],
       String(alike.reduce((n, x) => n + x.count, 0)),
       span(Math.max((Date.parse(s.now) - Math.min(...alike.map((x) => Date.parse(x.first)))) / 1000, 1)),
-      copyable(verb(l) + alike.map((x) => x.command.slice(verb(x).length)).join("")),
+      l.healing ? "Nothing: it is being purged" : copyable(verb(l) + alike.map((x) => x.command.slice(verb(x).length)).join("")),
     ];
   });
+}
+
+/** Gaps that healed together share a row.
+ * @type {(s: Status) => Cell[][]} */
+function healedRows(s) {
+  return groups(s.healed, (h) => [h.reason, h.at.slice(0, 19)].join()).map((alike) => [
+    `${span(Math.max((Date.parse(s.now) - Date.parse(alike[0].at)) / 1000, 1))} ago`,
+    `${some(alike.map((h) => h.rule))} · ${some(alike.map((h) => h.cache))}`,
+    el("div", "detail", alike[0].reason),
+    span(Math.max(...alike.map((h) => h.seconds))),
+    alike.reduce((n, h) => n + h.keys, 0).toLocaleString("en"),
+  ]);
 }
 
 /** Each source is shown as the worker sees it that has most to do with it.
@@ -198,6 +211,7 @@ function render(s, earlier) {
   else verdict("good", "The caches are fresh: sources are caught up, deletes are applied, and nothing is parked.");
 
   table("letters", ["What", "Where", "Why", "Count", "Open for", "Resolve with"], letterRows(s));
+  table("healed", ["When", "Where", "Cause", "Open for", "Keys deleted"], healedRows(s));
   table("sources", ["Source", "State", "Lag", "Log behind it", "Saved position"], sourceRows(s));
   table("caches", ["Cache", "Nodes", "Queued"], cacheRows(s));
   table("replicas", ["Worker", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => [

@@ -103,7 +103,7 @@ func (s *Survey) read(ctx context.Context, sys *system.System, stored state.Snap
 	if failure != nil {
 		return failure
 	}
-	s.DeadLetters = sys.Resolver().Describe(ctx, open)
+	s.DeadLetters = sys.Resolver().Describe(ctx, stored, open)
 	return err
 }
 

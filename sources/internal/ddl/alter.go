@@ -59,7 +59,7 @@ func (r *reader) alter() bool {
 	}
 	r.cursor = partitions
 	ok = a.partitions() && ok
-	a.finish()
+	a.finish(clauses.list())
 	return ok
 }
 

@@ -23,7 +23,7 @@ func (r *reader) definition(t sources.Table) *Table {
 			return nil
 		}
 		def := r.schema[model].clone()
-		def.Keys = nil
+		def.Keys, def.Copy = nil, nil
 		return def
 	}
 	body, ok := r.group()

@@ -3,6 +3,7 @@ package ddl
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/sqltext"
@@ -10,6 +11,8 @@ import (
 
 // A Context is the session in which a statement ran.
 type Context struct {
+	// At is when the statement was committed. Without it, no cut-over of an online schema change is recognised.
+	At   time.Time
 	DB   string
 	Mode sqltext.Mode
 	// Strict says that the server refused to change a value that did not fit.

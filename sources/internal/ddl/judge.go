@@ -8,7 +8,7 @@ import (
 )
 
 // finish judges the edits together, as the server makes them, and records the result.
-func (a *alteration) finish() {
+func (a *alteration) finish(clauses []cursor) {
 	t := a.effect.Table
 	renames := map[string]string{}
 	for _, e := range a.edits {
@@ -36,6 +36,7 @@ func (a *alteration) finish() {
 		a.schema.repoint(t, func(k *ForeignKey) { k.Refers = renamed(k.Refers, renames) })
 	}
 	a.Effects = append(a.Effects, a.effect)
+	a.noteAlteration(t, clauses, a.Gaps, renames)
 	if a.renamed.Name != "" && a.renamed != t {
 		a.move(t, a.renamed)
 	}
@@ -149,8 +150,12 @@ func (a *alteration) values(column, what string) {
 	}
 }
 
+// presence raises one gap for the rules that name a column, and another for those that may cache whole rows.
 func (a *alteration) presence(column, what string) {
-	a.Gaps = append(a.Gaps, sources.Gap{Kind: sources.GapAlter, Table: a.effect.Table, Column: column, Presence: true, Reason: "column " + column + " " + what})
+	gap := sources.Gap{Kind: sources.GapAlter, Table: a.effect.Table, Column: column, Presence: true, Reason: "column " + column + " " + what}
+	a.Gaps = append(a.Gaps, gap)
+	gap.Kind, gap.Presence = sources.GapColumns, false
+	a.Gaps = append(a.Gaps, gap)
 }
 
 func renamed(columns []string, renames map[string]string) []string {

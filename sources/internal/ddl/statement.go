@@ -1,7 +1,6 @@
 package ddl
 
 import (
-	"maps"
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
@@ -50,6 +49,7 @@ func (s Schema) Apply(query string, c Context) Statement {
 			Effects: []Effect{{Reshapes: true, Refills: true}},
 		}
 	}
+	r.doubtCopies()
 	n := len(tokens)
 	r.OpensTransaction = n > 2 && tokens[0].Is("CREATE") && tokens[n-2].Is("START") && tokens[n-1].Is("TRANSACTION")
 	return r.Statement
@@ -138,6 +138,7 @@ func (r *reader) create() bool {
 	case r.take("DATABASE", "SCHEMA"):
 		return !replaces || r.dropDatabase(true, "CREATE OR REPLACE")
 	case !r.take("TABLE"):
+		r.noteTrigger()
 		return r.otherObject()
 	}
 	optional := r.optional()
@@ -156,6 +157,7 @@ func (r *reader) create() bool {
 		r.Effects = append(r.Effects, Effect{Table: t})
 	default:
 		r.schema[t] = r.definition(t)
+		r.noteGhost(t)
 		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Empties: true})
 	}
 	return ok
@@ -168,6 +170,12 @@ func (r *reader) drop() bool {
 	case r.take("TABLE", "TABLES"):
 		optional := r.optional()
 		return r.eachTable(func(t sources.Table) { r.remove(t, optional, "DROP TABLE") })
+	case r.take("TRIGGER"):
+		r.optional()
+		trigger, _ := r.table(r.DB)
+		r.untrace(trigger)
+		r.Reprograms = true
+		return true
 	}
 	return r.otherObject()
 }
@@ -183,8 +191,15 @@ func (r *reader) remove(t sources.Table, optional bool, reason string) {
 		return
 	}
 	e := Effect{Table: t, Reshapes: true, Refills: true}
-	maps.DeleteFunc(r.schema, func(t sources.Table, _ *Table) bool { return e.Covers(t) })
-	r.gap(sources.GapTruncate, t, reason)
+	if r.untrace(t); !r.makesWay(t) {
+		r.gap(sources.GapTruncate, t, reason)
+	}
+	for name := range r.schema {
+		if e.Covers(name) {
+			r.abandon(r.schema[name])
+			delete(r.schema, name)
+		}
+	}
 	r.Effects, r.Reprograms = append(r.Effects, e), true
 }
 
@@ -203,11 +218,21 @@ func (r *reader) rename() bool {
 
 func (r *reader) move(from, to sources.Table) {
 	def := r.schema[from]
+	harmless := r.makesWay(from) || r.cutsOver(def, to)
+	if def != nil && def.Copy != nil {
+		if !harmless {
+			r.abandon(def)
+		}
+		def = def.clone()
+		def.Copy = nil
+	}
 	delete(r.schema, from)
 	r.schema[to], r.Reprograms = def, true
 	r.schema.repoint(from, func(k *ForeignKey) { k.Parent = Name(to) })
 	for _, t := range []sources.Table{from, to} {
-		r.gap(sources.GapRename, t, "RENAME TABLE")
+		if !harmless {
+			r.gap(sources.GapRename, t, "RENAME TABLE")
+		}
 		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Refills: true, Renames: true})
 	}
 }

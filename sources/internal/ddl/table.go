@@ -26,6 +26,8 @@ type Table struct {
 	Versioned bool `json:"versioned,omitempty"`
 	// Union lists the tables under a MERGE table.
 	Union []Name `json:"union,omitempty"`
+	// Copy is known only from the log.
+	Copy *Copy `json:"copy,omitempty"`
 }
 
 // A Name is the stored form of a sources.Table.

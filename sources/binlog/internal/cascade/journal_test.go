@@ -43,3 +43,5 @@ func TestAJournalLeavesOutOnlyWhatEverySnapshotShows(t *testing.T) {
 		require.Equal(t, c.needed, tr.needs(j, tx), name)
 	}
 }
+
+func (sees) Ping() {}

@@ -340,3 +340,5 @@ func TestACascadeIsFoundOrIsAGapWhateverIsLost(t *testing.T) {
 	require.Greater(t, sum.found, 1000)
 	require.Greater(t, sum.covered, 100)
 }
+
+func (*modelSnapshot) Ping() {}

@@ -11,6 +11,8 @@ const (
 	// renewAfter is how soon a snapshot is replaced while the log grows. It bounds the undo
 	// that InnoDB must keep, and the journals.
 	renewAfter = time.Second
+	// pingAfter is shorter than the time between two heartbeats.
+	pingAfter = 900 * time.Millisecond
 	// retryAfter is the pause after one could not be taken.
 	retryAfter = 6 * time.Second
 )
@@ -24,6 +26,7 @@ type snapshots struct {
 	// wanted asks for one at once, and retryAt holds one back after a failure.
 	wanted  bool
 	retryAt time.Time
+	pinged  time.Time
 }
 
 // A numbered snapshot may be nil.
@@ -57,6 +60,18 @@ func (tr *Tracker) Pass(at position.Point) {
 	clear(tr.weights)
 }
 
+// HasSnapshot asks the server whether cascades can be followed from here on.
+func (tr *Tracker) HasSnapshot() bool {
+	s := &tr.snapshots
+	s.pinged = time.Now()
+	for _, n := range []*numbered{s.current, s.next} {
+		if n.alive() {
+			n.rows.Ping()
+		}
+	}
+	return s.current.alive()
+}
+
 // Urgent reports whether Renew should be called before the events at hand are used up.
 func (tr *Tracker) Urgent() bool { return tr.snapshots.wanted && !tr.snapshots.next.alive() }
 
@@ -72,6 +87,9 @@ func (tr *Tracker) Renew(ctx context.Context, at position.Point, awaitReadable f
 		return nil
 	}
 	tr.Pass(at)
+	if time.Since(s.pinged) > pingAfter {
+		tr.HasSnapshot()
+	}
 	if !tr.due(at) || s.next.alive() || time.Now().Before(s.retryAt) {
 		return nil
 	}

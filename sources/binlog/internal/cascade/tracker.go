@@ -38,6 +38,8 @@ type Snapshot interface {
 	Children(e *schema.Edge, fields []string, parents [][]sources.Value, limit int) ([][]sources.Value, error)
 	// Alive reports whether it can still be read.
 	Alive() bool
+	// Ping asks the server whether it can. The server may end a transaction that is idle.
+	Ping()
 	Close()
 }
 

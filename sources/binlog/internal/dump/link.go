@@ -29,6 +29,9 @@ const (
 // ErrUnreadable marks a failure that lies in the log, not in the link.
 var ErrUnreadable = errors.New("the binary log cannot be read")
 
+// ErrCut marks a failure of the connection itself, between two calls of Link.Handle.
+var ErrCut = errors.New("the replication connection was lost")
+
 // A Link is one replication connection. It uses the library's client and parser but
 // not its syncer, which holds each event whole, however large, and whose reconnect
 // can skip transactions.
@@ -150,7 +153,7 @@ func readMessage(conn *client.Conn, messages *messageReader, events *eventReader
 	case kind == mysql.OK_HEADER:
 		return events.read(messages)
 	case kind != mysql.ERR_HEADER:
-		return errors.New("the server has ended the log")
+		return fmt.Errorf("%w: the server has ended the log", ErrCut)
 	}
 	text, err := io.ReadAll(messages)
 	if err != nil {
@@ -160,7 +163,7 @@ func readMessage(conn *client.Conn, messages *messageReader, events *eventReader
 	if e, ok := errors.AsType[*mysql.MyError](err); ok && e.Code == server.ReadingLog {
 		return fmt.Errorf("%w: %s", ErrUnreadable, e.Message)
 	}
-	return err
+	return fmt.Errorf("%w: %w", ErrCut, err)
 }
 
 // A messageReader reads one message at a time, across the packets that it is cut into.
@@ -226,10 +229,10 @@ func (r *drainedReader) Read(p []byte) (n int, err error) {
 		r.failure = r.conn.SetDeadline(time.Now().Add(Silence))
 	}
 	if r.failure == nil {
-		n, r.failure = r.conn.Read(p)
-	}
-	if errors.Is(r.failure, io.EOF) { // which must not pass for the end of a message
-		r.failure = errors.New("the server closed the connection")
+		// EOF must not pass for the end of a message.
+		if n, err = r.conn.Read(p); err != nil {
+			r.failure = fmt.Errorf("%w: %v", ErrCut, err) //nolint:errorlint // see above
+		}
 	}
 	return n, r.failure
 }

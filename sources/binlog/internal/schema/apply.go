@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
@@ -29,6 +30,7 @@ func (h *History) Apply(ctx context.Context, text string, c ddl.Context, at *pos
 	}
 	c.Absent = func(t sources.Table) bool { return h.lacks(t) && h.catalog.MaySee(ctx, t) }
 	a := Applied{Statement: h.sure.Apply(text, c)}
+	h.unsaved, h.cuttingOver = h.unsaved || a.Reprograms, h.cuttingOver || a.Reprograms // a trigger may have shown a table to be a copy
 	if a.Write != nil || len(a.Effects) == 0 {
 		return a, nil
 	}
@@ -62,6 +64,15 @@ func (h *History) misreadBefore(e ddl.Effect, g *Graph, guessed []sources.Table,
 		if e.DropsKey && e.Table == t || e.Renames && refers {
 			gaps = append(gaps, g.CascadeGaps(t, "a foreign key was dropped or renamed; what it cascaded before that is not known")...)
 		}
+	}
+	return gaps
+}
+
+// Vacant returns the gaps of the online schema changes that have not finished their cut-over by some time of the log.
+func (h *History) Vacant(now time.Time) (gaps []sources.Gap) {
+	if h.cuttingOver && !now.IsZero() {
+		gaps, h.cuttingOver = h.sure.Vacant(now)
+		h.unsaved = h.unsaved || len(gaps) > 0
 	}
 	return gaps
 }

@@ -115,7 +115,7 @@ func (a *Archive) Save(ctx context.Context, h *History, at *position.Position) (
 	}
 	related := h.related()
 	now := Known{maps.Clone(h.sure), h.listed}
-	maps.DeleteFunc(now.tables, func(t sources.Table, _ *ddl.Table) bool { return !related[t] && !h.scope.covers(t) })
+	maps.DeleteFunc(now.tables, func(t sources.Table, def *ddl.Table) bool { return !related[t] && !h.scope.covers(t) && !def.IsCopy() })
 	h.unsaved = false
 	if now.listed == a.last.listed && maps.Equal(now.tables, a.last.tables) {
 		return false, nil

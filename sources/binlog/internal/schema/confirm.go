@@ -34,6 +34,10 @@ func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps [
 	believed := h.Definition(t)
 	delete(h.pending, t)
 	h.unsaved = h.unsaved || h.sure[t] == nil
+	if believed != nil && actual != nil && believed.Copy != nil {
+		actual = new(*actual)
+		actual.Copy = believed.Copy
+	}
 	switch {
 	case actual == nil:
 		delete(h.sure, t)

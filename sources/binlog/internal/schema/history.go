@@ -64,7 +64,9 @@ type History struct {
 
 	// unsaved says that sure may have changed since the last position.
 	unsaved bool
-	graph   *Graph // nil when outdated
+	// cuttingOver says that a table may have made way for its copy.
+	cuttingOver bool
+	graph       *Graph // nil when outdated
 }
 
 // A catalogRead is what the catalogue said. It holds at a point, unless DDL comes before that.
@@ -79,7 +81,7 @@ type catalogRead struct {
 // Open starts from what was known, and reads from the catalogue every table that matters.
 func Open(ctx context.Context, catalog Catalog, scope Scope, known Known) (*History, error) {
 	h := &History{
-		catalog: catalog, scope: scope, sure: ddl.Schema{}, listed: known.listed,
+		catalog: catalog, scope: scope, sure: ddl.Schema{}, listed: known.listed, cuttingOver: true,
 		pending: map[sources.Table]*catalogRead{}, ids: map[sources.Table]uint64{},
 	}
 	maps.Copy(h.sure, known.tables)

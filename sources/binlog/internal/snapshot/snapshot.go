@@ -97,6 +97,14 @@ func (sn *snapshot) Sees() *position.GTIDSet { return sn.sees }
 func (sn *snapshot) Alive() bool             { return sn.ctx.Err() == nil }
 func (sn *snapshot) Close()                  { sn.release() }
 
+func (sn *snapshot) Ping() {
+	ctx, cancel := context.WithTimeout(sn.ctx, server.DialTimeout)
+	defer cancel()
+	if _, err := sn.tx.ExecContext(ctx, "ROLLBACK TO SAVEPOINT idle"); err != nil {
+		sn.release()
+	}
+}
+
 // Children lets go of the table's metadata lock when it is done.
 func (sn *snapshot) Children(e *schema.Edge, fields []string, parents [][]sources.Value, limit int) ([][]sources.Value, error) {
 	ctx, cancel := context.WithTimeout(sn.ctx, server.QueryTimeout)
