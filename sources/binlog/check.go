@@ -114,7 +114,7 @@ func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error
 
 func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources.Problem {
 	h, err := s.openHistory(ctx, v, schema.Known{})
-	if err != nil || v.LogsCascades() { // the error is one that other checks report
+	if logged, _ := s.conn.LogsCascades(ctx, v); err != nil || logged { // the error is one that other checks report
 		return nil
 	}
 	when := "after an outage, each is a gap"

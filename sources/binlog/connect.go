@@ -128,7 +128,11 @@ func (s *Source) equip(session *session, lost bool) error {
 		return err
 	}
 	opts := cascade.Options{Age: s.opts.SnapshotAge, Graph: session.history.Graph, Logger: s.opts.Logger}
-	if session.stream.until == nil && !settings.LogsCascades() {
+	logged, err := s.conn.LogsCascades(ctx, settings)
+	if err != nil {
+		return err
+	}
+	if session.stream.until == nil && !logged {
 		opts.Server = snapshot.Server{Server: s.conn, Settings: settings, Reader: s.Reader, Age: s.opts.SnapshotAge}
 	}
 	session.cascades = cascade.New(opts)

@@ -60,6 +60,9 @@ func gapsOf(query string) string { return gapsIn(Schema{}.Apply(query, Context{D
 func gapsIn(st Statement) string {
 	var gaps []string
 	for _, g := range st.Gaps {
+		if g.Kind == sources.GapColumns { // which comes with each gap of presence
+			continue
+		}
 		gaps = append(gaps, strings.TrimSpace(fmt.Sprint(g.Kind, " ", g.Table, " ", g.Column))+map[bool]string{true: "?"}[g.Presence])
 	}
 	return strings.Join(gaps, ", ")

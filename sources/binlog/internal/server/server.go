@@ -69,6 +69,8 @@ func (e Endpoint) connector() (sqldriver.Connector, error) {
 	cfg.Logger = &driver.NopLogger{}
 	// Under these, SELECT spells a value as the log does.
 	cfg.Params = map[string]string{"time_zone": "'+00:00'", "sql_mode": "REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')"}
+	// A generated primary key is in the log, though the server may hide it from its catalogue. The driver has no other place for a condition.
+	cfg.Params["time_zone"] += " /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"
 	err := cfg.Apply(driver.BeforeConnect(func(_ context.Context, cfg *driver.Config) (err error) {
 		cfg.Passwd, err = e.Password()
 		return err

@@ -29,8 +29,15 @@ func (v Settings) Fold(t sources.Table) sources.Table {
 	return t
 }
 
-// LogsCascades reports whether the rows that foreign keys change are in the log, as from MySQL 9.6.
-func (v Settings) LogsCascades() bool { return v["innodb_native_foreign_keys"] == "OFF" }
+// LogsCascades reports whether all the rows that foreign keys change are in the log, as from MySQL 9.6.
+// A replica logs what its primary did, and that may be older.
+func (s *Server) LogsCascades(ctx context.Context, v Settings) (bool, error) {
+	if v["innodb_native_foreign_keys"] != "OFF" {
+		return false, nil
+	}
+	channels, err := s.channels(ctx, v)
+	return len(channels) == 0, err
+}
 
 // Dialect says how the server reads DDL.
 func (v Settings) Dialect() ddl.Context {
