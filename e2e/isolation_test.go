@@ -149,7 +149,7 @@ func TestAClusterNodeThatTakesNoWritesIsPassedOverUntilItDoes(t *testing.T) {
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 	paused, keys := cache.Nodes[2], keysP(1, 100)
 	cache.Fill(keys...)
-	own := paused.Client.Keys(t.Context(), "*").Val()
+	own := paused.Client.Keys(t.Context(), "p:*").Val()
 	paused.Do("client", "pause", 3_600_000, "write")
 	insert(db, 1, 100)
 	gone(t, cache, slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(own, key) })...)

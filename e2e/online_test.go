@@ -18,16 +18,18 @@ import (
 
 func TestACutOverOfPtOnlineSchemaChangeIsJudgedAsItsAlter(t *testing.T) {
 	t.Parallel()
-	for _, method := range []string{"rebuild_constraints", "drop_swap"} {
+	// The tool refuses drop_swap on MySQL 8, and Perl's driver does not find the plug-in for 8.4's passwords.
+	for method, server := range map[string]lab.Program{"rebuild_constraints": lab.MySQL80, "drop_swap": lab.MariaDB} {
 		t.Run(method, func(t *testing.T) {
 			t.Parallel()
-			db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-			db.Exec("ALTER TABLE p ADD price DECIMAL(6, 2) DEFAULT 1.25")
+			db, cache := lab.StartMySQL(t, server, server.Recommended("--loose-default-authentication-plugin=mysql_native_password")...), lab.StartRedis(t, lab.Redis)
+			db.Exec(`CREATE USER tool@localhost; GRANT ALL ON *.* TO tool@localhost;
+				CREATE TABLE p (id INT PRIMARY KEY, n INT DEFAULT 0, price DECIMAL(6, 2) DEFAULT 1.25)`)
 			withChildren(db, cache, 3000)
 			w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: p, table: p, keys: ["p:{id}"]}, {name: c, table: c, keys: ["c:{id}"]}]`))
 			alter := func(clause string) {
 				cmd := lab.Percona.Command(t, "pt-online-schema-change", "--execute", "--no-version-check", "--recursion-method=none", "--chunk-size=500", "--sleep=0.1",
-					"--alter-foreign-keys-method", method, "--alter", clause, "u=root,D=t,t=p,S="+db.Path("socket"))
+					"--alter-foreign-keys-method", method, "--alter", clause, "u=tool,D=t,t=p,S="+db.Path("socket"))
 				perl, _ := filepath.Glob(lab.Percona.Dir(t) + "/usr/lib/*/perl5/*")
 				cmd.Env = append(cmd.Environ(), "PERL5LIB="+strings.Join(append(perl, lab.Percona.Dir(t)+"/usr/share/perl5"), string(os.PathListSeparator)))
 				lab.Output(t, cmd)

@@ -41,7 +41,7 @@ func TestAClusterIsServedWhileASlotMovesAndANodeIsAway(t *testing.T) {
 
 	sick, all := cache.Nodes[2], keysP(400, 599)
 	cache.Fill(all...)
-	theirs := sick.Client.Keys(t.Context(), "*").Val()
+	theirs := sick.Client.Keys(t.Context(), "p:*").Val()
 	othersAreServed := func(from, to int) {
 		buried := w.Metric("invalidator_dead_lettered_total")
 		insert(db, from, to)

@@ -5,10 +5,11 @@ package testbed
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime"
 	"runtime/pprof"
 	"sync"
@@ -67,15 +68,31 @@ func (d *Dice) Call(ctx context.Context, name string) error {
 // Turn is for wait.WithTurns. It takes up to a tenth of a millisecond, by who calls it and when.
 func (d *Dice) Turn(ctx context.Context) {
 	var callers [8]uintptr
-	var name []byte
-	for _, pc := range callers[:runtime.Callers(2, callers[:])] {
-		name = binary.AppendVarint(name, int64(pc-callers[0])) // which is the same wherever the program is loaded
-	}
+	runtime.Callers(2, callers[:])
+	name := []byte(placeOf(callers))
 	pprof.ForLabels(ctx, func(key, value string) bool {
 		name = append(append(name, key...), value...)
 		return true
 	})
 	time.Sleep(time.Duration(1 + d.For(string(name)).N(100_000)))
+}
+
+var places sync.Map
+
+// placeOf names some callers in the same way in every build.
+func placeOf(callers [8]uintptr) string {
+	if place, ok := places.Load(callers); ok {
+		return place.(string)
+	}
+	place := ""
+	for frames, more := runtime.CallersFrames(callers[:]), true; more; {
+		var f runtime.Frame
+		if f, more = frames.Next(); f.Line > 0 {
+			place += fmt.Sprint(filepath.Base(f.File), f.Line)
+		}
+	}
+	places.Store(callers, place)
+	return place
 }
 
 // Within returns a context that ends with either, and has the values of the first.

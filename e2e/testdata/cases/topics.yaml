@@ -36,6 +36,7 @@
     - event torn
     - sleep 2s
   gone: ["p:a:1"]
+  kept: ["p:b:1"]
   parked: [history]
 
 - name: a-mongodb-delete-has-its-id-only-in-the-key

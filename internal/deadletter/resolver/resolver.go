@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/config"
@@ -76,13 +77,11 @@ func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadle
 		}
 	}
 
-	for l, failure := range failures {
-		if failure == nil {
-			failure = r.DeadLetters.Remove(ctx, l)
-		}
-		failures[l] = failure
-		if failure == nil {
-			delete(failures, l)
+	maps.DeleteFunc(failures, func(_ *deadletter.Letter, failure error) bool { return failure == nil })
+	resolved := slices.DeleteFunc(slices.Clone(open), func(l *deadletter.Letter) bool { return failures[l] != nil })
+	if err := r.DeadLetters.Remove(ctx, resolved...); err != nil {
+		for _, l := range resolved {
+			failures[l] = err
 		}
 	}
 	return failures
