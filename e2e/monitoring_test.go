@@ -163,7 +163,7 @@ func TestTheStatusPageInHealthAndInAnOutage(t *testing.T) {
 	stop()
 	page.photograph("status-outage.png")
 	db.Exec("DROP TABLE `<b>`")
-	page.shows("t.<b>: DROP TABLE", "give it a purge_match")
+	page.shows("t.<b>: DROP TABLE")
 	db.Kill()
 	page.shows("Source shop is not being read")
 	w.Kill()

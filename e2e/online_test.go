@@ -18,11 +18,12 @@ import (
 
 func TestACutOverOfPtOnlineSchemaChangeIsJudgedAsItsAlter(t *testing.T) {
 	t.Parallel()
-	// The tool refuses drop_swap on MySQL 8, and Perl's driver does not find the plug-in for 8.4's passwords.
+	// The tool refuses drop_swap on any version from 8, and Perl's driver does not find the plug-in for MySQL's newer passwords.
+	flags := map[string]string{"rebuild_constraints": "--default-authentication-plugin=mysql_native_password", "drop_swap": "--version=5.7.44-MariaDB"}
 	for method, server := range map[string]lab.Program{"rebuild_constraints": lab.MySQL80, "drop_swap": lab.MariaDB} {
 		t.Run(method, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMySQL(t, server, server.Recommended("--loose-default-authentication-plugin=mysql_native_password")...), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMySQL(t, server, server.Recommended(flags[method])...), lab.StartRedis(t, lab.Redis)
 			db.Exec(`CREATE USER tool@localhost; GRANT ALL ON *.* TO tool@localhost;
 				CREATE TABLE p (id INT PRIMARY KEY, n INT DEFAULT 0, price DECIMAL(6, 2) DEFAULT 1.25)`)
 			withChildren(db, cache, 3000)

@@ -30,14 +30,14 @@ func TestTheStaleFillRace(t *testing.T) {
 	db := mysqlWithP(t)
 	db.DB.SetMaxOpenConns(16)
 	insert(db, 0, writes-1)
-	names := []string{"one delete", "two deletes", "leases"}
+	names := []string{"one delete", "the default", "leases"}
 	caches := []*lab.RedisCache{lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)}
 	once := lab.Map{"delete_again_after": []string{}}
 	w := newWorkerOf(t, plainBinary(), lab.Map{
 		"sources": lab.Map{"db": db.Source()},
-		"caches":  lab.Map{"one": caches[0].Settings().With(once), "two": caches[1].Settings(), "leases": caches[2].Settings().With(once)},
-		"rules":   parse(`[{name: r, table: p, cache: [one, two, leases], keys: ["p:{id}"]}]`),
-	})
+		"caches":  lab.Map{"one": caches[0].Settings().With(once), "default": caches[1].Settings(), "leases": caches[2].Settings().With(once)},
+		"rules":   parse(`[{name: r, table: p, cache: [one, default, leases], keys: ["p:{id}"]}]`),
+	}.With(defaults))
 	w.Start()
 	leased := cacheaside.New[int](cacheaside.Redis(caches[2].Client), cacheaside.Options{LeaseTTL: time.Minute})
 
@@ -93,6 +93,6 @@ func TestTheStaleFillRace(t *testing.T) {
 		t.Logf("%-11s %5d stale keys after %d writes and %d slow reads", names[i], stale[i], writes, writes/readEvery)
 	}
 	require.Positive(t, stale[0])
-	require.Less(t, stale[1], stale[0])
+	require.Zero(t, stale[1])
 	require.Zero(t, stale[2])
 }

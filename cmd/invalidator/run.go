@@ -139,7 +139,8 @@ func (s *service) reload(w *worker.Worker) *worker.Worker {
 	if err != nil {
 		w.Logger.Error("the configuration is faulty, so the worker goes on as it was", "error", err)
 	}
-	if w.Board.ConfigError(err); err != nil || !next.Config.Same(w.Config) {
+	w.Board.ConfigError(err)
+	if err != nil || !next.Config.Same(w.Config) {
 		return next
 	}
 	w.Logger.Info("the configuration has not changed")

@@ -32,7 +32,8 @@ func (p *Pipeline) schedule(s stretch) {
 	if s.pass == firstPass {
 		c = p.first[s.lane]
 	}
-	if c.push(&s); c.waiting[0] == &s {
+	c.push(&s)
+	if c.waiting[0] == &s {
 		c.wake.Ring()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/dustin/go-humanize"
+
 	"github.com/invalidator/invalidator/keymap/nearest"
 )
 

@@ -107,7 +107,8 @@ func (p *Purge) doubt(rule, key string) {
 		d = &Doubts{}
 		p.Doubts[rule] = d
 	}
-	if p.held++; p.held > maxDoubts {
+	p.held++
+	if p.held > maxDoubts {
 		d.unheld++
 	} else {
 		d.hashes = append(d.hashes, maphash.String(seed, key))
@@ -135,7 +136,8 @@ func (p *Purge) removeFields(ctx context.Context, key string, targets []*Target)
 
 func (p *Purge) remove(ctx context.Context, batch []sinks.Delete) (err error) {
 	for _, d := range batch {
-		if p.Removed[d.Rule]++; p.DryRun != nil {
+		p.Removed[d.Rule]++
+		if p.DryRun != nil {
 			err = cmp.Or(err, p.DryRun(d))
 		}
 	}

@@ -73,7 +73,8 @@ func (v *verdict) recurring() {
 	healed := v.State.Healed()
 	counts, latest := map[string]int{}, map[string]int{}
 	for i, h := range healed {
-		if counts[h.ID]++; counts[h.ID] == 1 {
+		counts[h.ID]++
+		if counts[h.ID] == 1 {
 			latest[h.ID] = i
 		}
 		if last := healed[latest[h.ID]]; counts[h.ID] == oftenHealed && v.Now.Sub(h.At) < time.Hour && v.Now.Sub(last.At) < ofLate {

@@ -58,7 +58,7 @@ func openTopics(s *config.Source, watches sources.Watches, logger *slog.Logger, 
 	})
 }
 
-func openRedis(c *config.Cache) (sinks.Sink, error) {
+func openRedis(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the table wants it
 	password, ofSentinels := c.Secrets()
 	return redis.New(redis.Options{
 		Addresses: c.Addresses, Cluster: c.Mode == "cluster", MasterName: c.MasterName, DB: c.DB,

@@ -102,7 +102,8 @@ func (c *Client) call(ctx context.Context, name string) error {
 	if err := c.Dice.Call(Within(ctx, c.Alive), name); err != nil {
 		return err
 	}
-	if c.mu.Lock(); c.away {
+	c.mu.Lock()
+	if c.away {
 		c.mu.Unlock()
 		return ErrScripted
 	}

@@ -76,7 +76,8 @@ func (s *simulation) run(expires bool) outcome {
 	time.Sleep(time.Until(s.began.Add(time.Minute)))
 	for n := range faultsPerSeed {
 		time.Sleep(time.Duration(s.dice.N(int(6 * time.Second))))
-		if s.inject(); expires && n == faultsPerSeed/2 {
+		s.inject()
+		if expires && n == faultsPerSeed/2 {
 			s.note("the broker's records expire")
 			s.broker.Expire()
 			s.lossy = true

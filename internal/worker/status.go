@@ -79,7 +79,8 @@ type monitor struct {
 }
 
 func (m monitor) Unstored(err error) {
-	if m.Board.Unstored(err); err == nil {
+	m.Board.Unstored(err)
+	if err == nil {
 		m.stored.Ring()
 	}
 }

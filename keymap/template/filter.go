@@ -89,8 +89,8 @@ func NewFilter(c Call, zone *time.Location) (Filter, error) {
 
 type applyFunc = func(sources.Value) (sources.Value, error)
 
-func plain(Apply applyFunc, shape func(Form) Form) filterSpec {
-	return filterSpec{build: func([]string, *time.Location) (Filter, error) { return Filter{Apply: Apply, form: shape}, nil }}
+func plain(apply applyFunc, shape func(Form) Form) filterSpec {
+	return filterSpec{build: func([]string, *time.Location) (Filter, error) { return Filter{Apply: apply, form: shape}, nil }}
 }
 
 func counted(limit int, build func(n int) Filter) filterSpec {

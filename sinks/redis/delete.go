@@ -181,7 +181,8 @@ func (s *Sink) Announce(ctx context.Context, globs []string) error {
 		return nil
 	}
 	err := s.publish(ctx, s.opts.Notify+".patterns", globs)
-	if s.silenced.Store(refusesCommand(err)); refusesCommand(err) {
+	s.silenced.Store(refusesCommand(err))
+	if refusesCommand(err) {
 		return nil
 	}
 	return s.named(err)

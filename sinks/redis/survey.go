@@ -62,7 +62,7 @@ var migration = regexp.MustCompile(`\[\d+->-(\w+)]`)
 // addSlots adds a node's own view of the cluster, and how often keys have come
 // and gone: a slot keeps its owner until the last of its keys has moved.
 func (st *stamp) addSlots(ctx context.Context, n node, primaries []node) error {
-	slots, err := n.client.ClusterSlots(ctx).Result()
+	slots, err := n.client.ClusterSlots(ctx).Result() //nolint:staticcheck // see slotsOnly
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ type gap struct {
 
 const maxBackoff = 45 * time.Second
 
-// heal works until ctx ends. After each scan it rests for as long as that took.
+// heal works until ctx ends. After each scan it rests for a little longer than that took.
 func (h *healer) heal(ctx context.Context, open func() []*deadletter.Letter) error {
 	err := wait.Retry(ctx, func(error) {}, func() error { // the worker reports outages
 		stored, err := h.Checkpoints.Load(ctx)
@@ -50,13 +50,13 @@ func (h *healer) heal(ctx context.Context, open func() []*deadletter.Letter) err
 		return err
 	})
 	h.record.Healed = h.saved.Healed
-	for rest := time.Duration(0); err == nil; err = wait.For(ctx, max(rest, 100*time.Millisecond)) {
+	for err == nil {
 		began := time.Now()
 		h.notice(open())
 		h.purge(ctx)
 		h.recount(ctx)
 		h.save(ctx)
-		rest = time.Since(began)
+		err = wait.For(ctx, max(time.Since(began)*5/4, 100*time.Millisecond))
 	}
 	return err
 }

@@ -99,7 +99,8 @@ func (m *Member) call(ctx context.Context, name string, partition int) error {
 	if err := m.dice.Call(testbed.Within(ctx, m.alive), fmt.Sprint(name, partition)); err != nil {
 		return err
 	}
-	if m.mu.Lock(); m.away {
+	m.mu.Lock()
+	if m.away {
 		m.mu.Unlock()
 		return testbed.ErrScripted
 	}

@@ -56,9 +56,9 @@ func TestARefutedTemplateComesWithTheNearestKey(t *testing.T) {
 func TestAllProblemsAreReportedTogether(t *testing.T) {
 	cache := holding("user:1")
 	cache.Fail(testbed.ErrScripted)
-	r := check(t, `"user:{nmae}"`, cache)
+	r := check(t, `"user:{nick}"`, cache)
 	require.Equal(t, 2, r.Errors(), r.Problems)
 	require.Equal(t, "cache cache", r.Problems[0].Where)
-	require.Contains(t, r.Problems[1].What, "nmae")
+	require.Contains(t, r.Problems[1].What, "nick")
 	require.Equal(t, NotTried, r.Rules["r"])
 }

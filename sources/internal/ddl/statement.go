@@ -191,7 +191,8 @@ func (r *reader) remove(t sources.Table, optional bool, reason string) {
 		return
 	}
 	e := Effect{Table: t, Reshapes: true, Refills: true}
-	if r.untrace(t); !r.makesWay(t) {
+	r.untrace(t)
+	if !r.makesWay(t) {
 		r.gap(sources.GapTruncate, t, reason)
 	}
 	for name := range r.schema {

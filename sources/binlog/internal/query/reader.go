@@ -70,7 +70,8 @@ func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []stri
 		name, n := p["key_name"], matched[p["key_name"]]
 		usable := p["index_type"] == "BTREE" && p["visible"] != "NO" && p["ignored"] != "YES"
 		if usable && n < len(columns) && p["seq_in_index"] == strconv.Itoa(n+1) && strings.EqualFold(p["column_name"], columns[n]) {
-			if matched[name]++; n+1 == len(columns) {
+			matched[name]++
+			if n+1 == len(columns) {
 				names = append(names, name)
 			}
 		}
@@ -127,7 +128,7 @@ var errNoResultColumn = errors.New("the result has no column")
 func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st statement, names []string, visit func([]sources.Value) bool) error {
 	// Cancelling is the one way to leave a result without reading all of it.
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	defer cancel() //nolint:rowserrcheck // EachRow does
 	rows, err := tx.QueryContext(ctx, st.text, parameters(st.args)...)
 	if err != nil {
 		return err
