@@ -131,7 +131,7 @@ func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 	}
 	var players []player
 	for _, queue := range queues {
-		p := player{scenario: s}
+		p := player{scenario: s, printed: new(string)}
 		if s.Cache == "memcached" {
 			p.cache = lab.StartMemcached(t, 3)
 		} else {
@@ -172,6 +172,8 @@ type player struct {
 	scenario
 	w     worker
 	cache lab.Cache
+	// printed is what its last command did.
+	printed *string
 }
 
 // take reports false for a step that is the database's.
@@ -198,7 +200,11 @@ func (p player) take(t *testing.T, step string) bool {
 		}
 		p.cache.(*lab.RedisCache).Nodes[0].Do(words...)
 	case verb == "invalidator":
-		p.w.run(0, strings.Fields(rest)...)
+		*p.printed = p.w.run(0, strings.Fields(rest)...)
+	case verb == "fails":
+		*p.printed = p.w.run(1, strings.Fields(rest)...)
+	case verb == "says":
+		require.Contains(t, *p.printed, rest)
 	default:
 		return false
 	}

@@ -5,7 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -86,7 +86,7 @@ func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 	mysql := "connector.class=io.debezium.connector.mysql.MySqlConnector\ndatabase.hostname=127.0.0.1\ndatabase.user=root\ndatabase.include.list=t\n" +
 		"snapshot.locking.mode=none\ndatabase.port=" + db.Port + "\n"
 	const json = "converter=org.apache.kafka.connect.json.JsonConverter\n"
-	connect := lab.StartConnect(t, broker(), map[string]string{
+	connectors := map[string]string{
 		prefix + "advised": mysql + "database.server.id=11\nskipped.operations=none\ncolumn.propagate.source.type=.*\nvalue." + json + "value.converter.replace.null.with.default=false\n",
 		prefix + "stock":   mysql + "database.server.id=12\n",
 		prefix + "bare":    mysql + "database.server.id=13\nkey." + json + "value." + json + "key.converter.schemas.enable=false\nvalue.converter.schemas.enable=false\n",
@@ -94,7 +94,13 @@ func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 			"\ncapture.mode=change_streams_update_full_with_pre_image\ncapture.mode.full.update.type=post_image\n",
 		prefix + "postgres": "connector.class=io.debezium.connector.postgresql.PostgresConnector\ndatabase.hostname=127.0.0.1\ndatabase.user=postgres\n" +
 			"database.dbname=postgres\nplugin.name=pgoutput\nskipped.operations=none\nprovide.transaction.metadata=true\nheartbeat.interval.ms=1000\ndatabase.port=" + postgres.Port + "\n",
-	})
+	}
+	for i, mode := range debeziumModes {
+		settings := mysql + strings.ReplaceAll(mode, " ", "\n") + fmt.Sprint("\ndatabase.server.id=", 2+i)
+		connectors[fmt.Sprint(prefix, "typed", i)] = settings + "01\ncolumn.propagate.source.type=.*\n"
+		connectors[fmt.Sprint(prefix, "declared", i)] = settings + "02\nvalue." + json + "value.converter.schemas.enable=false\n"
+	}
+	connect := lab.StartConnect(t, broker(), connectors)
 	t.Cleanup(func() {
 		if log := connect.Log(); t.Failed() {
 			t.Log(log[max(len(log)-6000, 0):])
@@ -106,12 +112,61 @@ func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 		replayed(t, source, []lab.Map{{"name": "ready", "table": "*.ready", "keys": "last:999"}}, "start")
 		return source
 	}
-	t.Run("mysql", func(t *testing.T) { compareMySQL(t, db, topics(t, "advised"), topics(t, "stock"), topics(t, "bare")) })
+	t.Run("mysql", func(t *testing.T) {
+		var typed, declared []lab.Map
+		for i := range debeziumModes {
+			typed, declared = append(typed, topics(t, fmt.Sprint("typed", i))), append(declared, topics(t, fmt.Sprint("declared", i)))
+		}
+		compareMySQL(t, db, topics(t, "advised"), topics(t, "stock"), topics(t, "bare"), typed, declared)
+	})
 	t.Run("mongodb", func(t *testing.T) { compareMongoDB(t, mongo, topics(t, "mongo")) })
 	t.Run("postgresql", func(t *testing.T) { comparePostgres(t, postgres, topics(t, "postgres")) })
 }
 
-func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map) {
+// debeziumModes have between them each value of each setting that changes how MySQL's values are sent.
+var debeziumModes = []string{
+	"decimal.handling.mode=string binary.handling.mode=hex time.precision.mode=connect bigint.unsigned.handling.mode=precise",
+	"decimal.handling.mode=double binary.handling.mode=base64-url-safe",
+	"binary.handling.mode=base64 value.converter=org.apache.kafka.connect.json.JsonConverter value.converter.decimal.format=NUMERIC",
+}
+
+// randomWrites insert, update and delete rows of the table every, with values of all sizes.
+func randomWrites() (writes []string) {
+	random := rand.New(rand.NewPCG(1, 2))
+	value := func(c typed) string {
+		number, n := random.Uint64()>>random.IntN(64), random.Int64N(2e15)
+		switch name, _, _ := strings.Cut(strings.Fields(c.declaration)[0], "("); {
+		case random.IntN(8) == 0:
+			return "NULL"
+		case name == "DECIMAL":
+			return fmt.Sprintf("%d / 1000", int64(number)*int64(1-2*random.IntN(2)))
+		case name == "BIT", strings.HasSuffix(name, "INT"):
+			return fmt.Sprint(number)
+		case name == "TIME":
+			return fmt.Sprintf("SEC_TO_TIME(%d / 1e6)", n%3e12-1e12)
+		case strings.HasPrefix(name, "DATE"), name == "TIMESTAMP":
+			return fmt.Sprintf("TIMESTAMPADD(MICROSECOND, %d, '1970-01-02')", n)
+		case strings.HasSuffix(name, "BINARY"), name == "BLOB":
+			return fmt.Sprintf("UNHEX('%x')", number)
+		case strings.HasSuffix(name, "CHAR"):
+			return fmt.Sprintf("'%x'", number)
+		}
+		return []string{c.first, c.second}[random.IntN(2)]
+	}
+	for range 60 {
+		var values []string
+		for i, c := range mysqlColumns {
+			if random.IntN(2) == 0 {
+				values = append(values, fmt.Sprint("c", i, " = ", value(c)))
+			}
+		}
+		id, set := 10+random.IntN(10), strings.Join(values, ", ")
+		writes = append(writes, fmt.Sprintf("INSERT INTO every SET id = %d, %s ON DUPLICATE KEY UPDATE %[2]s", id, set), fmt.Sprint("DELETE FROM every WHERE id = ", random.IntN(40)))
+	}
+	return writes
+}
+
+func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typedModes, declaredModes []lab.Map) {
 	start := db.Text("SELECT @@gtid_executed")
 	rules := []lab.Map{{"name": "last", "table": "t.p", "keys": "last:{id}"}}
 	var declared, first, second []string
@@ -134,8 +189,8 @@ func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map) {
 	db.InSession("SET sql_mode = '', time_zone = '+00:00'", "CREATE TABLE every (id INT PRIMARY KEY, "+strings.Join(declared, ", ")+")")
 	db.InSession("SET sql_mode = '', time_zone = '+00:00'", "INSERT INTO every VALUES (1, "+strings.Join(first, ", ")+")", "INSERT INTO every (id) VALUES (2)",
 		"UPDATE every SET "+strings.Join(second, ", "), "UPDATE every SET id = 3 WHERE id = 2", "DELETE FROM every",
-		"TRUNCATE emptied", "DROP TABLE dropped", "RENAME TABLE renamed TO other", "ALTER TABLE narrowed MODIFY v VARCHAR(3)", "ALTER TABLE widened MODIFY v VARCHAR(30)",
-		"INSERT INTO p (id) VALUES (999)")
+		"TRUNCATE emptied", "DROP TABLE dropped", "RENAME TABLE renamed TO other", "ALTER TABLE narrowed MODIFY v VARCHAR(3)", "ALTER TABLE widened MODIFY v VARCHAR(30)")
+	db.InSession(slices.Concat([]string{"SET sql_mode = '', time_zone = '+00:00'"}, randomWrites(), []string{"INSERT INTO p (id) VALUES (999)"})...)
 	want := replayed(t, db.Source(), rules, start)
 	require.Len(t, want.keys, len(mysqlColumns)-2) // and the last key, but none of a float or a point
 
@@ -148,20 +203,24 @@ func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map) {
 	}
 	assert.Equal(t, want.keys, got.keys)
 
-	for name, source := range map[string]lab.Map{"stock": stock, "bare, with columns": bare.With(lab.Map{"columns": types})} {
+	// covers requires each key or a gap, and a gap only where the record has lost something.
+	covers := func(name string, source lab.Map, lossy string) {
 		got = replayed(t, source, rules, "start")
 		for rule, keys := range want.keys {
-			assert.Subset(t, got.keys[rule], keys, "%s: %s", name, rule)
-			assert.Empty(t, got.gaps[rule], "%s: %s", name, rule)
+			if got.gaps[rule] == nil {
+				assert.Empty(t, slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return slices.Contains(got.keys[rule], key) }), "%s: %s", name, rule)
+			} else {
+				assert.Regexp(t, lossy, rule, name)
+			}
 		}
 	}
-	got = replayed(t, bare, rules, "start")
-	for rule, keys := range want.keys {
-		if got.gaps[rule] == nil {
-			assert.Subset(t, got.keys[rule], keys, "bare: %s", rule)
-		}
+	covers("stock", stock, "^$")
+	covers("bare", bare, "")
+	covers("bare, with columns", bare.With(lab.Map{"columns": types}), `DATETIME\(6|TIME\(|DECIMAL\((20|65)`)
+	for i, mode := range debeziumModes {
+		covers(mode, typedModes[i], `DATETIME|TIME|DECIMAL\((20|65)`)
+		covers(mode+", with columns", declaredModes[i].With(lab.Map{"columns": types}), `DATETIME\(6|TIME\(|DECIMAL\((20|65)`)
 	}
-	t.Log("without schemas, these are gaps:", slices.Sorted(maps.Keys(got.gaps)))
 }
 
 func compareMongoDB(t *testing.T, db *lab.Mongo, topics lab.Map) {

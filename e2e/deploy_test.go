@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"os"
@@ -76,30 +77,46 @@ rule_files: ["rules/*.yaml"]
 		gone(t, cache, "copy:01")
 		require.Zero(t, w.Stop())
 
-		lab.Output(t, install(release.name, release.config+"on_gap: purge\n", "--set", "replay.source=db,replay.from=1h"))
+		lab.Output(t, install(release.name, release.config+"on_gap: purge\n", "--set", "preflight=false"))
 		require.NotEqual(t, spec.Get("template.metadata").Raw, c.get("deployment", name).Get("spec.template.metadata").Raw, "a change rolls the pods")
-		cache.Fill(keysP(id, id)...)
-		upgrade := func(values string) string {
-			return lab.Output(t, c.command("helm", "upgrade", "--no-hooks", "--reuse-values", release.name, chart, "--set", values))
+		upgrade := func(values, job string) string {
+			var printed bytes.Buffer
+			helm := c.command("helm", "upgrade", "--reuse-values", release.name, chart, "--set", values)
+			helm.Stdout, helm.Stderr = &printed, &printed
+			require.NoError(t, helm.Start())
+			if job != "" {
+				out, succeeded := c.runJob(name+job, func(job worker) { shareVolume(t, w, job) })
+				require.True(t, succeeded, out)
+			}
+			require.NoError(t, helm.Wait(), &printed)
+			return printed.String()
 		}
-		require.Contains(t, upgrade("stopped=true,checkpoint.source=db,checkpoint.to=1h"), "replay in the values is that of the last revision")
-		require.Zero(t, c.get("deployment", name).Get("spec.replicas").Int())
-		out, succeeded := c.runJob(name+"-replay-2", func(worker) {})
-		require.True(t, succeeded, out)
+		cache.Fill(keysP(id, id)...)
+		upgrade("replay.source=db,replay.from=1h", "-replay-3")
 		require.Empty(t, cache.Present(keysP(id, id)...))
 
 		// The checkpoint goes back, so the next worker deletes the key once more.
 		cache.Fill(keysP(id, id)...)
-		out, succeeded = c.runJob(name+"-checkpoint-3", func(job worker) { shareVolume(t, w, job) })
-		require.True(t, succeeded, out)
-		upgrade("stopped=false")
+		require.Contains(t, upgrade("stopped=true,checkpoint.source=db,checkpoint.to=1h", "-checkpoint-4"), "replay in the values is that of the last revision")
+		require.Zero(t, c.get("deployment", name).Get("spec.replicas").Int())
+		upgrade("stopped=false", "")
 		require.Equal(t, release.replicas, c.get("deployment", name).Get("spec.replicas").Raw)
 		w.Start()
 		gone(t, cache, keysP(id, id)...)
 		require.Zero(t, w.Stop())
-		upgrade("replay.id=2")
-		require.Equal(t, strings.ReplaceAll("N-checkpoint-3 N-replay-2 N-replay-5", "N", name),
-			c.kubectl("get", "jobs", "-l", "app.kubernetes.io/instance="+release.name, "-o", "jsonpath={.items[*].metadata.name}"))
+		upgrade("replay.id=2", "-replay-6")
+		jobs := func() string {
+			return c.kubectl("get", "jobs", "-l", "app.kubernetes.io/instance="+release.name, "-o", "jsonpath={.items[*].metadata.name}")
+		}
+		require.Equal(t, strings.ReplaceAll("N-checkpoint-4 N-replay-3 N-replay-6", "N", name), jobs())
+
+		c.kubectl("delete", "job", name+"-checkpoint-4")
+		for _, revision := range []string{"3", "4"} {
+			helm3 := lab.Helm3.Command(t, "helm", "rollback", release.name, revision)
+			helm3.Env = append(helm3.Env, "KUBECONFIG="+c.server.Path("kubeconfig"), "HOME="+c.server.Dir)
+			lab.Output(t, helm3)
+		}
+		require.Equal(t, strings.ReplaceAll("N-replay-3 N-replay-6", "N", name), jobs(), "a rollback runs nothing again")
 	}
 
 	faultsStopARelease(t, c, text, rules)
@@ -136,6 +153,7 @@ func faultsStopARelease(t *testing.T, c cluster, config, rules string) {
 func valuesReachThePods(t *testing.T, c cluster, install *exec.Cmd) {
 	lab.Output(t, install)
 	const name = "strict-invalidator"
+	c.kubectl("create", "-f", c.server.Write("hooks.yaml", lab.Output(t, c.command("helm", "get", "hooks", "strict"))))
 	capture, apply := c.get("deployment", name+"-capture").Get("spec"), c.get("deployment", name+"-apply").Get("spec")
 	for _, template := range []gjson.Result{capture.Get("template"), apply.Get("template"), c.get("job", name+"-replay-1").Get("spec.template")} {
 		require.NoError(t, c.admit(template.Get("spec").Raw))

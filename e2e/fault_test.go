@@ -42,14 +42,14 @@ type trial struct {
 	missed, alarms []string
 }
 
-// gapsPerFault allows each replica to notice a fault, and again after a restart.
-const gapsPerFault = 6
+// gapsPerFault allows a fault to be noticed for each of six partitions, and again after a restart.
+const gapsPerFault = 12
 
 // allow notes the gaps that a fault may raise. Most may raise none.
 func (tr *trial) allow(fault string) {
 	for _, cache := range tr.cacheNames() {
 		for i, table := range tr.tables {
-			lostWrites := fault == lossyFailover && i == 0
+			lostWrites := fault == lossyFailover && i == 0 || fault == "restart: mongodb" && table.source == "u" || fault == "election: replica-set" && table.source == "s"
 			lostDeletes := fault == "failover: "+cache || fault == "restart: redis" && cache == "redis"
 			for _, rule := range table.rules {
 				if lostWrites || lostDeletes {

@@ -65,7 +65,7 @@ func TestManyRulesShareTheScansOfAPurge(t *testing.T) {
 	db.Exec("TRUNCATE p")
 	gone(t, cache, keys...)
 	w.parked()
-	require.Less(t, calls(cache.Nodes[0], "scan"), 30)
+	require.Less(t, calls(cache.Nodes[0], "scan"), rules/50, "a scan takes several calls, and the gaps are stored over some time")
 }
 
 func TestAGapOnEveryWriteHealsAndTheVerdictNamesItsCause(t *testing.T) {

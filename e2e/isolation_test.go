@@ -92,7 +92,8 @@ func TestDDLReadsOnlyItsOwnTableAgain(t *testing.T) {
 		clears(t, db, cache, 2+i, 2+i)
 	}
 	require.Less(t, work()-before, 2*tables, "queries for ten statements")
-	require.Empty(t, w.settle().DeadLetters)
+	w.settle()
+	w.parked("columns")
 }
 
 func TestACheckpointDoesNotGrowWithTheCollections(t *testing.T) {

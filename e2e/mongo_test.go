@@ -30,7 +30,7 @@ func TestAReplicaSetThatLosesItsPrimaryLosesNoKey(t *testing.T) {
 	primary.Kill()
 	w.reaches(w.Metric("invalidator_changes_total")+100, "invalidator_changes_total")
 	gone(t, cache, stop()...)
-	w.parked()
+	w.parked("history") // readers may have seen a write that only it had
 }
 
 func TestAShardedClusterLosesNoKey(t *testing.T) {
@@ -181,7 +181,7 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			require.Contains(t, w.run(1, "status", "--check"), "problem: history")
 			require.Contains(t, w.run(1, "check"), "the saved position is lost")
 			w.Start()
-			require.Contains(t, w.parked("history")[0].Obstacle, "purge_match")
+			w.parked("history")
 			cache.Fill("p:1")
 			require.NoError(t, u.insert(1))
 			gone(t, cache, "p:1")

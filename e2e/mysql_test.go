@@ -16,10 +16,17 @@ import (
 // commitUnseen inserts a row under semi-synchronous replication. With no replica to
 // acknowledge it, the commit is logged and sent, but not visible.
 func commitUnseen(db *lab.MySQL, id int) <-chan error {
+	return holdCommit(db, fmt.Sprintf("INSERT INTO p (id) VALUES (%d)", id))
+}
+
+func holdCommit(db *lab.MySQL, statement string) <-chan error {
 	db.Exec(`INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
 		SET GLOBAL rpl_semi_sync_source_timeout = 600000, GLOBAL rpl_semi_sync_source_enabled = ON`)
 	committed := make(chan error, 1)
-	go func() { committed <- mysqlTable(db).insert(id) }()
+	go func() {
+		_, err := db.DB.Exec(statement)
+		committed <- err
+	}()
 	return committed
 }
 
@@ -112,32 +119,40 @@ func catchUp(t *testing.T, replica, primary *lab.MySQL) {
 	}
 }
 
-func TestAFailoverResumesByGTID(t *testing.T) {
+func TestAFailoverResumesByGTIDAndIsAGapUnlessTheOldPrimaryWasReadToItsEnd(t *testing.T) {
 	t.Parallel()
-	for name, lossy := range map[string]bool{"clean": false, "lossy": true} {
+	for _, name := range []string{"read-only first", "loses a write that was read", "loses a write that was not"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			primary, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 			replica, link := replicaOf(t, primary, 0), lab.NewLink(t, primary.Addr)
 			w := startWorker(t, settings(primary.Source().With(lab.Map{"address": link.Addr}), cache.Settings(), ruleP))
-			if lossy {
-				replica.Exec("STOP REPLICA")
-			}
-			clears(t, primary, cache, 1, 1)
-			if !lossy {
+			require.Contains(t, w.run(0, "check"), "can refill a key with an old value: server_id 2")
+			want := []string{"history"}
+			switch name {
+			case "read-only first":
+				clears(t, primary, cache, 1, 1)
 				catchUp(t, replica, primary)
+				primary.Exec("SET GLOBAL read_only = ON")
+				asked := statements(t, primary, "show_variables")
+				lab.Await(t, "the worker to ask twice", func() error { return unless(statements(t, primary, "show_variables") > asked+1, "it has not") })
+				link.Cut()
+				want = nil
+			case "loses a write that was read":
+				replica.Exec("STOP REPLICA")
+				clears(t, primary, cache, 1, 1)
+				link.Cut()
+			default:
+				replica.Exec("STOP REPLICA")
+				link.Cut()
+				insert(primary, 1, 1)
 			}
-			link.Cut()
 			cache.Fill("p:2")
 			insert(replica, 2, 2)
 			link.LeadTo(replica.Addr)
 			gone(t, cache, "p:2")
 			w.settle()
-			if lossy {
-				w.parked("history")
-			} else {
-				w.parked()
-			}
+			w.parked(want...)
 		})
 	}
 }

@@ -182,7 +182,7 @@ func TestThePageGroupsGapsCopiesAndFitsAPhone(t *testing.T) {
 	evaluate(`document.addEventListener("copy", () => { window.copied = getSelection().toString() }); ""`)
 	require.NoError(t, chromedp.Do(page.ctx, chromedp.Click("#verdict button")))
 	command := strings.Fields(evaluate("window.copied"))
-	require.Len(t, command, len([]string{"invalidator", "dead-letters", "retry"})+60)
+	require.Equal(t, []string{"invalidator", "dead-letters", "retry"}, command, "which takes all of them")
 
 	require.NoError(t, chromedp.Do(page.ctx, chromedp.EmulateViewport(360, 640)))
 	require.Empty(t, evaluate(`[...document.querySelectorAll("td, button, .problem")].filter((e) => e.getBoundingClientRect().right > 360).map((e) => e.outerHTML).join()`))

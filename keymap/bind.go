@@ -35,9 +35,9 @@ func (b *binder) template(source string) ([]part, error) {
 }
 
 func (b *binder) part(s template.Segment) (p part, err error) {
-	b.parts++
+	b.parts += 1 + len(s.Calls)
 	if b.parts > maxTemplateParts {
-		return p, fmt.Errorf("with its vars expanded it has more than %d parts", maxTemplateParts)
+		return p, fmt.Errorf("with its vars expanded it has more than %d parts and filters", maxTemplateParts)
 	}
 	p = part{text: s.Text, name: s.Name, axis: -1}
 	if s.Name == "" {

@@ -64,10 +64,38 @@ func (h *hop) check(all *catalogue, report reporter) {
 					report(false, "say how they are joined, with match: {its_column: our_column}, or through", "%v", r.broken)
 				} else if near := all.byName[r.first.query.Table]; near != nil {
 					r.first.check(*near, report)
+					r.checkKinds(*all.byName[t], *near, report)
 				}
 			}
 		}
 	}
+}
+
+// checkKinds reports the columns of a route's first step that can never be equal.
+func (r route) checkKinds(far, near sources.TableInfo, report reporter) {
+	for i, name := range r.from {
+		its, ours := r.own.columns(far, name), r.own.columns(near, r.first.query.Match[i])
+		meets := func(a sources.Column) bool {
+			return slices.ContainsFunc(ours, func(b sources.Column) bool { return mayEqual(a, b) || mayEqual(b, a) })
+		}
+		if len(its) > 0 && len(ours) > 0 && !slices.ContainsFunc(its, meets) {
+			report(false, "match columns of one type, or use a lookup that converts them",
+				"%s.%s and %s.%s hold values of different types, so the join never finds a row", far.Table, name, near.Table, r.first.query.Match[i])
+		}
+	}
+}
+
+func mayEqual(a, b sources.Column) bool {
+	among := func(kinds ...sources.Kind) bool {
+		return slices.Contains(kinds, a.Kind) && slices.Contains(kinds, b.Kind)
+	}
+	switch a.Kind {
+	case b.Kind, sources.Unknown, sources.List:
+		return true
+	case sources.Text: // which is converted, but not to the bytes of an id
+		return b.Kind != sources.Document && b.Kind != sources.ObjectID && (b.Kind != sources.Binary || b.Size == 0)
+	}
+	return among(sources.Integer, sources.Decimal, sources.Float, sources.Bool) || among(sources.Date, sources.Instant) || among(sources.UUID, sources.Binary)
 }
 
 func (s *step) check(t sources.TableInfo, report reporter) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/testbed/fuzzing"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -201,6 +202,22 @@ func FuzzTemplate(f *testing.F) {
 		if template != "" && len(template) < maxKeyBytes {
 			keys, _ := keysOf(compile(t, ruleOf(strings.NewReplacer("{", "{{", "}", "}}").Replace(template))), nil, row{})
 			require.Equal(t, []string{template}, keys)
+		}
+	})
+}
+
+func FuzzLongTemplate(f *testing.F) {
+	f.Add("{id|lower}", uint8(3), uint8(6))
+	f.Add("a{id}", uint8(1), uint8(4))
+	f.Add("{id|replace:'a','aaaa'}", uint8(3), uint8(19))
+	f.Add("{id"+strings.Repeat("|hex", 40)+"}", uint8(0), uint8(0))
+	f.Fuzz(func(t *testing.T, text string, from, length uint8) {
+		for _, template := range []string{text, fuzzing.Inflated(text, from, length)} {
+			fuzzing.Within(t, len(template), func() {
+				if m, err := Compile([]Rule{ruleOf(template)}, Options{}); err == nil {
+					keysOf(m, nil, row{"id": {Kind: sources.Text, Text: "a"}})
+				}
+			})
 		}
 	})
 }

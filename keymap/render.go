@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/arena"
@@ -165,6 +166,7 @@ func (r *renderer) value(p *part) (v sources.Value, err error) {
 }
 
 func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
+	longest := 3*len(v.Text) + template.MaxGrowth // percent-encoding takes three bytes for one
 	for _, f := range p.filters {
 		switch {
 		case f.Fallback != nil && v.Kind == sources.Null:
@@ -173,7 +175,9 @@ func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
 			if err := printable(p, v); err != nil {
 				return v, err
 			}
-			v, err = f.Apply(v)
+			if v, err = f.Apply(v); err == nil && len(v.Text) > longest {
+				err = template.ErrGrown
+			}
 			if err != nil {
 				return v, fmt.Errorf("{%s}: %w", p.name, err)
 			}

@@ -48,6 +48,14 @@ type Value struct {
 	Items []Value
 }
 
+// Whole returns the text of a column that may also be read as JSON, and any other value as it is.
+func (v Value) Whole() Value {
+	if v.Kind == List && v.Subtype == OneOf && v.Text != "" {
+		return v.Items[0]
+	}
+	return v
+}
+
 // Double returns f as an Integer if it is whole, so that numbers which a
 // document store holds equal give the same key, and otherwise as a Float.
 func Double(f float64) Value {

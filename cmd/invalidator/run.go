@@ -123,6 +123,10 @@ func (s *service) serve(ctx context.Context, w *worker.Worker, hangups <-chan os
 			stopped = true
 		}
 	}
+	if errors.Is(err, worker.ErrStateLost) && ctx.Err() == nil {
+		w.Logger.Warn("starting over", "reason", err)
+		return s.prepare()
+	}
 	if err != nil {
 		return nil, failure{errors.New(w.Config.Redact(err.Error()))}
 	}

@@ -19,6 +19,14 @@ type Mongo struct {
 	// DB is the database t.
 	DB *mongo.Database
 	t  T
+	// arbiter says that the last node is one.
+	arbiter bool
+}
+
+// StartMongoWithArbiter starts a primary, a secondary and an arbiter.
+func StartMongoWithArbiter(t T) *Mongo {
+	t.Helper()
+	return (&Mongo{t: t, arbiter: true}).start(MongoDB, 3, nil)
 }
 
 // StartMongo starts a replica set of so many nodes.
@@ -30,7 +38,11 @@ func StartMongo(t T, nodes int, flags ...string) *Mongo {
 // StartMongoOf is StartMongo for some version.
 func StartMongoOf(t T, program Program, nodes int, flags ...string) *Mongo {
 	t.Helper()
-	m := &Mongo{t: t}
+	return (&Mongo{t: t}).start(program, nodes, flags)
+}
+
+func (m *Mongo) start(program Program, nodes int, flags []string) *Mongo {
+	t := m.t
 	var addresses []string
 	for range nodes {
 		p := NewProcess(t)
@@ -57,7 +69,7 @@ func (m *Mongo) Rebuild() {
 		p.Kill()
 		Must(m.t, errors.Join(os.RemoveAll(p.Path("data")), os.Mkdir(p.Path("data"), 0o755)))
 		p.Launch()
-		members = append(members, bson.M{"_id": i, "host": p.Addr})
+		members = append(members, bson.M{"_id": i, "host": p.Addr, "arbiterOnly": m.arbiter && i == 2})
 	}
 	for _, p := range m.Nodes {
 		p.AwaitReady()
@@ -73,8 +85,10 @@ func (m *Mongo) Rebuild() {
 		_, err := m.Primary()
 		return err
 	})
-	for _, p := range m.Nodes {
-		m.awaitMember(p)
+	for i, p := range m.Nodes {
+		if !m.arbiter || i < 2 {
+			m.awaitMember(p)
+		}
 	}
 }
 

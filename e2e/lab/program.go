@@ -37,6 +37,7 @@ var (
 	Chromium   = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
 	Linter     = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
 	Kubernetes = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
+	Helm3      = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
 	Django     = Program{name: "django-5.2", install: pip("django==5.2.*", "pymemcache==4.*")}
 	Kafka      = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
 	Debezium   = Program{name: "debezium-connect-3.6.1", install: maven(

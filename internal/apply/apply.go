@@ -46,6 +46,8 @@ const maxRefused = 4096
 
 // Options are what an Applier works with.
 type Options struct {
+	// Deployment is the name of the configuration.
+	Deployment  string
 	Retry       config.Retry
 	Queue       queue.Queue
 	Checkpoints state.Store

@@ -21,7 +21,9 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	if err != nil {
 		return err
 	}
-	listed, noted := stored.ListedNodes(append([]string{a.Name}, formerly...)...), stored.Applied(a.Name)
+	names := append([]string{a.Name}, formerly...)
+	listed, noted := stored.ListedNodes(names...), stored.Applied(a.Name)
+	accounted := noted
 	for {
 		p := a.pipeline.Load()
 		var tracks []*track
@@ -31,9 +33,13 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 		}
 		nodes := a.probe(ctx, tracks)
 		if len(tracks) > 0 && ctx.Err() == nil {
+			accounted = accounted || a.accountForStart(ctx, nodes, names)
 			a.compare(ctx, p, tracks, nodes)
-			if !noted && p.savedNodes(tracks) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
+			if !noted && accounted && p.savedNodes(tracks) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
 				listed, noted = nil, true
+			}
+			if noted {
+				a.Sink.Mark(ctx, map[string]string{a.servedMarker(): `{"v":1}`})
 			}
 		}
 		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
@@ -74,7 +80,7 @@ func (a *Applier) compare(ctx context.Context, p *Pipeline, tracks []*track, nod
 }
 
 func (a *Applier) probe(ctx context.Context, tracks []*track) []sinks.Node {
-	var markers []string
+	markers := []string{a.servedMarker()}
 	for _, t := range tracks {
 		markers = append(markers, t.nodes.marker)
 	}

@@ -34,6 +34,8 @@ type Options struct {
 	Mechanism, User string
 	// Password gives the password or token of each new connection.
 	Password func() (string, error)
+	// Extensions are sent with a token.
+	Extensions map[string]string
 }
 
 // A Client is the connections to one cluster.

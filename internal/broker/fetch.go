@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -46,7 +45,9 @@ type Page struct {
 	Records []Record
 	// Next is where to read on, and End where the records end that may be read.
 	Next, End int64
-	Err       error
+	// Skipped says why a batch of records before Next was left out.
+	Skipped error
+	Err     error
 }
 
 // Fetch returns a Page for each partition. They must all have one leader.
@@ -72,7 +73,7 @@ func (c *Client) Fetch(ctx context.Context, r Request) ([]Page, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, err)
 	}
-	reply := message.(*fetch.Response)
+	reply, room := message.(*fetchReply), maxInflated
 	var pages []Page
 	for _, t := range reply.Topics {
 		for _, p := range t.Partitions {
@@ -81,11 +82,17 @@ func (c *Client) Fetch(ctx context.Context, r Request) ([]Page, error) {
 			if r.Isolation == Committed {
 				page.End = p.LastStableOffset
 			}
-			if err := cmp.Or(failure(p.ErrorCode), page.read(p)); err != nil {
+			if err := failure(p.ErrorCode); err != nil {
 				page.Err = fmt.Errorf("read %s: %w", page.Partition, err)
+			} else {
+				page.read(p, &room)
 			}
 			pages = append(pages, page)
 		}
+	}
+	if len(pages) == 0 && reply.ThrottleTimeMs > 0 {
+		return nil, fmt.Errorf("read %s: the broker holds it back for %d ms, since the worker is over a quota; raise its consumer_byte_rate or request_percentage",
+			r.From[0].Topic, reply.ThrottleTimeMs)
 	}
 	if len(pages) != len(r.From) {
 		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, cmp.Or(failure(reply.ErrorCode), error(protocol.ErrNoPartition)))
@@ -109,58 +116,32 @@ func failure(code int16) error {
 	return kafkago.Error(code)
 }
 
-// read goes batch by batch, since the library's own stream hides the ends of transactions, and shows aborted ones.
-func (p *Page) read(in fetch.ResponsePartition) error {
-	stream, ok := in.RecordSet.Records.(*protocol.RecordStream)
-	if !ok {
-		return nil
-	}
-	aborted := in.AbortedTransactions
-	for _, batch := range stream.Records {
-		void := false
-		switch b := batch.(type) {
-		case *protocol.ControlBatch:
-			void = true
-			aborted = slices.DeleteFunc(aborted, begunBy(b.ProducerID, b.BaseOffset))
-		case *protocol.RecordBatch:
-			void = b.Attributes.Transactional() && slices.ContainsFunc(aborted, begunBy(b.ProducerID, b.BaseOffset))
-		}
-		if err := p.readBatch(batch, void); err != nil {
-			return err
-		}
-	}
-	if len(p.Records) == 0 && p.Next < p.End {
-		p.Next++ // within a batch that compaction has emptied
-	}
-	return nil
-}
-
 func begunBy(producer, offset int64) func(fetch.ResponseTransaction) bool {
 	return func(t fetch.ResponseTransaction) bool { return t.ProducerID == producer && t.FirstOffset <= offset }
 }
 
-func (p *Page) readBatch(batch protocol.RecordReader, void bool) error {
-	for {
-		in, err := batch.ReadRecord()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+// read takes batches while there is room. One that cannot be read even with all the room is skipped.
+func (p *Page) read(in partitionReply, room *int) {
+	aborted := in.AbortedTransactions
+	for b, rest := cutBatch(in.Batches); b != nil && *room >= 0; b, rest = cutBatch(rest) {
+		alone, records, err := *room == maxInflated, []Record(nil), errOldFormat
+		if b.current() {
+			records, err = b.records(room)
 		}
-		r := Record{Offset: in.Offset, Time: in.Time, Headers: in.Headers, Void: void}
-		if err := cmp.Or(take(in.Key, &r.Key), take(in.Value, &r.Value)); err != nil {
-			return err
+		switch {
+		case errors.Is(err, errTooLarge) && !alone:
+			return
+		case err != nil:
+			p.Skipped = fmt.Errorf("the batch of records at offset %d cannot be read: %w", b.first(), err)
+		case b.attributes().Control():
+			aborted = slices.DeleteFunc(aborted, begunBy(b.producer(), b.first()))
 		}
-		if r.Offset >= p.Next { // a batch may start before the place that was asked for
-			p.Records, p.Next = append(p.Records, r), r.Offset+1
+		for _, r := range records {
+			r.Void = b.attributes().Control() || b.attributes().Transactional() && slices.ContainsFunc(aborted, begunBy(b.producer(), b.first()))
+			if r.Offset >= p.Next { // a batch may start before the place that was asked for
+				p.Records = append(p.Records, r)
+			}
 		}
+		p.Next = max(p.Next, b.end())
 	}
-}
-
-func take(from kafkago.Bytes, to *[]byte) (err error) {
-	if from == nil {
-		return nil
-	}
-	*to, err = kafkago.ReadAll(from)
-	return cmp.Or(err, from.Close())
 }

@@ -1,9 +1,15 @@
 package broker
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
 	"net"
+	"slices"
 	"testing"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
@@ -12,10 +18,10 @@ import (
 )
 
 // A reply is a broker that always gives the same partitions of the topic t.
-type reply []fetch.ResponsePartition
+type reply []partitionReply
 
 func (r reply) RoundTrip(context.Context, net.Addr, kafkago.Request) (kafkago.Response, error) {
-	return &fetch.Response{Topics: []fetch.ResponseTopic{{Topic: "t", Partitions: r}}}, nil
+	return &fetchReply{Topics: []topicReply{{Topic: "t", Partitions: r}}}, nil
 }
 
 func (r reply) from(t *testing.T, offset int64, isolation Isolation) (Page, error) {
@@ -23,26 +29,58 @@ func (r reply) from(t *testing.T, offset int64, isolation Isolation) (Page, erro
 	return c.FetchOne(t.Context(), Request{From: []Place{{Partition{"t", 0}, offset}}, Isolation: isolation})
 }
 
-func batches(all ...protocol.RecordReader) protocol.RecordSet {
-	return protocol.RecordSet{Records: &protocol.RecordStream{Records: all}}
-}
+func batches(all ...batch) []byte { return slices.Concat(all...) }
 
-func written(producer int64, offsets ...int64) protocol.RecordReader {
+// encoded has the library write a batch, and then gives it its place and its producer.
+func encoded(attributes protocol.Attributes, producer, offset int64, values ...[]byte) batch {
 	var records []protocol.Record
-	for _, offset := range offsets {
-		records = append(records, protocol.Record{Offset: offset, Value: protocol.NewBytes([]byte("v"))})
+	for _, value := range values {
+		records = append(records, protocol.Record{Time: time.UnixMilli(7), Value: protocol.NewBytes(value), Headers: []protocol.Header{{Key: "k", Value: []byte("h")}}})
 	}
-	return &protocol.RecordBatch{Attributes: protocol.Transactional, ProducerID: producer, BaseOffset: offsets[0], Records: protocol.NewRecordReader(records...)}
+	var out bytes.Buffer
+	if _, err := (&protocol.RecordSet{Version: 2, Attributes: attributes, Records: protocol.NewRecordReader(records...)}).WriteTo(&out); err != nil {
+		panic(err)
+	}
+	b := out.Bytes()[4:]
+	binary.BigEndian.PutUint64(b, uint64(offset))
+	binary.BigEndian.PutUint64(b[producerAt:], uint64(producer))
+	binary.BigEndian.PutUint32(b[sumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
+	return b
 }
 
-func ended(producer, offset int64) protocol.RecordReader {
-	return &protocol.ControlBatch{ProducerID: producer, BaseOffset: offset, Records: protocol.NewRecordReader(protocol.Record{Offset: offset})}
+func written(producer int64, offsets ...int64) batch {
+	return encoded(protocol.Transactional, producer, offsets[0], make([][]byte, len(offsets))...)
+}
+
+func ended(producer, offset int64) batch { return encoded(protocol.Control, producer, offset, nil) }
+
+func TestEveryCompressionIsRead(t *testing.T) {
+	for _, codec := range []protocol.Attributes{0, protocol.Gzip, protocol.Snappy, protocol.Lz4, protocol.Zstd} {
+		whole := encoded(codec, 1, 4, []byte("v"))
+		page, err := reply{{Batches: batches(whole, whole[:len(whole)-1])}}.from(t, 4, Uncommitted)
+		require.NoError(t, err)
+		require.Equal(t, []Record{{Offset: 4, Time: time.UnixMilli(7), Value: []byte("v"), Headers: []kafkago.Header{{Key: "k", Value: []byte("h")}}}}, page.Records)
+	}
+}
+
+func TestABatchThatInflatesPastTheLimitIsSkippedAndThoseThatFitAloneAreNot(t *testing.T) {
+	large := make([]byte, maxInflated*2/3)
+	all := []batch{encoded(protocol.Zstd, 1, 0, large), encoded(protocol.Zstd, 1, 1, large), encoded(protocol.Zstd, 1, 2, large, large), written(1, 4)}
+	var offset int64
+	for i, want := range []int{1, 1, 0, 1} {
+		page, err := reply{{Batches: batches(all[i:]...)}}.from(t, offset, Uncommitted)
+		require.NoError(t, err)
+		require.Len(t, page.Records, want)
+		require.Equal(t, want == 0, errors.Is(page.Skipped, errTooLarge))
+		offset = page.Next
+	}
+	require.EqualValues(t, 5, offset)
 }
 
 func TestOnlyTheRecordsOfAnAbortedTransactionAndItsEndAreVoid(t *testing.T) {
 	page, err := reply{{
 		HighWatermark: 9, LastStableOffset: 7, AbortedTransactions: []fetch.ResponseTransaction{{ProducerID: 1, FirstOffset: 3}},
-		RecordSet: batches(written(1, 0, 1), ended(1, 2), written(1, 3), written(2, 4), ended(1, 5), written(1, 6)),
+		Batches: batches(written(1, 0, 1), ended(1, 2), written(1, 3), written(2, 4), ended(1, 5), written(1, 6)),
 	}}.from(t, 1, Committed)
 	require.NoError(t, err)
 	void := map[int64]bool{}
@@ -54,7 +92,10 @@ func TestOnlyTheRecordsOfAnAbortedTransactionAndItsEndAreVoid(t *testing.T) {
 }
 
 func TestAReaderMovesOnThroughABatchThatCompactionEmptied(t *testing.T) {
-	page, err := reply{{HighWatermark: 9, RecordSet: batches(written(1, 2))}}.from(t, 3, Uncommitted)
+	b := written(1, 2)
+	binary.BigEndian.PutUint32(b[lastDeltaAt:], 1)
+	binary.BigEndian.PutUint32(b[sumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
+	page, err := reply{{HighWatermark: 9, Batches: b}}.from(t, 3, Uncommitted)
 	require.NoError(t, err)
 	require.Empty(t, page.Records)
 	require.EqualValues(t, 4, page.Next)
@@ -65,4 +106,16 @@ func TestExpiredRecordsAndAMissingPartitionAreErrors(t *testing.T) {
 	require.ErrorIs(t, err, kafkago.OffsetOutOfRange)
 	_, err = reply{}.from(t, 0, Uncommitted)
 	require.ErrorIs(t, err, protocol.ErrNoPartition)
+}
+
+type throttled struct{}
+
+func (throttled) RoundTrip(context.Context, net.Addr, kafkago.Request) (kafkago.Response, error) {
+	return &fetchReply{ThrottleTimeMs: 700}, nil
+}
+
+func TestAReplyThatAQuotaHasEmptiedSaysSo(t *testing.T) {
+	c := Client{Client: kafkago.Client{Transport: throttled{}}}
+	_, err := c.FetchOne(t.Context(), Request{From: []Place{{Partition{"t", 0}, 0}}})
+	require.ErrorContains(t, err, "over a quota")
 }

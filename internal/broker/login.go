@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/segmentio/kafka-go/sasl"
@@ -14,6 +16,7 @@ import (
 type login struct {
 	mechanism, user string
 	password        func() (string, error)
+	extensions      map[string]string
 }
 
 // newLogin returns nil if there is none.
@@ -21,7 +24,7 @@ func newLogin(opts Options) (sasl.Mechanism, error) {
 	if opts.Mechanism == "" {
 		return nil, nil //nolint:nilnil // as the library wants it
 	}
-	l := login{opts.Mechanism, opts.User, opts.Password}
+	l := login{opts.Mechanism, opts.User, opts.Password, opts.Extensions}
 	_, err := l.current()
 	return l, err
 }
@@ -46,7 +49,11 @@ func (l login) current() (sasl.Mechanism, error) {
 	case "plain":
 		return plain.Mechanism{Username: l.user, Password: password}, nil
 	case "oauthbearer":
-		return bearer(strings.TrimSpace(password)), nil
+		pairs := []string{"auth=Bearer " + strings.TrimSpace(password)}
+		for _, name := range slices.Sorted(maps.Keys(l.extensions)) {
+			pairs = append(pairs, name+"="+l.extensions[name])
+		}
+		return bearer(strings.Join(pairs, "\x01")), nil
 	case "scram-sha-512":
 		algorithm = scram.SHA512
 	}
@@ -57,13 +64,13 @@ func (l login) current() (sasl.Mechanism, error) {
 	return m, nil
 }
 
-// A bearer is a token, as RFC 7628 sends it.
+// A bearer is a token and its extensions, as RFC 7628 sends it.
 type bearer string
 
 func (bearer) Name() string { return "OAUTHBEARER" }
 
 func (b bearer) Start(context.Context) (sasl.StateMachine, []byte, error) {
-	return b, []byte("n,,\x01auth=Bearer " + b + "\x01\x01"), nil
+	return b, []byte("n,,\x01" + b + "\x01\x01"), nil
 }
 
 // Next gets nothing from a broker that takes the token, and else the reason.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/capture/replicawait"
 	"github.com/invalidator/invalidator/internal/queue"
@@ -53,11 +55,16 @@ type Flow struct {
 	latest state.Checkpoint
 	// storing counts the batches and gaps that have been handed on, and are not durable yet.
 	storing atomic.Int64
+	// raising bounds the gaps among those.
+	raising *semaphore.Weighted
 }
+
+// maxUnstored is how many batches may have gaps that are not stored. Past it the stream waits, as on a full disk.
+const maxUnstored = 5000
 
 // NewFlow returns a Flow, which may be run once.
 func NewFlow(opts FlowOptions) *Flow {
-	f := &Flow{opts: opts, latest: opts.From}
+	f := &Flow{opts: opts, latest: opts.From, raising: semaphore.NewWeighted(maxUnstored)}
 	if replicas, ok := opts.Source.DB.(sources.ReplicaWaiter); ok && opts.WaitForReplicas {
 		f.replicas = replicawait.New(replicawait.Options{
 			Replicas: replicas, Reached: opts.Source.DB.Reached, Hold: f.safe.Add, Publish: opts.Publish, Raise: opts.Raise,
@@ -160,10 +167,14 @@ func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
 		}
 		if len(gaps) > 0 {
 			safe, read := o.hold(), f.read.Add()
+			if err := wait.Acquire(ctx, f.raising, 1); err != nil {
+				return err
+			}
 			f.storing.Add(1)
 			f.opts.Raise(gaps, o.position, func() {
 				safe()
 				read()
+				f.raising.Release(1)
 				f.storing.Add(-1)
 			})
 		}

@@ -68,6 +68,9 @@ func (c *candidate) takeOver(ctx context.Context) (saved state.Checkpoint, err e
 
 // inherit carries on from the checkpoint of a source that this one may have been.
 func (c *candidate) inherit(ctx context.Context, stored state.Snapshot) (state.Snapshot, state.Checkpoint, error) {
+	if stored[state.StartedKey+c.source.Name] != nil {
+		return stored, state.Checkpoint{}, raiseLost(ctx, c.opts.DeadLetters, c.source.Settings.Map.NewMapper(), "", "the checkpoint of source "+c.source.Name+" is gone")
+	}
 	found, err := inherit.Source(ctx, c.opts.Checkpoints, stored, c.opts.Config, c.source.Name, c.source.DB)
 	if errors.Is(err, inherit.ErrUnfit) {
 		err = raiseLost(ctx, c.opts.DeadLetters, c.source.Settings.Map.NewMapper(), "", err.Error())

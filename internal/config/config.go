@@ -165,10 +165,11 @@ type Kafka struct {
 
 // SASL is a login to Kafka.
 type SASL struct {
-	Mechanism    string `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512 oauthbearer" doc:"How to log in."`
-	User         string `yaml:"user" doc:"The login; oauthbearer needs none."`
-	Password     string `yaml:"password,secret" doc:"Its password, or the token."`
-	PasswordFile string `yaml:"password_file" doc:"Instead: a file that holds it, which is read for each new connection."`
+	Mechanism    string            `yaml:"mechanism,required" enum:"plain scram-sha-256 scram-sha-512 oauthbearer" doc:"How to log in."`
+	User         string            `yaml:"user" doc:"The login; oauthbearer needs none."`
+	Password     string            `yaml:"password,secret" doc:"Its password, or the token."`
+	PasswordFile string            `yaml:"password_file" doc:"Instead: a file that holds it, which is read for each new connection."`
+	Extensions   map[string]string `yaml:"extensions" doc:"For oauthbearer: what is sent with the token, such as Confluent Cloud's logicalCluster and identityPoolId."`
 
 	secret Secret
 }

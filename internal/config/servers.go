@@ -115,6 +115,8 @@ func (d *decoder) checkMongoDB(path string, s *Source) {
 	}
 }
 
+var saslExtension = regexp.MustCompile(`^[A-Za-z]+\x01[ -~]+$`)
+
 func (d *decoder) checkSASL(path string, s *SASL) {
 	if s == nil {
 		return
@@ -122,6 +124,14 @@ func (d *decoder) checkSASL(path string, s *SASL) {
 	s.secret = d.secretFile(path+".password", s.Password, s.PasswordFile)
 	if s.Password == "" && s.secret == nil {
 		d.report(path, "password is missing; give it, or password_file")
+	}
+	for name, value := range s.Extensions {
+		switch {
+		case s.Mechanism != "oauthbearer":
+			d.report(path+".extensions", "only oauthbearer sends extensions")
+		case name == "auth" || !saslExtension.MatchString(name+"\x01"+value):
+			d.report(path+".extensions."+name, "an extension has a name of letters, other than auth, and a value of printable ASCII")
+		}
 	}
 	if s.User == "" && s.Mechanism != "oauthbearer" {
 		d.report(path, "user is missing")

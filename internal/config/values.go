@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -77,7 +78,9 @@ func (n *Node) Field(name string) (*Node, bool) {
 }
 
 // Elements implements docpath.Node.
-func (n *Node) Elements() ([]*Node, bool) { return n.items, n.kind == yaml.SequenceNode }
+func (n *Node) Elements() (iter.Seq[*Node], bool) {
+	return slices.Values(n.items), n.kind == yaml.SequenceNode
+}
 
 var number = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?$`)
 

@@ -29,6 +29,7 @@ func (st *Store) List(ctx context.Context) ([]*Letter, error) {
 	if err != nil {
 		return nil, err
 	}
+	delete(values, state.WitnessKey)
 	open := st.merge(values)
 	if st.Rename != nil && len(open) > 0 {
 		err = st.Rename(ctx, open)

@@ -47,7 +47,7 @@ func openMySQL(s *config.Source, watches sources.Watches, logger *slog.Logger, o
 func openMongoDB(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
 	return mongostream.New(mongostream.Options{
 		URI: s.Secret(), TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
-		ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		WaitsForSecondaries: s.WaitForSecondaries, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
 
@@ -86,6 +86,7 @@ func cluster(k *config.Kafka) broker.Options {
 	opts := broker.Options{Brokers: k.Brokers, TLS: k.TLS.Config()}
 	if k.SASL != nil {
 		opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Secret()
+		opts.Extensions = k.SASL.Extensions
 	}
 	return opts
 }

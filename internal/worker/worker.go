@@ -57,7 +57,7 @@ func New(sys *system.System, role Role, version string) *Worker {
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Deployment: sys.Config.Name, Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
 		}))
 	}
 	return w
@@ -106,6 +106,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	back.Go(func() { w.keepReporting(finishing) })
 	back.Go(func() { w.awaitStop(ctx) })
 
+	front.Go(func() error { return w.guardStores(ctx) })
 	for _, a := range w.appliers {
 		front.Go(func() error { return a.Run(ctx, formerly[a.Name]) })
 	}

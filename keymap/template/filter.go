@@ -179,14 +179,25 @@ func toUUID(swapped bool) applyFunc {
 	}
 }
 
+// MaxGrowth bounds what one filter adds to a value that is not large by itself. A chain of them could double it at each step.
+const MaxGrowth = 1 << 20
+
+// ErrGrown says that it was passed.
+var ErrGrown = errors.New("its filters make it longer than 1 MiB")
+
 func newReplace(args []string, _ *time.Location) (Filter, error) {
 	from, to := args[0], args[1]
 	if from == "" {
 		return Filter{}, errors.New("the text to replace is empty")
 	}
 	return Filter{
-		Apply: onText(func(s string) string { return strings.ReplaceAll(s, from, to) }),
-		form:  func(f Form) Form { return f.replaced(from, to) },
+		Apply: func(v sources.Value) (sources.Value, error) {
+			if strings.Count(v.Text, from)*(len(to)-len(from)) > MaxGrowth {
+				return v, ErrGrown
+			}
+			return text(strings.ReplaceAll(v.Text, from, to)), nil
+		},
+		form: func(f Form) Form { return f.replaced(from, to) },
 	}, nil
 }
 

@@ -58,6 +58,8 @@ func ColumnForm(c sources.Column) Form {
 		}
 	case c.Kind == sources.Integer:
 		f = integerForm
+	case c.Kind == sources.Bool:
+		f.Items = []sources.Value{{Kind: sources.Bool, Text: "true"}, {Kind: sources.Bool, Text: "false"}}
 	case c.Kind == sources.UUID:
 		f = uuidForm
 	case c.Kind == sources.ObjectID:

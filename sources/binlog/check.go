@@ -81,7 +81,7 @@ func (s *Source) checkLog(ctx context.Context, v server.Settings) []sources.Prob
 	return found
 }
 
-// Advise implements sources.Advisor. It is about the grants on tables, and cascades.
+// Advise implements sources.Advisor. It is about the grants on tables, cascades and read replicas.
 func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error) {
 	defer func() { err = s.conn.Named(err) }()
 	v, err := s.conn.Settings(ctx)
@@ -109,7 +109,31 @@ func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(found, s.checkCascades(ctx, v), ofGrants), nil
+	return slices.Concat(found, s.checkCascades(ctx, v), ofGrants, s.checkReplicas(ctx, v)), nil
+}
+
+// checkReplicas names those that the worker does not wait for.
+func (s *Source) checkReplicas(ctx context.Context, v server.Settings) []sources.Problem {
+	unlisted, err := s.conn.Replicas(ctx, v)
+	if err != nil {
+		return []sources.Problem{{
+			Warning: true, Note: true, What: "the server's read replicas cannot be listed",
+			Remedy: fmt.Sprintf("list any under wait_for_replicas; to see them here, run GRANT REPLICATION MASTER ADMIN ON *.* TO '%s'", s.opts.User),
+		}}
+	}
+	for _, db := range s.replicas {
+		if id, err := server.TextRow(ctx, db, "SELECT @@server_id"); err == nil { // Check reports one that is away
+			delete(unlisted, id[0])
+		}
+	}
+	if len(unlisted) == 0 {
+		return nil
+	}
+	return []sources.Problem{{
+		Warning: true,
+		What:    "a read replica that lags by more than the last repeat can refill a key with an old value: " + strings.Join(slices.Sorted(maps.Values(unlisted)), ", "),
+		Remedy:  "list under wait_for_replicas each one that the application reads",
+	}}
 }
 
 func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources.Problem {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/invalidator/invalidator/internal/wait"
@@ -30,6 +31,8 @@ type stream struct {
 	sentOf progress
 	// prepared holds the rows of XA transactions that await their commit.
 	prepared map[string]*chunk
+	// ended says that the last server takes no more writes, and that sent accounts for all that it has.
+	ended bool
 	// unreadable counts the sessions in a row that met a log they could not read.
 	unreadable int
 }
@@ -45,11 +48,11 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 
-	session, err := s.newSession(ctx, st)
+	session, err := s.newSession(ctx, st, who)
 	if err != nil {
 		return err
 	}
-	w := &watch{conn: s.conn, watches: s.opts.Watches, who: who, hidden: session.at.Hidden, ends: session.ends}
+	w := &watch{conn: s.conn, watches: s.opts.Watches, who: who, hidden: session.at.Hidden, ends: session.ends, births: session.births}
 	var watching sync.WaitGroup
 	watching.Go(func() { end(w.run(ctx)) })
 
@@ -67,6 +70,11 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	end(nil)
 	watching.Wait()
 	st.sent.Remember(session.out.unconfirmed, w.last.GTIDs)
+	if st.sent.Server == w.last.Server {
+		st.ended = w.final
+	} else if st.sent.Server == session.at.Server {
+		st.ended = false
+	}
 	if errors.Is(err, dump.ErrUnreadable) {
 		st.unreadable++
 	}
@@ -80,7 +88,7 @@ func (s *session) outlivesLink(lastCut position.Point) bool {
 	return s.ctx.Err() == nil && s.at.Offset != 0 && s.offset != 0 && moved && s.cascades.HasSnapshot()
 }
 
-func (s *Source) newSession(ctx context.Context, st *stream) (*session, error) {
+func (s *Source) newSession(ctx context.Context, st *stream, who string) (*session, error) {
 	settings, err := s.conn.Settings(ctx)
 	if err != nil {
 		return nil, err
@@ -96,9 +104,21 @@ func (s *Source) newSession(ctx context.Context, st *stream) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	if st.until == nil {
+		lost = cmp.Or(lost, st.unread(at))
+	}
+	if settings.MariaDB() {
+		if st.sent.Host != "" && st.sent.Host != who && lost == "" {
+			lost = fmt.Sprintf("the position belongs to the server %q, but %q answers", st.sent.Host, who)
+			if at, _, err = resume(ctx, s.conn, settings, position.Position{}, false); err != nil {
+				return nil, err
+			}
+		}
+		at.Host = who
+	}
 	session := &session{
 		ctx: ctx, stream: st, conn: s.conn, settings: settings, logger: s.opts.Logger, joins: s.opts.Watches.Joined(),
-		at: at, offset: at.Offset, ends: make(chan position.Point, 1),
+		at: at, offset: at.Offset, ends: make(chan position.Point, 1), births: make(chan map[sources.Table]string, 1),
 		out: outbox{unconfirmed: position.NewGTIDSet(), readable: position.NewGTIDSet()},
 	}
 	if err := s.equip(session, lost != ""); err != nil {
@@ -110,6 +130,14 @@ func (s *Source) newSession(ctx context.Context, st *stream) (*session, error) {
 	session.lose(hidden.GapsSince(st.sent.Hidden)...)
 	session.at.Hidden = hidden.Tables()
 	return session, session.renewSnapshot()
+}
+
+// unread says why a failover may have lost writes that never reached the worker, if it may.
+func (st *stream) unread(at position.Position) string {
+	if old := st.sent.Server; old == "" || old == at.Server || st.ended || st.sent.File == "" {
+		return ""
+	}
+	return fmt.Sprintf("server %s has taken over from %s, which is not known to have been read to its end", at.Server, st.sent.Server)
 }
 
 // equip gives a session its parts. Lost says that some of the log was skipped, and DDL with it.

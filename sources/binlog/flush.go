@@ -1,17 +1,13 @@
 package binlog
 
 import (
-	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
-	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
 	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
-	"github.com/invalidator/invalidator/sources/binlog/internal/server"
 )
 
 // A batch leaves at these sizes even in the middle of a transaction.
@@ -105,6 +101,11 @@ func (s *session) flush() error {
 		return err
 	}
 	if !s.tx.open {
+		if len(s.births) > 0 {
+			if err := s.history.Recheck(s.ctx, <-s.births); err != nil {
+				return err
+			}
+		}
 		s.confirm()
 		if err := s.renewSnapshot(); err != nil {
 			return err
@@ -164,50 +165,4 @@ func (s *session) renewSnapshot() error {
 // resent reports whether an earlier session emitted the current rows event.
 func (s *session) resent() bool {
 	return s.tx.progress.start == s.stream.sentOf.start && s.tx.progress.events <= s.stream.sentOf.events
-}
-
-// awaitReadable waits until readers see the batch's transactions. The server
-// sends a commit before it makes it visible, and a key deleted in between would
-// be refilled with the old row.
-func (s *session) awaitReadable() error {
-	o := &s.out
-	for started := time.Now(); !o.readable.Contain(&o.unconfirmed.MysqlGTIDSet); {
-		// The text of a GTID set holds nothing that needs quoting, and a bound
-		// parameter would cost a second round trip.
-		row, err := server.TextRow(s.ctx, s.conn.DB,
-			"SELECT WAIT_FOR_EXECUTED_GTID_SET('"+strings.ReplaceAll(o.unconfirmed.String(), "'", "")+"', 1), @@global.gtid_executed")
-		if err != nil {
-			return err
-		}
-		o.readable, err = position.ParseGTIDs(row[1])
-		if err != nil {
-			return err
-		}
-		if row[0] == "0" {
-			break
-		}
-		if err := s.waitLonger(time.Since(started)); err != nil {
-			return err
-		}
-	}
-	clear(o.unconfirmed.MysqlGTIDSet)
-	return nil
-}
-
-var errNotReadable = errors.New("a logged commit is not readable yet; is semi-synchronous replication waiting?")
-
-// waitLonger has the position remember what is awaited, since a failover may now
-// lose it. In the end it gives up: the next session sees whether it is still logged.
-func (s *session) waitLonger(waited time.Duration) error {
-	switch {
-	case waited > 2*dump.Silence:
-		return errNotReadable
-	case waited > dump.Silence:
-		s.logger.Warn(errNotReadable.Error())
-	}
-	if s.stream.sent.GTIDs == nil || s.stream.sent.Ahead.Holds(s.out.unconfirmed) {
-		return nil
-	}
-	s.stream.sent.Remember(s.out.unconfirmed)
-	return s.stream.emitInPlace(nil)
 }

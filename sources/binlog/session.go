@@ -47,6 +47,10 @@ type session struct {
 	// ends are points at which the watch saw the log end; nextEnd is the one to reach.
 	ends    chan position.Point
 	nextEnd *position.Point
+	// births is what the watch has seen of when the tables were made.
+	births chan map[sources.Table]string
+	// unheld is when the server last said that it holds back no commit for a replica.
+	unheld time.Time
 
 	out outbox
 }
@@ -56,6 +60,8 @@ type transaction struct {
 	open bool
 	// explicit says that an XID, COMMIT or XA PREPARE ends it, not its first query.
 	explicit bool
+	// tentative says that it only starts, or takes back, an ALTER that MariaDB logs in two phases.
+	tentative bool
 	// early says that it precedes the time from which the stream starts.
 	early     bool
 	id        position.GTID
@@ -116,12 +122,9 @@ func (s *session) apply(e dump.Event) error {
 	case *replication.GtidTaggedLogEvent:
 		return s.beginMySQL(&typed.GTIDEvent, e.Header)
 	case *replication.MariadbGTIDEvent:
-		return s.beginMariaDB(typed, e.Header)
+		return s.beginMariaDB(typed, e)
 	case *replication.QueryEvent:
-		if e.Cut {
-			s.written(sources.Table{}, "a statement was not read: "+dump.ErrTooLarge.Error())
-		}
-		return s.query(typed)
+		return s.query(typed, e.Cut)
 	case *replication.RowsEvent:
 		return s.rows(typed, e)
 	case *replication.XIDEvent:
@@ -238,15 +241,16 @@ func (s *session) beginMySQL(e *replication.GTIDEvent, h *replication.EventHeade
 	return err
 }
 
-func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, h *replication.EventHeader) error {
+func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, whole dump.Event) error {
 	const preparedXA = 0x40
+	h := whole.Header
 	// The log has whole seconds, so a start by time must not skip its own second.
 	committed := time.Unix(int64(h.Timestamp), 0)
 	if !s.at.Time.IsZero() {
 		s.at.Time = s.at.Time.Truncate(time.Second)
 	}
 	err := s.begin(committed, h)
-	s.tx.explicit = !e.IsStandalone()
+	s.tx.explicit, s.tx.tentative = !e.IsStandalone(), dump.IsTentativeAlter(whole)
 	if e.Flags&preparedXA != 0 {
 		s.tx.xa = &chunk{}
 	}

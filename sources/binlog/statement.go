@@ -13,18 +13,30 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
+// maxStatementBytes is how much of a statement is read.
+const maxStatementBytes = 4 << 20
+
 // query handles the statements in the log: transaction control, DDL, and
-// writes that were not logged as rows.
-func (s *session) query(e *replication.QueryEvent) error {
-	switch string(e.Query) {
-	case "BEGIN":
+// writes that were not logged as rows. Cut says that the event holds only the start of one.
+func (s *session) query(e *replication.QueryEvent, cut bool) error {
+	if len(e.Query) > maxStatementBytes {
+		e.Query, cut = e.Query[:maxStatementBytes], true
+	}
+	switch query := e.Query; {
+	case string(query) == "BEGIN":
 		s.tx.explicit = true
 		return nil
-	case "COMMIT", "ROLLBACK": // MyISAM keeps its rows either way
+	case string(query) == "COMMIT", s.tx.tentative:
 		s.end()
 		return nil
-	}
-	if bytes.HasPrefix(e.Query, []byte("SAVEPOINT ")) { // which some frameworks send with every write
+	case string(query) == "ROLLBACK": // MyISAM keeps its rows, and InnoDB does not
+		s.cascades.Doubt()
+		s.end()
+		return nil
+	case bytes.HasPrefix(query, []byte("ROLLBACK TO ")):
+		s.cascades.Doubt()
+		return nil
+	case bytes.HasPrefix(query, []byte("SAVEPOINT ")): // which some frameworks send with every write
 		return nil
 	}
 	if rest, ok := strings.CutPrefix(string(e.Query), "XA "); ok {
@@ -47,7 +59,7 @@ func (s *session) query(e *replication.QueryEvent) error {
 		return err
 	}
 	c := s.settings.Dialect()
-	c.DB, c.Mode, c.Strict, c.At = string(e.Schema), vars.Mode, vars.Strict, s.tx.committed
+	c.DB, c.Mode, c.Strict, c.At, c.Cut = string(e.Schema), vars.Mode, vars.Strict, s.tx.committed, cut
 	if err := s.statement(string(text), c, vars.Databases); err != nil {
 		return err
 	}

@@ -35,6 +35,11 @@ type watch struct {
 	// ends offers the session where the log ended, and last is the latest such point.
 	ends chan position.Point
 	last position.Point
+	// final says that no write of the application can come after last.
+	final bool
+	// births offers the session when each table was made, and listAt is when to ask that again.
+	births chan map[sources.Table]string
+	listAt time.Time
 }
 
 // run returns why the session must end.
@@ -55,15 +60,18 @@ func (w *watch) run(ctx context.Context) error {
 }
 
 func (w *watch) check(ctx context.Context) error {
-	unchanged := w.checkPinned(ctx) // first, so that last is as late as can be
 	err := w.conn.Confirm(ctx, w.who)
-	if errors.Is(err, server.ErrMoved) {
+	moved := errors.Is(err, server.ErrMoved)
+	unchanged := w.checkPinned(ctx, moved)
+	if moved {
 		return err
 	}
 	return cmp.Or(unchanged, err)
 }
 
-func (w *watch) checkPinned(ctx context.Context) error {
+// checkPinned asks the session's own server. Moved says that the address no longer leads there.
+func (w *watch) checkPinned(ctx context.Context, moved bool) error {
+	patient := ctx
 	ctx, cancel := context.WithTimeout(ctx, server.DialTimeout)
 	defer cancel()
 	v, err := w.conn.Settings(ctx)
@@ -74,7 +82,7 @@ func (w *watch) checkPinned(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.last = end
+	w.last, w.final = end, moved || v["read_only"] == "ON"
 	select {
 	case w.ends <- end:
 	default: // the session has yet to reach an earlier one
@@ -83,5 +91,20 @@ func (w *watch) checkPinned(ctx context.Context) error {
 	if err == nil && !slices.Equal(hidden.Tables(), w.hidden) {
 		return errRefiltered
 	}
+	if !moved {
+		w.listBirths(patient, v)
+	}
 	return err
+}
+
+// listBirths takes at most a hundredth of the time, however many tables there are.
+func (w *watch) listBirths(ctx context.Context, v server.Settings) {
+	started := time.Now()
+	if started.Before(w.listAt) || len(w.births) > 0 {
+		return
+	}
+	if births, err := (server.Catalog{Server: w.conn, Settings: v}).Births(ctx, nil); err == nil { // else the next try shows the same
+		w.births <- births
+	}
+	w.listAt = started.Add(100 * time.Since(started))
 }

@@ -3,6 +3,7 @@
 package docpath
 
 import (
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,43 +16,77 @@ type Node[N any] interface {
 	// Field returns the named field, if the node is a document that has it.
 	Field(name string) (N, bool)
 	// Elements returns the elements, if the node is an array.
-	Elements() ([]N, bool)
+	Elements() (iter.Seq[N], bool)
 	// Value converts a node that is not an array.
 	Value() sources.Value
 }
 
+// A walk visits at most maxNodes, which is more than a change may have keys. No database nests deeper than maxDepth.
+const maxNodes, maxDepth = 200_000, 200
+
 // Resolve follows path from n. At an array, a number picks one element and
 // any other name is followed into each of them.
 func Resolve[N Node[N]](n N, path []string) sources.Value {
-	elements, isArray := n.Elements()
-	if !isArray {
-		if len(path) == 0 {
-			return n.Value()
-		}
-		return resolveField(n, path)
+	var w walk[N]
+	v := w.resolve(n, path, 0)
+	if w.visited > maxNodes {
+		return sources.Value{Kind: sources.Unknown, Text: "its arrays have more than 200,000 elements, or nest more than 200 deep"}
 	}
-	if len(path) > 0 {
-		if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 && i < len(elements) {
-			return Resolve(elements[i], path[1:])
-		}
+	return v
+}
+
+type walk[N Node[N]] struct{ visited int }
+
+func (w *walk[N]) resolve(n N, path []string, depth int) sources.Value {
+	if w.visited++; depth > maxDepth {
+		w.visited = maxNodes + 1
+	}
+	elements, isArray := n.Elements()
+	switch {
+	case w.visited > maxNodes:
+		return sources.Value{}
+	case !isArray && len(path) == 0:
+		return n.Value()
+	case !isArray:
+		return w.field(n, path, depth)
+	}
+	if element, ok := numbered(elements, path); ok {
+		return w.resolve(element, path[1:], depth+1)
 	}
 	list := sources.Value{Kind: sources.List}
-	for _, element := range elements {
-		list.Items = append(list.Items, items(Resolve(element, path))...)
+	for element := range elements {
+		if list.Items = append(list.Items, items(w.resolve(element, path, depth+1))...); w.visited > maxNodes {
+			break
+		}
 	}
 	return list
 }
 
-// resolveField also tries names that hold dots themselves, which a path has no
+// numbered returns the element whose number starts a path.
+func numbered[N any](elements iter.Seq[N], path []string) (none N, ok bool) {
+	if len(path) == 0 {
+		return none, false
+	}
+	if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 {
+		for element := range elements {
+			if i--; i < 0 {
+				return element, true
+			}
+		}
+	}
+	return none, false
+}
+
+// field also tries names that hold dots themselves, which a path has no
 // other way to spell. If several readings give a value, all count.
-func resolveField[N Node[N]](n N, path []string) sources.Value {
+func (w *walk[N]) field(n N, path []string, depth int) sources.Value {
 	found := sources.Value{Kind: sources.Null}
 	for end := 1; end <= len(path); end++ {
 		child, ok := n.Field(strings.Join(path[:end], "."))
 		if !ok {
 			continue
 		}
-		switch v := Resolve(child, path[end:]); {
+		switch v := w.resolve(child, path[end:], depth+1); {
 		case found.Kind == sources.Null:
 			found = v
 		case v.Kind != sources.Null:

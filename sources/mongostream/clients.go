@@ -49,11 +49,7 @@ func (c *clients) renew() error {
 	if err != nil || c.now.Client != nil && uri == c.now.uri {
 		return err
 	}
-	config := options.Client().SetAppName("invalidator").SetServerSelectionTimeout(3 * time.Second).
-		ApplyURI(uri).SetReadPreference(readpref.Primary())
-	if c.opts.TLS != nil {
-		config.SetTLSConfig(c.opts.TLS)
-	}
+	config := c.configure(uri)
 	next, err := mongo.Connect(config)
 	if err != nil {
 		return err
@@ -61,6 +57,27 @@ func (c *clients) renew() error {
 	_ = c.old.close() // its login may be void by now
 	c.old, c.now = c.now, client{next, uri, strings.Join(config.Hosts, ",")}
 	return nil
+}
+
+// configure overrules what the application's own URI may say. A change stream takes only the read
+// concern majority, which it has without being told, and a lookup must see the latest writes.
+func (c *clients) configure(uri string) *options.ClientOptions {
+	config := options.Client().SetAppName("invalidator").SetServerSelectionTimeout(3 * time.Second).
+		ApplyURI(uri).SetReadPreference(readpref.Primary())
+	config.ReadConcern = nil
+	if c.opts.TLS != nil {
+		config.SetTLSConfig(c.opts.TLS)
+	}
+	return config
+}
+
+// direct returns a new client of one member, with the same login.
+func (c *clients) direct(host string) (client, error) {
+	config := c.configure(c.current().uri)
+	member := options.Client().SetHosts([]string{host}).SetDirect(true).SetAppName("invalidator").SetServerSelectionTimeout(time.Second)
+	member.Auth, member.TLSConfig = config.Auth, config.TLSConfig
+	connected, err := mongo.Connect(member)
+	return client{Client: connected}, err
 }
 
 func (c *clients) close() error {

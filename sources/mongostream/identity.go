@@ -119,7 +119,6 @@ func (s *session) meet(ctx context.Context, t sources.Table) error {
 
 // clusterID returns "" for a replica set, and if the user may not read the id.
 func (s *Source) clusterID(ctx context.Context) (id string, sharded bool, err error) {
-	const unauthorized = 13
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var hello struct {
@@ -133,7 +132,7 @@ func (s *Source) clusterID(ctx context.Context) (id string, sharded bool, err er
 		Cluster bson.ObjectID `bson:"clusterId"`
 	}
 	err = s.client().Database("config").Collection("version").FindOne(ctx, bson.D{}).Decode(&version)
-	if e, ok := errors.AsType[mongo.ServerError](err); ok && e.HasErrorCode(unauthorized) || errors.Is(err, mongo.ErrNoDocuments) {
+	if isUnauthorized(err) || errors.Is(err, mongo.ErrNoDocuments) {
 		return "", true, nil
 	}
 	return version.Cluster.Hex(), true, err

@@ -36,6 +36,8 @@ type position struct {
 	// Cluster is the id of a sharded cluster, if it may be read. Within one, a
 	// collection gets a new UUID when it is moved or resharded.
 	Cluster string `json:"cluster,omitempty"`
+	// Primary is the last one that is accounted for.
+	Primary reign `json:"primary,omitzero"`
 }
 
 func (p position) isZero() bool { return p.Version == 0 }

@@ -49,8 +49,8 @@ func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
 		if err != nil || len(sets) == 1 {
 			return filter, err
 		}
-		value, _ := parameter(set[0]) // it has just been converted
-		choices, values = append(choices, filter), append(values, value)
+		forms, _ := spellings(set[0]) // it has just been converted
+		choices, values = append(choices, filter), append(values, forms...)
 	}
 	if len(fields) == 1 {
 		return bson.D{{Key: fields[0], Value: bson.M{"$in": values}}}, nil
@@ -64,11 +64,11 @@ var errNoBSON = errors.New("has no BSON form")
 func equalling(fields []string, values []sources.Value) (bson.D, error) {
 	filter := bson.D{}
 	for i, field := range fields {
-		value, err := parameter(values[i])
+		forms, err := spellings(values[i])
 		if err != nil {
 			return nil, fmt.Errorf("the value for %s %w", field, errNoBSON)
 		}
-		filter = append(filter, bson.E{Key: field, Value: bson.M{"$eq": value}})
+		filter = append(filter, bson.E{Key: field, Value: bson.M{"$in": forms}})
 	}
 	return filter, nil
 }

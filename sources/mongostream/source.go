@@ -35,6 +35,8 @@ type Options struct {
 	Location *time.Location
 	Watches  sources.Watches
 
+	// WaitsForSecondaries says that AwaitReplicas will be called.
+	WaitsForSecondaries bool
 	// ReplicaTimeout is how long AwaitReplicas lets a secondary be unreachable.
 	ReplicaTimeout time.Duration
 
@@ -44,7 +46,7 @@ type Options struct {
 }
 
 // A Source is a sources.Source for one deployment. It is also a Reader, a Catalog, a PathFinder,
-// a Rewinder and a ReplicaWaiter.
+// a Rewinder, a ReplicaWaiter and an Advisor.
 type Source struct {
 	opts    Options
 	clients clients

@@ -45,6 +45,9 @@ type stream struct {
 	// oversize says that the next event can only be had without its images.
 	oversize bool
 
+	// elected is when a new primary was first seen, while that is yet to be judged.
+	elected time.Time
+
 	// patience is how long one reply may take.
 	patience time.Duration
 
@@ -67,6 +70,8 @@ type session struct {
 	// listed and compared are when they were last compared, by the cluster's clock and by ours.
 	listed   bson.Timestamp
 	compared time.Time
+	// greeted is when the primary was last asked who it is.
+	greeted time.Time
 
 	schema *schema
 
@@ -84,6 +89,8 @@ func (st *stream) recoverFrom(err error) bool {
 	)
 	e, ok := errors.AsType[mongo.CommandError](err)
 	switch {
+	case errors.Is(err, errRestored):
+		st.lost = err.Error()
 	case !ok || st.lost != "":
 		return false
 	case e.Code == tooLarge && !st.oversize:
@@ -125,6 +132,9 @@ func (st *stream) connect(ctx context.Context) error {
 	for p, err := range pages(ctx, cursor, patience) {
 		if err != nil {
 			return st.outwait(ctx, err)
+		}
+		if err := s.followPrimary(ctx); err != nil {
+			return err
 		}
 		if err := s.read(ctx, p); err != nil {
 			return err

@@ -10,6 +10,27 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
+// spellings returns each BSON value that gives the text of v in a key. One side of a join
+// often holds an id as text, and the other as an ObjectId, a UUID or a number.
+func spellings(v sources.Value) (bson.A, error) {
+	own, err := parameter(v)
+	forms := bson.A{own}
+	switch v.Kind {
+	case sources.ObjectID, sources.UUID, sources.Integer:
+		forms = append(forms, v.Text)
+	case sources.Text:
+		for _, v.Kind = range []sources.Kind{sources.ObjectID, sources.UUID} {
+			if other, err := parameter(v); err == nil {
+				forms = append(forms, other)
+			}
+		}
+		if n, err := strconv.ParseInt(v.Text, 10, 64); err == nil && strconv.FormatInt(n, 10) == v.Text {
+			forms = append(forms, n)
+		}
+	}
+	return forms, err
+}
+
 // parameter turns v back into the BSON that equals it.
 func parameter(v sources.Value) (any, error) {
 	switch v.Kind {

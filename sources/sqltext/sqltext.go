@@ -27,7 +27,15 @@ type Token struct {
 	Offset int
 	// Depth counts the parentheses around the token.
 	Depth int
+	// Span is, for an opening parenthesis, how many tokens later it is closed, or 0 if it is not.
+	Span int
 }
+
+// maxTokens bounds the memory for a statement. A table of the most columns or partitions has fewer.
+const maxTokens = 250_000
+
+// ErrTooLong says that a statement has more than the tokens that were returned.
+var ErrTooLong = errors.New("it has more than 250,000 words")
 
 // Is reports whether t is one of the keywords or symbols.
 func (t Token) Is(words ...string) bool {
@@ -55,9 +63,10 @@ type Mode struct {
 // of an executable comment counts. On error it returns the tokens so far.
 func Split(sql string, mode Mode) ([]Token, error) {
 	var tokens []Token
-	depth, executable := 0, false
+	var open []int // the places of parentheses among the tokens
+	executable := false
 	for rest := sql; rest != ""; {
-		token := Token{Offset: len(sql) - len(rest), Depth: depth}
+		token := Token{Offset: len(sql) - len(rest), Depth: len(open)}
 		closed := true
 		switch c := rest[0]; {
 		case c <= ' ':
@@ -86,12 +95,11 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			token.Kind, token.Text, rest = Word, rest[:n], rest[n:]
 		default:
 			token.Kind, token.Text, rest = Symbol, rest[:1], rest[1:]
-			switch c {
-			case '(':
-				depth++
-			case ')':
-				depth--
-				token.Depth = depth
+			if c == '(' {
+				open = append(open, len(tokens))
+			} else if c == ')' && len(open) > 0 {
+				token.Depth--
+				tokens[open[token.Depth]].Span, open = len(tokens)-open[token.Depth], open[:token.Depth]
 			}
 		}
 		if !closed {
@@ -99,6 +107,9 @@ func Split(sql string, mode Mode) ([]Token, error) {
 		}
 		if token.Kind != 0 {
 			tokens = append(tokens, token)
+		}
+		if len(tokens) > maxTokens {
+			return tokens, ErrTooLong
 		}
 	}
 	return tokens, nil

@@ -229,7 +229,9 @@ func (st *stream) take(ctx context.Context, d delivery) error {
 	}
 	st.ask(ctx)
 	for _, page := range d.pages {
-		st.decode(page)
+		if err := st.decode(page); err != nil {
+			return err
+		}
 	}
 	var err error
 	if len(st.gaps) > 0 || slices.ContainsFunc(d.pages, func(p broker.Page) bool { return p.Err == nil }) {
@@ -260,7 +262,9 @@ func (st *stream) advance(page *broker.Page, at time.Time) (size int, err error)
 		page.Next = max(min(page.Next, st.until[c.Partition].Offset), c.Offset)
 		page.Records = slices.DeleteFunc(page.Records, func(r broker.Record) bool { return r.Offset >= page.Next })
 	}
-	if page.Next-c.Offset != int64(len(page.Records)) && !c.lenient {
+	if page.Skipped != nil {
+		st.lose(c.Partition, page.Skipped.Error())
+	} else if page.Next-c.Offset != int64(len(page.Records)) && !c.lenient {
 		st.lose(c.Partition, "records were compacted away before they were read")
 	}
 	if page.Next != c.Offset {
@@ -283,17 +287,25 @@ func (st *stream) advance(page *broker.Page, at time.Time) (size int, err error)
 }
 
 // decode makes one gap of the records of a page that cannot be read.
-func (st *stream) decode(page broker.Page) {
+func (st *stream) decode(page broker.Page) error {
 	var first string
 	unread := 0
 	for _, r := range page.Records {
 		if r.Void {
 			continue
 		}
+		if r.Offset == 0 {
+			st.decoder.Open()
+		}
 		if err := st.decoder.Add(r.Key, r.Value); err != nil {
 			unread++
 			if first == "" {
 				first = fmt.Sprintf("the record at offset %d cannot be read: %v", r.Offset, err)
+			}
+		}
+		if st.decoder.Full() { // with no position, since the cursors have passed the whole page
+			if err := st.emit(st.decoder.Take()); err != nil {
+				return err
 			}
 		}
 	}
@@ -303,6 +315,7 @@ func (st *stream) decode(page broker.Page) {
 	if unread > 0 {
 		st.lose(page.Partition, first)
 	}
+	return nil
 }
 
 func (st *stream) flush() error {

@@ -15,7 +15,7 @@ metadata:
   name: {{ include "invalidator.job" (list $ $kind) }}
   labels: {{- include "invalidator.labels" $ | nindent 4 }}
   annotations:
-    helm.sh/resource-policy: keep # the next upgrade must not end it
+    helm.sh/hook: post-install,post-upgrade # so that neither a rollback nor the next upgrade touches it
 spec:
   {{- if eq $kind "replay" }}
   backoffLimit: 0 # a second try would read a span such as 15m from a later time

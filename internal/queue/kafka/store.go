@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -99,7 +100,7 @@ func (s *store) catchUp(ctx context.Context) error {
 			target = page.End
 		}
 		for _, r := range page.Records {
-			s.values[string(r.Key)] = r.Value
+			s.values[string(r.Key)] = bytes.Clone(r.Value) // which would hold the whole reply
 			if h, ok := parseHead(r.Value); ok && !isPart(string(r.Key)) {
 				s.heads.Store(string(r.Key), h)
 			}

@@ -152,7 +152,7 @@ func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error
 
 func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources.Problem) {
 	reply, err := b.client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
-		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy", "min.insync.replicas"}},
+		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy", "min.insync.replicas", "retention.bytes"}},
 	}})
 	layout, errLayout := b.client.Metadata(ctx, &kafkago.MetadataRequest{Topics: []string{topic}})
 	if err != nil || errLayout != nil || len(reply.Resources) != 1 || reply.Resources[0].Error != nil || len(layout.Topics) != 1 {
@@ -169,6 +169,11 @@ func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources
 		case e.ConfigName == "cleanup.policy" && e.ConfigValue != policy:
 			found = append(found, sources.Problem{
 				What: fmt.Sprintf("topic %s has cleanup.policy %s, which loses records", topic, e.ConfigValue), Remedy: alter + "cleanup.policy=" + policy,
+			})
+		case e.ConfigName == "retention.bytes" && e.ConfigValue != "-1" && topic == b.invalidations:
+			found = append(found, sources.Problem{
+				Warning: true, Remedy: alter + "retention.bytes=-1",
+				What: fmt.Sprintf("topic %s has retention.bytes %s, so the deletes for a cache that is away can be dropped, which is a gap", topic, e.ConfigValue),
 			})
 		case e.ConfigName == "min.insync.replicas" && e.ConfigValue == "1" && replicated:
 			found = append(found, sources.Problem{

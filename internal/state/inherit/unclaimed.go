@@ -75,6 +75,6 @@ func remove(ctx context.Context, store state.Store, keys []string) error {
 
 // sourceKeys returns the keys of all that may be stored about a source.
 func sourceKeys(stored state.Snapshot, name string) []string {
-	return slices.Concat([]string{state.SourceKey + name, state.ColumnsKey + name},
+	return slices.Concat([]string{state.SourceKey + name, state.StartedKey + name, state.ColumnsKey + name},
 		stored.KeysOf(state.RulesKey, name), stored.KeysOf(state.BackfillKey, name), stored.KeysOf(state.SchemaKey, name))
 }

@@ -56,7 +56,7 @@ func contains(t *keymap.Template, item sinks.Item, row []sources.Value) verdict 
 	}
 	cached, v := serial.Open(serial.Flatten(item.Value, item.Fields)), noText
 	for _, field := range t.Contains {
-		switch column := row[field]; {
+		switch column := row[field].Whole(); {
 		case column.Kind == sources.Text && column.Text != "":
 			v = max(v, verdictOf(cached.Holds(column.Text)))
 		case column.Kind == sources.Integer && cached.Textual:
@@ -102,7 +102,7 @@ func verdictOf(same bool) verdict {
 // compareValue lets the application spell a value its own way: 10.5 or "10.50",
 // true or 1, and a time in any of the usual forms.
 func compareValue(cached gjson.Result, v sources.Value, zone *time.Location) verdict {
-	switch {
+	switch v = v.Whole(); {
 	case v.Kind == sources.Unknown, v.Kind == sources.Document, v.Kind == sources.Binary:
 		return unknown
 	case v.Kind == sources.List:

@@ -126,7 +126,8 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	if err != nil {
 		return
 	}
-	c.add(where, source.Settings.Map.Check(tables)...)
+	faults := source.Settings.Map.Check(withSampledFields(limited, source, tables))
+	c.add(where, faults...)
 
 	known := &keymap.Columns{}
 	c.unreachable(where, columns.Learn(limited, source.Settings.Map, source.DB, known, tables))
@@ -138,6 +139,11 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 			}
 		}
 		c.Rules[r.Name] = c.sampleRule(ctx, source, r, tables)
+		if c.Rules[r.Name] == Confirmed && slices.ContainsFunc(faults, func(p sources.Problem) bool {
+			return !p.Warning && strings.HasPrefix(p.What, fmt.Sprintf("rule %q:", r.Name))
+		}) {
+			c.Rules[r.Name] = Refuted
+		}
 	}
 	c.retention(ctx, source)
 }

@@ -3,11 +3,13 @@ package bsonvalue
 
 import (
 	"encoding/hex"
+	"iter"
 	"strconv"
 	"time"
 
 	"github.com/google/uuid"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/arena"
@@ -35,17 +37,18 @@ func (n node) Field(name string) (node, bool) {
 	return n, !n.IsZero()
 }
 
-func (n node) Elements() ([]node, bool) {
+func (n node) Elements() (iter.Seq[node], bool) {
 	array, ok := n.ArrayOK()
-	if !ok {
+	if !ok || len(array) < 5 {
 		return nil, false
 	}
-	values, err := array.Values()
-	elements := make([]node, len(values))
-	for i, v := range values {
-		elements[i] = node{v, n.zone, n.strings}
-	}
-	return elements, err == nil
+	return func(yield func(node) bool) {
+		for e, rest, ok := bsoncore.ReadElement(array[4 : len(array)-1]); ok; e, rest, ok = bsoncore.ReadElement(rest) {
+			if v := e.Value(); !yield(node{bson.RawValue{Type: bson.Type(v.Type), Value: v.Data}, n.zone, n.strings}) {
+				return
+			}
+		}
+	}, true
 }
 
 func (n node) Value() sources.Value {

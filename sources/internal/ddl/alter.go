@@ -56,6 +56,9 @@ func (r *reader) alter() bool {
 		if !a.clause() {
 			a.notUnderstood()
 		}
+		if len(a.edits)+len(a.def.Keys) > maxItems {
+			return false
+		}
 	}
 	r.cursor = partitions
 	ok = a.partitions() && ok
@@ -102,7 +105,9 @@ func (a *alteration) partitions() bool {
 }
 
 func (a *alteration) notUnderstood() {
-	a.gap(sources.GapAlter, a.effect.Table, "an ALTER TABLE was not understood")
+	if !a.lost {
+		a.gap(sources.GapAlter, a.effect.Table, "an ALTER TABLE was not understood")
+	}
 	a.lost, a.effect.Reshapes, a.effect.Refills = true, true, true
 }
 
@@ -156,7 +161,7 @@ func (a *alteration) add() bool {
 			continue
 		}
 		d, ok := item.column(a.effect.Table)
-		if !ok {
+		if !ok || len(a.edits) > maxItems {
 			return false
 		}
 		if _, exists := a.old.Column(d.Name); !optional || !exists {

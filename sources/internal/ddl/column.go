@@ -146,15 +146,15 @@ func (r *cursor) expression() string {
 		}
 		inner = within
 	}
-	text := "="
+	words := []string{"="}
 	for _, t := range inner.rest {
 		if t.Kind == sqltext.String {
-			text += " " + strconv.Quote(t.Text)
+			words = append(words, strconv.Quote(t.Text))
 		} else {
-			text += " " + strings.ToLower(t.Text)
+			words = append(words, strings.ToLower(t.Text))
 		}
 	}
-	return text
+	return strings.Join(words, " ")
 }
 
 // references reads the rest of a foreign key of t.

@@ -41,7 +41,7 @@ func (r *reader) definition(t sources.Table) *Table {
 			r.skip()
 		}
 	}
-	if !ok || !def.keysAreWhole() {
+	if !ok || len(def.Columns)+len(def.Keys) > maxItems || !def.keysAreWhole() {
 		return nil
 	}
 	def.complete()

@@ -24,6 +24,8 @@ type Context struct {
 	InlineKeys bool
 	// ImplicitTimestamps says that a TIMESTAMP is NOT NULL unless it says NULL.
 	ImplicitTimestamps bool
+	// Cut says that the text is only the start of the statement.
+	Cut bool
 	// Absent reports whether a table or database that the Schema lacks did not exist.
 	Absent func(sources.Table) bool
 }
@@ -83,14 +85,10 @@ func (r *cursor) skipTo(word string) bool {
 
 // group consumes a pair of parentheses, and returns what is in them.
 func (r *cursor) group() (cursor, bool) {
-	if !r.at("(") {
+	if len(r.rest) == 0 || r.rest[0].Span == 0 || r.rest[0].Span >= len(r.rest) {
 		return cursor{Context: r.Context}, false
 	}
-	depth := r.rest[0].Depth
-	end := slices.IndexFunc(r.rest, func(t sqltext.Token) bool { return t.Depth == depth && t.Is(")") })
-	if end < 0 {
-		return cursor{Context: r.Context}, false
-	}
+	end := r.rest[0].Span
 	inner := cursor{r.Context, r.rest[1:end]}
 	r.rest = r.rest[end+1:]
 	return inner, true
@@ -111,12 +109,14 @@ func (r *cursor) list() (items []cursor) {
 	return items
 }
 
-// names reads the first word of each item in parentheses.
+// names reads the first word of each item in parentheses. They are the columns of a key, which has at most 32.
 func (r *cursor) names() (names []string) {
 	inner, _ := r.group()
 	for _, item := range inner.list() {
 		name, _ := item.name()
-		names = append(names, name)
+		if names = append(names, name); len(names) > 32 {
+			return nil
+		}
 	}
 	return names
 }

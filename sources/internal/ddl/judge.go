@@ -143,7 +143,7 @@ func (a *alteration) values(column, what string) {
 	gap := sources.Gap{Kind: sources.GapAlter, Table: a.effect.Table, Column: column, Reason: "column " + column + " " + what}
 	a.Gaps = append(a.Gaps, gap)
 	for _, c := range a.def.Columns {
-		if a.def.DependsOn(c.Name, []string{column}) {
+		if c.Generated != "" && a.def.DependsOn(c.Name, []string{column}) {
 			gap.Column = c.Name
 			a.Gaps = append(a.Gaps, gap)
 		}

@@ -28,6 +28,13 @@ type Copy struct {
 // cutOverTime is how long the name may stay vacant.
 const cutOverTime = 10 * time.Second
 
+// Original returns the name that a tool took from a table at a cut-over, if t looks like one. Foreign
+// keys that referred to the table go on referring to t until the tool has made them anew.
+func Original(t Name) (Name, bool) {
+	stem, old := strings.CutSuffix(t.Name, "_old")
+	return Name{t.DB, strings.TrimLeft(stem, "_")}, old && strings.HasPrefix(stem, "_")
+}
+
 // IsCopy reports whether a tool keeps t in step with another table.
 func (t *Table) IsCopy() bool { return t != nil && t.Copy != nil && t.Copy.Of != Name{} }
 

@@ -40,7 +40,11 @@ func (e Effect) Covers(t sources.Table) bool {
 func (s Schema) Apply(query string, c Context) Statement {
 	tokens, err := sqltext.Split(query, c.Mode)
 	r := &reader{cursor: cursor{&c, tokens}, schema: s}
-	if !r.statement() || err != nil && (len(r.Effects) > 0 || r.Write != nil) {
+	understood, whole := r.statement(), err == nil && !c.Cut
+	if r.Write != nil {
+		r.Write.Cut = !whole
+	}
+	if !understood || !whole && len(r.Effects) > 0 {
 		for t := range s {
 			s[t] = nil
 		}
@@ -50,10 +54,19 @@ func (s Schema) Apply(query string, c Context) Statement {
 		}
 	}
 	r.doubtCopies()
+	for _, e := range r.Effects {
+		if def := s[e.Table]; def != nil && def.Birth != "" { // the server may have made it anew
+			s[e.Table] = def.clone()
+			s[e.Table].Birth = ""
+		}
+	}
 	n := len(tokens)
 	r.OpensTransaction = n > 2 && tokens[0].Is("CREATE") && tokens[n-2].Is("START") && tokens[n-1].Is("TRANSACTION")
 	return r.Statement
 }
+
+// maxItems is how many columns, clauses or tables a statement is followed through. Each may be compared with each other one.
+const maxItems = 5000
 
 // A reader's methods report whether they understood what they read.
 type reader struct {
@@ -92,6 +105,10 @@ func (r *reader) statement() bool {
 			r.gap(sources.GapAlter, t, "REPAIR TABLE")
 			r.Effects = append(r.Effects, Effect{Table: t, Refills: true})
 		})
+	case r.take("OPTIMIZE"):
+		r.skipTo("TABLE")
+		r.skipTo("TABLES")
+		return r.eachTable(r.rebuild)
 	case r.take("CREATE"):
 		return r.create()
 	case r.take("DROP"):
@@ -103,18 +120,18 @@ func (r *reader) statement() bool {
 	case r.take("SET"):
 		if r.take("STATEMENT") {
 			r.Strict = false // which it may have set
-			return r.skipTo("FOR") && r.statement()
+			return r.skipTo("FOR") && !r.at("SET") && r.statement()
 		}
 		return r.take("PASSWORD", "DEFAULT")
 	}
-	return r.take("SAVEPOINT", "ROLLBACK", "RELEASE", "GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "INSTALL", "UNINSTALL")
+	return r.take("SAVEPOINT", "ROLLBACK", "RELEASE", "GRANT", "REVOKE", "FLUSH", "ANALYZE", "INSTALL", "UNINSTALL")
 }
 
 func (r *reader) eachTable(visit func(sources.Table)) bool {
 	for {
 		t, ok := r.table(r.DB)
 		visit(t)
-		if !ok || !r.take(",") {
+		if ok = ok && len(r.Effects) <= maxItems; !ok || !r.take(",") {
 			return ok
 		}
 	}
@@ -127,7 +144,14 @@ var (
 		INSTANCE SEQUENCE LIBRARY TEMPORARY`)
 )
 
+// rebuild notes that the server may have copied a table, with all its rows.
+func (r *reader) rebuild(t sources.Table) { r.Effects = append(r.Effects, Effect{Table: t}) }
+
 func (r *reader) otherObject() bool {
+	if index := r.cursor; index.at("INDEX", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR") && index.skipTo("ON") {
+		t, _ := index.table(r.DB)
+		r.rebuild(t)
+	}
 	r.Reprograms = r.take(programs...)
 	return r.Reprograms || r.take(inert...)
 }
@@ -211,8 +235,8 @@ func (r *reader) rename() bool {
 		ok = ok && r.skipTo("TO")
 		to, named := r.table(r.DB)
 		r.move(from, to)
-		if !ok || !named || !r.take(",") {
-			return ok && named
+		if ok = ok && named && len(r.Effects) <= maxItems; !ok || !r.take(",") {
+			return ok
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/testbed/fuzzing"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/sqltext"
 )
@@ -120,5 +121,20 @@ func FuzzReadStatement(f *testing.F) {
 		if text != "" {
 			require.Equal(t, "truncate t."+text, gapsOf("DROP TABLE "+sqltext.Quote(text)))
 		}
+	})
+}
+
+func FuzzLongStatement(f *testing.F) {
+	for _, parts := range [][3]string{
+		{"CREATE TABLE q (a INT) ", "(", ""}, {"CREATE TABLE q (", "a INT, ", "b INT)"}, {"ALTER TABLE p ", "MODIFY a INT, ", "FORCE"},
+		{"ALTER TABLE p ADD c INT AS (", "a+", "1)"}, {"RENAME TABLE ", "p TO q, ", "q TO p"}, {"INSERT INTO p VALUES ", "(f(a)),", "(1)"},
+		{"", "SET STATEMENT FOR ", "DO 1"}, {"ALTER TABLE p ADD PRIMARY KEY (", "a,", "b)"},
+	} {
+		f.Add(strings.Join(parts[:], ""), uint8(len(parts[0])), uint8(len(parts[1])))
+	}
+	f.Fuzz(func(t *testing.T, text string, from, length uint8) {
+		s, long := Schema{}, fuzzing.Inflated(text, from, length)
+		s.Apply("CREATE TABLE p (a INT PRIMARY KEY, b INT AS (a), FOREIGN KEY (a) REFERENCES p (a) ON DELETE CASCADE)", Context{})
+		fuzzing.Within(t, len(long), func() { s.Apply(long, Context{}) })
 	})
 }

@@ -26,6 +26,8 @@ type Table struct {
 	Versioned bool `json:"versioned,omitempty"`
 	// Union lists the tables under a MERGE table.
 	Union []Name `json:"union,omitempty"`
+	// Birth is known only from the catalogue: the server, and after a comma when it made the table.
+	Birth string `json:"birth,omitempty"`
 	// Copy is known only from the log.
 	Copy *Copy `json:"copy,omitempty"`
 }

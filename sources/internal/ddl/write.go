@@ -15,6 +15,8 @@ type Write struct {
 	Target sources.Table
 	// Written may be written, Named may be read, and Called may be stored routines.
 	Written, Named, Called []sources.Table
+	// Cut says that not all of the text was read, so it may refer to anything.
+	Cut bool
 }
 
 // Body reads the text of a trigger, a view or a routine, which may write all that it

@@ -1,6 +1,9 @@
 package sqlvalue
 
 import (
+	"encoding/json"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -9,13 +12,31 @@ import (
 	"github.com/invalidator/invalidator/sources/docpath"
 )
 
+// Prose returns the value of a TEXT column. MariaDB keeps JSON in one, so an array or a
+// string of JSON stands both for its own text and for the plain values that it holds.
+func Prose(s string) sources.Value {
+	v := sources.Value{Kind: sources.Text, Text: s}
+	if s == "" || s[0] != '[' && s[0] != '"' || !isJSON(s) {
+		return v
+	}
+	held := docpath.Resolve(jsonNode{gjson.Parse(s)}, nil)
+	if held.Kind != sources.List {
+		held.Items = []sources.Value{held}
+	}
+	unprintable := func(item sources.Value) bool { return item.Kind == sources.Document || item.Kind == sources.Float }
+	return sources.Value{Kind: sources.List, Subtype: sources.OneOf, Text: s, Items: append([]sources.Value{v}, slices.DeleteFunc(held.Items, unprintable)...)}
+}
+
+// isJSON takes the library that limits the depth.
+func isJSON(s string) bool { return json.Valid([]byte(s)) }
+
 // Follow reads a JSON column, or a path into it. A text column takes a path
 // too: that is how MariaDB stores JSON.
 func Follow(v sources.Value, path []string) sources.Value {
 	switch {
-	case v.Kind == sources.Unknown, v.Kind == sources.Null, v.Kind != sources.List && len(path) == 0:
+	case v.Kind == sources.Unknown, v.Kind == sources.Null, len(path) == 0 && (v.Kind != sources.List || v.Subtype == sources.OneOf):
 		return v
-	case v.Kind != sources.List && v.Kind != sources.Text, !gjson.Valid(v.Text):
+	case v.Kind != sources.List && v.Kind != sources.Text, !isJSON(v.Text):
 		return Unknown("the column does not hold JSON")
 	}
 	return docpath.Resolve(jsonNode{gjson.Parse(v.Text)}, path)
@@ -28,15 +49,13 @@ func (n jsonNode) Field(name string) (jsonNode, bool) {
 	return jsonNode{child}, n.json.IsObject() && child.Exists()
 }
 
-func (n jsonNode) Elements() ([]jsonNode, bool) {
+func (n jsonNode) Elements() (iter.Seq[jsonNode], bool) {
 	if !n.json.IsArray() {
 		return nil, false
 	}
-	var elements []jsonNode
-	for _, e := range n.json.Array() {
-		elements = append(elements, jsonNode{e})
-	}
-	return elements, true
+	return func(yield func(jsonNode) bool) {
+		n.json.ForEach(func(_, element gjson.Result) bool { return yield(jsonNode{element}) })
+	}, true
 }
 
 func (n jsonNode) Value() sources.Value {

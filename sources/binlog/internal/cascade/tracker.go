@@ -165,6 +165,17 @@ func (tr *Tracker) Commit(held []Step, id position.GTID) {
 	}
 }
 
+// Doubt notes that some of the steps so far were rolled back.
+func (tr *Tracker) Doubt() {
+	for _, j := range tr.journals {
+		for i := range j.entries {
+			j.entries[i].sure = false
+		}
+		j.last, j.lastFor = nil, 0
+	}
+	tr.approximate()
+}
+
 // approximate notes that the journals may show rows which are gone. Until a snapshot has
 // replaced them, a cascade may find too much, and must not take what it finds for gone.
 func (tr *Tracker) approximate() { tr.exactFrom = tr.snapshots.generation + 2 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
@@ -55,7 +56,9 @@ func (st Step) into(e *schema.Edge, action ddl.Action, child *sources.Known) Ste
 		case j >= 0 && action == ddl.SetNull:
 			next.After.Values[i] = sources.Value{Kind: sources.Null}
 		case j >= 0 && ddl.Has(st.Changed, e.Refers[j]):
-			next.After.Values[i] = pick(st.After, e.Refers[j:j+1])[0]
+			from, _ := e.ParentDef.Column(e.Refers[j])
+			to, _ := e.ChildDef.Column(name)
+			next.After.Values[i] = copied(pick(st.After, e.Refers[j:j+1])[0], from, to)
 		case e.ChildDef.DependsOn(column, e.Columns):
 			next.After.Values[i] = sqlvalue.Unknown("it is generated from a column that a foreign key changed")
 		default:
@@ -64,6 +67,23 @@ func (st Step) into(e *schema.Edge, action ddl.Action, child *sources.Known) Ste
 		next.Changed = append(next.Changed, column)
 	}
 	return next
+}
+
+// copied returns what a cascade puts in one column for a value of another. InnoDB copies
+// the stored bytes, and it stores a CHAR(n) with spaces up to n bytes.
+func copied(v sources.Value, from, to ddl.Column) sources.Value {
+	length, chars := len(v.Text), utf8.RuneCountInString(v.Text)
+	switch {
+	case v.Kind != sources.Text:
+	case to.Type == "char":
+		v.Text = strings.TrimRight(v.Text, " ")
+	case from.Type != "char" || to.Type != "varchar" || chars >= from.Size():
+	case length == chars || strings.HasPrefix(from.Charset, "utf8"):
+		v.Text += strings.Repeat(" ", max(from.Size()-length, 0))
+	default:
+		return sqlvalue.Unknown("a foreign key has copied it from a CHAR, with some number of spaces")
+	}
+	return v
 }
 
 func pick(row *sources.Known, columns []string) []sources.Value {

@@ -264,3 +264,14 @@ func (e Event) Body() ([]byte, error) {
 	}
 	return mysql.DecompressMariadbData(e.rows)
 }
+
+// IsTentativeAlter reports whether MariaDB's GTID event opens the start or the rollback of a two-phase ALTER.
+// The library does not read its extra flags.
+func IsTentativeAlter(e Event) bool {
+	const flagsAt, hasCommitID, hasXID, startsOrRollsBack = 12, 0x02, 0xc0, 0x02 | 0x08
+	body, extraAt := e.RawData[replication.EventHeaderSize:], flagsAt+1
+	if body[flagsAt]&hasCommitID != 0 {
+		extraAt += 8
+	}
+	return body[flagsAt]&hasXID == 0 && extraAt < len(body) && body[extraAt]&startsOrRollsBack != 0
+}

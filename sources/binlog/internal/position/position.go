@@ -53,6 +53,8 @@ func CompareFiles(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), 
 type Position struct {
 	Version int `json:"v"`
 	Point
+	// Host tells apart the servers of MariaDB, which may share their id.
+	Host string `json:"host,omitempty"`
 	// FileCreated tells File from its namesake after the log was reset.
 	FileCreated uint32 `json:"file_created,omitempty"`
 	// Time, if set, puts the position at the first commit after it.

@@ -28,6 +28,7 @@ type Reader struct {
 	zone    *time.Location
 	// unions holds, for each lookup's SQL, whether it may be run in a UNION.
 	unions sync.Map
+	types  dataTypes
 }
 
 // NewReader returns a Reader that prints TIMESTAMP in a zone.
@@ -43,11 +44,16 @@ func (r *Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.V
 	if len(sets) == 0 {
 		return nil, nil
 	}
-	condition, err := r.isAny(ctx, q, sets)
-	if err != nil {
-		return nil, err
+	types, err := r.typesOf(ctx, q.Table, q.Match)
+	switch {
+	case err != nil:
+		return nil, r.server.Named(err)
+	case slices.ContainsFunc(types, mayHoldJSON):
+		return r.run(ctx, q, selectWhere(q, overlaps(q.Match, types, sets)))
+	case strings.HasSuffix(types[0], "int"): // others have values between two integers or, as YEAR does, take integers in another order
+		return r.run(ctx, q, selectWhere(q, isInRuns(q.Match, sets)))
 	}
-	return r.run(ctx, q, selectWhere(q, condition))
+	return r.run(ctx, q, selectWhere(q, isAmong(q.Match, sets)))
 }
 
 // run returns the rows of a statement that stands for q.

@@ -2,7 +2,6 @@ package query
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,10 +12,7 @@ import (
 
 // A statement that writes many rows tends to write neighbours. The server finds a run of
 // them with one descent of the index, where a list takes one for each.
-const (
-	shortestRun = 8   // that is worth a range
-	leastInRuns = 100 // that are worth a question about the column's type
-)
+const shortestRun = 8 // that is worth a range
 
 // A run is the integers from first to last.
 type run struct{ first, last int64 }
@@ -55,25 +51,17 @@ func findRuns(sets [][]sources.Value) (runs []run, rest [][]sources.Value) {
 	return runs, rest
 }
 
-// isAny is isAmong with ranges, where those pay and find the same rows.
-func (r *Reader) isAny(ctx context.Context, q sources.Query, sets [][]sources.Value) (statement, error) {
+// isInRuns is isAmong for integer columns, with ranges where those pay.
+func isInRuns(columns []string, sets [][]sources.Value) statement {
 	runs, rest := findRuns(sets)
-	if len(sets)-len(rest) < leastInRuns {
-		return isAmong(q.Match, sets), nil
-	}
-	// Other types have values between two integers or, as YEAR does, take integers in another order.
-	types, err := r.resultTypes(ctx, sources.Query{Table: q.Table, Fields: q.Match}, nil)
-	if err != nil || !strings.HasSuffix(typeName(types[0]), "int") {
-		return isAmong(q.Match, sets), err
-	}
 	var conditions []string
 	for _, one := range runs {
-		conditions = append(conditions, fmt.Sprintf("%[1]s >= %[2]d AND %[1]s <= %[3]d", quoteColumns(q.Match), one.first, one.last))
+		conditions = append(conditions, fmt.Sprintf("%[1]s >= %[2]d AND %[1]s <= %[3]d", quoteColumns(columns), one.first, one.last))
 	}
 	var others statement
 	if len(rest) > 0 {
-		others = isAmong(q.Match, rest)
+		others = isAmong(columns, rest)
 		conditions = append(conditions, others.text)
 	}
-	return statement{strings.Join(conditions, " OR "), others.args}, nil
+	return statement{strings.Join(conditions, " OR "), others.args}
 }

@@ -56,6 +56,8 @@ func selected(name string, cell sql.RawBytes, zone *time.Location) sources.Value
 	}
 	v := sources.Value{Kind: ddl.KindOf(name), Text: string(cell)}
 	switch {
+	case strings.HasSuffix(name, "text"):
+		return sqlvalue.Prose(v.Text)
 	case name == "bit":
 		v.Text = strconv.FormatUint(mysql.BFixedLengthInt(cell), 10)
 	case v.Kind == sources.Integer && len(cell) > 1 && cell[0] == '0': // ZEROFILL, and the year 0000

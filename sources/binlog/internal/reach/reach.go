@@ -14,9 +14,6 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
-// A write that is logged as its text need not name the tables that it changes. MySQL
-// logs which databases it opened; within those, the catalogue tells where it can lead.
-
 // Programs are the triggers, views and routines that the user could see at a point.
 type Programs struct {
 	At position.Point
@@ -62,7 +59,7 @@ func Load(ctx context.Context, s *server.Server, v server.Settings) (p *Programs
 
 // Reach returns the tables that w can write, and whether all ways from it could be seen.
 func (p *Programs) Reach(w *ddl.Write, databases []string) (written []sources.Table, known bool) {
-	if w.Target.Name != "" && !p.exists[w.Target] { // it has been dropped, with its triggers
+	if w.Cut || w.Target.Name != "" && !p.exists[w.Target] { // or it has been dropped, with its triggers
 		return nil, false
 	}
 	// Any other qualifier is an alias.

@@ -13,6 +13,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/testbed/fuzzing"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/docpath"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
@@ -120,7 +121,9 @@ func FuzzRowImage(f *testing.F) {
 	for _, c := range sampleColumns {
 		f.Add(c[:], []byte{}, append([]byte{0, 2, 0, 0, 0, 4, 1}, make([]byte, 40)...))
 	}
-	f.Fuzz(func(t *testing.T, schema, logged, data []byte) { compareImage(t, schema, logged, data) })
+	f.Fuzz(func(t *testing.T, schema, logged, data []byte) {
+		fuzzing.Within(t, len(schema)+len(data), func() { compareImage(t, schema, logged, data) })
+	})
 }
 
 func TestRowImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
@@ -145,10 +148,14 @@ func TestRowImagesAreReadAsTheLibraryReadsThem(t *testing.T) {
 func FuzzBinaryJSON(f *testing.F) {
 	f.Add([]byte("\x00\x01\x00\x0c\x00\x0b\x00\x01\x00\x05\x07\x00a"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if len(data) == 0 || len(data) > 40 { // offsets that overlap could take very long
+		if len(data) == 0 {
 			return
 		}
-		ours := docpath.Resolve(binaryNode{data[0], data[1:]}, []string{"a"})
+		var ours sources.Value
+		fuzzing.Within(t, len(data), func() { ours = docpath.Resolve(binaryNode{data[0], data[1:]}, []string{"a"}) })
+		if len(data) > 40 { // offsets that overlap could take the library very long
+			return
+		}
 		theirs := sqlvalue.Follow(jsonColumn.byLibrary(sources.List, data), []string{"a"})
 		if ours.Kind == sources.Integer && theirs.Kind == sources.Integer && data[1] == 1 { // it has no other field of the name
 			require.Equal(t, theirs, ours)

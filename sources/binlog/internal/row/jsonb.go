@@ -2,6 +2,7 @@ package row
 
 import (
 	"encoding/binary"
+	"iter"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -67,15 +68,18 @@ func (n binaryNode) Field(name string) (binaryNode, bool) {
 	return binaryNode{}, false
 }
 
-func (n binaryNode) Elements() (elements []binaryNode, isArray bool) {
+func (n binaryNode) Elements() (iter.Seq[binaryNode], bool) {
 	if n.typ != replication.JSONB_SMALL_ARRAY && n.typ != replication.JSONB_LARGE_ARRAY {
 		return nil, false
 	}
-	width, count := n.shape()
-	for i := range count {
-		elements = append(elements, n.value(2*width+i*(1+width), width))
-	}
-	return elements, true
+	return func(yield func(binaryNode) bool) {
+		width, count := n.shape()
+		for i := range count {
+			if !yield(n.value(2*width+i*(1+width), width)) {
+				return
+			}
+		}
+	}, true
 }
 
 func (n binaryNode) Value() sources.Value {

@@ -64,6 +64,9 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 			// The log drops the zero bytes at the end of a BINARY(n).
 			text = append(text, make([]byte, max(c.size-len(text), 0))...)
 			kind = sources.Binary
+		} else if c.typ == mysql.MYSQL_TYPE_BLOB {
+			d.scratch = text
+			return sqlvalue.Prose(d.strings.From(text)), nil
 		}
 	case mysql.MYSQL_TYPE_ENUM, mysql.MYSQL_TYPE_SET:
 		return c.label(mysql.FixedLengthInt(data)), nil

@@ -1,8 +1,10 @@
 package schema
 
 import (
+	"context"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
@@ -34,6 +36,9 @@ func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps [
 	believed := h.Definition(t)
 	delete(h.pending, t)
 	h.unsaved = h.unsaved || h.sure[t] == nil
+	if remade(h.sure[t], actual) {
+		gaps = append(gaps, sources.Gap{Kind: sources.GapHistory, Table: t, Reason: "it was dropped or made anew outside the log, as when a dump is restored"})
+	}
 	if believed != nil && actual != nil && believed.Copy != nil {
 		actual = new(*actual)
 		actual.Copy = believed.Copy
@@ -58,6 +63,29 @@ func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps [
 		gaps = append(gaps, h.Graph().CascadeGaps(t, "it has a foreign key that the log never showed; what that has cascaded is not known")...)
 	}
 	return gaps
+}
+
+// remade reports whether a table that no logged statement has touched is not the one that it was.
+func remade(believed, actual *ddl.Table) bool {
+	if believed == nil || believed.Birth == "" {
+		return false
+	}
+	server, _, _ := strings.Cut(believed.Birth, ",")
+	return actual == nil || actual.Birth != believed.Birth && strings.HasPrefix(actual.Birth, server+",")
+}
+
+// Recheck reads from the catalogue the tables whose ddl.Table.Birth is not what it was.
+func (h *History) Recheck(ctx context.Context, births map[sources.Table]string) error {
+	var tables []sources.Table
+	for t, def := range h.sure {
+		if def != nil && def.Birth != births[t] && h.pending[t] == nil && h.scope.covers(t) {
+			tables = append(tables, t)
+		}
+	}
+	if len(tables) == 0 {
+		return nil
+	}
+	return h.readCatalog(ctx, tables)
 }
 
 func misread(t sources.Table, reason string) sources.Gap {

@@ -55,9 +55,9 @@ func (h *History) Graph() *Graph {
 		}
 		for _, k := range def.Keys {
 			e := &Edge{k, t, def, h.Definition(sources.Table(k.Parent))}
-			if h.scope.covers(t) && h.scope.covers(e.ParentTable()) {
+			if parent := h.scope.joined(k); h.scope.covers(t) && h.scope.covers(parent) {
 				g.join(t, k.Columns)
-				g.join(e.ParentTable(), k.Refers)
+				g.join(parent, k.Refers)
 			}
 			if k.Acts() {
 				edges = append(edges, e)

@@ -38,6 +38,14 @@ func (s Scope) covers(t sources.Table) bool {
 	return s.Watches.Cover(t) || s.Folds && len(s.spellings(t)) > 0
 }
 
+// joined returns the table that a foreign key joins its own to, also in the middle of an online schema change.
+func (s Scope) joined(k ddl.ForeignKey) sources.Table {
+	if original, ok := ddl.Original(k.Parent); ok && !s.covers(sources.Table(k.Parent)) {
+		return sources.Table(original)
+	}
+	return sources.Table(k.Parent)
+}
+
 func (s Scope) fold(t sources.Table) sources.Table {
 	if s.Folds {
 		return sources.Table{DB: strings.ToLower(t.DB), Name: strings.ToLower(t.Name)}

@@ -39,7 +39,7 @@ func (v view) ForeignKeys(child sources.Table) (keys []sources.ForeignKey) {
 	h := v.history
 	if def := h.Definition(h.scope.fold(child)); def != nil {
 		for _, k := range def.Keys {
-			for _, parent := range h.scope.spellings(sources.Table(k.Parent)) {
+			for _, parent := range h.scope.spellings(h.scope.joined(k)) {
 				keys = append(keys, sources.ForeignKey{Columns: k.Columns, Parent: parent, Refers: k.Refers})
 			}
 		}

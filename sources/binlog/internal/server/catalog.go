@@ -42,6 +42,14 @@ func (c Catalog) Names(ctx context.Context) (map[sources.Table]bool, error) {
 
 // Definitions has nil for a table that does not exist, and leaves out those that cannot be seen.
 func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[sources.Table]*ddl.Table, error) {
+	if len(tables) == 0 {
+		return map[sources.Table]*ddl.Table{}, nil
+	}
+	// First, since a definition waits for DDL that is under way, and this does not.
+	births, err := c.Births(ctx, tables)
+	if err != nil {
+		return nil, err
+	}
 	var mu sync.Mutex
 	defs := map[sources.Table]*ddl.Table{}
 	g, ctx := errgroup.WithContext(ctx)
@@ -54,12 +62,40 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			defs[t] = def
+			if defs[t] = def; def != nil {
+				def.Birth = births[t]
+			}
 			return err
 		})
 	}
 	return defs, g.Wait()
 }
+
+// Births returns the ddl.Table.Birth of some tables, or with none of all. It may return more.
+func (c Catalog) Births(ctx context.Context, tables []sources.Table) (map[sources.Table]string, error) {
+	const query, few = "SELECT TABLE_SCHEMA, TABLE_NAME, CREATE_TIME FROM information_schema.TABLES WHERE ", 20
+	births := map[sources.Table]string{}
+	ask := func(condition string, args ...any) error {
+		rows, err := TextRows(ctx, c.Server.DB, query+condition, args...)
+		for _, row := range rows {
+			if row[2] != "" {
+				births[c.Settings.Fold(sources.Table{DB: row[0], Name: row[1]})] = c.Settings.Identity() + "," + row[2]
+			}
+		}
+		return err
+	}
+	if len(tables) > few || tables == nil {
+		return births, ask(notSystem)
+	}
+	for _, t := range tables {
+		if err := ask("TABLE_SCHEMA = ? AND TABLE_NAME = ?", t.DB, t.Name); err != nil {
+			return nil, err
+		}
+	}
+	return births, nil
+}
+
+const notSystem = "TABLE_SCHEMA NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
 
 // Definition returns nil if there is no such table.
 func (c Catalog) Definition(ctx context.Context, t sources.Table) (*ddl.Table, error) {
@@ -102,8 +138,7 @@ type Listed struct {
 
 // ListAll returns the tables and views that the user can see, as the server spells them.
 func (s *Server) ListAll(ctx context.Context) ([]Listed, error) {
-	rows, err := TextRows(ctx, s.DB, `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES
-		WHERE TABLE_SCHEMA NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema') ORDER BY 1, 2`)
+	rows, err := TextRows(ctx, s.DB, "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE "+notSystem+" ORDER BY 1, 2")
 	tables := make([]Listed, len(rows))
 	for i, row := range rows {
 		tables[i] = Listed{sources.Table{DB: row[0], Name: row[1]}, row[2] == "VIEW", strings.EqualFold(row[3], "MRG_MyISAM")}

@@ -94,7 +94,7 @@ func (v Settings) Problems() []sources.Problem {
 	if !v.MariaDB() && !v.HasGTIDs() {
 		found = append(found, sources.Problem{
 			Warning: true,
-			What:    "gtid_mode is " + v["gtid_mode"] + ", so the first delete can come before the change is readable, and a failover is a gap",
+			What:    "gtid_mode is " + v["gtid_mode"] + ", so every failover is a gap",
 			Remedy:  "start the server with --gtid-mode=ON --enforce-gtid-consistency=ON",
 		})
 	}

@@ -23,15 +23,16 @@ type canalMessage struct {
 }
 
 var (
-	canalMembers = []string{"type", "sql", "database", "table", "es", "data", "old", "mysqlType", "pkNames"}
-	canalWrites  = map[string]string{"INSERT": "insert", "UPDATE": "update", "DELETE": "delete"}
-	canalDDL     = map[string]sources.GapKind{
+	canalMembers = []string{"type", "sql", "database", "table", "es", "data", "old", "mysqlType", "pkNames", "isDdl"}
+	// INIT is the first load of Alibaba's DTS.
+	canalWrites = map[string]string{"INSERT": "insert", "INIT": "insert", "UPDATE": "update", "DELETE": "delete"}
+	canalDDL    = map[string]sources.GapKind{
 		"CREATE": "", "CINDEX": "", "DINDEX": "", "ALTER": sources.GapAlter, "RENAME": sources.GapRename, "ERASE": sources.GapTruncate, "TRUNCATE": sources.GapTruncate,
 	}
 )
 
 func (d *Decoder) canal(_, value string) error {
-	var found [9]gjson.Result
+	var found [10]gjson.Result
 	members(gjson.Parse(value), canalMembers, found[:])
 	m := canalMessage{
 		kind: found[0].Str, sql: found[1].Str, table: sources.Table{DB: found[2].Str, Name: found[3].Str}, at: time.UnixMilli(found[4].Int()),
@@ -41,7 +42,7 @@ func (d *Decoder) canal(_, value string) error {
 		return d.canalRows(op, &m)
 	}
 	switch kind, isDDL := canalDDL[m.kind]; {
-	case isDDL, canalWrites[m.kind] != "" && m.sql != "":
+	case isDDL, canalWrites[m.kind] != "" && m.sql != "", m.kind == "QUERY" && found[9].Bool():
 		d.redefine(m.sql, m.table, kind, m.at)
 	case m.kind == "QUERY":
 		// Besides DROP DATABASE, these are transaction control and the SQL of rows that follow.
@@ -68,6 +69,10 @@ func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 	if t.outdated(m.types.Raw) || d.history.lacks(t.Table, m.at) {
 		d.describeCanal(t, m)
 	}
+	if m.data.Get("#").Int()*int64(2+2*len(t.Fields)) > maxCells {
+		d.gap(sources.Gap{Kind: sources.GapIncomplete, Table: t.Table, Reason: "a record holds too many rows; lower canal.mq.canalBatchSize"})
+		return nil
+	}
 	var olds []gjson.Result
 	if op == "update" && m.old.IsArray() {
 		olds = m.old.Array()
@@ -93,12 +98,13 @@ func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 }
 
 func (d *Decoder) describeCanal(t *table, m *canalMessage) {
-	columns, def := map[string]*column{}, &ddl.Table{Primary: texts(m.primary)}
+	columns, def := map[string]*column{}, &ddl.Table{Primary: primaryOf(texts(m.primary))}
 	gjson.Parse(strings.Clone(m.types.Raw)).ForEach(func(name, typ gjson.Result) bool {
 		if c, known := ddl.Declare(name.Str, typ.Str); known {
+			c.NotNull = ddl.Has(def.Primary, c.Name)
 			columns[name.Str], def.Columns = &column{sql: c}, append(def.Columns, c)
 		}
-		return true
+		return len(columns) < maxColumns
 	})
 	if t.outdated(m.types.Raw) {
 		d.describe(t, m.types.Raw, def.Primary, columns)

@@ -3,6 +3,7 @@ package envelope
 import (
 	"cmp"
 	"encoding/base64"
+	"fmt"
 	"math/big"
 	"slices"
 	"strconv"
@@ -24,31 +25,54 @@ type connectField struct {
 	optional bool
 	// fallback is the JSON of its default.
 	fallback string
+	// coarse says that a time has been cut to milliseconds, as time.precision.mode=connect does.
+	coarse bool
+	// mysql says that a boolean is a number in the database, and base64 that a string may be bytes.
+	mysql, base64 bool
 }
 
-// connectColumns reads the schema of an event, which may be absent.
-func connectColumns(schema string) map[string]*column {
+// columns reads the schema of an event, which may be absent.
+func (e *debeziumEvent) columns() map[string]*column {
 	columns := map[string]*column{}
-	for _, f := range gjson.Get(strings.Clone(schema), `fields.#(field=="after").fields`).Array() {
+	gjson.Get(strings.Clone(e.schema.Raw), `fields.#(field=="after").fields`).ForEach(func(_, f gjson.Result) bool {
 		name, logical, parameters := f.Get("field").Str, f.Get("name").Str, f.Get("parameters").Map()
 		c := &column{connectField: connectField{
 			wire:  cmp.Or(logical[strings.LastIndex(logical, ".")+1:], f.Get("type").Str),
 			scale: int(parameters["scale"].Int()), optional: f.Get("optional").Bool(), fallback: f.Get("default").Raw,
+			coarse: strings.HasPrefix(logical, "org.apache.kafka.connect.data.Time"), mysql: e.isMySQL(), base64: e.connector == tiCDC,
 		}}
 		if connectKinds[c.wire] == sources.Unknown {
 			c.wire = f.Get("type").Str
 		}
-		// Under column.propagate.source.type. Of the sizes, only those of times and bytes are needed.
-		typ := parameters["__debezium.source.column.type"].Str
-		if length := parameters["__debezium.source.column.length"].Str; length != "" && !strings.Contains(typ, " ") {
-			typ += "(" + length + ")"
-		}
-		if declared, known := ddl.Declare(name, typ); known && !declared.HasLabels() && declared.Type != "decimal" {
+		if declared, known := ddl.Declare(name, propagatedType(parameters, e.isMySQL())); known && !declared.HasLabels() {
 			c.sql = declared
 		}
 		columns[name] = c
-	}
+		return len(columns) < maxColumns
+	})
 	return columns
+}
+
+// propagatedType returns what column.propagate.source.type says, as a type of MySQL. Of
+// another database's it takes only those that a mode disguises.
+func propagatedType(parameters map[string]gjson.Result, mysql bool) string {
+	const of = "__debezium.source.column."
+	name, options, _ := strings.Cut(strings.ToLower(parameters[of+"type"].Str), " ")
+	length, scale := parameters[of+"length"].Int(), parameters[of+"scale"].Int()
+	switch {
+	case name == "decimal" || name == "numeric":
+		if length < 1 || length > maxDigits { // so it has no scale of its own
+			return ""
+		}
+		return fmt.Sprintf("decimal(%d,%d)", length, scale)
+	case name == "bytea":
+		return "blob"
+	case !mysql:
+		return ""
+	case length > 0:
+		return fmt.Sprintf("%s(%d) %s", name, length, options)
+	}
+	return name + " " + options
 }
 
 var connectKinds = map[string]sources.Kind{
@@ -58,60 +82,35 @@ var connectKinds = map[string]sources.Kind{
 	"Date": sources.Date, "Timestamp": sources.Date, "MicroTimestamp": sources.Date, "NanoTimestamp": sources.Date, "ZonedTimestamp": sources.Instant,
 	"Time": sources.Duration, "MicroTime": sources.Duration, "NanoTime": sources.Duration,
 	"IsoDate": sources.Date, "IsoTimestamp": sources.Date, "IsoTime": sources.Duration,
+	printedDecimal: sources.Decimal, roundedDecimal: sources.Decimal, hexBytes: sources.Binary, urlSafeBytes: sources.Binary,
 	"MicroDuration": sources.Document, "struct": sources.Document, "map": sources.Document,
 }
 
-// describe says what a purge may rely on. A boolean is spelt by its database, and so has no one form.
+// describe says what a purge may rely on.
 func (f connectField) describe(declared sources.Column) sources.Column {
-	if kind := connectKinds[f.wire]; declared.Kind == sources.Unknown && kind != sources.Bool {
-		return sources.Column{Kind: kind}
-	}
-	return declared
-}
-
-// wireOf returns how Debezium sends a type by default.
-func wireOf(c ddl.Column) string {
-	switch kind := ddl.KindOf(c.Type); {
-	case c.Type == "bit":
-		return "Bits"
-	case c.Type == "enum":
-		return "Enum"
-	case c.Type == "date":
-		return "Date"
-	case c.Type == "datetime" && c.Size() > 3:
-		return "MicroTimestamp"
+	switch kind := connectKinds[f.wire]; {
+	case declared.Kind != sources.Unknown:
+		return declared
+	case kind == sources.Bool && f.mysql:
+		return sources.Column{Kind: sources.Integer}
 	default:
-		return map[sources.Kind]string{
-			sources.Integer: "int64", sources.Decimal: "Decimal", sources.Float: "double", sources.Text: "string", sources.UUID: "Uuid", sources.Binary: "bytes",
-			sources.Date: "Timestamp", sources.Instant: "ZonedTimestamp", sources.Duration: "MicroTime", sources.List: "Json", sources.Document: "struct",
-		}[kind]
+		return sources.Column{Kind: kind}
 	}
 }
 
 // mayBeNull reports whether the converter may have put the default in place of a NULL, as it does unless told not to.
 func (f connectField) mayBeNull(r gjson.Result) bool { return f.optional && f.fallback == r.Raw }
 
-func isUnavailable(s string) bool {
-	return s == "__debezium_unavailable_value" || s == "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
-}
-
 // connectValue spells a time without zeros at the end of its fraction, as PostgreSQL does.
 func (d *Decoder) connectValue(c *column, at cell) sources.Value {
-	v := d.fromWire(c, at)
-	if c.mayBeNull(at.Result) {
-		return oneOf(v, null)
-	}
-	return v
+	return c.eachReading(at, func(c *column) sources.Value { return d.fromWire(c, at) })
 }
 
 func (d *Decoder) fromWire(c *column, at cell) sources.Value {
-	if c.wire == "" && c.sql.Type != "" {
-		c.wire, c.scale = wireOf(c.sql), scaleOf(c.sql)
-	}
 	switch kind := connectKinds[c.wire]; {
 	case at.Type == gjson.Null:
 		return null
-	case isUnavailable(at.Str):
+	case isUnavailable(at.Raw):
 		return sqlvalue.Unknown("PostgreSQL left out a large value; run ALTER TABLE … REPLICA IDENTITY FULL")
 	case kind == sources.List, len(at.path) > 0:
 		return inJSON(scalar(at.Result), at.path)
@@ -125,14 +124,18 @@ func (d *Decoder) fromWire(c *column, at cell) sources.Value {
 		return integer(at.Raw)
 	case c.wire == "VariableScaleDecimal":
 		return c.variableScale(at.Result)
+	case c.wire == printedDecimal, c.wire == roundedDecimal:
+		return decimal(scalar(at.Result), c.scale)
 	case kind == sources.Decimal:
 		return unscaled(at.Result, c.scale)
 	case kind == sources.Binary:
-		return fromBase64(c.sql, at.Str)
+		return c.bytes(at.Str)
 	case kind == sources.Date, kind == sources.Instant, kind == sources.Duration:
 		return d.temporal(c.wire, at.Result)
-	case kind == sources.Text && ddl.KindOf(c.sql.Type) == sources.Binary:
-		return sqlvalue.Unknown("its bytes were sent as text; leave binary.handling.mode at bytes")
+	case c.wire == "string" && c.base64 && c.sql.Type == "":
+		return c.untypedText(at.Str, maxwellWord)
+	case c.wire == "string":
+		return textOf(c.sql, at.Str)
 	case kind == sources.Document:
 		return document
 	default:
@@ -184,6 +187,9 @@ func (d *Decoder) temporal(wire string, r gjson.Result) sources.Value {
 		return instantAt(at, d.opts.Location)
 	}
 	if strings.HasPrefix(wire, "Iso") {
+		if r.Type != gjson.String {
+			return misfit
+		}
 		s := strings.Replace(strings.TrimSuffix(r.Str, "Z"), "T", " ", 1)
 		if strings.Contains(s, ".") {
 			s = strings.TrimSuffix(strings.TrimRight(s, "0"), ".")
@@ -193,6 +199,8 @@ func (d *Decoder) temporal(wire string, r gjson.Result) sources.Value {
 	n, err := strconv.ParseInt(r.Raw, 10, 64)
 	switch {
 	case err != nil:
+		return misfit
+	case wire == "Timestamp" && (n < earliest.UnixMilli() || n > latest.UnixMilli()):
 		return misfit
 	case wire == "Date":
 		return sources.Value{Kind: sources.Date, Text: time.Unix(n*24*60*60, 0).UTC().Format(time.DateOnly)}

@@ -9,18 +9,16 @@ import (
 
 // connectValueOfMySQL undoes what Debezium does to the values of MySQL. Where that has lost something, each value counts that it may have been.
 func (d *Decoder) connectValueOfMySQL(c *column, at cell) sources.Value {
-	v := d.fromWire(c, at)
-	var all []sources.Value
-	if len(at.path) == 0 && connectKinds[c.wire] != sources.List {
-		v, all = c.asMySQL(v), c.zeroDates(v)
-	}
-	if c.mayBeNull(at.Result) {
-		all = append(all, null)
-	}
-	if all == nil {
-		return v
-	}
-	return oneOf(append(all, v)...)
+	return c.eachReading(at, func(c *column) sources.Value {
+		v := d.fromWire(c, at)
+		if len(at.path) > 0 || connectKinds[c.wire] == sources.List {
+			return v
+		}
+		if zeros := c.zeroDates(v); zeros != nil {
+			return oneOf(append(zeros, c.asMySQL(v))...)
+		}
+		return c.asMySQL(v)
+	})
 }
 
 func (c *column) asMySQL(v sources.Value) sources.Value {
@@ -69,7 +67,7 @@ func (c *column) digits() digits {
 	switch {
 	case c.sql.Type != "":
 		return digits{c.sql.Size(), min(c.sql.Size(), microDigits)}
-	case c.wire == "Timestamp", c.wire == "Time":
+	case c.wire == "Timestamp", c.wire == "Time": // or it is coarse, and so a gap
 		return digits{0, 3}
 	}
 	return digits{0, microDigits}

@@ -9,7 +9,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
 // A debeziumEvent is one from Kafka Connect's JSON converter, with or without its schema.
@@ -22,7 +21,7 @@ type debeziumEvent struct {
 
 var (
 	debeziumMembers = []string{"schema", "payload", "op", "source", "before", "after", "updateDescription"}
-	debeziumSource  = []string{"connector", "db", "schema", "table", "collection", "ts_ms"}
+	debeziumSource  = []string{"connector", "db", "schema", "table", "collection", "ts_ms", "snapshot"}
 )
 
 func (d *Decoder) debezium(key, value string) error {
@@ -33,7 +32,7 @@ func (d *Decoder) debezium(key, value string) error {
 		record = found[1]
 		members(record, debeziumMembers[2:], found[2:])
 	}
-	var source [6]gjson.Result
+	var source [7]gjson.Result
 	members(found[3], debeziumSource, source[:])
 	e := &debeziumEvent{
 		op: found[2].Str, connector: source[0].Str, at: time.UnixMilli(source[5].Int()),
@@ -48,6 +47,7 @@ func (d *Decoder) debezium(key, value string) error {
 	case len(e.op) > 1, strings.Trim(e.op, "crudt") != "", e.table.DB == "", e.table.Name == "":
 		return d.errNoEvent()
 	}
+	d.noteSnapshot(source[6].Str, e.table)
 	switch t := d.table(e.table.DB, e.table.Name); {
 	case t == nil:
 	case e.op == "t":
@@ -58,6 +58,28 @@ func (d *Decoder) debezium(key, value string) error {
 		d.add(d.rowChange(t, e, key), e.at)
 	}
 	return nil
+}
+
+// noteSnapshot raises a gap at each end of a snapshot. Debezium takes one when it has lost its position in the
+// log, and never sends what was deleted meanwhile. One with which a topic begins is the connector's first start.
+func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
+	end, ofOne := strings.CutSuffix(mark, "_in_data_collection")
+	if end != "first" && end != "last" {
+		return
+	}
+	gap := sources.Gap{Kind: sources.GapHistory, Reason: "Debezium has taken a snapshot, which does not show the rows that were deleted before it"}
+	t, spared := d.table(name.DB, name.Name), d.opening
+	if t != nil {
+		spared, t.loading = spared || t.loading && end == "last", d.opening && end == "first"
+	}
+	switch {
+	case spared:
+	case !ofOne && (t != nil || end == "first"):
+		d.gap(gap)
+	case t != nil:
+		gap.Table = t.Table
+		d.gap(gap)
+	}
 }
 
 // debeziumOther reads what is no change of a row.
@@ -88,11 +110,15 @@ func (d *Decoder) debeziumOther(record gjson.Result, e *debeziumEvent) error {
 	return nil
 }
 
-func (e *debeziumEvent) isMySQL() bool { return e.connector == "mysql" || e.connector == "mariadb" }
+func (e *debeziumEvent) isMySQL() bool {
+	return e.connector == "mysql" || e.connector == "mariadb" || e.connector == tiCDC
+}
+
+const tiCDC = "TiCDC"
 
 func (d *Decoder) rowChange(t *table, e *debeziumEvent, key string) sources.Change {
 	if t.outdated(e.schema.Raw) {
-		d.describe(t, e.schema.Raw, namesIn(parseKey(key)), connectColumns(e.schema.Raw))
+		d.describe(t, e.schema.Raw, namesIn(parseKey(key)), e.columns())
 	}
 	value := (*Decoder).connectValue
 	if e.isMySQL() {
@@ -106,65 +132,25 @@ func (d *Decoder) rowChange(t *table, e *debeziumEvent, key string) sources.Chan
 	}
 	if e.op == "u" || e.op == "d" {
 		t.find(t.before, e.before)
+		for i, at := range t.before {
+			if e.connector == "sqlserver" && isUnavailable(at.Raw) && t.after[i].Exists() { // it is large, and did not change
+				t.before[i] = t.after[i]
+			}
+		}
 		c.Before = d.oldRow(t, e, key, value)
 	}
 	if e.op != "d" {
 		for i, at := range t.after {
-			if isUnavailable(at.Str) && t.before[i].Exists() { // it is large, and did not change
+			if isUnavailable(at.Raw) && t.before[i].Exists() && c.Before[i].Kind != sources.Unknown { // likewise
 				t.after[i] = t.before[i]
 			}
 		}
 		c.After = d.convert(t, t.after, value)
 	}
-	if e.op == "u" {
+	if e.op == "u" && (t.whole || e.connector != postgreSQL) {
 		c.Changed = t.changed(e.before, e.after)
 	}
 	return c
-}
-
-// oldRow knows only the primary key where the record has no more. A change of that comes as a delete and an insert.
-func (d *Decoder) oldRow(t *table, e *debeziumEvent, key string, value converter) []sources.Value {
-	if e.before.IsObject() && (e.connector != "postgresql" || !t.isHollow(e.before, key)) {
-		return d.convert(t, t.before, value)
-	}
-	primary := parseKey(key)
-	if !primary.IsObject() && e.before.IsObject() {
-		primary = gjson.Parse("{" + firstMember(e.before) + "}")
-	}
-	clear(t.before)
-	t.find(t.before, primary)
-	row := d.convert(t, t.before, value)
-	for i, at := range t.before {
-		if !at.Exists() {
-			row[i] = sqlvalue.Unknown("the record has no old row; on PostgreSQL, run ALTER TABLE … REPLICA IDENTITY FULL")
-		}
-	}
-	return row
-}
-
-// isHollow reports whether a row has nothing but a primary key. Debezium fills the
-// other columns with NULL, or with a default or zero where they cannot be NULL.
-func (t *table) isHollow(row gjson.Result, key string) bool {
-	primary, names := namesIn(parseKey(key)), namesIn(row)
-	if primary == nil {
-		primary = names[:min(len(names), 1)]
-	}
-	hollow := len(names) > len(primary)
-	row.ForEach(func(name, value gjson.Result) bool {
-		hollow = hollow && (slices.Contains(primary, name.Str) || slices.Contains(fillers, value.Raw) || value.Raw == t.column(name.Str).fallback)
-		return hollow
-	})
-	return hollow
-}
-
-var fillers = []string{`null`, `0`, `0.0`, `false`, `""`, `"0"`, `"AA=="`, `"{}"`, `[]`, `"1970-01-01T00:00:00Z"`, `"1970-01-01T00:00:00.000000Z"`, `"00000000-0000-0000-0000-000000000000"`}
-
-func firstMember(object gjson.Result) (member string) {
-	object.ForEach(func(name, value gjson.Result) bool {
-		member = name.Raw + ":" + value.Raw
-		return false
-	})
-	return member
 }
 
 // parseKey returns the key of a record without its schema, or nothing if it is no JSON.

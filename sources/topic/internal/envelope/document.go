@@ -29,10 +29,23 @@ func (d *Decoder) documentChange(t *table, e *debeziumEvent, key string) sources
 	if e.op != "d" {
 		c.After = d.documentRow(t, after, id)
 	}
+	if e.op == "u" && after == nil && e.update.IsObject() { // as when the document had gone before Debezium looked it up
+		keepUntouched(t, c, updatedPaths(e.update))
+	}
 	if t.Changed && e.op == "u" && e.update.IsObject() {
 		c.Changed = updatedPaths(e.update)
 	}
 	return c
+}
+
+// keepUntouched gives the new row the old values of the fields that an update has left alone.
+func keepUntouched(t *table, c sources.Change, updated []string) {
+	for i, path := range t.paths {
+		touches := func(changed string) bool { return changed == path[0] || strings.HasPrefix(changed, path[0]+".") }
+		if updated != nil && !slices.ContainsFunc(updated, touches) {
+			c.After[i] = c.Before[i]
+		}
+	}
 }
 
 // used returns the parts of a document that fields use, or nil if it cannot be read.
@@ -61,7 +74,7 @@ func (d *Decoder) documentRow(t *table, doc bson.Raw, id []bson.Raw) []sources.V
 		if path[0] == "_id" && len(id) > 0 {
 			from = id[0]
 		}
-		row[i] = sqlvalue.Unknown("the record has no image of the document; set capture.mode to change_streams_update_full_with_pre_image")
+		row[i] = sqlvalue.Unknown("the record has no image of the document; set capture.mode to change_streams_update_full_with_pre_image, and capture.mode.full.update.type to post_image")
 		if from != nil {
 			row[i] = bsonvalue.At(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: from}, path, d.opts.Location, &d.strings)
 		}

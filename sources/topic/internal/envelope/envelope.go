@@ -16,7 +16,14 @@ import (
 )
 
 // Limits of a record. MySQL and MongoDB let documents nest 100 deep.
-const maxBytes, maxDepth = 16 << 20, 128
+const maxBytes, maxDepth, maxValues = 16 << 20, 128, 200_000
+
+const (
+	// maxCells bounds the values that the changes of one record hold, and fullCells those of a batch.
+	maxCells, fullCells = 250_000, 50_000
+	// maxTables bounds what is remembered of tables. Any record can name a new one.
+	maxTables = 100_000
+)
 
 // A format reads one record, which is valid JSON.
 type format func(d *Decoder, key, value string) error
@@ -38,7 +45,11 @@ type Decoder struct {
 	tables  map[sources.Table]*table // nil for one that is not watched
 	history history
 
+	// opening says that the next record is the first that its partition ever had.
+	opening bool
+
 	batch   sources.Batch
+	cells   int
 	values  []sources.Value
 	strings arena.Strings
 }
@@ -52,8 +63,12 @@ func New(opts Options) (*Decoder, error) {
 	return d, nil
 }
 
+// Open says that the next record is the first that its partition ever had.
+func (d *Decoder) Open() { d.opening = true }
+
 // Add takes a record. Its error says why that cannot be read, and quotes nothing of it.
 func (d *Decoder) Add(key, value []byte) error {
+	defer func() { d.opening = false }()
 	switch {
 	case len(value) == 0: // a tombstone
 		return nil
@@ -74,15 +89,24 @@ func (d *Decoder) Add(key, value []byte) error {
 
 func isControl(r rune) bool { return r < ' ' && !strings.ContainsRune("\t\r\n", r) }
 
+// Full reports whether it is time to Take.
+func (d *Decoder) Full() bool { return d.cells+len(d.batch.Gaps)+len(d.batch.Seen) > fullCells }
+
 // Take returns what has been gathered. Its changes last until the next Add.
 func (d *Decoder) Take() sources.Batch {
 	b := d.batch
-	d.batch, d.values = sources.Batch{Changes: b.Changes[:0]}, d.values[:0]
+	d.batch, d.values, d.cells = sources.Batch{Changes: b.Changes[:0]}, d.values[:0], 0
 	return b
 }
 
 func (d *Decoder) add(c sources.Change, committed time.Time) {
 	d.batch.Changes = append(d.batch.Changes, c)
+	d.cells += 2 + len(c.Before) + len(c.After)
+	for _, row := range [][]sources.Value{c.Before, c.After} {
+		for _, v := range row {
+			d.cells += len(v.Items)
+		}
+	}
 	if committed.Unix() > 0 && (d.batch.Committed.IsZero() || committed.Before(d.batch.Committed)) {
 		d.batch.Committed = committed
 	}
@@ -111,29 +135,42 @@ func (d *Decoder) errNoEvent() error {
 var (
 	errNoJSON  = errors.New("it is not JSON")
 	errTooDeep = fmt.Errorf("it is nested more than %d deep", maxDepth)
+	errTooMany = fmt.Errorf("it holds more than %d,000 values", maxValues/1000)
 )
 
-// validate looks at the depth first, since the library follows any.
+// validate looks at the limits first, since the library has none.
 func validate(text string) error {
-	if strings.Count(text, "{")+strings.Count(text, "[") > maxDepth {
-		for i, depth, quoted := 0, 0, false; i < len(text); i++ {
-			switch c := text[i]; {
-			case c == '\\':
-				i++
-			case c == '"':
-				quoted = !quoted
-			case quoted:
-			case c == '}', c == ']':
-				depth--
-			case depth == maxDepth && (c == '{' || c == '['):
-				return errTooDeep
-			case c == '{', c == '[':
-				depth++
-			}
+	if len(text) > maxValues || strings.Count(text, "{")+strings.Count(text, "[") > maxDepth {
+		if err := measure(text); err != nil {
+			return err
 		}
 	}
 	if !gjson.Valid(text) {
 		return errNoJSON
+	}
+	return nil
+}
+
+func measure(text string) error {
+	for i, depth, values, quoted := 0, 0, 0, false; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '}', c == ']':
+			depth--
+		case c == '{', c == '[':
+			depth++
+		case c == ',':
+			values++
+		}
+		if depth > maxDepth {
+			return errTooDeep
+		} else if values > maxValues {
+			return errTooMany
+		}
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/invalidator/invalidator/internal/testbed/fuzzing"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/topic/coltype"
 )
@@ -56,6 +57,11 @@ func debeziumRow(field, value string) string {
 	return `{"payload":` + event + `,"schema":{"fields":[{"field":"after","fields":[{"field":"v",` + field + `}]}]}}`
 }
 
+func propagated(typ string, length, scale int) string {
+	const of = "__debezium.source.column."
+	return fmt.Sprintf(`"parameters":{"%stype":%q,"%[1]slength":"%[3]d","%[1]sscale":"%[4]d"}`, of, typ, length, scale)
+}
+
 var (
 	rows = map[string]func(typ, value string) string{"canal": canalRow, "maxwell": maxwellRow, "debezium": debeziumRow}
 
@@ -94,8 +100,16 @@ var (
 		{"debezium", `"type":"int64"`, `-1`, "-1|18446744073709551615"},
 		{"debezium", `"type":"int64","name":"x.Timestamp"`, `1709168523500`, "2024-02-29 01:02:03.5|2024-02-29 01:02:03.50|2024-02-29 01:02:03.500"},
 		{"debezium", `"type":"int32","name":"x.Date"`, `0`, "0000-00-00|1970-01-01"},
-		{"debezium", `"type":"string","optional":true,"default":"d"`, `"d"`, "NULL|d"},
+		{"debezium", `"type":"string","optional":true,"default":"d"`, `"d"`, "d|NULL"},
 		{"debezium", `"type":"string"`, `"__debezium_unavailable_value"`, "?"},
+		{"debezium", `"type":"array"`, `["__debezium_unavailable_value"]`, "?"},
+		{"debezium", `"type":"string"`, `"5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"`, "?"},
+		{"debezium", `"type":"int64","name":"org.apache.kafka.connect.data.Timestamp"`, `1709168523123`, "2024-02-29 01:02:03.123|?"},
+		{"debezium", `"type":"string",` + propagated("VARBINARY", 9, 0), `"_-8="`, "\xff\xef"},
+		{"debezium", `"type":"string",` + propagated("BINARY", 2, 0), `"61ff"`, "a\xff"},
+		{"debezium", `"type":"double",` + propagated("DECIMAL", 10, 2), `10.5`, "10.50"},
+		{"debezium", `"type":"double",` + propagated("DECIMAL", 20, 0), `1.0E20`, "100000000000000000000|?"},
+		{"canal", "longtext", `"[1, {}]"`, "[1, {}]|1"},
 	}
 )
 
@@ -122,7 +136,17 @@ const (
 // records are each one or more lines, with what they come to.
 var records = []struct{ format, lines, want string }{
 	{"canal", `{"type":"UPDATE",` + canalOfP + `,"data":[{"v":"b","j":"{\"a\":1}"}],"old":[{"v":null}]}`, "NULL,1>b,1 changed [v]"},
-	{"canal", `{"type":"UPDATE",` + canalOfP + `,"data":[{"v":"b"},{"v":"c"}],"old":[{"v":"a"}]}`, "a,?>b,? changed [v]; c,?>c,?; incomplete"},
+	{"canal", `{"type":"UPDATE",` + canalOfP + `,"data":[{"v":"b"},{"v":"c"}],"old":[{"v":"a"}]}`, "a,?>b,? changed [v]; ?,?>c,?; incomplete"},
+	{"canal", `{"type":"UPDATE",` + canalOfP + `,"pkNames":["v"],"data":[{"v":"b","j":"{}"}],"old":[{}]}`, "b,?>b,NULL"},
+	{"canal", `{"type":"UPDATE",` + canalOfP + `,"pkNames":["v"],"data":[{"v":"b","j":"{}"}],"old":[{"v":"a"}]}`, "a,?>b,NULL"},
+	{"canal", `{"type":"INSERT",` + canalOfP + `,"data":[{}` + strings.Repeat(",{}", 100_000) + `]}`, "incomplete"},
+	{"canal", `{"type":"INSERT",` + canalOfP + `,"data":[{}` + strings.Repeat(",{}", 5_000_000) + `]}`, "more than 200,000 values"},
+	{"canal", `{"type":"ERASE","database":"other","table":"a","sql":"DROP TABLE other.a, P"}`, "truncate"},
+	{"canal", `{"type":"ERASE","database":"other","table":"p","sql":"DROP TABLE p"}`, ""},
+	{"canal", typedAsInt + `{"type":"ALTER",` + canalOfP + `,"es":6000,"sql":"ALTER TABLE P MODIFY v BIGINT"}`, "alter"},
+	{"debezium", `{"op":"d","before":{"v":0,"j":"{\"a\":1}"},` + fromPG + `}`, "?,1|?>"},
+	{"debezium", `{"op":"u","before":{"v":2,"j":null},"after":{"v":2,"j":"{\"a\":1}"},` + fromPG + `}`, "2,NULL>2,1 changed [j]"},
+	{"debezium", `{"op":"u","before":"{\"v\":1}","updateDescription":{"updatedFields":"{\"v\":2}"},` + fromMongo + `}`, "1,NULL>?,NULL changed [v]"},
 	{"canal", `{"type":"DELETE","database":"t","table":"other","data":[{"v":"b"}]}`, ""},
 	{"canal", `{"type":"UPDATE",` + canalOfP + `,"data":null,"sql":"UPDATE p SET v = 1"}`, "statement"},
 	{"canal", `{"type":"QUERY","database":"t","sql":"DROP DATABASE t"}`, "truncate"},
@@ -147,7 +171,7 @@ var records = []struct{ format, lines, want string }{
 	{"debezium", `{"ddl":"DROP TABLE IF EXISTS t.p","databaseName":"t",` + fromMySQL + `,"snapshot":"false"}}`, "truncate"},
 	{"debezium", `{"op":"u","before":null,"after":{"v":2,"j":null},` + fromPG + `}`, "?,?>2,NULL"},
 	{"debezium", `{"op":"d","before":{"v":2,"j":null},` + fromPG + `}`, "2,?>"},
-	{"debezium", `{"op":"d","before":{"v":2,"j":null,"n":1},` + fromPG + `}`, "2,NULL>"},
+	{"debezium", `{"op":"d","before":{"v":2,"j":null,"n":1},` + fromPG + `}`, "2,?>"},
 	{"debezium", `{"op":"u","after":"{\"v\":{\"$numberLong\":\"7\"},\"j\":[{\"a\":1}]}","updateDescription":{"updatedFields":"{\"j.0.a\":1}","removedFields":["k"]},` + fromMongo + `}`,
 		"?,?>7,1 changed [j.0.a k]"},
 	{"debezium", `{"ts_ms":1}` + "\n" + `{"schema":null,"payload":null}` + "\n" + `{"status":"END","id":"1","event_count":1}`, ""},
@@ -217,3 +241,17 @@ func fuzz(f *testing.F, format string) {
 func FuzzCanal(f *testing.F)    { fuzz(f, "canal") }
 func FuzzDebezium(f *testing.F) { fuzz(f, "debezium") }
 func FuzzMaxwell(f *testing.F)  { fuzz(f, "maxwell") }
+
+func FuzzLongRecord(f *testing.F) {
+	for _, c := range records {
+		if at := strings.Index(c.lines, `"v"`); at > 0 && len(c.lines) < 255 {
+			f.Add(c.lines, uint8(at), uint8(strings.IndexAny(c.lines[at:], ",}")+1))
+		}
+	}
+	f.Fuzz(func(t *testing.T, text string, from, length uint8) {
+		long := []byte(fuzzing.Inflated(text, from, length))
+		for format := range formats {
+			fuzzing.Within(t, len(long), func() { _ = newDecoder(t, format).Add(nil, long) })
+		}
+	})
+}

@@ -74,7 +74,7 @@ func (d *Decoder) maxwellValue(c *column, at cell) sources.Value {
 	case at.IsArray():
 		return text(strings.Join(texts(at.Result), ","))
 	case kind == sources.Binary:
-		return fromBase64(c.sql, at.Str)
+		return c.bytes(at.Str)
 	case kind == sources.Instant:
 		return instant(at.Str, c.sql.Size(), time.UTC, d.opts.Location)
 	}

@@ -2,10 +2,13 @@ package envelope
 
 import (
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A history is what records have shown of the definitions of tables. Rows and DDL may lie in
@@ -30,7 +33,7 @@ func (h history) sight(t sources.Table, def *ddl.Table, at time.Time) {
 }
 
 // statement returns the gaps of some SQL that ran in a database, as the binlog would have them.
-func (d *Decoder) statement(sql, db string, at time.Time) []sources.Gap {
+func (d *Decoder) statement(sql, db string, at time.Time) (gaps []sources.Gap) {
 	h := d.history
 	for t, sighted := range h.sighted {
 		if !sighted.Before(at) {
@@ -39,24 +42,72 @@ func (d *Decoder) statement(sql, db string, at time.Time) []sources.Gap {
 		}
 	}
 	st := h.schema.Apply(sql, ddl.Context{DB: db})
-	maps.DeleteFunc(h.schema, func(t sources.Table, _ *ddl.Table) bool { return !d.opts.Watches.Cover(t) })
+	if qualifies(sql, db) {
+		st = withAnyDatabase(st, sql)
+	}
 	for _, e := range st.Effects {
-		if d.opts.Watches.Cover(e.Table) {
-			h.altered[e.Table] = at
+		for _, t := range d.spellings(e.Table) {
+			h.altered[t] = at
+			if t != e.Table || t.DB == "" {
+				h.forget(t)
+			}
 		}
 	}
+	maps.DeleteFunc(h.schema, func(t sources.Table, _ *ddl.Table) bool { return !d.opts.Watches.Cover(t) })
 	if st.Write != nil {
 		for _, t := range st.Write.Written {
 			st.Gaps = append(st.Gaps, sources.Gap{Kind: sources.GapStatement, Table: t, Reason: "a write was logged as a statement"})
 		}
 	}
-	return st.Gaps
+	for _, g := range st.Gaps {
+		for _, g.Table = range d.spellings(g.Table) {
+			gaps = append(gaps, g)
+		}
+	}
+	return gaps
+}
+
+// forget drops the definitions that a name covers.
+func (h history) forget(name sources.Table) {
+	maps.DeleteFunc(h.schema, func(t sources.Table, _ *ddl.Table) bool { return name.Covers(t) })
+}
+
+// spellings returns the watched tables that a name may mean. SQL comes as it was typed, and the server may ignore case.
+func (d *Decoder) spellings(t sources.Table) []sources.Table {
+	names := d.opts.Watches.Spellings(t, true)
+	if d.opts.Watches.Cover(t) && !slices.Contains(names, t) {
+		names = append(names, t)
+	}
+	return names
+}
+
+// qualifies reports whether some SQL names a database. A record gives that of one of the
+// statement's tables, which then need not be the one in which the session looked for the others.
+func qualifies(sql, db string) bool {
+	tokens, _ := sqltext.Split(sql, sqltext.Mode{}) // what cannot be read is a gap for all
+	for i := 1; i < len(tokens); i++ {
+		if tokens[i].Is(".") && strings.EqualFold(tokens[i-1].Text, db) {
+			return true
+		}
+	}
+	return false
+}
+
+// withAnyDatabase adds what a statement does if its bare names may lie anywhere.
+func withAnyDatabase(st ddl.Statement, sql string) ddl.Statement {
+	anywhere := ddl.Schema{}.Apply(sql, ddl.Context{})
+	st.Gaps = append(st.Gaps, slices.DeleteFunc(anywhere.Gaps, func(g sources.Gap) bool { return g.Table.DB != "" })...)
+	st.Effects = append(st.Effects, slices.DeleteFunc(anywhere.Effects, func(e ddl.Effect) bool { return e.Table.DB != "" })...)
+	st.Write = anywhere.Write
+	return st
 }
 
 // redefine raises the gaps of a DDL record. Without its SQL, all that is known is its kind, if it has one.
 func (d *Decoder) redefine(sql string, t sources.Table, kind sources.GapKind, at time.Time) {
 	if sql == "" && kind != "" {
-		d.gap(sources.Gap{Kind: kind, Table: t, Reason: "a record tells of DDL, without its SQL"})
+		for _, name := range d.spellings(t) {
+			d.gap(sources.Gap{Kind: kind, Table: name, Reason: "a record tells of DDL, without its SQL"})
+		}
 	}
 	if sql != "" {
 		for _, g := range d.statement(sql, t.DB, at) {

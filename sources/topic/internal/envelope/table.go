@@ -11,6 +11,16 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 )
 
+// No database has more columns in a table, or in a key.
+const maxColumns, maxKeyColumns = 4096, 32
+
+func primaryOf(names []string) []string {
+	if len(names) > maxKeyColumns {
+		return nil
+	}
+	return names
+}
+
 // A table is how to read the rows of one.
 type table struct {
 	sources.Watch
@@ -21,6 +31,12 @@ type table struct {
 	// columns are by their names as the records spell them.
 	columns  map[string]*column
 	declared []ddl.Column
+	// primary is nil if no record has named it.
+	primary []string
+	// whole says that PostgreSQL has been seen to log all of an old row.
+	whole bool
+	// loading says that its topic began with a snapshot, which has not ended.
+	loading bool
 
 	// before and after are room for the cells of a row.
 	before, after []cell
@@ -48,6 +64,9 @@ func (d *Decoder) table(db, name string) *table {
 	if known {
 		return t
 	}
+	if len(d.tables) >= maxTables {
+		clear(d.tables)
+	}
 	id := sources.Table{DB: strings.Clone(db), Name: strings.Clone(name)}
 	if watch, watched := d.opts.Watches.For(id); watched {
 		t = &table{Watch: watch, before: make([]cell, len(watch.Fields)), after: make([]cell, len(watch.Fields))}
@@ -69,7 +88,7 @@ func (t *table) outdated(signature string) bool { return !t.described || t.signa
 
 // describe gives t the columns that a record has shown, and passes on those whose kinds are known.
 func (d *Decoder) describe(t *table, signature string, primary []string, columns map[string]*column) {
-	t.signature, t.described, t.columns = strings.Clone(signature), true, columns
+	t.signature, t.described, t.columns, t.primary = strings.Clone(signature), true, columns, primaryOf(primary)
 	info := sources.TableInfo{Table: t.Table, Unlisted: true}
 	for _, c := range t.declared {
 		info.Fields = append(info.Fields, c.Describe())
@@ -82,8 +101,8 @@ func (d *Decoder) describe(t *table, signature string, primary []string, columns
 			info.Fields = append(info.Fields, described)
 		}
 	}
-	if primary != nil {
-		info.Keys = [][]string{primary}
+	if t.primary != nil {
+		info.Keys = [][]string{t.primary}
 	}
 	d.batch.Seen = append(d.batch.Seen, info)
 }
@@ -102,7 +121,9 @@ func (t *table) column(name string) *column {
 	if c == nil {
 		c = &column{}
 		t.declare(name, c)
-		t.columns[strings.Clone(name)] = c
+		if len(t.columns) < maxColumns {
+			t.columns[strings.Clone(name)] = c
+		}
 	}
 	return c
 }
@@ -156,9 +177,29 @@ func (d *Decoder) overlaid(t *table, op string, row, old gjson.Result, value con
 		copy(t.before, t.after)
 		t.find(t.before, old)
 		c.Before, c.After = d.convert(t, t.before, value), d.convert(t, t.after, value)
-		c.Changed = t.changed(old, row)
+		if t.showsOldRow(old) {
+			c.Changed = t.changed(old, row)
+			break
+		}
+		for i, at := range t.before {
+			if !ddl.Has(t.primary, at.name) {
+				c.Before[i] = sqlvalue.Unknown("the record has no old value; keep binlog_row_image at FULL, and have the tool send NULLs")
+			}
+		}
 	}
 	return c
+}
+
+// showsOldRow reports whether a column that old lacks has kept its value. A minimal
+// row image has only the primary key of the old row, so old then has no other column.
+func (t *table) showsOldRow(old gjson.Result) (shows bool) {
+	if old.IsObject() {
+		old.ForEach(func(name, _ gjson.Result) bool {
+			shows = !ddl.Has(t.primary, name.Str)
+			return !shows
+		})
+	}
+	return shows
 }
 
 // changed lists the columns of old that may be others in now, if that is wanted and any is.

@@ -93,14 +93,6 @@ func bytesOf(c ddl.Column, data []byte) sources.Value {
 	return sources.Value{Kind: sources.Binary, Text: string(data)}
 }
 
-func fromBase64(c ddl.Column, s string) sources.Value {
-	data, err := base64.StdEncoding.DecodeString(s)
-	if err != nil {
-		return misfit
-	}
-	return bytesOf(c, data)
-}
-
 // inJSON follows a path into a JSON column.
 func inJSON(s string, path []string) sources.Value {
 	if err := validate(s); err != nil {
@@ -125,8 +117,15 @@ func printed(c ddl.Column, s string) sources.Value {
 	case sources.Float, sources.UUID:
 		return sources.Value{Kind: kind, Text: s}
 	default:
-		return text(s)
+		return textOf(c, s)
 	}
+}
+
+func textOf(c ddl.Column, s string) sources.Value {
+	if strings.HasSuffix(c.Type, "text") {
+		return sqlvalue.Prose(s)
+	}
+	return text(s)
 }
 
 // evidence is what the values of a column without a type have shown.

@@ -1,0 +1,81 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/invalidator/invalidator/e2e/lab"
+)
+
+func TestStateThatIsLostIsAGap(t *testing.T) {
+	t.Parallel()
+	db := mysqlWithP(t)
+	remove := func(path string) func(worker, lab.Map) {
+		return func(w worker, _ lab.Map) { require.NoError(w.t, os.RemoveAll(w.Path("invalidator-state/"+path))) }
+	}
+	for name, c := range map[string]struct {
+		queue lab.Map
+		lose  func(w worker, config lab.Map)
+	}{
+		"state_dir":        {nil, remove("")},
+		"a checkpoint":     {nil, remove("checkpoints/source.db.json")},
+		"the dead letters": {nil, remove("dead-letters")},
+		"a cache's record": {nil, func(w worker, _ lab.Map) { w.Write("invalidator-state/checkpoints/cache.cache.json", `{"v`) }},
+		"their topic":      {onKafka(), func(w worker, config lab.Map) { deleteTopic(w.t, fmt.Sprint(config["name"], ".dead-letters")) }},
+		"a chart gains kafka": {lab.Map{"name": onKafka()["name"]}, func(w worker, config lab.Map) {
+			remove("")(w, config)
+			w.Configure(config.With(lab.Map{"kafka": broker().Settings()}))
+		}},
+		"a chart loses kafka": {onKafka(), func(w worker, config lab.Map) {
+			remove("")(w, config)
+			delete(config, "kafka")
+			w.Configure(config)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cache := lab.StartRedis(t, lab.Redis)
+			config := settings(db.Source(), cache.Settings(), ruleP).With(c.queue)
+			w := startWorker(t, config)
+			cache.Nodes[0].AwaitReply("invalidator:served", "keys", "invalidator:served*")
+			require.Empty(t, w.settle().DeadLetters)
+			require.Zero(t, w.Stop())
+			c.lose(w, config)
+			w.Start()
+			w.parked("history")
+		})
+	}
+}
+
+func TestARunningWorkerWritesAgainWhatItKnewOfStateThatIsRemoved(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+		db.Exec("TRUNCATE p")
+		w.parked("truncate")
+		clears(t, db, cache, 1, 1)
+		w.settle()
+		time.Sleep(2 * time.Second) // it looks at its stores once a second
+		if queue["kafka"] == nil {
+			require.NoError(t, os.Rename(w.Path("invalidator-state"), w.Path("removed")))
+		} else {
+			deleteTopic(t, fmt.Sprint(queue["name"], ".dead-letters"))
+		}
+		w.parked("history", "truncate")
+		clears(t, db, cache, 2, 2)
+		w.settle()
+		w.Kill()
+		cache.Fill("p:3", "p:4")
+		insert(db, 3, 3)
+		w.Start()
+		gone(t, cache, "p:3")
+		w.run(0, "dead-letters", "retry")
+		gone(t, cache, "p:4")
+	})
+}
