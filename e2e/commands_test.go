@@ -115,7 +115,7 @@ func TestCheckConfirmsOnlyWhatADeleteWouldFind(t *testing.T) {
 
 	cache.Fill(spelt, "feed:1:a", "x:7")
 	cache.Nodes[0].Do("hset", "hash", "f1", "cached")
-	require.Contains(t, w.run(0, "check"), "; 4 confirmed, 3 refuted, 1 not tried\n")
+	require.Contains(t, w.run(0, "check"), "; 4 with keys in the cache, 3 without, 1 not tried\n")
 	for rule, outcome := range gjson.Get(w.run(0, "check", "--json"), "rules").Map() {
 		require.Equal(t, strings.HasPrefix(rule, "misspelt"), outcome.Str == "refuted", rule)
 	}

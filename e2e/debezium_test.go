@@ -140,7 +140,7 @@ func randomWrites() (writes []string) {
 			return "NULL"
 		case name == "DECIMAL":
 			return fmt.Sprintf("%d / 1000", int64(number)*int64(1-2*random.IntN(2)))
-		case name == "BIT", strings.HasSuffix(name, "INT"):
+		case name == "BIT", strings.HasSuffix(name, "INT") && name != "POINT":
 			return fmt.Sprint(number)
 		case name == "TIME":
 			return fmt.Sprintf("SEC_TO_TIME(%d / 1e6)", n%3e12-1e12)
@@ -216,10 +216,10 @@ func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typ
 	}
 	covers("stock", stock, "^$")
 	covers("bare", bare, "")
-	covers("bare, with columns", bare.With(lab.Map{"columns": types}), `DATETIME\(6|TIME\(|DECIMAL\((20|65)`)
+	covers("bare, with columns", bare.With(lab.Map{"columns": types}), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
 	for i, mode := range debeziumModes {
 		covers(mode, typedModes[i], `DATETIME|TIME|DECIMAL\((20|65)`)
-		covers(mode+", with columns", declaredModes[i].With(lab.Map{"columns": types}), `DATETIME\(6|TIME\(|DECIMAL\((20|65)`)
+		covers(mode+", with columns", declaredModes[i].With(lab.Map{"columns": types}), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
 	}
 }
 

@@ -51,7 +51,7 @@ func TestKeysThatTheCacheNamesOnACluster(t *testing.T) {
 		bumps("7") // once for each pass
 
 		fillIndirect(t, cache, 1)
-		require.Contains(t, w.run(0, "check"), "0 errors, 0 warnings; 1 confirmed")
+		require.Contains(t, w.run(0, "check"), "0 errors, 0 warnings; 1 with keys in the cache")
 		require.Contains(t, w.run(0, "replay", "--from", position, "--dry-run"), "members of x:tag:1")
 		kept(t, cache, stale...)
 		w.run(0, "replay", "--from", position)

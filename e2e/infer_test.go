@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -102,7 +103,7 @@ func TestInitFromCacheTiesKeysToRowsAndLeavesTheRest(t *testing.T) {
 	require.ElementsMatch(t, []string{
 		"t.users app:v2:u:{id}", "t.users app:v2:u:mail:{email|lower}", "t.users app:v2:login_{email|lower|md5}", "t.goods app:v2:item/{slug}",
 		"t.goods app:v2:item{id}", "t.goods app:v2:card:{id}", "t.stock app:v2:stock:{{{goods}}}:{shop}", "t.orders app:v2:wishes:{user_id}",
-		"t.orders app:v2:orders {id}", "t.files app:v2:file:{id|uuid}",
+		"t.orders app:v2:orders", "t.files app:v2:file:{id|uuid}",
 	}, templates, text)
 	for _, comment := range []string{`# No rule for "lock:goods:{id}"`, `# No rule for "…:goods:{id}"`, `# Not explained: "views:*", 299 keys`, "sampled values hold the row's name"} {
 		require.Contains(t, text, comment)
@@ -133,4 +134,42 @@ func TestInitFromCacheForTenantsAndForMongoDB(t *testing.T) {
 	require.Equal(t, []string{"t_*.users {$1}:member:{id}"}, templates, text)
 	text, templates = inferred(t, "--database", strings.Replace(mongo.URI, "/?", "/t?", 1), "--cache", at)
 	require.ElementsMatch(t, []string{"t.posts doc:{_id}", "t.posts at:{meta.slug|lower}"}, templates, text)
+}
+
+func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...), lab.StartRedis(t, lab.Redis)
+	script, err := filepath.Abs("testdata/shop.py")
+	require.NoError(t, err)
+	shop := func(command string) string {
+		return lab.Output(t, lab.Django.Python(t, script, db.Port, cache.Nodes[0].Addr, command))
+	}
+	shop("seed") // with only the first page of each list, and two of three languages
+	w := newWorker(t, lab.Map{})
+	require.NoError(t, os.Remove(w.Path("invalidator.yaml")))
+	w.run(0, "init", "--from-cache", "--database", "mysql://"+lab.User+":"+lab.Password+"@"+db.Addr+"/t", "--cache", "redis://"+cache.Nodes[0].Addr)
+	text := read(t, w.Path("invalidator.yaml"))
+	t.Log(text)
+	require.NotContains(t, text, lab.Password)
+	require.Contains(t, text, `purge_match: ":1:login:*"`)
+	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
+	w.run(0, "test")
+	w.Start()
+	shop("warm")
+	shop("write")
+	require.Empty(t, w.settle().DeadLetters)
+
+	const shapes = 19
+	stale, fresh := map[string]bool{}, 0
+	for line := range strings.Lines(shop("compare")) {
+		if verdict, key, _ := strings.Cut(strings.TrimSpace(line), " "); verdict == "stale" {
+			stale[regexp.MustCompile(`\d+`).ReplaceAllString(key, "N")] = true
+		} else {
+			fresh++
+		}
+	}
+	require.Equal(t, map[string]bool{"stars:N": true}, stale, "a bare number shows nothing of its rows")
+	require.Contains(t, text, `# Not explained: ":1:stars:*"`)
+	require.LessOrEqual(t, 5*len(regexp.MustCompile(`(?m)^# (Not explained|No rule)`).FindAllString(text, -1)), shapes)
+	require.Greater(t, fresh, 100, "keys that no write concerned")
 }

@@ -5,8 +5,6 @@ package e2e
 import (
 	"context"
 	"flag"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -109,8 +107,7 @@ func TestKeysThatDjangoFillsAreCleared(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartMemcached(t, 3)
 	django := func(verb string) string {
-		cmd := exec.Command("python3", "testdata/django_cache.py", verb, cache.Nodes[0].Addr, cache.Nodes[1].Addr, cache.Nodes[2].Addr)
-		cmd.Env = append(os.Environ(), "PYTHONPATH="+lab.Django.Dir(t))
+		cmd := lab.Django.Python(t, "testdata/django_cache.py", verb, cache.Nodes[0].Addr, cache.Nodes[1].Addr, cache.Nodes[2].Addr)
 		return strings.TrimSpace(lab.Output(t, cmd))
 	}
 	config := func(placement string) lab.Map {

@@ -192,7 +192,7 @@ func TestTheCommandsOnTopics(t *testing.T) {
 	w.run(0, "test")
 	cache.Fill("p:1")
 	out := w.run(0, "check")
-	require.Contains(t, out, "0 errors, 0 warnings; 1 confirmed")
+	require.Contains(t, out, "0 errors, 0 warnings; 1 with keys in the cache")
 	require.Contains(t, out, "foreign key")
 
 	w.Configure(settings(f.source(), cache.Settings(), `[{name: r, table: t.p, keys: ["p:{di}"]}, {name: s, table: t.q, keys: [q]}]`))

@@ -43,6 +43,13 @@ func (c *catalogue) ForeignKeys(child sources.Table) []sources.ForeignKey {
 	return nil
 }
 
+func (c *catalogue) PrimaryKey(t sources.Table) string {
+	if info := c.byName[t]; info != nil && len(info.Keys) > 0 && len(info.Keys[0]) == 1 {
+		return info.Keys[0][0]
+	}
+	return ""
+}
+
 // ExactKinds knows only of integers.
 func (c *catalogue) ExactKinds(t sources.Table, column string) []sources.Kind {
 	isInteger := func(have sources.Column) bool {

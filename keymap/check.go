@@ -17,7 +17,7 @@ func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	for _, r := range m.rules {
 		report := func(warning bool, remedy, format string, args ...any) {
 			p := sources.Problem{Warning: warning, What: fmt.Sprintf("rule %q: ", r.Name) + fmt.Sprintf(format, args...), Remedy: remedy}
-			if !said[p] {
+			if p.Absent = format == absent; !said[p] {
 				said[p] = true
 				found = append(found, p)
 			}
@@ -38,6 +38,8 @@ func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	return found
 }
 
+const absent = "%s does not exist, or the user cannot see it"
+
 type reporter func(warning bool, remedy, format string, args ...any)
 
 func (r *rule) checkTables(all *catalogue, report reporter) {
@@ -45,7 +47,7 @@ func (r *rule) checkTables(all *catalogue, report reporter) {
 		tables := all.Tables(pattern)
 		if len(tables) == 0 {
 			report(isGlob(pattern), "mend the name, minding its case, or grant the user the right to read it",
-				"%s does not exist, or the user cannot see it", pattern)
+				absent, pattern)
 		}
 		for _, t := range tables {
 			if info := all.byName[t]; info.Columns != nil {

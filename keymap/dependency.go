@@ -31,10 +31,16 @@ func (r *rule) compileDependency(d Dependency, fault func(setting string, err er
 		return
 	}
 	var toward *hop
+	before := sources.Table{DB: sameDB, Name: "{$table}"}
 	for i, link := range append(slices.Clip(d.Through), d.Link) {
 		last := i == len(d.Through)
+		if link.Table.Name == "" && link.parent() != "" {
+			link.Table = before
+		}
 		link.Table.DB = cmp.Or(link.Table.DB, sameDB)
-		if err := r.checkLink(link, last); err != nil {
+		again := link.Table == before && link.parent() != ""
+		before = link.Table
+		if err := r.checkLink(link, last, again); err != nil {
 			setting := fmt.Sprintf(".through[%d]", i)
 			if last {
 				setting = ""
@@ -43,6 +49,12 @@ func (r *rule) compileDependency(d Dependency, fault func(setting string, err er
 			return
 		}
 		watcher := &rule{Rule: Rule{Name: r.Name, Tables: r.patterns(link.Table)}, opts: r.opts, fields: slices.Sorted(maps.Keys(link.Match))}
+		if link.parent() != "" {
+			watcher.fieldIndex(link.parent())
+			if !r.opts.Columns {
+				watcher.fieldIndex("_id")
+			}
+		}
 		if last {
 			watcher.OnlyChanged, watcher.IgnoreChanged = d.OnlyChanged, d.IgnoreChanged
 		}
@@ -52,8 +64,14 @@ func (r *rule) compileDependency(d Dependency, fault func(setting string, err er
 	}
 }
 
-func (r *rule) checkLink(link Link, last bool) error {
-	if len(link.Match) == 0 && !r.opts.Columns {
+// checkLink is told whether the link is a tree over the table before it.
+func (r *rule) checkLink(link Link, last, again bool) error {
+	switch parent := link.parent(); {
+	case link.Ancestors != "" && link.Descendants != "":
+		return errors.New("give either ancestors or descendants; for both, write two entries")
+	case strings.ContainsAny(parent, "{}$") || r.opts.Columns && strings.Contains(parent, "."):
+		return errors.New("a tree takes the bare name of the column that refers to the parent, as in ancestors: parent_id")
+	case len(link.Match) == 0 && !r.opts.Columns && !again:
 		return errors.New("collections have no foreign keys, so it needs match: {its_field: our_field}")
 	}
 	for its, ours := range link.Match {
@@ -64,7 +82,7 @@ func (r *rule) checkLink(link Link, last bool) error {
 			return errors.New("match takes whole columns, with no table before them and no JSON path")
 		}
 	}
-	return r.checkName(link.Table, last)
+	return r.checkName(link.Table, last && link.parent() == "")
 }
 
 // A pairing says that far columns of a hop's table equal near ones of the table toward the owner.
@@ -80,11 +98,15 @@ var errNoForeignKey = errors.New("no foreign key")
 // table refers to itself, since that goes either way.
 func (h *hop) pairings(schema sources.Schema, far, near sources.Table) ([]pairing, error) {
 	if len(h.Match) > 0 {
-		p := pairing{far: h.watcher.fields[:h.watcher.used]}
+		p := pairing{far: h.watcher.fields[:len(h.Match)]}
 		for _, column := range p.far {
 			p.near = append(p.near, h.Match[column])
 		}
 		return []pairing{p}, nil
+	}
+	if far == near && h.parent() != "" { // the tree starts at the very row
+		key, err := primaryKey(schema, far)
+		return []pairing{{far: []string{key}, near: []string{key}}}, err
 	}
 	var found []pairing
 	add := func(p pairing) {

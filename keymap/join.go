@@ -18,6 +18,8 @@ type Join struct {
 	// Any, for a dependency, holds sets of arguments instead. The rows
 	// that match any of them may be resolved together, or a few sets at a time.
 	Any [][]sources.Value
+	// Walks says that the query is of a tree: the first field of each row is a further argument, until none is new.
+	Walks bool
 	// Group is the same for Joins that differ only in their arguments. With Any, one
 	// of them may resolve the rows of all.
 	Group string

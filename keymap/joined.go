@@ -124,7 +124,7 @@ func (mp *Mapper) followEach(s *step, columns []string, values []sources.Value) 
 	}
 	j := mp.joinIDs[s.group]
 	if j == nil {
-		j = &Join{Rule: s.owner.Name, Query: s.query, Timeout: s.timeout, Group: s.group, step: s}
+		j = &Join{Rule: s.owner.Name, Query: s.query, Timeout: s.timeout, Walks: s.walks, Group: s.group, step: s}
 		mp.joinIDs[s.group] = j
 		mp.joins = append(mp.joins, j)
 	}
@@ -148,6 +148,8 @@ func (mp *Mapper) resolveStep(s *step, rows [][]sources.Value, failure error, be
 			failure = errShortRow
 		case s.next == nil:
 			mp.addRow(s.own, row, "joined")
+		case s.walks:
+			failure = cmp.Or(failure, mp.follow(s.next, s.query.Fields[1:], row[1:]))
 		default:
 			failure = cmp.Or(failure, mp.follow(s.next, s.query.Fields, row))
 		}

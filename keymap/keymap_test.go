@@ -10,6 +10,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/testbed/fuzzing"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 var table = sources.Table{DB: "t", Name: "p"}
@@ -220,4 +221,11 @@ func FuzzLongTemplate(f *testing.F) {
 			})
 		}
 	})
+}
+
+func TestALookupReadsNeitherItsOwnExpressionsNorTheArgumentsOfFunctions(t *testing.T) {
+	tokens, err := sqltext.Split(`WITH RECURSIVE up (id) AS (SELECT id FROM areas UNION SELECT a.id FROM up JOIN o.parents a), twice AS (SELECT * FROM UP)
+		SELECT EXTRACT(YEAR FROM born) AS y FROM twice JOIN JSON_TABLE(x) j`, sqltext.Mode{})
+	require.NoError(t, err)
+	require.Equal(t, []sources.Table{{DB: "t", Name: "areas"}, {DB: "o", Name: "parents"}}, tablesIn(tokens, "t"))
 }

@@ -84,24 +84,51 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 		return err
 	}
 	marks := 0
-	for i, t := range tokens {
+	for _, t := range tokens {
 		switch {
 		case t.Is("?"):
 			marks++
 		case t.Is(";"):
 			return errors.New("a lookup is one SELECT")
-		case t.Is("FROM", "JOIN") && i+3 < len(tokens) && tokens[i+2].Is("."):
-			l.tables = append(l.tables, sources.Table{DB: tokens[i+1].Text, Name: tokens[i+3].Text})
-		case t.Is("FROM", "JOIN") && i+1 < len(tokens) && tokens[i+1].IsName():
-			l.tables = append(l.tables, sources.Table{DB: spec.DB, Name: tokens[i+1].Text})
 		}
 	}
+	l.tables = tablesIn(tokens, spec.DB)
 	if marks != len(l.args) {
 		return errors.New("placeholders become bound parameters: write {id} without quotes around it, and no ? of your own")
 	}
 	l.columns, err = selectList(tokens)
 	l.query.Fields = l.columns
 	return err
+}
+
+// tablesIn lists those that a SELECT reads, without its own common table expressions.
+func tablesIn(tokens []sqltext.Token, db string) (tables []sources.Table) {
+	at := func(i int) (t sqltext.Token) {
+		if i < len(tokens) {
+			t = tokens[i]
+		}
+		return t
+	}
+	var expressions []string
+	selects := map[int]bool{} // by depth, since functions have a FROM too
+	for i, t := range tokens {
+		next, after := at(i+1), i+1
+		if next.Span > 0 { // an expression may list its columns
+			after += next.Span + 1
+		}
+		switch {
+		case t.Is("(", "SELECT"):
+			selects[next.Depth] = t.Is("SELECT")
+		case t.IsName() && at(after).Is("AS") && at(after+1).Is("("):
+			expressions = append(expressions, strings.ToLower(t.Text))
+		case !t.Is("JOIN") && (!t.Is("FROM") || !selects[t.Depth]), !next.IsName(), next.Is("DUAL", "LATERAL"), at(i + 2).Is("("):
+		case at(i + 2).Is("."):
+			tables = append(tables, sources.Table{DB: next.Text, Name: at(i + 3).Text})
+		case !slices.Contains(expressions, strings.ToLower(next.Text)):
+			tables = append(tables, sources.Table{DB: db, Name: next.Text})
+		}
+	}
+	return tables
 }
 
 // selectList returns the names of the columns that a SELECT gives.

@@ -25,6 +25,8 @@ type step struct {
 	query sources.Query
 	group string
 	next  *step
+	// walks is as in a Join. The next step takes a row without its first field.
+	walks bool
 	// named is set on a last step whose matched columns are all that the keys need. It
 	// gives the place among them of each used field, and the kinds that need no query.
 	named []namedField
@@ -84,6 +86,9 @@ func (h *hop) routesTo(schema sources.Schema, own *bound, far sources.Table) (ro
 			}
 			routes = append(routes, route{own: own, from: p.far, first: s})
 		}
+	}
+	if h.parent() != "" && err == nil {
+		return h.throughTree(schema, far, routes)
 	}
 	return routes, err
 }

@@ -61,7 +61,13 @@ type Link struct {
 	// Match maps its columns to those of the table before it. Without any, the
 	// one foreign key between the two joins them.
 	Match map[string]string
+	// One of these may name a column that refers to the table's own primary key. The joined rows then count
+	// with all their ancestors, or descendants. Without a Table, those are the rows of the table before.
+	Ancestors, Descendants string `json:",omitempty"`
 }
+
+// parent returns the column by which the table is a tree, or "".
+func (l Link) parent() string { return cmp.Or(l.Ancestors, l.Descendants) }
 
 // A Cache is where the keys of a rule lie.
 type Cache struct {

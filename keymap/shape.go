@@ -47,6 +47,20 @@ func (m *Map) Outlines(ruleName, cache string) []Shape {
 	return shapes
 }
 
+// Patterns returns, for each pattern of the rules in a cache, a glob that covers all that it can render.
+func (m *Map) Patterns(cache string) (globs []string) {
+	for _, r := range m.rules {
+		for _, c := range r.Caches {
+			for _, k := range r.keys {
+				if c.Name == cache && k.Pattern != "" {
+					globs = append(globs, glob.Widen(glob.Escape(c.Prefix)+outline(k.text, true)))
+				}
+			}
+		}
+	}
+	return globs
+}
+
 func (m *Map) find(ruleName, cache string) (r *rule, prefix string, err error) {
 	if i := slices.IndexFunc(m.rules, func(r *rule) bool { return r.Name == ruleName }); i >= 0 {
 		for _, c := range m.rules[i].Caches {
@@ -167,10 +181,12 @@ func (s shaper) pattern(parts []part, wild bool) (string, error) {
 			pattern.WriteString(f.Regexp())
 		case !wild:
 			pattern.WriteString(regexp.QuoteMeta(p.text))
-		case strings.ContainsAny(p.text, `?[\`):
-			return "", errors.New("its pattern uses more than *")
 		default:
-			pattern.WriteString(strings.ReplaceAll(regexp.QuoteMeta(p.text), `\*`, ".*"))
+			expression, ok := glob.Regexp(p.text)
+			if !ok {
+				return "", errors.New("its pattern uses more than * and classes of letters and digits")
+			}
+			pattern.WriteString(expression)
 		}
 	}
 	return pattern.String(), nil

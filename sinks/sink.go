@@ -116,6 +116,8 @@ type Item struct {
 	// Value is set for a string, and Fields for a hash.
 	Value  []byte
 	Fields map[string]string
+	// Lasting says that it is no string, and is known to have no TTL.
+	Lasting bool
 	// Misplaced says that Delete would not look for the key on this node.
 	Misplaced bool
 }
@@ -145,6 +147,8 @@ type Node struct {
 	// Markers are those that it holds, by name. The map is nil if it may not be given any.
 	Markers map[string]string
 
+	// Keys is about how many it holds, if it tells.
+	Keys int
 	// Empty says that it is known to hold no key but the worker's own.
 	Empty bool
 	// StartedEmpty is when it did, if all its keys are known to have been stored since.

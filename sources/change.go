@@ -34,7 +34,7 @@ type Change struct {
 	// Changed lists the columns or paths that an update altered. It is nil if
 	// nobody asked or the source cannot tell.
 	Changed []string
-	// Linked names the columns that foreign keys between watched tables use, if they
+	// Linked names the primary key and the columns that foreign keys between watched tables use, if they
 	// were asked for. Their values end each row.
 	Linked []string
 }

@@ -89,7 +89,9 @@ type Problem struct {
 	// Warning says that streaming works, though not as well as it could.
 	Warning bool
 	// Note marks a warning that is only advice, and which most setups need not take.
-	Note   bool
+	Note bool
+	// Absent says that no table fits a name or a glob of a rule.
+	Absent bool
 	What   string
 	Remedy string
 }

@@ -81,7 +81,10 @@ func (a *app) printCheck(report check.Report) error {
 		for _, outcome := range report.Rules {
 			rules[outcome]++
 		}
-		fmt.Fprintf(w, "%s, %s, %s; %d confirmed, %d refuted, %d not tried\n", count(len(report.Rules), "rule"), count(failed, "error"),
+		if rules[check.Confirmed] > 0 {
+			fmt.Fprintln(w, "Keys that are found show that a rule spells them right. Whether it names every table that their values show, only an audit can tell.")
+		}
+		fmt.Fprintf(w, "%s, %s, %s; %d with keys in the cache, %d without, %d not tried\n", count(len(report.Rules), "rule"), count(failed, "error"),
 			count(len(report.Problems)-failed, "warning"), rules[check.Confirmed], rules[check.Refuted], rules[check.NotTried])
 	})
 }

@@ -38,7 +38,7 @@ var (
 	Linter     = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
 	Kubernetes = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
 	Helm3      = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
-	Django     = Program{name: "django-5.2", install: pip("django==5.2.*", "pymemcache==4.*")}
+	Django     = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
 	Kafka      = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
 	Debezium   = Program{name: "debezium-connect-3.6.1", install: maven(
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
@@ -153,6 +153,13 @@ func (p Program) Command(t T, name string, args ...string) *exec.Cmd {
 	}
 	t.Fatalf("%s has no command %s", dir, name)
 	return nil
+}
+
+// Python returns a command of the interpreter, with p's packages.
+func (p Program) Python(t T, args ...string) *exec.Cmd {
+	cmd := exec.Command("python3", args...)
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+p.Dir(t), "PYTHONDONTWRITEBYTECODE=1")
+	return cmd
 }
 
 // Java returns a command that runs a class from p's libraries.

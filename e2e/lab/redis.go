@@ -30,7 +30,9 @@ type RedisCache struct {
 	Nodes  []*RedisNode
 	Client redis.UniversalClient
 
-	t        T
+	t T
+	// program is that of the nodes of a cluster, or under a sentinel.
+	program  Program
 	certs    *Certs // if set, its servers speak only TLS
 	settings Map
 }
@@ -102,20 +104,26 @@ func StartRedis(t T, program Program, flags ...string) *RedisCache {
 // StartRedisSentinel starts a primary, its replica, and a sentinel.
 func StartRedisSentinel(t T) *RedisCache {
 	t.Helper()
-	return (&RedisCache{t: t}).startSentinel()
+	return StartRedisSentinelOf(t, Redis)
+}
+
+// StartRedisSentinelOf is StartRedisSentinel for some server.
+func StartRedisSentinelOf(t T, program Program) *RedisCache {
+	t.Helper()
+	return (&RedisCache{t: t, program: program}).startSentinel()
 }
 
 // StartSecureRedisSentinel is StartRedisSentinel with nothing but TLS.
 func StartSecureRedisSentinel(t T, certs Certs) *RedisCache {
 	t.Helper()
-	return (&RedisCache{t: t, certs: &certs}).startSentinel()
+	return (&RedisCache{t: t, program: Redis, certs: &certs}).startSentinel()
 }
 
 func (c *RedisCache) startSentinel() *RedisCache {
 	t := c.t
 	t.Helper()
-	primary := c.startNode(Redis)
-	replica := c.startNode(Redis, "--replicaof", "127.0.0.1", primary.Port)
+	primary := c.startNode(c.program)
+	replica := c.startNode(c.program, "--replicaof", "127.0.0.1", primary.Port)
 	replica.AwaitReply("master_link_status:up", "info", "replication")
 	sentinel := &RedisNode{Process: NewProcess(t)}
 	sentinel.Cmd = Redis.Command(t, "redis-server", sentinel.Write("sentinel.conf", fmt.Sprintf(

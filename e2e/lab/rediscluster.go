@@ -9,13 +9,19 @@ import (
 // StartRedisCluster starts three primaries. Each goes on while another is away.
 func StartRedisCluster(t T, flags ...string) *RedisCache {
 	t.Helper()
-	return (&RedisCache{t: t}).startCluster(flags)
+	return StartRedisClusterOf(t, Redis, flags...)
+}
+
+// StartRedisClusterOf is StartRedisCluster for some server.
+func StartRedisClusterOf(t T, program Program, flags ...string) *RedisCache {
+	t.Helper()
+	return (&RedisCache{t: t, program: program}).startCluster(flags)
 }
 
 // StartSecureRedisCluster is StartRedisCluster with nothing but TLS.
 func StartSecureRedisCluster(t T, certs Certs) *RedisCache {
 	t.Helper()
-	return (&RedisCache{t: t, certs: &certs}).startCluster(nil)
+	return (&RedisCache{t: t, program: Redis, certs: &certs}).startCluster(nil)
 }
 
 func (c *RedisCache) startCluster(flags []string) *RedisCache {
@@ -37,7 +43,7 @@ func (c *RedisCache) startCluster(flags []string) *RedisCache {
 func (c *RedisCache) startMember(flags []string) *RedisNode {
 	c.t.Helper()
 	bus := Port(c.t)
-	n := c.startNode(Redis, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no"}, flags...)...)
+	n := c.startNode(c.program, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no"}, flags...)...)
 	n.bus = bus
 	return n
 }

@@ -47,7 +47,9 @@ const maxRefused = 4096
 // Options are what an Applier works with.
 type Options struct {
 	// Deployment is the name of the configuration.
-	Deployment  string
+	Deployment string
+	// Tracked are the globs of the keys to keep in memory for patterns.
+	Tracked     []string
 	Retry       config.Retry
 	Queue       queue.Queue
 	Checkpoints state.Store
@@ -66,6 +68,9 @@ func (a *Applier) Run(ctx context.Context, formerly []string) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return a.watchNodes(ctx, formerly) })
 	g.Go(func() error { return a.watchBacklog(ctx) })
+	if a.TrackPatterns {
+		g.Go(func() error { return a.Scanner.Track(ctx, a.Tracked, a.showTracking) })
+	}
 	g.Go(func() error { return wait.Every(ctx, time.Second, a.showOverdue) })
 	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a.serve) })
 	return g.Wait()
@@ -150,6 +155,10 @@ func (a *Applier) watchBacklog(ctx context.Context) error {
 			})
 		}
 	})
+}
+
+func (a *Applier) showTracking(tracked bool) {
+	a.Board.Cache(a.Name, func(c *status.Cache) { c.Tracking = tracked })
 }
 
 func (a *Applier) showOverdue() {

@@ -128,6 +128,7 @@ type Cache struct {
 	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
 	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
 	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that a scan may pass. One for patterns and one for purges can run at once."`
+	TrackPatterns        bool            `yaml:"track_patterns" for:"redis" default:"true" doc:"Keep the keys that fit the rules' patterns in memory, where the server tells of writes, so that a pattern needs no scan."`
 	PurgeRate            int             `yaml:"purge_rate" default:"10000" doc:"Keys a second that purges may delete; 0 is no limit."`
 
 	secret, sentinelSecret Secret
@@ -239,6 +240,8 @@ type Dependency struct {
 	Table         string            `yaml:"table,short" doc:"Its name; without a database, that of the rule's row. It may hold {$1}."`
 	Collection    string            `yaml:"collection" doc:"The same, for MongoDB."`
 	Match         map[string]string `yaml:"match" doc:"Its columns, and those of ours, or of the last of through, that they equal. By default, the one foreign key between the two."`
+	Ancestors     string            `yaml:"ancestors" doc:"The column that refers to a row's parent, if the value also shows all ancestors of the joined rows. Without a table, those are the rows of the step before."`
+	Descendants   string            `yaml:"descendants" doc:"The same, if it shows all their descendants."`
 	Through       []Link            `yaml:"through" doc:"The tables in between, from ours outward."`
 	OnlyChanged   []string          `yaml:"only_changed" doc:"An update of it counts only if it changes one of these."`
 	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
@@ -248,9 +251,11 @@ type Dependency struct {
 
 // A Link is one table of through.
 type Link struct {
-	Table      string            `yaml:"table,short" doc:"Its name."`
-	Collection string            `yaml:"collection" doc:"The same, for MongoDB."`
-	Match      map[string]string `yaml:"match" doc:"Its columns, and those of the table before it that they equal."`
+	Table       string            `yaml:"table,short" doc:"Its name."`
+	Collection  string            `yaml:"collection" doc:"The same, for MongoDB."`
+	Match       map[string]string `yaml:"match" doc:"Its columns, and those of the table before it that they equal."`
+	Ancestors   string            `yaml:"ancestors" doc:"As for the dependency itself."`
+	Descendants string            `yaml:"descendants" doc:"As for the dependency itself."`
 }
 
 // A Lookup is a keymap.Lookup as it is written.
@@ -290,3 +295,14 @@ func (c *Config) RulesFor(cache string) []*Rule {
 
 // Rule returns the rule of that name, or nil.
 func (c *Config) Rule(name string) *Rule { return c.named[name] }
+
+// Patterns returns globs that cover all that the rules' patterns can render in a cache.
+func (c *Config) Patterns(cache string) (globs []string) {
+	for _, source := range c.Sources {
+		if source.Map != nil {
+			globs = append(globs, source.Map.Patterns(cache)...)
+		}
+	}
+	slices.Sort(globs)
+	return slices.Compact(globs)
+}

@@ -158,7 +158,7 @@ func (d *decoder) table(path, name string, source *Source) sources.Table {
 
 func (d *decoder) dependency(path string, dep Dependency) keymap.Dependency {
 	spec := keymap.Dependency{
-		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match}),
+		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants}),
 		OnlyChanged: dep.OnlyChanged, IgnoreChanged: dep.IgnoreChanged, MaxRows: dep.MaxRows, Timeout: dep.Timeout,
 	}
 	for i, l := range dep.Through {
@@ -168,11 +168,11 @@ func (d *decoder) dependency(path string, dep Dependency) keymap.Dependency {
 }
 
 func (d *decoder) link(path string, l Link) keymap.Link {
-	if (l.Table == "") == (l.Collection == "") {
+	if l.Table != "" && l.Collection != "" || l.Table+l.Collection+l.Ancestors+l.Descendants == "" {
 		d.report(path, "give either table or collection")
 		d.doubtful[path] = true
 	}
-	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match}
+	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match, Ancestors: l.Ancestors, Descendants: l.Descendants}
 	if db, name, qualified := strings.Cut(spec.Table.Name, "."); qualified {
 		spec.Table = sources.Table{DB: db, Name: name}
 	}

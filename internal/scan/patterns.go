@@ -21,7 +21,10 @@ func Patterns(batch []sinks.Delete) []Target {
 // Delete makes a Scanner the sinks.Deleter of patterns.
 func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	targets, removed := Patterns(batch), map[string]int{}
-	err := s.untilWhole(ctx, func() error { return s.share(ctx, targets, removed) })
+	var err error
+	if !s.tracking.Load().delete(ctx, s.sink, targets, removed) {
+		err = s.untilWhole(ctx, func() error { return s.share(ctx, targets, removed) })
+	}
 	if err == nil {
 		err = s.Announce(ctx, targets)
 	}

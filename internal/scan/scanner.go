@@ -12,6 +12,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -57,6 +58,9 @@ type Scanner struct {
 	purges *rate.Limiter
 	turn   *semaphore.Weighted
 
+	// tracking is nil while patterns need scans.
+	tracking atomic.Pointer[tracking]
+
 	mu   sync.Mutex
 	next *scan
 }
@@ -89,7 +93,7 @@ func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page fu
 		if err := page(entries); err != nil {
 			return err
 		}
-		return cmp.Or(pace.Wait(ctx), wait.Turn(ctx))
+		return cmp.Or(wait.For(ctx, pace.Reserve().Delay()), wait.Turn(ctx))
 	})
 	// A server that takes the link but refuses to list keys is not away.
 	if _, broken := errors.AsType[net.Error](err); broken && !answered {

@@ -100,6 +100,8 @@ type Cache struct {
 	Retries        int64   `json:"retries"`
 	Buried         int64   `json:"buried"`
 	Nodes          []Node  `json:"nodes"`
+	// Tracking says that patterns are answered from memory.
+	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
 	// how much keys, patterns and some part of the queue have outlasted the last delay.
 	LateSeconds    float64 `json:"late_seconds,omitempty"`

@@ -57,7 +57,7 @@ func New(sys *system.System, role Role, version string) *Worker {
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Deployment: sys.Config.Name, Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Deployment: sys.Config.Name, Tracked: sys.Config.Patterns(c.Name), Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
 		}))
 	}
 	return w

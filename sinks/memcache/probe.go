@@ -67,6 +67,7 @@ func (n *node) probe(ctx context.Context, markers []string) sinks.Node {
 		return sinks.Node{Name: n.name, Err: err}
 	}
 	found := sinks.Node{Name: n.name, Link: n.link, Markers: t.markers, Empty: t.stats["curr_items"] == "0"}
+	found.Keys, _ = strconv.Atoi(t.stats["curr_items"]) // a proxy does not tell
 	if uptime, err := strconv.Atoi(t.stats["uptime"]); err == nil {
 		found.Process, found.StartedEmpty = n.name+" "+t.process(), time.Now().Add(-time.Duration(uptime+1)*time.Second)
 	}

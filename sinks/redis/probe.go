@@ -103,7 +103,8 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 	}
 	found.Process, found.Link, found.Markers = t.info.process(), w.link, t.markers
 	found.StartedEmpty, found.Migrated = t.info.startedEmpty(), s.cluster != nil && !t.info.promoted()
-	if keys, known := t.info.keys(s.opts.DB); known && keys == 0 || (unseen || link != w.link) && len(t.markers) < len(markers) {
+	keys, known := t.info.keys(s.opts.DB)
+	if found.Keys = keys; known && keys == 0 || (unseen || link != w.link) && len(t.markers) < len(markers) {
 		found.Empty = w.witness.holdsNothing(ctx, t)
 	}
 	return found

@@ -26,11 +26,18 @@ func (s *Sink) Scan(ctx context.Context, prefix string, details bool, page func(
 	}
 	before := s.survey(ctx, nodes)
 	whole := true
+	var enough error
 	for _, n := range nodes {
 		failure := before[n.name].err
 		whole = whole && failure == nil
 		if failure == nil {
-			failure = s.scan(ctx, n, match, details, page)
+			failure = s.scan(ctx, n, match, details, func(entries []sinks.Entry) error {
+				enough = page(entries)
+				return enough
+			})
+		}
+		if enough != nil {
+			return enough
 		}
 		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("scan redis at %s: %w", n.name, failure))
@@ -108,6 +115,7 @@ func (s *Sink) Read(ctx context.Context, keys []string) ([]sinks.Item, error) {
 		var err error
 		item.Value, err = replies[i].Bytes()
 		if goredis.HasErrorPrefix(err, "WRONGTYPE") {
+			item.Lasting = s.client().PTTL(ctx, s.encode(key)).Val() == -1
 			item.Fields, err = s.readHash(ctx, key)
 		}
 		switch {

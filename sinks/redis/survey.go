@@ -14,7 +14,7 @@ import (
 // node which has been scanned is missed. So a scan counts only if a survey after
 // it equals the one before.
 
-// A stamp changes when a node is replaced, resynchronised, or gives or takes keys.
+// A stamp changes when a node is replaced or resynchronised, swaps databases, or gives or takes keys.
 type stamp struct {
 	text string
 	// strays says that it knows of keys on a node that is not among the primaries.
@@ -28,7 +28,10 @@ func (s *Sink) survey(ctx context.Context, nodes []node) map[string]stamp {
 	for _, n := range nodes {
 		reply, err := s.ask(ctx, n)
 		st := stamp{text: reply["run_id"] + " " + reply["master_replid"], err: err}
-		if err == nil && s.cluster != nil {
+		if err == nil {
+			st.err = st.addCalls(ctx, n, s.cluster != nil)
+		}
+		if st.err == nil && s.cluster != nil {
 			st.err = st.addSlots(ctx, n, nodes)
 		}
 		stamps[n.name] = st
@@ -59,8 +62,20 @@ func (s *Sink) unchanged(ctx context.Context, before map[string]stamp) bool {
 
 var migration = regexp.MustCompile(`\[\d+->-(\w+)]`)
 
-// addSlots adds a node's own view of the cluster, and how often keys have come
-// and gone: a slot keeps its owner until the last of its keys has moved.
+// addCalls adds how often keys have come and gone wholesale. A slot keeps its owner until the last of its keys has moved.
+func (st *stamp) addCalls(ctx context.Context, n node, inCluster bool) error {
+	counts, err := n.client.Info(ctx, "commandstats").Result()
+	if err != nil && !answered(err) { // else the user lacks the right
+		return err
+	}
+	calls := parseInfo(counts)
+	if st.text += " " + calls["cmdstat_swapdb"]; inCluster {
+		st.text += " " + calls["cmdstat_migrate"] + " " + calls["cmdstat_restore-asking"]
+	}
+	return nil
+}
+
+// addSlots adds a node's own view of the cluster.
 func (st *stamp) addSlots(ctx context.Context, n node, primaries []node) error {
 	slots, err := n.client.ClusterSlots(ctx).Result() //nolint:staticcheck // see slotsOnly
 	if err != nil {
@@ -74,16 +89,10 @@ func (st *stamp) addSlots(ctx context.Context, n node, primaries []node) error {
 	}
 	st.strays = len(owners) > len(primaries)
 
-	// The user may lack the right to either of these.
-	counts, errCounts := n.client.Info(ctx, "commandstats").Result()
-	members, errMembers := n.client.ClusterNodes(ctx).Result()
-	for _, err := range []error{errCounts, errMembers} {
-		if err != nil && !answered(err) {
-			return err
-		}
+	members, err := n.client.ClusterNodes(ctx).Result()
+	if err != nil && !answered(err) { // else the user lacks the right
+		return err
 	}
-	calls := parseInfo(counts)
-	st.text += " " + calls["cmdstat_migrate"] + " " + calls["cmdstat_restore-asking"]
 	for _, to := range migration.FindAllStringSubmatch(members, -1) {
 		st.strays = st.strays || !owners[to[1]]
 	}

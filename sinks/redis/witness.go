@@ -24,8 +24,13 @@ type witness struct {
 var errLinkLost = errors.New("the connection was lost")
 
 func newWitness(like *goredis.Client, tag string) *witness {
+	return &witness{goredis.NewClient(oneConnection(like)), tag}
+}
+
+// oneConnection returns the options of a client that dials once.
+func oneConnection(like *goredis.Client) *goredis.Options {
 	from, dialled := like.Options(), atomic.Bool{}
-	opts := &goredis.Options{
+	return &goredis.Options{
 		Addr: from.Addr, DB: from.DB, Username: from.Username, CredentialsProviderContext: from.CredentialsProviderContext,
 		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, MaintNotificationsConfig: noMaintenance(),
 		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
@@ -37,7 +42,6 @@ func newWitness(like *goredis.Client, tag string) *witness {
 			return from.Dialer(ctx, network, address)
 		},
 	}
-	return &witness{goredis.NewClient(opts), tag}
 }
 
 func (w *witness) close() {

@@ -39,6 +39,8 @@ func (c *schema) Tables(pattern sources.Table) (tables []sources.Table) {
 
 func (*schema) ForeignKeys(sources.Table) []sources.ForeignKey { return nil }
 
+func (*schema) PrimaryKey(sources.Table) string { return "_id" }
+
 // ExactKinds knows only of _id, since any other field may be an array with more elements.
 func (c *schema) ExactKinds(t sources.Table, field string) []sources.Kind {
 	if field != "_id" {

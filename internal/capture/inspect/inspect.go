@@ -169,7 +169,8 @@ func (i *Inspector) inspect(ctx context.Context) bool {
 		problems = append(problems, i.faults[t])
 	}
 	problems = append(problems, i.opts.Rules.Check(slices.Collect(maps.Values(i.tables)))...)
-	problems = slices.DeleteFunc(problems, func(p sources.Problem) bool { return p.Warning })
+	_, listed := i.opts.DB.(sources.Catalog)
+	problems = slices.DeleteFunc(problems, func(p sources.Problem) bool { return p.Warning && (!p.Absent || !listed) })
 	slices.SortStableFunc(problems, func(a, b sources.Problem) int { return cmp.Compare(a.What, b.What) })
 	for _, p := range problems {
 		i.opts.Logger.Warn(i.opts.Redact(p.What), "remedy", p.Remedy)

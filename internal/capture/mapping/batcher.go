@@ -218,10 +218,13 @@ func run(ctx context.Context, db sources.Reader, j *keymap.Join, pooled bool, se
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 	started, q := time.Now(), j.Query
-	if pooled {
-		a.rows = make([][][]sources.Value, 1)
+	a.rows = make([][][]sources.Value, 1)
+	switch {
+	case j.Walks:
+		a.rows[0], a.err = walk(ctx, db, q, sets)
+	case pooled:
 		a.rows[0], a.err = db.Query(ctx, q, sets...)
-	} else {
+	default:
 		if len(sets) > 1 {
 			q.Limit = max(q.Limit, maxRowsApart)
 		}

@@ -197,7 +197,7 @@ func (l *Lookups) settle(requests []*request, further []*keymap.Join, oldest *sh
 	}
 }
 
-// awaitBatchers keeps one step of a route from running far ahead of the next.
+// awaitBatchers keeps one step of a route from running far ahead of the next. No route comes back to a step, so no batcher waits for itself.
 func (l *Lookups) awaitBatchers(further []*keymap.Join) {
 	_ = wait.Until(l.ctx, time.Millisecond, func() (bool, error) { // the batcher sees that ctx has ended
 		l.mu.Lock()

@@ -30,6 +30,9 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 		return nil
 	}
 	example := deletes[0]
+	if example.Op == sinks.OpMembers {
+		c.checkSets(ctx, s, deletes)
+	}
 	if example.Op > sinks.OpPattern {
 		deletes, err = c.follow(ctx, s, deletes)
 		if err != nil {
@@ -41,6 +44,7 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	}
 	var fields []string
 	if len(deletes) > 0 && deletes[0].Op == sinks.OpPattern {
+		c.checkBreadth(ctx, s, deletes[0].Key)
 		s.Cached, err = c.findPatterns(ctx, s.Cache, deletes)
 	} else {
 		s.Cached, fields, err = c.findKeys(ctx, s, deletes)

@@ -46,6 +46,8 @@ func (s *schema) ForeignKeys(sources.Table) (keys []sources.ForeignKey) {
 	return keys
 }
 
+func (s *schema) PrimaryKey(sources.Table) string { return anyColumn }
+
 func (s *schema) ExactKinds(_ sources.Table, column string) []sources.Kind {
 	if !s.columns && column != "_id" {
 		return nil

@@ -74,7 +74,7 @@ func (p *Plan) inferFor(ctx context.Context, db sources.Reader, families []*infe
 func merged(findings []infer.Finding) (all []infer.Finding) {
 	for _, f := range findings {
 		i := slices.IndexFunc(all, func(other infer.Finding) bool {
-			return f.Doubt != "" && other.Doubt == f.Doubt && other.Family == f.Family && other.Key.Key == f.Key.Key && other.Key.Field == f.Key.Field
+			return f.Doubt != "" && other.Doubt == f.Doubt && other.Family == f.Family && other.Key.String() == f.Key.String()
 		})
 		if i < 0 {
 			all = append(all, f)
@@ -113,22 +113,39 @@ func (p *Plan) take(f infer.Finding, cacheName string) {
 		f.Doubt = "it needs pre-images; with it, `invalidator check` prints the collMod"
 	}
 	k := key{Key: f.Key, Evidence: fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.Witnesses, ", "))}
+	if f.Listed {
+		k.Evidence = fmt.Sprintf("%d keys, whose values list rows of this table or of one that is joined to it", f.Keys)
+	}
+	if f.Strays != nil && f.Doubt == "" {
+		p.Notes = append(p.Notes, fmt.Sprintf("Not explained in full: %q also shows rows of %s, to which no foreign key leads.", k.Key, strings.Join(f.Strays, " and ")))
+	}
 	if f.Doubt != "" {
 		p.Notes = append(p.Notes, fmt.Sprintf("No rule for %v of %q, %d keys: %s.", k, f.Family.Table, f.Keys, f.Doubt))
 		return
 	}
 	// A glob would let a purge take the neighbours that start alike, so it is given only where there are none.
-	if !purgeable(f.Family, f.Key) && f.Alone {
+	if f.Alone && !purgeable(f.Family, f.Key) {
 		k.PurgeMatch = f.Glob
 	}
 	name := f.Family.Table.Name
 	if cacheName != p.Caches[0].Name {
 		name += "-" + cacheName
 	}
-	i := slices.IndexFunc(p.Rules, func(r rule) bool { return r.Name == name })
-	if i < 0 {
-		i = len(p.Rules)
-		p.Rules = append(p.Rules, rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName})
+	r := rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName, Counts: f.Counts && f.DependsOn != nil}
+	for _, d := range f.DependsOn {
+		r.DependsOn = append(r.DependsOn, p.dependency(d))
 	}
-	p.Rules[i].Keys = append(p.Rules[i].Keys, k)
+	slices.Sort(r.DependsOn)
+	i := slices.IndexFunc(p.Rules, func(o rule) bool {
+		return o.Table == r.Table && o.Cache == r.Cache && slices.Equal(o.DependsOn, r.DependsOn)
+	})
+	if i < 0 {
+		for n := 2; slices.ContainsFunc(p.Rules, func(o rule) bool { return o.Name == r.Name }); n++ {
+			r.Name = fmt.Sprint(name, "-", n)
+		}
+		i, p.Rules = len(p.Rules), append(p.Rules, r)
+	}
+	if !slices.ContainsFunc(p.Rules[i].Keys, func(o key) bool { return o.Key.String() == k.Key.String() }) {
+		p.Rules[i].Keys = append(p.Rules[i].Keys, k)
+	}
 }

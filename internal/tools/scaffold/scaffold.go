@@ -53,9 +53,10 @@ type rule struct {
 	Keys               []key
 	// Later are the keys that need pre-images.
 	Later []key
-	// Joins are the items that depends_on could have.
-	Joins []string
-	Test  string
+	// DependsOn are the items of that setting, and Joins those that it could have. Counts is as in an infer.Finding.
+	DependsOn, Joins []string
+	Counts           bool
+	Test             string
 }
 
 type key struct {
@@ -67,11 +68,11 @@ type key struct {
 // String returns k as an item of keys.
 func (k key) String() string {
 	var more string
-	if k.Field != "" {
-		more += fmt.Sprintf(", field: %q", k.Field)
-	}
 	if k.PurgeMatch != "" {
-		more += fmt.Sprintf(", purge_match: %q", k.PurgeMatch)
+		more = fmt.Sprintf(", purge_match: %q", k.PurgeMatch)
+	}
+	if k.Pattern != "" {
+		return fmt.Sprintf("{pattern: %q%s}", k.Pattern, more)
 	}
 	if more == "" {
 		return strconv.Quote(k.Key.Key)
@@ -135,7 +136,9 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	joins := suggestJoins(tables)
 	for i, r := range p.Rules {
 		f := families[slices.IndexFunc(families, func(f *infer.Family) bool { return f.Table.String() == r.Table })]
-		p.Rules[i].Joins = joins[f.Members[0].Table]
+		if !p.FromCache {
+			p.Rules[i].Joins = joins[f.Members[0].Table]
+		}
 		p.Rules[i].Test, err = testFor(p.database, f, r.Keys)
 		if err != nil {
 			return nil, err

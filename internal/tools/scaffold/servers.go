@@ -27,10 +27,10 @@ func withPort(host, port string) string {
 	return host
 }
 
-// password prefers that of the URL, and else refers to a variable.
+// password prefers that of the URL. The file refers to a variable in any case, since it will be committed.
 func password(u *url.URL, variable string) (value string, line setting) {
 	if value, ok := u.User.Password(); ok {
-		return value, setting{"password", literal(value) + ` # better: "${` + variable + `}"`}
+		return value, setting{"password", `"${` + variable + `}"`}
 	}
 	return os.Getenv(variable), setting{"password", `"${` + variable + `:-}"`}
 }
@@ -47,8 +47,11 @@ func parseDatabase(text string) (*config.Source, []setting, error) {
 		if err != nil {
 			return nil, nil, errDatabaseURL
 		}
-		return &config.Source{Type: config.MongoDB, URI: text, Database: uri.Database},
-			[]setting{{"type", config.MongoDB}, {"uri", literal(text) + ` # with a login, better: "${MONGODB_URI}"`}}, nil
+		written := literal(text)
+		if uri.PasswordSet || uri.SSLClientCertificateKeyPasswordSet || uri.AuthMechanismPropertiesSet {
+			written = `"${MONGODB_URI}"`
+		}
+		return &config.Source{Type: config.MongoDB, URI: text, Database: uri.Database}, []setting{{"type", config.MongoDB}, {"uri", written}}, nil
 	}
 	u, err := url.Parse(text)
 	if err == nil && u.Scheme == config.Topics {

@@ -126,6 +126,18 @@ func (v Value) Holds(text string) bool {
 		slices.ContainsFunc([][]byte{java, little, big}, func(spelt []byte) bool { return bytes.Contains(v.forms[0], spelt) })
 }
 
+// Plainest returns v with all that was escaped spelt out.
+func (v Value) Plainest() []byte { return v.forms[len(v.forms)-1] }
+
+// Spelt returns v with even its numbers spelt out, if that can be done.
+func (v Value) Spelt() (text []byte, ok bool) {
+	if v.Textual {
+		return v.Plainest(), true
+	}
+	lines, ok := unpickled(v.forms[0])
+	return Open(lines).Plainest(), ok
+}
+
 // HoldsNumber reports whether v has the digits with none beside them.
 func (v Value) HoldsNumber(digits string) bool {
 	for run := range bytes.FieldsFuncSeq(v.forms[0], func(r rune) bool { return !unicode.IsDigit(r) && r != '-' }) {

@@ -7,15 +7,21 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/glob"
-	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
 )
 
 // A candidate is a template by which rows spell some samples.
 type candidate struct {
 	*table
-	key    keymap.Key
-	parts  []spelling
-	unique bool
+	// template is that of its key and of any field.
+	template string
+	parts    []spelling
+	// unique says that it names one row, and byText that it does so by more than a number.
+	unique, byText bool
+	// rows are those that spell each sample.
+	rows map[*sample][]row
+	// member is the table in which the first was found.
+	member sources.Table
 	// evidence has each of those samples, with what its value holds of its rows.
 	evidence map[*sample][]witness
 
@@ -46,14 +52,14 @@ func (w witness) in(s *sample) bool {
 var braces = strings.NewReplacer("{", "{{", "}", "}}")
 
 func newCandidate(t *table, a anchor, parts []spelling) *candidate {
-	c := &candidate{table: t, parts: parts, unique: a.unique, evidence: map[*sample][]witness{}}
-	c.key.Key, c.key.Field, _ = strings.Cut(c.write(braces.Replace, func(s spelling) string { return s.placeholder }), inField)
+	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]witness{}, rows: map[*sample][]row{}}
+	c.template = c.write(braces.Replace, func(s spelling) string { return s.placeholder + s.wild })
 	return c
 }
 
 func (c *candidate) write(literal func(string) string, placeholder func(spelling) string) (text string) {
 	for _, s := range c.parts {
-		if s.placeholder == "" {
+		if s.literal() {
 			text += literal(s.text)
 		} else {
 			text += placeholder(s)
@@ -90,16 +96,36 @@ func (c *candidate) without(keys []string) (left []string, n int) {
 	return left, len(keys) - len(left)
 }
 
-func (c *candidate) finding() Finding {
-	f := Finding{Family: c.Family, Key: c.key, Tried: len(c.evidence), Confirmed: len(c.confirmed), Witnesses: c.columns, Doubt: c.doubt}
-	f.Glob, _, _ = strings.Cut(c.write(glob.Escape, func(spelling) string { return "*" }), inField)
+// overreaches reports whether c's wildcards would take a key that it does not explain.
+func (c *candidate) overreaches(keys []string) bool {
+	pattern, _, _ := strings.Cut(c.write(regexp.QuoteMeta, func(s spelling) string {
+		return cmp.Or(strings.Replace(s.wild, "*", ".*", 1), s.form, `[^:\x00]+`)
+	}), inField)
+	wide := regexp.MustCompile("^" + pattern + "$") // all in it is quoted UTF-8
+	return slices.ContainsFunc(keys, func(key string) bool {
+		return strings.Contains(key, c.longest) && wide.MatchString(key) && !c.ofKey.MatchString(key)
+	})
+}
+
+// keyFields lists the fields that its key shows.
+func (c *candidate) keyFields() (fields []int) {
 	for _, s := range c.parts {
+		if s.literal() && strings.Contains(s.text, inField) {
+			break
+		}
 		if s.field >= 0 {
-			f.Columns = append(f.Columns, c.fields[s.field])
+			fields = append(fields, s.field)
 		}
 	}
+	return fields
+}
+
+func (c *candidate) finding() Finding {
+	f := Finding{Family: c.Family, Key: keyOf(c.parts), Tried: len(c.evidence), Confirmed: len(c.confirmed), Witnesses: c.columns, Doubt: c.doubt}
+	f.Glob, _, _ = strings.Cut(c.write(glob.Escape, func(s spelling) string { return cmp.Or(s.wild, "*") }), inField)
+	f.Columns = c.names(c.keyFields())
 	if c.doubt != "" {
-		f.Key.Key, f.Key.Field = generation.ReplaceAllString(f.Key.Key, "…"), generation.ReplaceAllString(f.Key.Field, "…")
+		f.Key.Key, f.Key.Pattern = generation.ReplaceAllString(f.Key.Key, "…"), generation.ReplaceAllString(f.Key.Pattern, "…")
 	}
 	return f
 }

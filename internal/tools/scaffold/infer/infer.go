@@ -31,10 +31,17 @@ type Family struct {
 type Finding struct {
 	Family *Family
 	Key    keymap.Key
-	// Glob fits all that the key's template can give, and Columns are those that it and the field's use.
+	// DependsOn leads to the other rows that its values show. Counts says that some are there since the values hold numbers of unknown origin.
+	DependsOn []keymap.Dependency
+	Counts    bool
+	// Strays are the tables of further rows that they show, and to which no reference leads.
+	Strays []string
+	// Listed says that no row spells the key, and that its value lists those of the table, or of one beside it.
+	Listed bool
+	// Glob fits all that the key's template can give, and Columns are those that it uses.
 	Glob    string
 	Columns []string
-	// Alone says that Glob fits no other key of the cache.
+	// Alone says that Glob fits no key of the cache that stays unexplained.
 	Alone bool
 	// Keys counts those that fit. Of Tried whose rows were found, Confirmed held the text of one of Witnesses.
 	Keys, Tried, Confirmed int
@@ -61,6 +68,9 @@ type Inference struct {
 	// texts are the short ones that rows were seen to hold, in lower case.
 	texts  map[string]bool
 	tables []*table
+
+	references []reference
+	known      knownTexts
 }
 
 // Run explains what it can of some keys.
@@ -74,39 +84,88 @@ func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error
 		}
 		n.tables = append(n.tables, t)
 	}
-	all, keys := keys, slices.Clone(keys)
+	n.findReferences()
+	if err := n.readTexts(ctx); err != nil {
+		return r, err
+	}
+	keys, spelt, err := n.match(ctx, slices.Clone(keys))
+	if err != nil {
+		return r, err
+	}
+	for i, m := range spelt {
+		n.Progress("following references", i, len(spelt))
+		f, err := n.conclude(ctx, m, keys)
+		if err != nil {
+			return r, err
+		}
+		r.Findings = append(r.Findings, f)
+	}
+	lists, keys, err := n.findLists(ctx, keys)
+	for i, m := range spelt {
+		fits := func(key string) bool { return strings.Contains(key, m.longest) && glob.Match(r.Findings[i].Glob, key) }
+		r.Findings[i].Alone = !slices.ContainsFunc(keys, fits) && !slices.ContainsFunc(spelt, func(other match) bool { return other.doubt != "" && other.example != "" && fits(other.example) })
+	}
+	r.Findings, r.Unexplained = append(r.Findings, lists...), n.outline(keys)
+	return r, err
+}
+
+// A match is a template, and how many keys it spells, such as example.
+type match struct {
+	*candidate
+	keys    int
+	example string
+}
+
+// match returns the keys that no template spells, and the templates, those in doubt last.
+func (n *Inference) match(ctx context.Context, keys []string) (left []string, all []match, err error) {
+	take := func(c *candidate) {
+		m := match{candidate: c}
+		for one := range c.evidence {
+			m.example, _, _ = strings.Cut(one.text, inField)
+		}
+		if keys, m.keys = c.without(keys); m.keys > 0 || c.doubt == "" && strings.Contains(c.template, inField) {
+			all = append(all, m)
+		}
+	}
 	var doubts []*candidate
 	for round := 0; round < rounds && len(keys) > 0; round++ {
 		// Keys that name one row are sought first, so that an index on a mere reference cannot claim them.
 		candidates, err := n.round(ctx, keys, round)
 		if err != nil {
-			return r, err
+			return nil, nil, err
 		}
 		var sure []*candidate
-		sure, doubts = judge(candidates)
-		for _, c := range sure {
-			f := c.finding()
-			keys, f.Keys = c.without(keys)
-			if f.Keys > 0 || c.key.Field != "" {
-				f.Alone = !slices.ContainsFunc(all, func(key string) bool {
-					return strings.Contains(key, c.longest) && glob.Match(f.Glob, key) && !c.ofKey.MatchString(key)
-				})
-				r.Findings = append(r.Findings, f)
-			}
-		}
-		if len(sure) == 0 && round > 0 {
+		if sure, doubts = judge(candidates); len(sure) == 0 && round > 0 {
 			break
+		}
+		for _, c := range sure {
+			take(c)
 		}
 	}
 	for _, c := range doubts {
-		f := c.finding()
-		keys, f.Keys = c.without(keys)
-		if f.Keys > 0 {
-			r.Findings = append(r.Findings, f)
-		}
+		take(c)
 	}
-	r.Unexplained = n.outline(keys)
-	return r, nil
+	return keys, all, nil
+}
+
+// conclude also believes a template whose values show only the rows that are joined to its own.
+func (n *Inference) conclude(ctx context.Context, m match, unexplained []string) (f Finding, err error) {
+	f = m.finding()
+	if f.Keys = m.keys; m.doubt != "" && (m.doubt != unconfirmed || !m.unique) {
+		return f, nil
+	}
+	joined := f
+	showing, err := n.complete(ctx, m.candidate, &joined)
+	switch {
+	case m.doubt != "" && !m.convinces(showing):
+		return f, err
+	case m.doubt != "":
+		m.doubt, joined.Doubt, joined.Confirmed, joined.Witnesses = "", "", showing, []string{"joined rows"}
+	}
+	if f.Key.Pattern != "" && m.overreaches(unexplained) {
+		m.doubt, joined.Doubt = "other keys would fit its pattern too", "other keys would fit its pattern too"
+	}
+	return joined, err
 }
 
 // round tries a few keys of each shape on every table, and then all that were sampled on the tables that they fit.

@@ -16,7 +16,7 @@ var (
 	// generation is literal text that will be another tomorrow.
 	generation = regexp.MustCompile(`[0-9a-f]{12,}|[0-9]{6,}`)
 	// noCache names what deleting would harm.
-	noCache = regexp.MustCompile(`(?i)(^|[^a-z])(sess|session|lock|mutex|throttle|ratelimit|queue|job|nonce)s?($|[^a-z])`)
+	noCache = regexp.MustCompile(`(?i)(^|[^a-z])(sess|session|lock|mutex|throttle|ratelimit|queue|job|nonce|cart|basket)s?($|[^a-z])`)
 	// escapedMark is punctuation that the filter urlencode escapes, and the filter rails does not.
 	escapedMark = regexp.MustCompile(`%(2[1-46-9A-F]|3[A-F]|40|5[B-E]|60|7[B-E])`)
 )
@@ -50,26 +50,35 @@ func (c *candidate) weigh() {
 
 	literal := c.literal()
 	switch harmful := noCache.FindStringSubmatch(literal); {
-	case len(c.confirmed) < minConfirmed || 2*len(c.confirmed) <= len(c.evidence):
-		c.doubt = "the cached values were not seen to hold the text of their rows"
 	case harmful != nil && !c.namedIn(harmful[2]):
 		c.doubt = "it looks like no cache, so deleting it may do harm"
 	case generation.MatchString(literal):
 		c.doubt = "part of it looks like a generation, which needs a cached var"
-	case strings.Contains(c.key.Key, "|urlencode") && !slices.ContainsFunc(c.confirmed, func(s *sample) bool { return escapedMark.MatchString(s.text) }):
+	case !c.convinces(len(c.confirmed)):
+		c.doubt = unconfirmed
+	case strings.Contains(c.template, "|urlencode") && !slices.ContainsFunc(c.confirmed, func(s *sample) bool { return escapedMark.MatchString(s.text) }):
 		c.doubt = "the filter rails fits the sampled keys as well as urlencode"
 	}
 }
 
+const unconfirmed = "the cached values were not seen to hold the text of their rows"
+
+// convinces reports whether so many of its samples are enough.
+func (c *candidate) convinces(samples int) bool {
+	return samples >= minConfirmed && 2*samples > len(c.evidence)
+}
+
 // rank is smaller for the better of two templates that are as well confirmed.
 func (c *candidate) rank() []int {
-	var columns, places, filters, late int
+	var columns, places, filters, late, wildcards int
 	for _, s := range c.parts {
 		switch {
 		case s.field >= 0:
 			columns, filters, late = columns+1, filters+strings.Count(s.placeholder, "|"), late+s.field
 		case s.placeholder != "":
 			places++
+		case s.wild != "":
+			wildcards++
 		}
 	}
 	not := func(b bool) int {
@@ -78,7 +87,7 @@ func (c *candidate) rank() []int {
 		}
 		return 1
 	}
-	return []int{-len(c.confirmed), not(c.unique), -c.strength, not(c.namedIn(c.literal())), -len(c.evidence), columns, -places, filters, late}
+	return []int{-len(c.confirmed), not(c.unique), -c.strength, not(c.namedIn(c.literal())), wildcards, -len(c.evidence), columns, -places, filters, late}
 }
 
 // judge returns the templates to believe, and those that are worth a comment. Each sample goes to the best that explains it.
@@ -94,7 +103,7 @@ func judge(candidates []*candidate) (sure, doubts []*candidate) {
 		ranks[c] = c.rank()
 	}
 	slices.SortFunc(candidates, func(a, b *candidate) int {
-		return cmp.Or(slices.Compare(ranks[a], ranks[b]), cmp.Compare(a.Table.Name, b.Table.Name), cmp.Compare(a.key.Key+a.key.Field, b.key.Key+b.key.Field))
+		return cmp.Or(slices.Compare(ranks[a], ranks[b]), cmp.Compare(a.Table.Name, b.Table.Name), cmp.Compare(a.template, b.template))
 	})
 	taken := map[string]bool{}
 	for i, c := range candidates {
@@ -112,7 +121,7 @@ func judge(candidates []*candidate) (sure, doubts []*candidate) {
 			continue
 		case c.doubt == "":
 			sure = append(sure, c)
-		case len(c.evidence) >= minGuessed && (c.namedIn(c.literal()) || 2*len(c.confirmed) > len(c.evidence)):
+		case len(c.evidence) >= minGuessed && (c.namedIn(c.literal()) || c.byText || 2*len(c.confirmed) > len(c.evidence)):
 			doubts = append(doubts, c)
 		default:
 			continue

@@ -253,17 +253,20 @@ func (p *prober) look(v sources.Value, digests map[string]string, found map[stri
 // weigh counts a row for each template by which it spells a sample.
 func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 	witnesses := p.witnesses(one, a, r)
-	if len(witnesses) == 0 && !p.thorough && (!a.unique || !p.namedIn(one.text)) {
+	byText := a.unique && r[a.fields[0]].Kind != sources.Integer
+	if len(witnesses) == 0 && !p.thorough && !byText && (!a.unique || !p.namedIn(one.text)) {
 		return
 	}
 	for _, parts := range spell(one.text, p.spellings(one.text, member, r), a.fields) {
 		c := newCandidate(p.table, a, parts)
-		template := c.key.Key + inField + c.key.Field
-		if p.candidates[template] == nil {
-			p.candidates[template] = c
+		if p.candidates[c.template] == nil {
+			p.candidates[c.template], c.member = c, member
 		}
-		c = p.candidates[template]
-		c.unique = c.unique || a.unique
+		c = p.candidates[c.template]
+		c.unique, c.byText = c.unique || a.unique, c.byText || byText
+		if member == c.member && len(c.rows[one]) < maxRelated {
+			c.rows[one] = append(c.rows[one], r)
+		}
 		c.evidence[one] = append(c.evidence[one], witnesses...)
 	}
 }

@@ -23,7 +23,11 @@ type spelling struct {
 	field int
 	// form is an expression for all that it can give, if that is not any word.
 	form string
+	// wild, in place of a placeholder, is the glob for a part that no row spells.
+	wild string
 }
+
+func (s spelling) literal() bool { return s.placeholder == "" && s.wild == "" }
 
 // digestsOf returns spellings whose placeholder is only the filters.
 func digestsOf(v sources.Value) (all []spelling) {

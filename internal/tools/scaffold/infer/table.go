@@ -27,6 +27,8 @@ type table struct {
 	kinds []map[sources.Kind]bool
 	// anchors are the ways to rows by an index, the primary key first.
 	anchors []anchor
+	// info is that of its largest member.
+	info sources.TableInfo
 }
 
 // An anchor is the fields of a unique key, or the first of some index.
@@ -57,7 +59,7 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{Family: f}
+	t := &table{Family: f, info: info}
 	var others []string
 	for _, c := range info.Columns {
 		if c.Kind != sources.Float && c.Kind != sources.Document && (c.Kind != sources.Binary || c.Size > 0) {
@@ -75,6 +77,9 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	}
 	for _, index := range info.Indexes {
 		t.addAnchor(index[:min(len(index), 1)], false)
+	}
+	for _, k := range info.ForeignKeys {
+		t.field(k.Columns[0])
 	}
 	for _, name := range others {
 		if len(t.fields) < maxFields {

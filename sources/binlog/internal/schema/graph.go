@@ -19,6 +19,8 @@ type Graph struct {
 	merged map[sources.Table][]sources.Table
 	// joining holds the columns that the foreign keys between watched tables use.
 	joining map[sources.Table][]string
+	// definition is the History's.
+	definition func(sources.Table) *ddl.Table
 }
 
 // Wanted is what is asked of a table under one name.
@@ -42,7 +44,7 @@ func (h *History) Graph() *Graph {
 	}
 	all := &Graph{scope: h.scope, From: map[sources.Table][]*Edge{}, merged: map[sources.Table][]sources.Table{}}
 	g := &Graph{scope: h.scope, tables: h.related(), From: map[sources.Table][]*Edge{}, Into: map[sources.Table][]*Edge{}, merged: all.merged}
-	g.joining = map[sources.Table][]string{}
+	g.joining, g.definition, all.definition = map[sources.Table][]string{}, h.Definition, h.Definition
 	var edges []*Edge
 	for _, t := range slices.SortedFunc(maps.Keys(g.tables), sources.Table.Compare) {
 		def := h.Definition(t)
@@ -214,11 +216,21 @@ func (g *Graph) Watches(t sources.Table) (all []Wanted) {
 		var linked []string
 		if w.Joined {
 			linked = g.joining[t]
+			if key := g.primaryKey(t); key != "" && !ddl.Has(linked, key) {
+				linked = append(slices.Clip(linked), key)
+			}
 			w.Fields = append(w.Fields, linked...)
 		}
 		all = append(all, Wanted{w, linked})
 	}
 	return all
+}
+
+func (g *Graph) primaryKey(t sources.Table) string {
+	if def := g.definition(t); def != nil && len(def.Primary) == 1 {
+		return def.Primary[0]
+	}
+	return ""
 }
 
 // Columns lists what cascades need of the rows of t.

@@ -47,6 +47,8 @@ func (v view) ForeignKeys(child sources.Table) (keys []sources.ForeignKey) {
 	return keys
 }
 
+func (v view) PrimaryKey(t sources.Table) string { return v.graph.primaryKey(v.history.scope.fold(t)) }
+
 // ExactKinds leaves out text, which a collation may take for equal, and whatever has a scale.
 func (v view) ExactKinds(t sources.Table, column string) []sources.Kind {
 	declared, _ := v.history.Definition(v.history.scope.fold(t)).Column(column)

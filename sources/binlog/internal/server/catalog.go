@@ -45,30 +45,37 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 	if len(tables) == 0 {
 		return map[sources.Table]*ddl.Table{}, nil
 	}
-	// First, since a definition waits for DDL that is under way, and this does not.
-	births, err := c.Births(ctx, tables)
+	// A definition waits for DDL that is under way, and a birth does not. So that counts only if it is the same before and after.
+	before, err := c.Births(ctx, tables)
 	if err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
 	defs := map[sources.Table]*ddl.Table{}
-	g, ctx := errgroup.WithContext(ctx)
+	g, reading := errgroup.WithContext(ctx)
 	g.SetLimit(readTogether)
 	for _, t := range tables {
 		g.Go(func() error {
-			def, err := c.Definition(ctx, t)
+			def, err := c.Definition(reading, t)
 			if errors.Is(err, ErrUnseen) {
 				return nil
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			if defs[t] = def; def != nil {
-				def.Birth = births[t]
-			}
+			defs[t] = def
 			return err
 		})
 	}
-	return defs, g.Wait()
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	after, err := c.Births(ctx, tables)
+	for t, def := range defs {
+		if def != nil && before[t] == after[t] {
+			def.Birth = after[t]
+		}
+	}
+	return defs, err
 }
 
 // Births returns the ddl.Table.Birth of some tables, or with none of all. It may return more.

@@ -96,6 +96,8 @@ func (c *column) mayHold(at cell, v sources.Value) bool {
 // withDoubts adds to v what its form may have lost.
 func (c *column) withDoubts(at cell, v sources.Value) sources.Value {
 	switch {
+	case c.coarse && c.wire == "Time" && (at.Type == gjson.Null || at.Raw == "0"):
+		v = oneOf(v, sqlvalue.Unknown("this may stand for a time that is negative or over a day; leave time.precision.mode at its default"))
 	case at.Type != gjson.Number:
 	case c.coarse && (c.sql.Type == "" || c.sql.Size() > 3):
 		v = oneOf(v, sqlvalue.Unknown("the record may lack its microseconds; leave time.precision.mode at its default"))

@@ -1,0 +1,72 @@
+package glob
+
+import (
+	"iter"
+	"regexp"
+	"strings"
+)
+
+// elements yields those of a pattern as they are written, and whether each stands for just one text.
+func elements(pattern string) iter.Seq2[string, bool] {
+	return func(yield func(string, bool) bool) {
+		for pattern != "" {
+			rest := pattern[1:]
+			if pattern[0] != '*' {
+				rest, _ = matchByte(pattern, 0)
+			}
+			if !yield(pattern[:len(pattern)-len(rest)], !strings.ContainsRune("*?[", rune(pattern[0]))) {
+				return
+			}
+			pattern = rest
+		}
+	}
+}
+
+// Widen returns a pattern that fits all that another does, and has no wildcard but *.
+func Widen(pattern string) string {
+	var wide strings.Builder
+	for element, plain := range elements(pattern) {
+		if !plain {
+			element = "*"
+		}
+		wide.WriteString(element)
+	}
+	return wide.String()
+}
+
+// Covers reports whether a pattern from Widen is sure to fit every key that another fits.
+func Covers(wide, pattern string) bool {
+	const anything = "\x00" // which only a * of wide can take
+	var key strings.Builder
+	for element, plain := range elements(pattern) {
+		if !plain {
+			element = anything
+		}
+		key.WriteByte(element[len(element)-1])
+	}
+	return !strings.Contains(wide, anything) && Match(wide, key.String())
+}
+
+// Regexp returns a pattern as an expression for the flag s. It reports false if that could take one byte of a longer character.
+func Regexp(pattern string) (string, bool) {
+	var expression, text []byte
+	for element, plain := range elements(pattern) {
+		if plain {
+			text = append(text, element[len(element)-1])
+			continue
+		}
+		expression, text = append(expression, regexp.QuoteMeta(string(text))...), nil
+		switch {
+		case element == "*":
+			expression = append(expression, ".*"...)
+		case asciiClass.MatchString(element):
+			expression = append(expression, element...)
+		default:
+			return "", false
+		}
+	}
+	return string(expression) + regexp.QuoteMeta(string(text)), true
+}
+
+// asciiClass fits those that mean the same in an expression.
+var asciiClass = regexp.MustCompile(`^\[(0-9|a-[fz]|A-[FZ]|\w)+]$`)

@@ -1,0 +1,169 @@
+package scan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// A server that tells of writes spares patterns their scans. The keys that fit are then known from one scan, and from
+// the news since before it. They are trusted only while that news is unbroken, and each answer is verified afterwards.
+
+// tracking is one unbroken stretch of that.
+type tracking struct {
+	feed sinks.Feed
+	keys *keySet
+	// end stops it, for some reason.
+	end context.CancelCauseFunc
+}
+
+const (
+	// Tracking that has broken starts again at once, and then ever later. One that was refused or too large waits longest.
+	soonestRetry, latestRetry = 100 * time.Millisecond, 5 * time.Minute
+	verifyEvery               = time.Second
+)
+
+// Track keeps the keys that fit some globs in memory until ctx ends. It tells show whether patterns are answered from there.
+func (s *Scanner) Track(ctx context.Context, globs []string, show func(tracked bool)) error {
+	listener, listens := s.sink.(sinks.Listener)
+	if !listens || len(globs) == 0 {
+		return nil
+	}
+	for pause := soonestRetry; ; pause = min(2*pause, latestRetry/10) {
+		began := time.Now()
+		err := s.track(ctx, listener, globs, show)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		s.logger.Info("patterns are found by scans for now", "reason", err)
+		switch {
+		case errors.Is(err, sinks.ErrRefused), errors.Is(err, errFull):
+			pause = latestRetry
+		case time.Since(began) > time.Minute:
+			pause = soonestRetry
+		}
+		if err := wait.For(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// Listens returns why Track cannot work, or nil.
+func (s *Scanner) Listens(ctx context.Context, globs []string) error {
+	listener, listens := s.sink.(sinks.Listener)
+	if !listens {
+		return sinks.ErrRefused
+	}
+	feed, err := listener.Listen(ctx, prefixesOf(globs), func([]string) {})
+	if err == nil {
+		feed.Close()
+	}
+	return err
+}
+
+func prefixesOf(globs []string) []string {
+	prefixes := make([]string, len(globs))
+	for i, g := range globs {
+		prefixes[i] = glob.Prefix(g)
+	}
+	return prefixes
+}
+
+// track returns why it has ended.
+func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []string, show func(bool)) (err error) {
+	t := &tracking{keys: &keySet{globs: globs}}
+	if t.feed, err = listener.Listen(ctx, prefixesOf(globs), t.keys.add); err != nil {
+		return err
+	}
+	defer t.feed.Close()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	ctx, t.end = context.WithCancelCause(ctx)
+	defer t.end(nil)
+	helpers.Go(func() { t.end(t.keepSweeping(ctx)) })
+	helpers.Go(func() { t.end(t.keepVerifying(ctx)) })
+
+	patterns := make([]sinks.Delete, len(globs))
+	for i, g := range globs {
+		patterns[i].Key = g
+	}
+	err = s.Find(ctx, Patterns(patterns), func(entries []sinks.Entry, _ []int) error {
+		keys := make([]string, len(entries))
+		for i, e := range entries {
+			keys[i] = e.Key
+		}
+		t.keys.add(keys)
+		return nil
+	})
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	s.tracking.Store(t)
+	show(true)
+	s.logger.Info("patterns are answered from memory")
+	<-ctx.Done()
+	s.tracking.Store(nil)
+	show(false)
+	return context.Cause(ctx)
+}
+
+func (t *tracking) keepVerifying(ctx context.Context) error {
+	return wait.Until(ctx, verifyEvery, func() (bool, error) { return false, cmp.Or(t.feed.Sync(ctx), t.feed.Verify(ctx)) })
+}
+
+// keepSweeping forgets the keys that have expired or been deleted. News does not say which it is about.
+func (t *tracking) keepSweeping(ctx context.Context) error {
+	return wait.Until(ctx, 50*time.Millisecond, func() (bool, error) {
+		wanted, err := t.keys.wantsSweep()
+		if !wanted {
+			return false, err
+		}
+		defer t.keys.markSwept()
+		for from := ""; ; {
+			keys, now := t.keys.page(from)
+			absent, err := t.feed.Absent(ctx, keys)
+			if t.keys.forget(absent, now); err != nil || len(keys) < keysPerPage {
+				return false, err
+			}
+			from = keys[len(keys)-1] + "\x00"
+		}
+	})
+}
+
+// delete reports whether it has deleted all that some patterns fit, and counts the keys that it found.
+func (t *tracking) delete(ctx context.Context, sink sinks.Sink, targets []Target, removed map[string]int) (whole bool) {
+	if t == nil || slices.ContainsFunc(targets, func(target Target) bool { return !t.keys.covers(target.Pattern) }) {
+		return false
+	}
+	unsynced := t.feed.Sync(ctx)
+	found, now, err := t.keys.find(targets)
+	if err = cmp.Or(unsynced, err); err != nil {
+		t.end(err)
+		return false
+	}
+	for batch := range slices.Chunk(found, 4*keysPerPage) {
+		result, err := sink.Delete(ctx, batch)
+		for rule, hits := range result.Hits {
+			removed[rule] += hits
+		}
+		if err != nil || len(result.Failures) > 0 {
+			return false
+		}
+		keys := make([]string, len(batch))
+		for i, d := range batch {
+			keys[i] = d.Key
+		}
+		t.keys.forget(keys, now)
+	}
+	if err = t.feed.Verify(ctx); err != nil {
+		t.end(err)
+	}
+	return err == nil
+}
