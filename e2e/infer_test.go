@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -154,6 +155,7 @@ func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
 	require.Contains(t, text, `purge_match: ":1:login:*"`)
 	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
 	w.run(0, "test")
+	require.NoError(t, os.WriteFile(w.Path("invalidator.yaml"), []byte(text+"\nhttp: {listen: "+strconv.Quote(w.Addr)+"}\n"), 0o600))
 	w.Start()
 	shop("warm")
 	shop("write")

@@ -13,7 +13,7 @@ import (
 func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	var found []sources.Problem
 	said := map[sources.Problem]bool{}
-	all := newCatalogue(tables)
+	all := sources.NewDescribed(tables)
 	for _, r := range m.rules {
 		report := func(warning bool, remedy, format string, args ...any) {
 			p := sources.Problem{Warning: warning, What: fmt.Sprintf("rule %q: ", r.Name) + fmt.Sprintf(format, args...), Remedy: remedy}
@@ -42,7 +42,7 @@ const absent = "%s does not exist, or the user cannot see it"
 
 type reporter func(warning bool, remedy, format string, args ...any)
 
-func (r *rule) checkTables(all *catalogue, report reporter) {
+func (r *rule) checkTables(all *sources.Described, report reporter) {
 	for _, pattern := range r.Tables {
 		tables := all.Tables(pattern)
 		if len(tables) == 0 {
@@ -50,7 +50,7 @@ func (r *rule) checkTables(all *catalogue, report reporter) {
 				absent, pattern)
 		}
 		for _, t := range tables {
-			if info := all.byName[t]; info.Columns != nil {
+			if info := all.Info(t); info.Columns != nil {
 				r.checkColumns(*info, report)
 			}
 		}
@@ -58,15 +58,15 @@ func (r *rule) checkTables(all *catalogue, report reporter) {
 }
 
 // check tries the first step from each of a hop's tables.
-func (h *hop) check(all *catalogue, report reporter) {
+func (h *hop) check(all *sources.Described, report reporter) {
 	for _, pattern := range h.watcher.Tables {
 		for _, t := range all.Tables(pattern) {
 			for _, r := range h.routes(all, t) {
 				if r.broken != nil {
 					report(false, "say how they are joined, with match: {its_column: our_column}, or through", "%v", r.broken)
-				} else if near := all.byName[r.first.query.Table]; near != nil {
+				} else if near := all.Info(r.first.query.Table); near != nil {
 					r.first.check(*near, report)
-					r.checkKinds(*all.byName[t], *near, report)
+					r.checkKinds(*all.Info(t), *near, report)
 				}
 			}
 		}

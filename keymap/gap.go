@@ -70,7 +70,7 @@ func (b *bound) concerns(g sources.Gap) bool {
 // mentions reports whether the rule's lookup or an audit may name a column.
 func (r *rule) mentions(column string) bool {
 	if r.Lookup != nil {
-		tokens, _ := sqltext.Split(r.lookup.query.SQL, sqltext.Mode{}) // it has been compiled
+		tokens, _ := sqltext.Split(r.lookup.query.SQL, r.opts.SQL) // it has been compiled
 		if slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Text, column) }) {
 			return true
 		}

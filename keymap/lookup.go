@@ -79,7 +79,7 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 	}
 	l.query.SQL = sql.String()
 	l.query.Table.DB = spec.DB
-	tokens, err := sqltext.Split(l.query.SQL, sqltext.Mode{})
+	tokens, err := sqltext.Split(l.query.SQL, b.rule.opts.SQL)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func tablesIn(tokens []sqltext.Token, db string) (tables []sources.Table) {
 			selects[next.Depth] = t.Is("SELECT")
 		case t.IsName() && at(after).Is("AS") && at(after+1).Is("("):
 			expressions = append(expressions, strings.ToLower(t.Text))
-		case !t.Is("JOIN") && (!t.Is("FROM") || !selects[t.Depth]), !next.IsName(), next.Is("DUAL", "LATERAL"), at(i + 2).Is("("):
+		case !t.Is("JOIN") && (!t.Is("FROM") || !selects[t.Depth]), !next.IsName(), next.Is("DUAL", "LATERAL", "ONLY"), at(i + 2).Is("("):
 		case at(i + 2).Is("."):
 			tables = append(tables, sources.Table{DB: next.Text, Name: at(i + 3).Text})
 		case !slices.Contains(expressions, strings.ToLower(next.Text)):

@@ -68,7 +68,7 @@ type output struct {
 
 // NewMapper returns an empty Mapper. It joins no tables until it is given a Schema.
 func (m *Map) NewMapper() *Mapper {
-	mp := &Mapper{m: m, schema: &catalogue{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
+	mp := &Mapper{m: m, schema: &sources.Described{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
 	for range m.caches {
 		mp.outputs = append(mp.outputs, output{seen: map[string]int{}})
 	}

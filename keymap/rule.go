@@ -11,6 +11,7 @@ import (
 
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // Limits. A rule that passes one is refused; a change that does is a gap.
@@ -155,6 +156,8 @@ type Options struct {
 	// Columns says that rows are those of SQL tables: names ignore case, and
 	// each field is a column that must exist.
 	Columns bool
+	// SQL says how the text of lookups is read.
+	SQL sqltext.Mode
 	// Location is the zone of times that carry none. The default is UTC.
 	Location *time.Location
 }

@@ -83,6 +83,8 @@ type Retention struct {
 	Trimmed bool
 	// Lost, if set, is why a stream from the position would begin with a gap.
 	Lost string
+	// Held is how many bytes of its log the server keeps for this source alone, if it is a Holder.
+	Held *int64
 }
 
 // A ReplicaWaiter knows the database's read replicas.
@@ -102,4 +104,18 @@ type Rememberer interface {
 // An Advisor has more to say than Check does, at a cost that only a command should pay.
 type Advisor interface {
 	Advise(ctx context.Context) ([]Problem, error)
+}
+
+// A Holder has the server keep its log until the worker has read it, which fills the server's disk if no worker runs.
+type Holder interface {
+	// Release ends the source's own hold. It fails while a worker reads.
+	Release(ctx context.Context) error
+	// ReleaseFormer ends that of a source that is no longer configured, if its last position was on this server.
+	ReleaseFormer(ctx context.Context, p Position) error
+}
+
+// A Preparer has a database in which tables are logged only if an administrator asks for it.
+type Preparer interface {
+	// Preparations returns the statements that the watches call for, in an order in which the application's writes keep working.
+	Preparations(ctx context.Context) ([]string, error)
 }

@@ -8,6 +8,8 @@ package sources
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"strconv"
 	"time"
 )
 
@@ -37,6 +39,9 @@ type Range struct {
 	// Schemas, if set, keeps the definitions of tables, which are too large for a position.
 	// Without it, a stream that resumes knows less of the past, and raises more gaps.
 	Schemas SchemaStore
+	// Saved is set for the one stream whose positions are stored, and returns the last that is. A
+	// server that keeps its log for a reader may be told to drop what lies before that, and no more.
+	Saved func() Position
 }
 
 // A SchemaStore keeps values that never change. An id stands in the State of each
@@ -45,6 +50,16 @@ type SchemaStore interface {
 	// Get returns nil if there is no such value.
 	Get(ctx context.Context, id string) ([]byte, error)
 	Put(ctx context.Context, id string, value []byte) error
+}
+
+// NextSchemaID returns an id for a SchemaStore that sorts after some others, even if another worker's clock made those.
+func NextSchemaID(ids ...string) string {
+	n := time.Now().UnixNano()
+	for _, id := range ids {
+		last, _ := strconv.ParseInt(id, 16, 64) // 0 serves for any other
+		n = max(n, last+1)
+	}
+	return fmt.Sprintf("%016x", n)
 }
 
 // A Position is a place from which a Source can resume.

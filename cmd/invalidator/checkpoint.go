@@ -12,6 +12,7 @@ import (
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/replay"
 	"github.com/invalidator/invalidator/internal/worker"
+	"github.com/invalidator/invalidator/sources"
 )
 
 func (a *app) checkpoint() *cobra.Command {
@@ -21,11 +22,17 @@ func (a *app) checkpoint() *cobra.Command {
 func (a *app) forgetCheckpoint() *cobra.Command {
 	return a.with(&cobra.Command{
 		Use:     "forget NAME...",
-		Short:   "Remove what is stored about sources and caches that are no longer configured",
+		Short:   "Remove what is stored about a source or cache that is going, and drop a PostgreSQL source's slot",
 		Example: "  invalidator checkpoint forget old-shop",
 		Args:    cobra.MinimumNArgs(1),
 	}, func(ctx context.Context, sys *system.System, names []string) error {
-		return inherit.Forget(ctx, sys.Checkpoints, sys.Config, names...)
+		holders := map[string]sources.Holder{}
+		for _, s := range sys.Sources {
+			if holder, holds := s.DB.(sources.Holder); holds {
+				holders[s.Name] = holder
+			}
+		}
+		return inherit.Forget(ctx, sys.Checkpoints, sys.Config, holders, names...)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +17,7 @@ func (a *app) init() *cobra.Command {
 		Short: "Write a starting configuration from a live database, and from the keys that a cache holds",
 		Example: `  MYSQL_PASSWORD=... invalidator init --database mysql://invalidator@db:3306/shop --cache redis://redis:6379/0
   invalidator init --from-cache --database mysql://invalidator@db --tables 'shop_*.*' --cache redis://redis
+  PGPASSWORD=... invalidator init --database postgres://invalidator@db/shop --cache redis://redis
   invalidator init --database mongodb://mongo:27017/app --cache memcached://mc-1:11211,mc-2:11211
   invalidator init --database 'kafka://kafka:9092/canal-*?format=canal' --cache redis://redis`,
 		Args: cobra.NoArgs,
@@ -45,6 +47,9 @@ func (a *app) init() *cobra.Command {
 			advice = "its last lines list the keys that have none; read those"
 		}
 		fmt.Printf("wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"), advice)
+		if plan.Preparations != nil {
+			fmt.Printf("\nFor those rules, the owner of the tables must run this, in this order:\n\n%s;\n", strings.Join(plan.Preparations, ";\n"))
+		}
 		return nil
 	}
 	return cmd

@@ -52,7 +52,7 @@ func newRoot() *cobra.Command {
 	a := &app{}
 	root := &cobra.Command{
 		Use:   "invalidator",
-		Short: "Deletes cache keys when the MySQL rows or MongoDB documents behind them change",
+		Short: "Deletes cache keys when the MySQL or PostgreSQL rows, or MongoDB documents, behind them change",
 		Example: `  invalidator init --database mysql://invalidator@db/shop --cache redis://redis
   invalidator check
   invalidator run`,

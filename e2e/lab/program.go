@@ -44,7 +44,8 @@ var (
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
 		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "io.debezium:debezium-connector-postgres:3.6.1.Final",
 		"redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
-	PostgreSQL = Program{name: "postgresql-18", install: conda("postgresql=18")}
+	PostgreSQL   = Program{name: "postgresql-18", install: conda("postgresql=18")}
+	PostgreSQL15 = Program{name: "postgresql-15", install: conda("postgresql=15")}
 )
 
 // The frameworks of the recipes.

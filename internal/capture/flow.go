@@ -28,8 +28,9 @@ type FlowOptions struct {
 	From   state.Checkpoint
 	// Until is zero for no end.
 	Until sources.Position
-	// Schemas may be nil.
+	// Schemas and Saved are those of a sources.Range, and may be nil.
 	Schemas sources.SchemaStore
+	Saved   func() sources.Position
 
 	// Publish and Raise are as queue.Queue's and deadletter.Writer's. They are called from several goroutines.
 	Publish func(context.Context, queue.Batch) error
@@ -82,7 +83,7 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	finishing, finished := context.WithCancel(finishing)
-	r := sources.Range{From: f.opts.From.Position, Until: f.opts.Until}
+	r := sources.Range{From: f.opts.From.Position, Until: f.opts.Until, Saved: f.opts.Saved}
 	if f.opts.Schemas != nil {
 		schemas := newLateSchemas(finishing, f.opts.Schemas, &f.safe, f.opts.Logger)
 		defer schemas.wait()

@@ -23,7 +23,7 @@ func (s *Source) Retention(ctx context.Context, saved state.Checkpoint) (*status
 	if err != nil {
 		return nil, err
 	}
-	return &status.Retention{Seconds: r.Behind.Seconds(), Trimmed: r.Trimmed, Lost: r.Lost, Of: saved.AsOf}, nil
+	return &status.Retention{Seconds: r.Behind.Seconds(), Trimmed: r.Trimmed, Lost: r.Lost, HeldBytes: r.Held, Of: saved.AsOf}, nil
 }
 
 func keepMeasuringRetention(ctx context.Context, source *Source, checkpoint func() *state.Checkpoint, show func(func(*status.Source))) {

@@ -18,6 +18,7 @@ import (
 // The values of type and on_gap.
 const (
 	MySQL     = "mysql"
+	Postgres  = "postgres"
 	MongoDB   = "mongodb"
 	Topics    = "kafka"
 	Redis     = "redis"
@@ -82,17 +83,19 @@ type Source struct {
 	User               string            `yaml:"user,required" for:"mysql" doc:"The login."`
 	Password           string            `yaml:"password,secret" for:"mysql" doc:"Its password."`
 	PasswordFile       string            `yaml:"password_file" for:"mysql" doc:"Instead: a file that holds it, which is read for each new connection."`
-	URI                string            `yaml:"uri,secret" for:"mongodb" doc:"The connection string."`
-	URIFile            string            `yaml:"uri_file" for:"mongodb" doc:"Instead: a file that holds it. When that changes, new connections are made."`
+	URI                string            `yaml:"uri,secret" for:"mongodb or postgres" doc:"The connection string."`
+	URIFile            string            `yaml:"uri_file" for:"mongodb or postgres" doc:"Instead: a file that holds it. When that changes, new connections are made."`
+	Publication        string            `yaml:"publication" for:"postgres" doc:"The publication that lists the tables. By default, invalidator."`
+	Slot               string            `yaml:"slot" for:"postgres" doc:"The replication slot, which the worker makes. By default the top-level name, an underscore, and the source's name."`
 	Format             string            `yaml:"format,required" for:"kafka" enum:"canal debezium maxwell" doc:"Who writes the records."`
 	Topics             []string          `yaml:"topics,required" for:"kafka" doc:"Names or globs; topics that appear later count too."`
 	Brokers            []string          `yaml:"brokers" for:"kafka" doc:"host:port of some brokers. By default those of the section kafka, with its sasl and tls."`
 	SASL               *SASL             `yaml:"sasl" for:"kafka" doc:"The login."`
 	Columns            map[string]string `yaml:"columns" for:"kafka" doc:"SQL types that the records do not carry, by database.table.column; * covers shards."`
-	Database           string            `yaml:"database" doc:"For tables and lookups that name none."`
+	Database           string            `yaml:"database" doc:"For tables and lookups that name none. On PostgreSQL it is a schema, by default public."`
 	Timezone           string            `yaml:"timezone" default:"UTC" doc:"The zone in which instants are printed in keys."`
 	TLS                *TLS              `yaml:"tls" doc:"Turns on verified TLS."`
-	WaitForReplicas    []string          `yaml:"wait_for_replicas" for:"mysql" doc:"Delete once more when these have applied the change."`
+	WaitForReplicas    []string          `yaml:"wait_for_replicas" for:"mysql or postgres" doc:"Delete once more when these have applied the change."`
 	WaitForSecondaries bool              `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
 	ReplicaTimeout     time.Duration     `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
 	CascadeSnapshot    time.Duration     `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"The age at which the snapshot for the rows of cascades is given up; 0 takes none."`

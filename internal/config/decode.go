@@ -30,7 +30,8 @@ type decoder struct {
 	hider    *hider
 	// dir is that of the configuration.
 	dir string
-	// kafka is that section, once it has been decoded.
+	// name and kafka are those settings, once they have been decoded.
+	name  string
 	kafka *Kafka
 }
 
@@ -108,7 +109,7 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim b
 		at := strings.TrimPrefix(path+"."+s.name, ".")
 		field := v.FieldByIndex(s.Index)
 		value := n.get(s.name)
-		applies := s.only == "" || s.only == kind
+		applies := s.only == "" || slices.Contains(strings.Split(s.only, " or "), kind)
 		names = append(names, s.name)
 		switch given := value != nil && !value.isNull(); {
 		case given && !applies && kind != "":

@@ -1,5 +1,7 @@
 package config
 
+import "github.com/invalidator/invalidator/sources/sqltext"
+
 // The tables below say what the settings of each back end mean; package system has those
 // that open them. Other code asks a Kind what it can do, and never compares the name of a type.
 
@@ -10,6 +12,8 @@ type SourceKind struct {
 	SQL bool
 	// Relayed says that changes come through another tool, so there is no database to ask.
 	Relayed bool
+	// Syntax says how the SQL of lookups is read.
+	Syntax sqltext.Mode
 
 	check func(d *decoder, path string, s *Source)
 }
@@ -23,9 +27,10 @@ type CacheKind struct {
 }
 
 var sourceKinds = map[string]SourceKind{
-	MySQL:   {SQL: true, check: (*decoder).checkMySQL},
-	MongoDB: {check: (*decoder).checkMongoDB},
-	Topics:  {SQL: true, Relayed: true, check: (*decoder).checkTopics},
+	MySQL:    {SQL: true, check: (*decoder).checkMySQL},
+	Postgres: {SQL: true, Syntax: sqltext.Mode{Postgres: true}, check: (*decoder).checkPostgres},
+	MongoDB:  {check: (*decoder).checkMongoDB},
+	Topics:   {SQL: true, Relayed: true, check: (*decoder).checkTopics},
 }
 
 var cacheKinds = map[string]CacheKind{

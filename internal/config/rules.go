@@ -61,7 +61,7 @@ func (d *decoder) compileRules(c *Config) {
 
 // Compile compiles rules as those of s are.
 func (s *Source) Compile(rules ...keymap.Rule) (*keymap.Map, error) {
-	return keymap.Compile(rules, keymap.Options{Columns: s.Kind().SQL, Location: s.Location})
+	return keymap.Compile(rules, keymap.Options{Columns: s.Kind().SQL, SQL: s.Kind().Syntax, Location: s.Location})
 }
 
 // choose returns name, or the only one there is, or "" after a report.
@@ -189,7 +189,7 @@ func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup 
 		d.report(path, "timeout must be above 0")
 	case source.Kind().check == nil: // its type has been reported
 	case sql && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
-		d.report(path, "on MySQL a lookup has sql, and no collection, match or fields")
+		d.report(path, "on an SQL database a lookup has sql, and no collection, match or fields")
 	case !sql && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
 		d.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
 	case !sql:

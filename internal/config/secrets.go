@@ -74,7 +74,7 @@ func secretOf(fromFile Secret, setting string) Secret {
 	return func() (string, error) { return setting, nil }
 }
 
-// Secret returns the password of a source or, for MongoDB, its URI.
+// Secret returns the password of a source or, if it has one, its URI.
 func (s *Source) Secret() Secret { return secretOf(s.secret, cmp.Or(s.Password, s.URI)) }
 
 // Secret returns the password or token.

@@ -1,10 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,7 +38,7 @@ func (d *decoder) checkAddresses(path string, addresses []string) {
 }
 
 func (d *decoder) checkServers(c *Config) {
-	d.kafka = c.Kafka
+	d.kafka, d.name = c.Kafka, c.Name
 	d.checkName("name", c.Name)
 	d.checkAddress("http.listen", c.HTTP.Listen)
 	for name, s := range c.Sources {
@@ -91,27 +93,48 @@ func (d *decoder) checkMySQL(path string, s *Source) {
 	}
 }
 
-var uriParts = regexp.MustCompile(`^mongodb(?:\+srv)?://(?:[^:@]*:(.*)@)?`)
+// uriSecrets finds the password of a connection string, before its host or among its parameters.
+var uriSecrets = regexp.MustCompile(`^[a-z+]+://[^:@]*:(.*)@|[?&](?:ssl)?password=([^&]*)`)
 
-// uriPasswords returns that of a connection string, as it is written and as it is meant.
-func uriPasswords(uri string) []string {
-	parts := uriParts.FindStringSubmatch(uri)
-	if parts == nil {
-		return nil
+// uriPasswords returns those of a connection string, as they are written and as they are meant.
+func uriPasswords(uri string) (passwords []string) {
+	for _, parts := range uriSecrets.FindAllStringSubmatch(uri, -1) {
+		plain, _ := url.PathUnescape(parts[1] + parts[2]) // the driver refuses what cannot be
+		passwords = append(passwords, parts[1]+parts[2], plain)
 	}
-	plain, _ := url.PathUnescape(parts[1]) // the driver refuses what cannot be
-	return []string{parts[1], plain}
+	return passwords
 }
 
-func (d *decoder) checkMongoDB(path string, s *Source) {
+func (d *decoder) checkURI(path string, s *Source, schemes ...string) {
 	s.secret = d.secretFile(path+".uri", s.URI, s.URIFile)
 	d.hider.fixed = append(d.hider.fixed, uriPasswords(s.URI)...)
 	switch {
 	case s.secret != nil:
 	case s.URI == "" && !d.doubtful[path+".uri"]:
 		d.report(path, "uri is missing; give it, or uri_file")
-	case !uriParts.MatchString(s.URI):
-		d.report(path+".uri", "it must start with mongodb:// or mongodb+srv://")
+	case !slices.ContainsFunc(schemes, func(scheme string) bool { return strings.HasPrefix(s.URI, scheme) }):
+		d.report(path+".uri", "it must start with %s", strings.Join(schemes, " or "))
+	}
+}
+
+func (d *decoder) checkMongoDB(path string, s *Source) {
+	d.checkURI(path, s, "mongodb://", "mongodb+srv://")
+}
+
+// DefaultPublication is that of a PostgreSQL source that names none.
+const DefaultPublication = "invalidator"
+
+var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+
+func (d *decoder) checkPostgres(path string, s *Source) {
+	d.checkURI(path, s, "postgres://", "postgresql://")
+	if len(s.WaitForReplicas) > 0 {
+		d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
+	}
+	s.Database, s.Publication = cmp.Or(s.Database, "public"), cmp.Or(s.Publication, DefaultPublication)
+	s.Slot = cmp.Or(s.Slot, strings.NewReplacer(".", "_", "-", "_").Replace(strings.ToLower(d.name+"_"+strings.TrimPrefix(path, "sources."))))
+	if !slotName.MatchString(s.Slot) {
+		d.report(path+".slot", "%q is not a name of up to 63 small letters, digits and underscores; give the source a slot that is", s.Slot)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 type setting struct {
 	reflect.StructField
 	name string
-	// only is the type of source or cache to which it applies, if not all.
+	// only names the types of source or cache to which it applies, if not all, with "or" between them.
 	only     string
 	fallback string
 	enum     []string

@@ -14,6 +14,7 @@ var (
 	problems   = describe("problems", "Problems of the whole deployment; the same on every replica.", "kind")
 
 	retained  = describe("source_history_seconds", "Span of the log that is older than the saved position.", "source")
+	held      = describe("source_held_bytes", "Size of the log that PostgreSQL keeps for the source's slot.", "source")
 	capturing = describe("source_capturing", "1 if this worker is the one that captures the source.", "source")
 	streaming = describe("source_streaming", "1 if it is also connected.", "source")
 	sourceLag = describe("source_lag_seconds", "Age of the newest part of the log that was read; 0 when caught up or on standby.", "source")
@@ -63,8 +64,12 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 		c.gauge(problems, found[kind], string(kind))
 	}
 	for _, source := range s.Sources {
-		if source.Retention != nil {
-			c.gauge(retained, source.Retention.Seconds, source.Name)
+		switch r := source.Retention; {
+		case r == nil:
+		case r.HeldBytes != nil:
+			c.gauge(held, float64(*r.HeldBytes), source.Name)
+		default:
+			c.gauge(retained, r.Seconds, source.Name)
 		}
 		c.flag(capturing, source.captures(), source.Name)
 		c.flag(streaming, source.State == Streaming, source.Name)

@@ -83,10 +83,12 @@ func (s *Source) captures() bool { return s.State == Streaming || s.State == Con
 
 // Retention is a sources.Retention, and the time of the checkpoint that it is about.
 type Retention struct {
-	Seconds float64   `json:"seconds"`
-	Trimmed bool      `json:"trimmed,omitempty"`
-	Lost    string    `json:"lost,omitempty"`
-	Of      time.Time `json:"of"`
+	Seconds float64 `json:"seconds"`
+	Trimmed bool    `json:"trimmed,omitempty"`
+	Lost    string  `json:"lost,omitempty"`
+	// HeldBytes is nil unless the server keeps its log for the worker.
+	HeldBytes *int64    `json:"held_bytes,omitempty"`
+	Of        time.Time `json:"of"`
 }
 
 // A Cache is one cache.

@@ -16,6 +16,7 @@ import (
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog"
 	"github.com/invalidator/invalidator/sources/mongostream"
+	"github.com/invalidator/invalidator/sources/postgres"
 	"github.com/invalidator/invalidator/sources/topic"
 )
 
@@ -24,7 +25,7 @@ import (
 type sourceOpener func(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error)
 
 var (
-	sourceOpeners = map[string]sourceOpener{config.MySQL: openMySQL, config.MongoDB: openMongoDB, config.Topics: openTopics}
+	sourceOpeners = map[string]sourceOpener{config.MySQL: openMySQL, config.Postgres: openPostgres, config.MongoDB: openMongoDB, config.Topics: openTopics}
 	sinkOpeners   = map[string]func(*config.Cache) (sinks.Sink, error){config.Redis: openRedis, config.Memcached: openMemcached}
 )
 
@@ -41,6 +42,13 @@ func openMySQL(s *config.Source, watches sources.Watches, logger *slog.Logger, o
 	return binlog.New(binlog.Options{
 		Address: s.Address, User: s.User, Password: s.Secret(), TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
 		SnapshotAge: s.CascadeSnapshot, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+	})
+}
+
+func openPostgres(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
+	return postgres.New(postgres.Options{
+		URI: s.Secret(), TLS: s.TLS.Config(), Publication: s.Publication, Slot: s.Slot, Location: s.Location, Watches: watches,
+		Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package sqltext splits MySQL statements into tokens: enough to find the
+// Package sqltext splits SQL statements into tokens: enough to find the
 // names in DDL and in lookups, with no grammar that a new version could outgrow.
 package sqltext
 
@@ -53,8 +53,10 @@ func (t Token) Is(words ...string) bool {
 // IsName reports whether t could name a table or a column.
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == Quoted }
 
-// A Mode holds the parts of sql_mode that change how text is read.
+// A Mode holds what changes how text is read. The zero Mode is MySQL's default.
 type Mode struct {
+	// Postgres replaces MySQL's comments and quotes, and folds bare names to lower case.
+	Postgres           bool
 	ANSIQuotes         bool
 	NoBackslashEscapes bool
 }
@@ -71,6 +73,8 @@ func Split(sql string, mode Mode) ([]Token, error) {
 		switch c := rest[0]; {
 		case c <= ' ':
 			rest = rest[1:]
+		case mode.Postgres && c != '(' && c != ')':
+			token.Kind, token.Text, rest, closed = nextOfPostgres(rest)
 		case c == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' '):
 			_, rest, _ = strings.Cut(rest, "\n")
 		case strings.HasPrefix(rest, "/*!"), strings.HasPrefix(rest, "/*M!"):
@@ -88,11 +92,8 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			token.Kind = String
 			token.Text, rest, closed = unquote(rest, !mode.NoBackslashEscapes)
 		case isWordByte(c):
-			n := 1
-			for n < len(rest) && isWordByte(rest[n]) {
-				n++
-			}
-			token.Kind, token.Text, rest = Word, rest[:n], rest[n:]
+			token.Kind = Word
+			token.Text, rest = cutWord(rest)
 		default:
 			token.Kind, token.Text, rest = Symbol, rest[:1], rest[1:]
 			if c == '(' {
@@ -130,6 +131,14 @@ func Clauses(tokens []Token) [][]Token {
 
 // Quote returns name as an identifier that cannot be read as anything else.
 func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func cutWord(s string) (word, rest string) {
+	n := 1
+	for n < len(s) && isWordByte(s[n]) {
+		n++
+	}
+	return s[:n], s[n:]
+}
 
 func isWordByte(c byte) bool {
 	return c == '_' || c == '$' || c >= 0x80 || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'

@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "A saved position is about to leave the database's log, or has left it."
           runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#history-runs-out
+      - alert: InvalidatorSlotHoldsLog
+        expr: max by (namespace, job, source) (invalidator_source_held_bytes) > 5 * 1024 * 1024 * 1024
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "PostgreSQL keeps over 5 GiB of log for source {{ $labels.source }}, which may fill its disk."
+          runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-slot-holds-the-log
       - alert: InvalidatorSourceNotRead
         expr: max by (namespace, job, source) (invalidator_source_streaming) == 0
         for: 1m

@@ -56,5 +56,10 @@ func Retire(ctx context.Context, store state.Store, stored state.Snapshot, cfg *
 	if waiting || !slices.Contains(Sources(stored, cfg), own.Formerly) || !db.Reached(own.Position, former.Position) {
 		return nil
 	}
+	if holder, holds := db.(sources.Holder); holds {
+		if err := holder.ReleaseFormer(ctx, former.Position); err != nil {
+			return err
+		}
+	}
 	return remove(ctx, store, sourceKeys(stored, own.Formerly))
 }

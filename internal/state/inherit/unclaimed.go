@@ -42,8 +42,9 @@ func Unclaimed(stored state.Snapshot, cfg *config.Config) (found []sources.Probl
 	return found
 }
 
-// Forget removes the unclaimed state of some names. It fails if one has none.
-func Forget(ctx context.Context, store state.Store, cfg *config.Config, names ...string) error {
+// Forget removes the unclaimed state of some names, and fails if one has none. Holders are the configured sources for which
+// a server keeps its log. One of those may be forgotten while it is stopped, since its settings are needed to end that.
+func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders map[string]sources.Holder, names ...string) error {
 	stored, err := store.Load(ctx)
 	if err != nil {
 		return err
@@ -51,8 +52,20 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, names ..
 	var all []string
 	for _, name := range names {
 		var keys []string
-		if slices.Contains(Sources(stored, cfg), name) {
+		if holder := holders[name]; holder != nil {
+			if err := holder.Release(ctx); err != nil {
+				return fmt.Errorf("source %q: %w; stop its workers first", name, err)
+			}
+			// The mark stays, so that a worker that starts after all raises a gap.
+			keys = slices.DeleteFunc(sourceKeys(stored, name), func(key string) bool { return key == state.StartedKey+name })
+		} else if slices.Contains(Sources(stored, cfg), name) {
 			keys = sourceKeys(stored, name)
+			former, _ := state.Snapshot(stored).Checkpoint(name) // one that cannot be read holds nothing
+			for _, holder := range holders {
+				if err := holder.ReleaseFormer(ctx, former.Position); err != nil {
+					return fmt.Errorf("source %q: %w", name, err)
+				}
+			}
 		}
 		if slices.Contains(caches(stored, cfg), name) {
 			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/scan"
@@ -134,6 +135,8 @@ func (p *Plan) take(f infer.Finding, cacheName string) {
 	r := rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName, Counts: f.Counts && f.DependsOn != nil}
 	for _, d := range f.DependsOn {
 		r.DependsOn = append(r.DependsOn, p.dependency(d))
+		d.MaxRows, d.Timeout = 1, time.Second // no query is run
+		r.dependencies = append(r.dependencies, d)
 	}
 	slices.Sort(r.DependsOn)
 	i := slices.IndexFunc(p.Rules, func(o rule) bool {

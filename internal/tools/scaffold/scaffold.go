@@ -34,6 +34,8 @@ type Plan struct {
 	Rules  []rule
 	// Notes are comments that end the file.
 	Notes []string
+	// Preparations are the statements that must be run in the database before the rules work.
+	Preparations []string
 	// FromCache says that the rules come from its keys. Progress is then told of each step.
 	FromCache bool
 	Progress  func(stage string, done, all int)
@@ -57,6 +59,8 @@ type rule struct {
 	DependsOn, Joins []string
 	Counts           bool
 	Test             string
+	// dependencies are DependsOn, as they are compiled.
+	dependencies []keymap.Dependency
 }
 
 type key struct {
@@ -144,9 +148,38 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 	}
+	if _, ok := db.(sources.Preparer); ok {
+		if err := p.prepare(ctx); err != nil {
+			return nil, err
+		}
+	}
 	var out bytes.Buffer
 	err = layout.Execute(&out, p)
 	return out.Bytes(), err
+}
+
+// prepare asks a source that watches what the rules do for its Preparations.
+func (p *Plan) prepare(ctx context.Context) error {
+	var rules []keymap.Rule
+	for _, r := range p.Rules {
+		db, name, _ := strings.Cut(r.Table, ".")
+		spec := keymap.Rule{Name: r.Name, Tables: []sources.Table{{DB: db, Name: name}}, Caches: []keymap.Cache{{}}, DependsOn: r.dependencies}
+		for _, k := range r.Keys {
+			spec.Keys = append(spec.Keys, k.Key)
+		}
+		rules = append(rules, spec)
+	}
+	m, err := p.database.Compile(rules...)
+	if err != nil {
+		return err
+	}
+	db, err := system.OpenSource(p.database, m.Watches(), slog.Default(), nil)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	p.Preparations, err = db.(sources.Preparer).Preparations(ctx)
+	return err
 }
 
 // families puts the tables of one name together.

@@ -36,7 +36,7 @@ func password(u *url.URL, variable string) (value string, line setting) {
 }
 
 var (
-	errDatabaseURL = errors.New("--database is mysql://user@host:3306/database, mongodb://host:27017/database or kafka://host:9092/topic?format=canal, with special characters percent-encoded")
+	errDatabaseURL = errors.New("--database is mysql://user@host:3306/database, postgres://user@host:5432/database, mongodb://host:27017/database or kafka://host:9092/topic?format=canal, with special characters percent-encoded")
 	errCacheURL    = errors.New("--cache is redis://host:6379/0, redis://host:6379?mode=cluster or memcached://host-1:11211,host-2:11211")
 )
 
@@ -56,6 +56,14 @@ func parseDatabase(text string) (*config.Source, []setting, error) {
 	u, err := url.Parse(text)
 	if err == nil && u.Scheme == config.Topics {
 		return parseTopics(u)
+	}
+	if err == nil && (u.Scheme == config.Postgres || u.Scheme == "postgresql") {
+		written := literal(text)
+		if _, secret := u.User.Password(); secret || strings.Contains(u.RawQuery, "password=") {
+			written = `"${POSTGRES_URI}"`
+		}
+		s := &config.Source{Type: config.Postgres, URI: text, Database: "public", Publication: config.DefaultPublication}
+		return s, []setting{{"type", s.Type}, {"uri", written}}, nil
 	}
 	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || u.User.Username() == "" {
 		return nil, nil, errDatabaseURL

@@ -53,15 +53,18 @@ type Field struct {
 	Path   []string
 }
 
-// FindField finds a column, or a path into one, among n names. Case is ignored.
+// FindField finds a column, or a path into one, among n names. Case counts only between names that differ in nothing else.
 func FindField(name string, n int, nameOf func(int) string) Field {
 	path := strings.Split(name, ".")
 	for _, f := range []Field{{Name: name}, {Name: path[0], Path: path[1:]}} {
+		f.Column = -1
 		for i := range n {
-			if strings.EqualFold(nameOf(i), f.Name) {
+			if f.Column < 0 && strings.EqualFold(nameOf(i), f.Name) || nameOf(i) == f.Name && nameOf(f.Column) != f.Name {
 				f.Column = i
-				return f
 			}
+		}
+		if f.Column >= 0 {
+			return f
 		}
 	}
 	return Field{Column: -1, Name: path[0]}

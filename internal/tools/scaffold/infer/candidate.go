@@ -2,6 +2,7 @@ package infer
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -128,4 +129,13 @@ func (c *candidate) finding() Finding {
 		f.Key.Key, f.Key.Pattern = generation.ReplaceAllString(f.Key.Key, "…"), generation.ReplaceAllString(f.Key.Pattern, "…")
 	}
 	return f
+}
+
+// distinctRows counts the rows that spell its samples. A literal such as Django's ":1:" fits a single one.
+func (c *candidate) distinctRows() int {
+	seen := map[string]bool{}
+	for _, rows := range c.rows {
+		seen[fmt.Sprint(rows[0])] = true
+	}
+	return len(seen)
 }

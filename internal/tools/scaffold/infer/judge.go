@@ -95,7 +95,7 @@ func judge(candidates []*candidate) (sure, doubts []*candidate) {
 	// A field that is the same for all rows is part of a value that goes whole.
 	candidates = slices.DeleteFunc(candidates, func(c *candidate) bool {
 		_, field, inHash := strings.Cut(c.literal(), inField)
-		return len(c.evidence) < minConfirmed || inHash && !strings.Contains(field, "\n")
+		return len(c.evidence) < minConfirmed || len(c.rows) > 1 && c.distinctRows() == 1 || inHash && !strings.Contains(field, "\n")
 	})
 	ranks := map[*candidate][]int{}
 	for _, c := range candidates {

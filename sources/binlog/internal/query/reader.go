@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,89 +14,29 @@ import (
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/server"
-	"github.com/invalidator/invalidator/sources/internal/ddl"
+	"github.com/invalidator/invalidator/sources/internal/sqlquery"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 	"github.com/invalidator/invalidator/sources/sqltext"
 )
 
 // A Reader is a sources.Reader and a sources.Catalog.
 type Reader struct {
+	sqlquery.Reader
+
 	server  *server.Server
 	watches sources.Watches
 	zone    *time.Location
 	// unions holds, for each lookup's SQL, whether it may be run in a UNION.
 	unions sync.Map
-	types  dataTypes
+	// types holds those of each table's columns, by their names in lower case.
+	types sqlquery.Recent[map[string]string]
 }
 
 // NewReader returns a Reader that prints TIMESTAMP in a zone.
 func NewReader(s *server.Server, watches sources.Watches, zone *time.Location) *Reader {
-	return &Reader{server: s, watches: watches, zone: zone}
-}
-
-// Query implements sources.Reader.
-func (r *Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
-	if len(q.Match) == 0 {
-		return r.run(ctx, q, selectWhere(q, statement{text: "TRUE"}))
-	}
-	if len(sets) == 0 {
-		return nil, nil
-	}
-	types, err := r.typesOf(ctx, q.Table, q.Match)
-	switch {
-	case err != nil:
-		return nil, r.server.Named(err)
-	case slices.ContainsFunc(types, mayHoldJSON):
-		return r.run(ctx, q, selectWhere(q, overlaps(q.Match, types, sets)))
-	case strings.HasSuffix(types[0], "int"): // others have values between two integers or, as YEAR does, take integers in another order
-		return r.run(ctx, q, selectWhere(q, isInRuns(q.Match, sets)))
-	}
-	return r.run(ctx, q, selectWhere(q, isAmong(q.Match, sets)))
-}
-
-// run returns the rows of a statement that stands for q.
-func (r *Reader) run(ctx context.Context, q sources.Query, st statement) (rows [][]sources.Value, err error) {
-	err = r.readOnly(ctx, q.Table.DB, func(tx *sql.Tx) (err error) {
-		rows, err = r.selectRows(ctx, tx, st, q.Fields, q.Limit)
-		return err
-	})
-	if err == nil {
-		err = r.findDeclared(ctx, q, rows)
-	}
-	return rows, r.server.Named(err)
-}
-
-// IndexesFor names the indexes of a table that begin with some columns, and that a query may use.
-func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []string) (names []string, err error) {
-	parts, err := server.NamedRows(ctx, tx, "SHOW INDEX FROM "+server.QuoteTable(t))
-	matched := map[string]int{}
-	for _, p := range parts {
-		name, n := p["key_name"], matched[p["key_name"]]
-		usable := p["index_type"] == "BTREE" && p["visible"] != "NO" && p["ignored"] != "YES"
-		if usable && n < len(columns) && p["seq_in_index"] == strconv.Itoa(n+1) && strings.EqualFold(p["column_name"], columns[n]) {
-			matched[name]++
-			if n+1 == len(columns) {
-				names = append(names, name)
-			}
-		}
-	}
-	return names, err
-}
-
-// Within is Query in an open transaction, on a table whose definition is known, and through one of some indexes.
-func (r *Reader) Within(ctx context.Context, tx *sql.Tx, q sources.Query, def *ddl.Table, indexes []string, sets [][]sources.Value) ([][]sources.Value, error) {
-	// A UNION gives a BIT as digits on some servers.
-	unite := !slices.ContainsFunc(q.Fields, func(field string) bool {
-		c, _ := def.Column(strings.Split(field, ".")[0])
-		return c.Type == "bit"
-	})
-	// With room for one more, the result is read to its end, which keeps the connection.
-	rows, err := r.selectRows(ctx, tx, selectByIndex(q, indexes, sets, unite), q.Fields, q.Limit+1)
-	for i, name := range q.Fields {
-		c, _ := def.Column(name)
-		markDeclared(rows, i, c.Type)
-	}
-	return rows, err
+	r := &Reader{server: s, watches: watches, zone: zone}
+	r.Reader = sqlquery.NewReader(r)
+	return r
 }
 
 // readOnly runs read in a transaction that cannot write, in db if that is set.
@@ -116,26 +54,12 @@ func (r *Reader) readOnly(ctx context.Context, db string, read func(*sql.Tx) err
 	return read(tx)
 }
 
-// selectRows reads up to limit rows. If there are more, it gives up the connection.
-func (r *Reader) selectRows(ctx context.Context, tx *sql.Tx, st statement, fields []string, limit int) (all [][]sources.Value, err error) {
-	err = r.eachRow(ctx, tx, st, fields, func(row []sources.Value) bool {
-		if len(all) == limit {
-			return false
-		}
-		all = append(all, row)
-		return true
-	})
-	return all, err
-}
-
-var errNoResultColumn = errors.New("the result has no column")
-
-// eachRow visits the fields of each row. If visit returns false, it gives up the connection.
-func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st statement, names []string, visit func([]sources.Value) bool) error {
+// eachRow visits the fields of each row, whose declared types may be given. If visit returns false, it gives up the connection.
+func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement, names, declared []string, visit func([]sources.Value) bool) error {
 	// Cancelling is the one way to leave a result without reading all of it.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel() //nolint:rowserrcheck // EachRow does
-	rows, err := tx.QueryContext(ctx, st.text, parameters(st.args)...)
+	rows, err := tx.QueryContext(ctx, st.Text, parameters(st.Args)...)
 	if err != nil {
 		return err
 	}
@@ -148,7 +72,7 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st statement, names []
 	for i, name := range names {
 		fields[i] = sqlvalue.FindField(name, len(types), func(i int) string { return types[i].Name() })
 		if fields[i].Column < 0 {
-			return fmt.Errorf("%w %s", errNoResultColumn, name)
+			return fmt.Errorf("%w %s", sqlquery.ErrNoColumn, name)
 		}
 		typeNames[i] = typeName(types[fields[i].Column])
 	}
@@ -156,6 +80,9 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st statement, names []
 		row := make([]sources.Value, len(fields))
 		for i, f := range fields {
 			row[i] = sqlvalue.Follow(selected(typeNames[i], cells[f.Column], r.zone), f.Path)
+		}
+		for i, dataType := range declared {
+			markDeclared(&row[i], dataType)
 		}
 		more := visit(row)
 		if !more {
@@ -174,5 +101,5 @@ func (*Reader) Transient(err error) bool {
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		return slices.Contains(transientErrors, e.Number)
 	}
-	return !errors.Is(err, errNoResultColumn)
+	return !errors.Is(err, sqlquery.ErrNoColumn)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlquery"
 )
 
 // A statement that writes many rows tends to write neighbours. The server finds a run of
@@ -51,17 +52,17 @@ func findRuns(sets [][]sources.Value) (runs []run, rest [][]sources.Value) {
 	return runs, rest
 }
 
-// isInRuns is isAmong for integer columns, with ranges where those pay.
-func isInRuns(columns []string, sets [][]sources.Value) statement {
+// isInRuns is sqlquery.Among for integer columns, with ranges where those pay.
+func isInRuns(columns []string, sets [][]sources.Value) sqlquery.Statement {
 	runs, rest := findRuns(sets)
 	var conditions []string
 	for _, one := range runs {
-		conditions = append(conditions, fmt.Sprintf("%[1]s >= %[2]d AND %[1]s <= %[3]d", quoteColumns(columns), one.first, one.last))
+		conditions = append(conditions, fmt.Sprintf("%[1]s >= %[2]d AND %[1]s <= %[3]d", columns[0], one.first, one.last))
 	}
-	var others statement
+	var others sqlquery.Statement
 	if len(rest) > 0 {
-		others = isAmong(columns, rest)
-		conditions = append(conditions, others.text)
+		others = sqlquery.Among(columns, rest)
+		conditions = append(conditions, others.Text)
 	}
-	return statement{strings.Join(conditions, " OR "), others.args}
+	return sqlquery.Statement{Text: strings.Join(conditions, " OR "), Args: others.Args}
 }

@@ -80,3 +80,14 @@ func selected(name string, cell sql.RawBytes, zone *time.Location) sources.Value
 	}
 	return v
 }
+
+// markDeclared tells a UUID or an address from a CHAR, as which a result shows them.
+func markDeclared(v *sources.Value, dataType string) {
+	switch {
+	case v.Kind != sources.Text:
+	case dataType == "uuid":
+		v.Kind = sources.UUID
+	case dataType == "inet4", dataType == "inet6":
+		v.Subtype = sources.Address
+	}
+}

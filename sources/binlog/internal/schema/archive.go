@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
@@ -142,7 +140,7 @@ func (a *Archive) write(ctx context.Context, now Known, before []string) (ids []
 	if now.listed {
 		stored.Listed = a.watchNames()
 	}
-	id := idAfter(before)
+	id := sources.NextSchemaID(before...)
 	if err := a.Store.Put(ctx, id, stored.encode()); err != nil {
 		return nil, err
 	}
@@ -168,16 +166,6 @@ func difference(old, now ddl.Schema) (tables []storedTable) {
 		return sources.Table.Compare(sources.Table(a.Name), sources.Table(b.Name))
 	})
 	return tables
-}
-
-// idAfter returns an id that sorts after ids, even if another worker's clock made those.
-func idAfter(ids []string) string {
-	n := time.Now().UnixNano()
-	for _, id := range ids {
-		last, _ := strconv.ParseInt(id, 16, 64) // 0 serves for any other
-		n = max(n, last+1)
-	}
-	return fmt.Sprintf("%016x", n)
 }
 
 func (s storedSchema) encode() []byte {

@@ -1,0 +1,117 @@
+// Package sqlquery turns the queries of rules into SQL. What differs between databases is a Dialect.
+package sqlquery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/invalidator/invalidator/sources"
+)
+
+// A Dialect is one kind of SQL database. Its methods may be called concurrently.
+type Dialect interface {
+	// Quote returns a name as an identifier that cannot be read as anything else.
+	Quote(name string) string
+	// Columns returns the quoted column that holds each of some fields.
+	Columns(ctx context.Context, t sources.Table, fields []string) ([]string, error)
+	// Matching returns the condition that some fields equal one of the sets, of which there is at least one.
+	Matching(ctx context.Context, t sources.Table, fields []string, sets [][]sources.Value) (Statement, error)
+	// EachRow runs a statement that stands for q, read-only, and visits q.Fields of each row until visit returns false.
+	EachRow(ctx context.Context, q sources.Query, st Statement, visit func([]sources.Value) bool) error
+	// MayUnite reports whether q.SQL gives the same values in a UNION as it does alone.
+	MayUnite(ctx context.Context, q sources.Query, args []sources.Value) (bool, error)
+	// PagingKey returns a unique key for which "greater than the last row's values" means "after that row", or nil.
+	PagingKey(ctx context.Context, t sources.Table) ([]string, error)
+}
+
+// ErrNoColumn is the error of a Dialect for a field that a table or a result lacks.
+var ErrNoColumn = errors.New("there is no column")
+
+// A Reader has those methods of a sources.Reader that read rows.
+type Reader struct{ dialect Dialect }
+
+// NewReader returns the Reader of a database.
+func NewReader(d Dialect) Reader { return Reader{d} }
+
+// Query implements sources.Reader.
+func (r Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) (_ [][]sources.Value, err error) {
+	condition := Statement{Text: "TRUE"}
+	switch {
+	case len(q.Match) == 0:
+	case len(sets) == 0:
+		return nil, nil
+	default:
+		condition, err = r.dialect.Matching(ctx, q.Table, q.Match, sets)
+	}
+	if err != nil {
+		return nil, err
+	}
+	from, err := r.Select(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	return r.rows(ctx, q, Statement{fmt.Sprintf("%s WHERE %s LIMIT %d", from, condition.Text, q.Limit), condition.Args})
+}
+
+// Select returns the statement that reads q.Fields of all the rows of q.Table.
+func (r Reader) Select(ctx context.Context, q sources.Query) (string, error) {
+	columns, err := r.dialect.Columns(ctx, q.Table, q.Fields)
+	return "SELECT " + cmp.Or(strings.Join(columns, ", "), "1") + " FROM " + r.dialect.Quote(q.Table.DB) + "." + r.dialect.Quote(q.Table.Name), err
+}
+
+// setColumn tells, in a UNION, which set of arguments found a row.
+const setColumn = "invalidator set"
+
+// QueryEach implements sources.Reader. Each set has its own copy of the query in
+// one UNION ALL, so that its LIMIT, DISTINCT or GROUP BY means what it does alone.
+func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
+	switch {
+	case len(sets) == 0:
+		return nil, nil
+	case len(sets) == 1 && q.SQL == "":
+		rows, err := r.Query(ctx, q, sets...)
+		return [][][]sources.Value{rows}, err
+	case len(sets) == 1:
+		rows, err := r.rows(ctx, q, Statement{q.SQL, sets[0]})
+		return [][][]sources.Value{rows}, err
+	case q.SQL == "":
+		return nil, errors.ErrUnsupported
+	}
+	if may, err := r.dialect.MayUnite(ctx, q, sets[0]); !may {
+		return nil, cmp.Or(err, errors.ErrUnsupported)
+	}
+	parts := make([]string, len(sets))
+	for i := range sets {
+		parts[i] = fmt.Sprintf("SELECT q.*, %d AS %s FROM (%s\n) AS q", i, r.dialect.Quote(setColumn), q.SQL)
+	}
+	fields := len(q.Fields)
+	q.Fields = append(slices.Clip(q.Fields), setColumn)
+	rows, err := r.rows(ctx, q, Statement{strings.Join(parts, " UNION ALL "), slices.Concat(sets...)})
+	each := make([][][]sources.Value, len(sets))
+	for _, row := range rows {
+		i, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+		each[i] = append(each[i], row[:fields])
+	}
+	return each, err
+}
+
+func (r Reader) rows(ctx context.Context, q sources.Query, st Statement) (rows [][]sources.Value, err error) {
+	err = r.dialect.EachRow(ctx, q, st, Collect(&rows, q.Limit))
+	return rows, err
+}
+
+// Collect returns a visitor that appends rows to a list, and stops at the first that is past a limit.
+func Collect(rows *[][]sources.Value, limit int) func([]sources.Value) bool {
+	return func(row []sources.Value) bool {
+		if len(*rows) == limit {
+			return false
+		}
+		*rows = append(*rows, row)
+		return true
+	}
+}

@@ -1,0 +1,81 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/postgres/internal/link"
+	"github.com/invalidator/invalidator/sources/postgres/internal/server"
+)
+
+// Check implements sources.Source.
+func (s *Source) Check(ctx context.Context) (problems []sources.Problem, _ error) {
+	pulse, err := server.ReadPulse(ctx, s.db)
+	if err != nil {
+		return nil, err
+	}
+	if pulse.Version < oldestVersion {
+		return []sources.Problem{{What: "the server is older than PostgreSQL 15", Remedy: "upgrade it, or read it through Debezium"}}, nil
+	}
+	report := func(warning bool, what, remedy string) {
+		problems = append(problems, sources.Problem{Warning: warning, What: what, Remedy: remedy})
+	}
+	var level, limit, user string
+	var freeSlots int
+	err = s.db.QueryRow(ctx, `SELECT current_setting('wal_level'), current_setting('max_slot_wal_keep_size'), quote_ident(current_user),
+		current_setting('max_replication_slots')::int - count(*) FILTER (WHERE slot_name <> $1) FROM pg_replication_slots`, s.opts.Slot).Scan(&level, &limit, &user, &freeSlots)
+	if err != nil {
+		return nil, err
+	}
+	if level != "logical" {
+		report(false, "wal_level is "+level, "run ALTER SYSTEM SET wal_level = logical, and restart the server")
+	}
+	if freeSlots < 2 {
+		report(freeSlots == 1, "the server lacks room for the worker's slot, or for the temporary copy that standbys, tail and replay read", "raise max_replication_slots, and restart the server")
+	}
+	if limit == "-1" {
+		report(true, "max_slot_wal_keep_size sets no limit, so the slot fills the server's disk if no worker runs",
+			"run ALTER SYSTEM SET max_slot_wal_keep_size = '20GB', or what the disk can spare, and reload; past it the worker raises a gap")
+	}
+	if pulse.WouldWait {
+		problems = append(problems, sources.Problem{
+			Warning: true, Note: true, Remedy: "list the standbys by name",
+			What: "synchronous_standby_names would take the worker for a standby, so it reconnects every minute to move its slot",
+		})
+	}
+	if l, _, err := link.Dial(ctx, s.endpoint); err != nil {
+		report(false, "the user cannot stream: "+err.Error(), "run ALTER ROLE "+user+" REPLICATION, and connect to the primary with no pooler in between")
+	} else {
+		l.Close()
+	}
+	if _, err := server.ReadSlot(ctx, s.db, s.opts.Slot); err != nil {
+		return problems, err
+	}
+	p, err := s.plan(ctx)
+	if err == nil && !p.Publication.Exists {
+		report(false, "the publication "+p.name+" does not exist", p.remedy(p.Tables...))
+	}
+	return problems, err
+}
+
+// otherReaders reports idle slots, such as one of a source that has been removed, and standbys that nobody waits for.
+func (s *Source) otherReaders(ctx context.Context) (problems []sources.Problem, _ error) {
+	var idle []string
+	var standbys int
+	err := s.db.QueryRow(ctx, `SELECT ARRAY(SELECT slot_name::text FROM pg_replication_slots WHERE NOT active AND database = current_database() AND slot_name <> $1),
+		(SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL)`, s.opts.Slot).Scan(&idle, &standbys)
+	for _, name := range idle {
+		problems = append(problems, sources.Problem{
+			Warning: true, Note: true, What: "nobody reads the slot " + name + ", for which the server keeps its log",
+			Remedy: "if its reader is gone for good, run SELECT pg_drop_replication_slot('" + name + "')",
+		})
+	}
+	if standbys > len(s.opts.Replicas) {
+		problems = append(problems, sources.Problem{
+			Warning: true, Note: true, What: fmt.Sprintf("the server has %d standbys, and wait_for_replicas names %d", standbys, len(s.opts.Replicas)),
+			Remedy: "name those from which the application fills its cache",
+		})
+	}
+	return problems, err
+}

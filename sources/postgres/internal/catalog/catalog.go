@@ -1,0 +1,168 @@
+// Package catalog reads the definitions of the watched tables. The log says nothing of DDL,
+// so what has happened to them is found by comparing one reading with the next.
+package catalog
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
+	"github.com/invalidator/invalidator/sources/postgres/internal/value"
+)
+
+// The kinds of relation, as pg_class has them.
+const (
+	Plain       = "r"
+	Partitioned = "p"
+	View        = "v"
+	Foreign     = "f"
+)
+
+// A Catalog is the watched tables at one moment. It never changes. Its JSON is a stored format, and has what Compare needs.
+type Catalog struct {
+	Version int `json:"v"`
+	// Watched are the names and globs that were asked for.
+	Watched     []sources.Table `json:"watched"`
+	Publication Publication     `json:"publication"`
+	// Tables are in order of name.
+	Tables []*Table `json:"tables"`
+	// Labels holds those of each enum, by their ids.
+	Labels map[uint32]map[uint32]string `json:"labels,omitempty"`
+}
+
+// A Publication says which changes the server sends.
+type Publication struct {
+	Exists bool `json:"exists"`
+	// Whole says that it has all four kinds of change.
+	Whole bool `json:"whole"`
+	// ViaRoot says that the rows of partitions come under the name of their root.
+	ViaRoot bool `json:"via_root,omitempty"`
+	// Generated says that it has stored generated columns, which a server can send from version 18.
+	Generated bool `json:"generated,omitempty"`
+	// Entries are the values that a Member's Entry can have.
+	Entries []string `json:"entries"`
+}
+
+// A Table is one that a rule can name.
+type Table struct {
+	Name    sources.Table `json:"name"`
+	Columns []Column      `json:"columns"`
+	// Members are the table itself, and then its partitions and heirs, whose rows show in it.
+	Members []Member `json:"members"`
+
+	Keys, Indexes [][]string           `json:"-"`
+	ForeignKeys   []sources.ForeignKey `json:"-"`
+	// Primary says that the first of Keys is the primary key, and Readable that the user may select from the table.
+	Primary, Readable bool `json:"-"`
+}
+
+// A Column is one of a Table.
+type Column struct {
+	Number int16      `json:"number"`
+	Name   string     `json:"name"`
+	Type   value.Type `json:"type"`
+	// Altered is the last transaction that changed its definition.
+	Altered uint32 `json:"altered"`
+	// Generated is "s" if it is stored, "v" if it is virtual, and otherwise "".
+	Generated string `json:"-"`
+	NotNull   bool   `json:"-"`
+}
+
+// A Member is one relation that holds rows of a Table.
+type Member struct {
+	OID  uint32        `json:"oid"`
+	Name sources.Table `json:"-"`
+	Kind string        `json:"kind"`
+	// File changes whenever all its rows are written anew.
+	File uint32 `json:"file"`
+	// Born is the transaction that made it. Joined is that which gave the Table its name, or attached this member.
+	Born   uint32 `json:"-"`
+	Joined uint32 `json:"joined"`
+	// Entry stands for the entry of the publication that covers it, and is another whenever that is made again
+	// or altered. Entered is the transaction that made the entry.
+	Entry   string `json:"entry,omitempty"`
+	Entered uint32 `json:"-"`
+	// Blind, if set, is why the log lacks some of its changes.
+	Blind Blindness `json:"blind,omitempty"`
+	// Full says that the log has the whole of each old row. Otherwise it has the columns of Identity.
+	Full     bool     `json:"full,omitempty"`
+	Identity []string `json:"-"`
+}
+
+// A Blindness says why the log lacks changes. It completes a sentence that begins with a table's name.
+type Blindness string
+
+// The reasons.
+const (
+	Unpublished  Blindness = "is not in the publication"
+	Filtered     Blindness = "is published with a row filter or a column list"
+	PartlyLogged Blindness = "is in a publication that leaves out some kinds of change"
+	Unlogged     Blindness = "is unlogged"
+	Materialized Blindness = "is a materialized view"
+)
+
+// Root returns the member that is the table itself.
+func (t *Table) Root() Member { return t.Members[0] }
+
+// Leaves returns the members that have rows of their own.
+func (t *Table) Leaves() []Member {
+	return slices.DeleteFunc(slices.Clone(t.Members), func(m Member) bool { return m.Kind != Plain })
+}
+
+// Column finds one by its name, or by a path into it.
+func (t *Table) Column(field string) (Column, bool) {
+	if i := sqlvalue.FindField(field, len(t.Columns), func(i int) string { return t.Columns[i].Name }).Column; i >= 0 {
+		return t.Columns[i], true
+	}
+	return Column{}, false
+}
+
+// Table returns nil if there is none of that name.
+func (c *Catalog) Table(name sources.Table) *Table {
+	if i, found := slices.BinarySearchFunc(c.Tables, name, func(t *Table, name sources.Table) int { return t.Name.Compare(name) }); found {
+		return c.Tables[i]
+	}
+	return nil
+}
+
+// Describe returns a table as rules know it.
+func (c *Catalog) Describe(t *Table) sources.TableInfo {
+	info := sources.TableInfo{Table: t.Name, Columns: []sources.Column{}, Keys: t.Keys, Indexes: t.Indexes, ForeignKeys: t.ForeignKeys}
+	for _, column := range t.Columns {
+		described := sources.Column{Name: column.Name, Kind: column.Type.Kind()}
+		if column.Type.Depth == 0 {
+			described.Labels = slices.Sorted(maps.Values(c.Labels[column.Type.Base]))
+		}
+		info.Columns = append(info.Columns, described)
+	}
+	return info
+}
+
+// Quote returns the name of a table for use in SQL.
+func Quote(t sources.Table) string { return pgx.Identifier{t.DB, t.Name}.Sanitize() }
+
+const version = 1
+
+// Encode returns the stored form of c, which is JSON in gzip.
+func (c *Catalog) Encode() []byte {
+	var stored bytes.Buffer
+	w := gzip.NewWriter(&stored)
+	_, _ = json.NewEncoder(w).Encode(c), w.Close() // neither can fail on a buffer
+	return stored.Bytes()
+}
+
+// Decode returns nil if a stored form cannot be read.
+func Decode(stored []byte) *Catalog {
+	var c Catalog
+	r, err := gzip.NewReader(bytes.NewReader(stored))
+	if err != nil || json.NewDecoder(r).Decode(&c) != nil || c.Version != version || slices.ContainsFunc(c.Tables, func(t *Table) bool { return t == nil || len(t.Members) == 0 }) {
+		return nil
+	}
+	return &c
+}

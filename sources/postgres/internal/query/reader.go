@@ -1,0 +1,197 @@
+// Package query reads rows as they are now. It knows nothing of the log.
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlquery"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
+	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
+	"github.com/invalidator/invalidator/sources/postgres/internal/server"
+	"github.com/invalidator/invalidator/sources/postgres/internal/value"
+	"github.com/invalidator/invalidator/sources/sqltext"
+)
+
+// A Reader is a sources.Reader.
+type Reader struct {
+	sqlquery.Reader
+
+	db      *pgxpool.Pool
+	catalog catalog.Reader
+	zone    *time.Location
+	tables  sqlquery.Recent[*catalog.Table]
+}
+
+// NewReader returns one that runs the queries of rules on db, and prints instants in a zone.
+func NewReader(db *pgxpool.Pool, c catalog.Reader, zone *time.Location) *Reader {
+	r := &Reader{db: db, catalog: c, zone: zone}
+	r.Reader = sqlquery.NewReader(r)
+	return r
+}
+
+// Query implements sources.Reader. The server refuses a value that its column cannot hold, such as
+// a word for a number. No row has it, so the sets are halved until it is alone, and then left out.
+func (r *Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
+	rows, err := r.Reader.Query(ctx, q, sets...)
+	isFraction := func(v sources.Value) bool { return v.Kind == sources.Decimal || v.Kind == sources.Float } // 7.0 equals 7
+	switch {
+	case !errors.Is(err, errUnfit), len(sets) == 1 && slices.ContainsFunc(sets[0], isFraction):
+		return rows, err
+	case len(sets) <= 1:
+		return nil, nil
+	}
+	rows, err = r.Query(ctx, q, sets[:len(sets)/2]...)
+	if q.Limit -= len(rows); err != nil || q.Limit == 0 {
+		return rows, err
+	}
+	more, err := r.Query(ctx, q, sets[len(sets)/2:]...)
+	return append(rows, more...), err
+}
+
+var (
+	errUnfit = errors.New("an argument does not fit the type of its column")
+	errData  = errors.New("a value cannot be computed or printed")
+)
+
+// EachRow implements sqlquery.Dialect.
+func (r *Reader) EachRow(ctx context.Context, q sources.Query, st sqlquery.Statement, visit func([]sources.Value) bool) error {
+	return r.run(ctx, q.Table.DB, st, func(result *pgconn.ResultReader) (more bool, err error) {
+		columns := result.FieldDescriptions()
+		fields, types := make([]sqlvalue.Field, len(q.Fields)), make([]value.Type, len(q.Fields))
+		for i, name := range q.Fields {
+			fields[i] = sqlvalue.FindField(name, len(columns), func(i int) string { return columns[i].Name })
+			if fields[i].Column < 0 {
+				return false, fmt.Errorf("%w %s", sqlquery.ErrNoColumn, name)
+			}
+			if types[i], err = r.catalog.Types.Resolve(ctx, columns[fields[i].Column].DataTypeOID); err != nil {
+				return false, err
+			}
+		}
+		for result.NextRow() {
+			row := make([]sources.Value, len(fields))
+			for i, f := range fields {
+				row[i].Kind = sources.Null
+				if cell := result.Values()[f.Column]; cell != nil {
+					row[i] = types[i].Read(string(cell), f.Path, r.zone)
+				}
+			}
+			if !visit(row) {
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+}
+
+// run sends a statement in a transaction that cannot write, with a schema first on the search path, and all in one
+// round trip. Read reports whether it has come to the end of the result; if not, the connection is given up.
+func (r *Reader) run(ctx context.Context, schema string, st sqlquery.Statement, read func(*pgconn.ResultReader) (bool, error)) error {
+	text, err := numberMarks(st.Text)
+	if err != nil {
+		return err
+	}
+	args, oids := make([][]byte, len(st.Args)), make([]uint32, len(st.Args))
+	for i, v := range st.Args {
+		args[i], oids[i] = value.Parameter(v)
+	}
+	conn, err := r.db.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	var batch pgconn.Batch
+	batch.ExecParams(`SELECT set_config('transaction_read_only', 'on', true), set_config('jit', 'off', true),
+		set_config('search_path', concat_ws(',', quote_ident(nullif($1, '')), nullif(current_setting('search_path'), '')), true)`, [][]byte{append([]byte{}, schema...)}, nil, nil, nil)
+	batch.ExecParams(text, args, oids, nil, nil)
+	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
+	if results.NextResult() && results.ResultReader().Read().Err == nil && results.NextResult() && results.ResultReader().FieldDescriptions() != nil {
+		if ended, err := read(results.ResultReader()); !ended {
+			_, _ = conn.Conn().PgConn().Conn().Close(), results.Close() // the rest of the result may be without end
+			_ = conn.Conn().Close(ctx)
+			return err
+		}
+	}
+	return withoutValues(results.Close())
+}
+
+// withoutValues replaces the errors that quote a value, which may be personal data.
+func withoutValues(err error) error {
+	switch e, _ := errors.AsType[*pgconn.PgError](err); {
+	case !server.IsDataError(err):
+		return err
+	case strings.Contains(e.Where, "$"):
+		return errUnfit
+	default:
+		return fmt.Errorf("%w (SQLSTATE %s)", errData, e.Code)
+	}
+}
+
+// numberMarks writes each ? as the server wants it.
+func numberMarks(sql string) (string, error) {
+	tokens, err := sqltext.Split(sql, sqltext.Mode{Postgres: true})
+	var text strings.Builder
+	n, copied := 0, 0
+	for _, t := range tokens {
+		if t.Is("?") {
+			n++
+			text.WriteString(sql[copied:t.Offset] + " $" + strconv.Itoa(n) + " ")
+			copied = t.Offset + 1
+		}
+	}
+	return text.String() + sql[copied:], err
+}
+
+// Describe implements sources.Reader.
+func (r *Reader) Describe(ctx context.Context, q sources.Query, args []sources.Value) (columns []sources.Column, err error) {
+	if q.SQL == "" {
+		if q.SQL, err = r.Select(ctx, q); err != nil {
+			return nil, err
+		}
+		args = nil
+	}
+	nulls := slices.Repeat([]sources.Value{{Kind: sources.Null}}, len(args))
+	err = r.run(ctx, q.Table.DB, sqlquery.Statement{Text: "SELECT q.* FROM (" + q.SQL + "\n) AS q LIMIT 0", Args: nulls}, func(result *pgconn.ResultReader) (bool, error) {
+		for _, c := range result.FieldDescriptions() {
+			of, err := r.catalog.Types.Resolve(ctx, c.DataTypeOID)
+			if err != nil {
+				return false, err
+			}
+			columns = append(columns, sources.Column{Name: c.Name, Kind: of.Kind()})
+		}
+		return true, nil
+	})
+	return columns, err
+}
+
+// Estimate implements sources.Reader.
+func (r *Reader) Estimate(ctx context.Context, name sources.Table) (rows int64, err error) {
+	t, err := r.table(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	var leaves []uint32
+	for _, m := range t.Leaves() {
+		leaves = append(leaves, m.OID)
+	}
+	err = r.db.QueryRow(ctx, "SELECT coalesce(sum(greatest(reltuples::bigint, pg_stat_get_live_tuples(oid))), 0)::bigint FROM pg_class WHERE oid = ANY ($1)", leaves).Scan(&rows)
+	return rows, err
+}
+
+// Transient implements sources.Reader. The classes are those of a connection, a deadlock,
+// a server that is short of something or is stopping, and a lock.
+func (*Reader) Transient(err error) bool {
+	if code := server.Code(err); code != "" {
+		return slices.Contains([]string{"08", "40", "53", "57"}, code[:2]) || code == "55P03"
+	}
+	return !slices.ContainsFunc([]error{sqlquery.ErrNoColumn, errNoTable, errUnfit, errData}, func(final error) bool { return errors.Is(err, final) })
+}

@@ -1,0 +1,78 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// An Identity tells one history of a database from another.
+type Identity struct {
+	// System is the same for a cluster and all its physical copies.
+	System string `json:"system"`
+	// Recovered changes when the server starts from anything but a clean stop, for it then resets its statistics.
+	Recovered string `json:"recovered,omitempty"`
+}
+
+// A Pulse is what a primary says of itself at one moment.
+type Pulse struct {
+	Identity
+	At time.Time
+	// Flushed is the end of the log, and Snapshot changes with every commit.
+	Flushed  pglogrepl.LSN
+	Snapshot Snapshot
+	// WouldWait says that commits would wait for this worker, as for a synchronous standby, if it confirmed any position.
+	WouldWait bool
+	Version   int
+}
+
+// ReadPulse asks for one.
+func ReadPulse(ctx context.Context, db *pgxpool.Pool) (Pulse, error) {
+	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
+	defer cancel()
+	p := Pulse{At: time.Now()}
+	var standbys, own string
+	err := db.QueryRow(ctx, `SELECT (SELECT system_identifier::text FROM pg_control_system()), coalesce((SELECT stats_reset::text FROM pg_stat_archiver), ''),
+		pg_current_wal_flush_lsn()::text, pg_current_snapshot()::text, current_setting('server_version_num')::int,
+		lower(current_setting('synchronous_standby_names')), lower(current_setting('application_name'))`,
+	).Scan(&p.System, &p.Recovered, &p.Flushed, &p.Snapshot, &p.Version, &standbys, &own)
+	p.WouldWait = strings.Contains(standbys, "*") || strings.Contains(standbys, own)
+	return p, err
+}
+
+// A Snapshot says which transactions a reader sees, as xmin:xmax:running,running.
+type Snapshot string
+
+// ReadSnapshot returns that of a reader that would start now.
+func ReadSnapshot(ctx context.Context, db *pgxpool.Pool) (s Snapshot, err error) {
+	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
+	defer cancel()
+	err = db.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&s)
+	return s, err
+}
+
+// xids returns xmin, xmax and those that run, in the 32 bits that the log has of each.
+func (s Snapshot) xids() (all []uint32) {
+	for text := range strings.FieldsFuncSeq(string(s), func(r rune) bool { return r == ':' || r == ',' }) {
+		n, _ := strconv.ParseUint(text, 10, 64) // the server has printed it
+		all = append(all, uint32(n))
+	}
+	return all
+}
+
+// Horizon returns a transaction before which all have ended.
+func (s Snapshot) Horizon() uint32 { return s.xids()[0] }
+
+// Hides returns those of some committed transactions that a reader would not see yet. It reuses the slice.
+func (s Snapshot) Hides(committed []uint32) []uint32 {
+	if s == "" {
+		return committed
+	}
+	xids := s.xids()
+	return slices.DeleteFunc(committed, func(xid uint32) bool { return int32(xid-xids[1]) < 0 && !slices.Contains(xids[2:], xid) })
+}

@@ -1,0 +1,60 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources/postgres/internal/link"
+	"github.com/invalidator/invalidator/sources/postgres/internal/server"
+)
+
+// mutedFor is how long a connection lasts that may confirm nothing. The slot is moved between two of them.
+const mutedFor = time.Minute
+
+// A keeper talks to the server beside a session, also while that waits for room in the queue.
+// A server that shuts down ends the keeper's connection first, and so the session's.
+type keeper struct {
+	db     *pgxpool.Pool
+	link   *link.Link
+	stream *stream
+	// first is the pulse with which the session began, and pulse the latest.
+	first server.Pulse
+	pulse atomic.Pointer[server.Pulse]
+	// epoch is that of the session's positions, and emitted the last of them.
+	epoch   int
+	emitted atomic.Uint64
+}
+
+func (k *keeper) run(ctx context.Context) error {
+	return wait.Until(ctx, time.Second, func() (bool, error) {
+		at := pglogrepl.LSN(k.emitted.Load())
+		if k.stream.saved != nil {
+			at = k.stream.confirmable(k.epoch)
+		}
+		// The pulse comes after the position, so no commit that waits for this worker is ever confirmed.
+		pulse, err := server.ReadPulse(ctx, k.db)
+		switch {
+		case err != nil:
+			return false, err
+		case pulse.Identity != k.first.Identity:
+			return false, errors.New("the address has come to lead to another server")
+		case pulse.WouldWait && !k.first.WouldWait:
+			return false, errReconnect
+		case k.first.WouldWait: // a reader that has confirmed nothing does not count as a standby
+			at = 0
+		}
+		k.pulse.Store(&pulse)
+		return false, k.link.Confirm(ctx, at)
+	})
+}
+
+// isOverdue reports whether the session should end, so that the slot can be moved.
+func (k *keeper) isOverdue() bool {
+	return k.first.WouldWait && k.stream.saved != nil && time.Since(k.first.At) > mutedFor
+}

@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/postgres/internal/server"
+)
+
+const positionVersion = 1
+
+// A position is the stored form of a sources.Position. Its zero value names no place.
+type position struct {
+	Version int `json:"v"`
+	server.Identity
+	Timeline int32 `json:"timeline,omitempty"`
+	// LSN is a place before which every transaction has been read.
+	LSN pglogrepl.LSN `json:"lsn"`
+	// Time, if set, is what an operator typed instead. LSN is then the end of the log as it was at the typing.
+	Time time.Time `json:"time,omitzero"`
+	// Last is the last transaction that was read. A server that has been put back to an earlier state has another in its place.
+	Last commit `json:"last,omitzero"`
+	Slot string `json:"slot,omitempty"`
+	// Epoch counts connections. Each confirms only its own positions, which are stored after any gap with which it began.
+	Epoch int `json:"epoch,omitempty"`
+	// Schema is the id of the stored catalogue. Horizon is a transaction before which all had ended when that last held.
+	Schema  string `json:"schema,omitempty"`
+	Horizon uint32 `json:"horizon,omitempty"`
+}
+
+// A commit tells a transaction from any other.
+type commit struct {
+	LSN       pglogrepl.LSN `json:"lsn"`
+	UnixMicro int64         `json:"time"`
+}
+
+func (p position) isZero() bool { return p.Version == 0 }
+
+func decode(p sources.Position) (at position, err error) {
+	if p.IsZero() {
+		return at, nil
+	}
+	if json.Unmarshal(p.State, &at) != nil || at.Version != positionVersion || at.System == "" {
+		return at, errors.New("the position is not one of PostgreSQL that this version can read; run `invalidator checkpoint set`")
+	}
+	return at, nil
+}
+
+func (p position) encode() sources.Position {
+	state, _ := json.Marshal(p) // numbers and texts cannot fail
+	if !p.Time.IsZero() {
+		return sources.Position{Text: p.Time.UTC().Format(time.RFC3339), State: state}
+	}
+	return sources.Position{Text: p.LSN.String(), State: state}
+}
+
+// Reached implements sources.Source.
+func (*Source) Reached(a, b sources.Position) bool {
+	p, errA := decode(a)
+	q, errB := decode(b)
+	return errA == nil && errB == nil && !p.isZero() && p.System == q.System && p.Time.IsZero() && p.LSN >= q.LSN
+}
+
+// Now implements sources.Source.
+func (s *Source) Now(ctx context.Context) (sources.Position, error) {
+	return s.Locate(ctx, sources.Target{})
+}
+
+var typedLSN = regexp.MustCompile(`^[[:xdigit:]]{1,8}/[[:xdigit:]]{1,8}$`)
+
+// Locate implements sources.Rewinder. The text is an LSN.
+func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
+	if t.Text != "" && !typedLSN.MatchString(t.Text) {
+		return sources.Position{}, fmt.Errorf("%q is not an LSN such as 0/16B3748, a time or a duration", t.Text)
+	}
+	pulse, err := server.ReadPulse(ctx, s.db)
+	if err != nil {
+		return sources.Position{}, err
+	}
+	p := position{Version: positionVersion, Identity: pulse.Identity, LSN: pulse.Flushed, Time: t.Time}
+	if t.Text != "" {
+		p.LSN, err = pglogrepl.ParseLSN(t.Text)
+	}
+	return p.encode(), err
+}

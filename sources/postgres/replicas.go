@@ -1,0 +1,51 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/replicas"
+	"github.com/invalidator/invalidator/sources/postgres/internal/server"
+)
+
+// AwaitReplicas implements sources.ReplicaWaiter.
+func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
+	at, err := decode(p)
+	if err != nil {
+		return nil, err
+	}
+	return s.waiter.Await(ctx, func() []replicas.State {
+		// What a failover has lost will never arrive. The stream raises the gap for it.
+		primary, err := server.ReadPulse(ctx, s.db)
+		if err == nil {
+			at.LSN = min(at.LSN, primary.Flushed)
+		}
+		states := make([]replicas.State, len(s.opts.Replicas))
+		for i, db := range s.pools[2:] {
+			states[i].Name = s.opts.Replicas[i]
+			states[i].Applied, states[i].Err = replayed(ctx, db, at, primary.Identity)
+		}
+		return states
+	})
+}
+
+// replayed reports whether a replica's readers see all up to a position. They do if it has become the primary.
+func replayed(ctx context.Context, db *pgxpool.Pool, at position, primary server.Identity) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
+	defer cancel()
+	var follows bool
+	var lsn pglogrepl.LSN
+	err := db.QueryRow(ctx, `SELECT pg_is_in_recovery() AND (SELECT system_identifier::text FROM pg_control_system()) = $1,
+		coalesce(pg_last_wal_replay_lsn(), '0/0')::text`, at.System).Scan(&follows, &lsn)
+	if err != nil || follows {
+		return err == nil && lsn >= at.LSN, err
+	}
+	if own, err := server.ReadPulse(ctx, db); err == nil && own.Identity == primary {
+		return true, nil
+	}
+	return false, errors.New("it is not a physical standby of this primary")
+}
