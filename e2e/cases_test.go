@@ -50,6 +50,7 @@ func scenarios(t *testing.T) (all []scenario) {
 	return all
 }
 
+// TestCases has those for PostgreSQL on version 18.
 func TestCases(t *testing.T) {
 	t.Parallel()
 	for _, s := range scenarios(t) {
@@ -59,6 +60,12 @@ func TestCases(t *testing.T) {
 
 func TestCasesOnOtherServers(t *testing.T) {
 	t.Parallel()
+	for _, s := range scenarios(t) {
+		if s.Source == "postgres" && !slices.Contains(s.Not, "postgres-15") {
+			s.Source = "postgres-15"
+			t.Run("postgres-15/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.PostgreSQL15, lab.Map{}) })
+		}
+	}
 	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
 		for i, s := range scenarios(t) {
 			if name == "mysql-8.0" && i%*sample != 0 {
@@ -85,6 +92,19 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 			} else {
 				db.Exec(command)
 			}
+		}
+	}
+	if program, is := map[string]lab.Program{"postgres": lab.PostgreSQL, "postgres-15": lab.PostgreSQL15}[s.Source]; is {
+		db := lab.StartPostgres(t, program)
+		if !slices.ContainsFunc(s.Setup, func(sql string) bool { return strings.HasPrefix(sql, "CREATE PUBLICATION") }) {
+			db.Exec("CREATE PUBLICATION invalidator FOR ALL TABLES")
+		}
+		return db.Source(), func(statement string) {
+			if statement == "SLOTS ARE IDLE" {
+				statement = ""
+				db.Becomes("0", "SELECT count(*) FROM pg_replication_slots WHERE active")
+			}
+			db.Exec(statement)
 		}
 	}
 	var flags []string
@@ -130,7 +150,7 @@ func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 		execute(command)
 	}
 	var players []player
-	for _, queue := range queues {
+	for _, queue := range queues { // on PostgreSQL, the names of their slots differ with their own
 		p := player{scenario: s, printed: new(string)}
 		if s.Cache == "memcached" {
 			p.cache = lab.StartMemcached(t, 3)

@@ -48,6 +48,19 @@ func sqlDatabase(t *testing.T, program lab.Program, flags ...string) database {
 	}, func() { db.Exec("TRUNCATE p") }}
 }
 
+func postgresDatabase(t *testing.T, program lab.Program) database {
+	db := lab.StartPostgres(t, program)
+	db.Exec("CREATE TABLE p (id int PRIMARY KEY, name text); ALTER TABLE p REPLICA IDENTITY FULL; CREATE TABLE other (LIKE p INCLUDING ALL); CREATE PUBLICATION invalidator FOR ALL TABLES")
+	return database{db.Source(), "id", func(table string, id int, _, after string) {
+		sql := "INSERT INTO " + table + " VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET name = $2"
+		if after == "" {
+			sql = "DELETE FROM " + table + " WHERE id = $1 AND $2 = ''"
+		}
+		_, err := db.DB.Exec(t.Context(), sql, id, after)
+		require.NoError(t, err)
+	}, func() { db.Exec("TRUNCATE p") }}
+}
+
 func mongoDatabase(t *testing.T) database {
 	db := lab.StartMongo(t, 1)
 	db.Exec(`{"create": "p", "changeStreamPreAndPostImages": {"enabled": true}}`)
@@ -101,9 +114,11 @@ type sourceContract struct {
 func TestEverySourceKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) database{
-		"mysql":   func(t *testing.T) database { return sqlDatabase(t, lab.MySQL84, lab.MySQL84.Recommended()...) },
-		"mariadb": func(t *testing.T) database { return sqlDatabase(t, lab.MariaDB) },
-		"mongodb": mongoDatabase, "topic": topicDatabase,
+		"mysql":       func(t *testing.T) database { return sqlDatabase(t, lab.MySQL84, lab.MySQL84.Recommended()...) },
+		"mariadb":     func(t *testing.T) database { return sqlDatabase(t, lab.MariaDB) },
+		"postgres":    func(t *testing.T) database { return postgresDatabase(t, lab.PostgreSQL) },
+		"postgres-15": func(t *testing.T) database { return postgresDatabase(t, lab.PostgreSQL15) },
+		"mongodb":     mongoDatabase, "topic": topicDatabase,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -173,7 +188,7 @@ func (c sourceContract) follow(t *testing.T, from sources.Position, write func()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	var end sources.Position
-	require.ErrorIs(t, c.source.Stream(ctx, sources.Range{From: from}, func(b sources.Batch) error {
+	require.ErrorIs(t, c.source.Stream(ctx, sources.Range{From: from, Saved: func() sources.Position { return sources.Position{} }}, func(b sources.Batch) error {
 		r.add(b)
 		switch {
 		case r.last.IsZero():

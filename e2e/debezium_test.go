@@ -76,7 +76,7 @@ func replayed(t *testing.T, source lab.Map, rules []lab.Map, from string) (o out
 
 func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 	t.Parallel()
-	db, mongo, postgres := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartPostgres(t)
+	db, mongo, postgres := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartPostgres(t, lab.PostgreSQL)
 	db.Exec("SET GLOBAL sql_mode = ''; CREATE TABLE ready (id INT PRIMARY KEY); INSERT INTO ready VALUES (1)")
 	mongo.Exec(`{"create": "u", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	mongo.Exec(`{"insert": "ready", "documents": [{"_id": 1}]}`)
@@ -93,7 +93,7 @@ func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 		prefix + "mongo": "connector.class=io.debezium.connector.mongodb.MongoDbConnector\nmongodb.connection.string=" + mongo.URI +
 			"\ncapture.mode=change_streams_update_full_with_pre_image\ncapture.mode.full.update.type=post_image\n",
 		prefix + "postgres": "connector.class=io.debezium.connector.postgresql.PostgresConnector\ndatabase.hostname=127.0.0.1\ndatabase.user=postgres\n" +
-			"database.dbname=postgres\nplugin.name=pgoutput\nskipped.operations=none\nprovide.transaction.metadata=true\nheartbeat.interval.ms=1000\ndatabase.port=" + postgres.Port + "\n",
+			"database.dbname=t\nplugin.name=pgoutput\nskipped.operations=none\nprovide.transaction.metadata=true\nheartbeat.interval.ms=1000\ndatabase.port=" + postgres.Port + "\n",
 	}
 	for i, mode := range debeziumModes {
 		settings := mysql + strings.ReplaceAll(mode, " ", "\n") + fmt.Sprint("\ndatabase.server.id=", 2+i)
@@ -254,11 +254,11 @@ func comparePostgres(t *testing.T, db *lab.Postgres, topics lab.Map) {
 		{"text", `'a"b é'`, "''"}, {"uuid", "'550e8400-e29b-41d4-a716-446655440000'", "NULL"}, {"date", "'2024-02-29'", "'1000-01-01'"},
 		{"timestamp", "'2024-02-29 01:02:03.5'", "'1969-12-31 00:00:00'"}, {"timestamp(0)", "'2024-02-29 01:02:03'", "NULL"}, {"time", "'10:13:23.25'", "'00:00'"}, {"inet", "'10.0.0.1/8'", "NULL"},
 	}
-	rules := []lab.Map{{"name": "last", "table": "public.ready", "keys": "last:{id}"}}
+	rules := []lab.Map{{"name": "last", "table": "t.ready", "keys": "last:{id}"}}
 	var declared, first, second []string
 	for i, c := range columns {
 		declared, first, second = append(declared, fmt.Sprint("c", i, " ", c.declaration)), append(first, c.first), append(second, fmt.Sprint("c", i, " = ", c.second))
-		rules = append(rules, lab.Map{"name": fmt.Sprint("c", i), "table": "public.every", "keys": fmt.Sprintf("%d:{c%[1]d}", i)})
+		rules = append(rules, lab.Map{"name": fmt.Sprint("c", i), "table": "t.every", "keys": fmt.Sprintf("%d:{c%[1]d}", i)})
 	}
 	db.Exec("CREATE TABLE every (id INT PRIMARY KEY, " + strings.Join(declared, ", ") + "); ALTER TABLE every REPLICA IDENTITY FULL")
 	want := outcome{map[string][]string{"last": {"last:1", "last:999"}}, map[string][]string{}}
@@ -266,7 +266,7 @@ func comparePostgres(t *testing.T, db *lab.Postgres, topics lab.Map) {
 		db.Exec(write)
 		for i := range columns {
 			rule := fmt.Sprint("c", i)
-			if key := strings.TrimSpace(db.Exec(fmt.Sprintf("SELECT '%d:' || c%[1]d FROM every", i))); key != "" {
+			if key := strings.TrimSpace(db.Text(fmt.Sprintf("SELECT '%d:' || c%[1]d FROM every", i))); key != "" {
 				want.keys[rule] = slices.Sorted(slices.Values(append(want.keys[rule], key)))
 			}
 		}
@@ -278,7 +278,7 @@ func comparePostgres(t *testing.T, db *lab.Postgres, topics lab.Map) {
 	for table, write := range map[string]string{"updated": "UPDATE updated SET n = 6", "deleted": "DELETE FROM deleted", "emptied": "TRUNCATE emptied"} {
 		db.Exec("CREATE TABLE " + table + " (id INT PRIMARY KEY, n INT NOT NULL, note TEXT); INSERT INTO " + table + " VALUES (1, 5, 'x')")
 		db.Exec(write)
-		rules = append(rules, lab.Map{"name": table, "table": "public." + table, "keys": table + ":{id}"}, lab.Map{"name": table + " n", "table": "public." + table, "keys": table + ":n:{n}"})
+		rules = append(rules, lab.Map{"name": table, "table": "t." + table, "keys": table + ":{id}"}, lab.Map{"name": table + " n", "table": "t." + table, "keys": table + ":n:{n}"})
 		want.keys[table], want.keys[table+" n"], want.gaps[table+" n"] = []string{table + ":1"}, []string{table + ":n:5"}, []string{"incomplete"}
 	}
 	want.keys["updated n"] = []string{"updated:n:5", "updated:n:6"}

@@ -51,7 +51,7 @@ func TestKeysThatTheCacheNamesOnACluster(t *testing.T) {
 		bumps("7") // once for each pass
 
 		fillIndirect(t, cache, 1)
-		require.Contains(t, w.run(0, "check"), "0 errors, 0 warnings; 1 with keys in the cache")
+		require.Contains(t, w.run(0, "check"), "0 errors, 1 warning; 1 with keys in the cache", "its set has no TTL")
 		require.Contains(t, w.run(0, "replay", "--from", position, "--dry-run"), "members of x:tag:1")
 		kept(t, cache, stale...)
 		w.run(0, "replay", "--from", position)
@@ -115,8 +115,8 @@ func TestAHugeSetHoldsUpNoOtherKey(t *testing.T) {
 	cache.Nodes[0].AwaitReply("cmdstat_sscan", "info", "commandstats")
 	insert(db, 2, 2)
 	gone(t, cache, "small", "p:2")
-	require.NotEqual(t, "3", cache.Nodes[0].Do("dbsize"), "the large set was waited for")
+	require.NotEqual(t, "4", cache.Nodes[0].Do("dbsize"), "the large set was waited for")
 	require.Empty(t, w.settle().DeadLetters)
-	require.Equal(t, "3", cache.Nodes[0].Do("dbsize"), "the sets and the marker")
+	require.Equal(t, "4", cache.Nodes[0].Do("dbsize"), "the sets and the markers")
 	require.Less(t, w.PeakMemory(), int64(100<<20))
 }

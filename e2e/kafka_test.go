@@ -190,7 +190,8 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	require.Zero(t, w.Stop())
 	deleteTopic(t, topicOf(queue, "checkpoints"))
 	w.Start()
-	require.Contains(t, w.parked("history")[0].Reason, "checkpoints in Kafka are gone")
+	w.parked("history")
+	w.logs("checkpoints in Kafka are gone")
 }
 
 func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {

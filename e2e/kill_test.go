@@ -32,6 +32,13 @@ func mysqlTable(db *lab.MySQL) table {
 	}}
 }
 
+func postgresTable(db *lab.Postgres) table {
+	return table{db.Source(), ruleP, func(id int) error {
+		_, err := db.DB.Exec(context.Background(), "INSERT INTO p (id) VALUES ($1)", id)
+		return err
+	}}
+}
+
 func mongoTable(db *lab.Mongo) table {
 	db.Exec(`{"create": "u"}`)
 	return table{db.Source(), ruleU, func(id int) error {
@@ -68,9 +75,10 @@ func keepWriting(t *testing.T, to table, cache *lab.RedisCache) (stop func() []s
 func TestNoKeyIsStaleAfterTwentyKills(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) table{
-		"mysql":   func(t *testing.T) table { return mysqlTable(mysqlWithP(t)) },
-		"mongodb": func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
-		"topics":  func(t *testing.T) table { return newFeed(t, "canal", 3).table() },
+		"mysql":    func(t *testing.T) table { return mysqlTable(mysqlWithP(t)) },
+		"mongodb":  func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
+		"postgres": func(t *testing.T) table { return postgresTable(postgresWithP(t, lab.PostgreSQL)) },
+		"topics":   func(t *testing.T) table { return newFeed(t, "canal", 3).table() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachQueue(t, func(t *testing.T, queue lab.Map) {

@@ -100,7 +100,8 @@ func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 
 	w.Configure(embedded)
 	w.Start()
-	require.Contains(t, w.parked("history")[0].Reason, "Kafka")
+	w.parked("history")
+	w.logs("kept its positions and dead letters in Kafka")
 	w.run(0, "dead-letters", "retry")
 	require.Zero(t, w.Stop())
 	w.Start()

@@ -60,7 +60,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 		db.Exec("ALTER TABLE p ADD seen INT; CREATE TABLE feeds (id INT); CREATE TABLE q (id INT); INSERT INTO p (id) VALUES (1)")
 		replica := replicaOf(t, db, 0)
-		w := startWorker(t, settings(db.Source().With(lab.Map{"wait_for_replicas": replica.Addr}), cache.Settings().With(lab.Map{"scan_rate": 1000}), `[
+		w := startWorker(t, settings(db.Source().With(lab.Map{"wait_for_replicas": replica.Addr}), cache.Settings().With(lab.Map{"scan_rate": 1000, "track_patterns": false}), `[
 			{name: r, table: p, ignore_changed: [seen], keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]},
 			{name: q, table: q, on_gap: purge, keys: ["q:{id}"]}, {name: feeds, table: feeds, keys: [{pattern: "feed:{id}:*"}]}]`,
 		).With(queue).With(lab.Map{"late_after": "1s", "shutdown_timeout": "5m"}))

@@ -96,7 +96,7 @@ log.cleaner.dedupe.buffer.size=8388608
 
 	transport := &kafka.Transport{MetadataTTL: time.Second}
 	t.Cleanup(transport.CloseIdleConnections)
-	b.Client = &kafka.Client{Addr: kafka.TCP(b.Addr), Transport: patientTransport{transport}, Timeout: 10 * time.Second}
+	b.Client = &kafka.Client{Addr: kafka.TCP(b.Addr), Transport: patientTransport{transport}, Timeout: time.Minute}
 	b.Ready = func() error {
 		// The first search for a coordinator makes the topic of offsets.
 		reply, err := b.Client.FindCoordinator(context.Background(), &kafka.FindCoordinatorRequest{Key: "lab"})

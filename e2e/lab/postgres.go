@@ -1,22 +1,89 @@
 package lab
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// A Postgres is a server whose log can be read, with the database and the superuser postgres.
-type Postgres struct{ *Process }
+// A Postgres is a server whose log can be read. Its database t has the schema t, and User may only replicate and select.
+type Postgres struct {
+	*Process
+	// DB is the superuser's, with t as its search path.
+	DB      *pgxpool.Pool
+	program Program
+}
 
-// StartPostgres starts one.
-func StartPostgres(t T) *Postgres {
+const postgresSetup = `CREATE ROLE ` + User + ` LOGIN REPLICATION PASSWORD '` + Password + `';
+CREATE DATABASE t;
+\c t
+CREATE SCHEMA t;
+ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO ` + User + `;
+ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO ` + User + `;
+GRANT USAGE ON SCHEMA t TO ` + User + `;
+ALTER ROLE postgres SET search_path = t, public;
+`
+
+// StartPostgres starts one, with some settings as name=value.
+func StartPostgres(t T, program Program, settings ...string) *Postgres {
 	t.Helper()
-	p := &Postgres{NewProcess(t)}
-	Output(t, notAsRoot(PostgreSQL.Command(t, "initdb", "-D", p.Path("data"), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale")))
-	p.Cmd = notAsRoot(PostgreSQL.Command(t, "postgres", "-D", p.Path("data"), "-h", "127.0.0.1", "-p", p.Port, "-k", "", "-F", "-c", "wal_level=logical"))
-	p.Ready = func() error { return p.psql("SELECT 1").Run() }
+	p := newPostgres(t, program, settings)
+	Output(t, notAsRoot(program.Command(t, "initdb", "-D", p.Data(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale", "--wal-segsize=1")))
+	p.Write("data/pg_hba.conf", "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n")
 	p.Start()
+	Output(t, p.Tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", p.Write("setup.sql", postgresSetup)))
 	return p
+}
+
+func newPostgres(t T, program Program, settings []string) *Postgres {
+	p := &Postgres{Process: NewProcess(t), program: program}
+	args := []string{"-D", p.Data(), "-h", "127.0.0.1", "-p", p.Port, "-k", "", "-F"}
+	for _, setting := range append([]string{"wal_level=logical", "shared_buffers=32MB"}, settings...) {
+		args = append(args, "-c", setting)
+	}
+	p.Cmd = notAsRoot(program.Command(t, "postgres", args...))
+	p.Ready = func() error {
+		conn, err := pgx.Connect(context.Background(), "postgres://postgres@"+p.Addr+"/postgres")
+		if err != nil {
+			return err
+		}
+		return conn.Close(context.Background())
+	}
+	var err error
+	p.DB, err = pgxpool.New(context.Background(), "postgres://postgres@"+p.Addr+"/t?pool_max_conns=16&default_query_exec_mode=simple_protocol")
+	Must(t, err)
+	t.Cleanup(func() {
+		p.Halt(syscall.SIGQUIT)
+		go p.DB.Close() // it would wait for the connections that a test holds
+	})
+	return p
+}
+
+// StartStandby starts a physical copy of p, which has a slot there and goes by a name.
+func (p *Postgres) StartStandby(name string, settings ...string) *Postgres {
+	p.t.Helper()
+	s := newPostgres(p.t, p.program, settings)
+	Output(p.t, p.Tool("pg_basebackup", "-D", s.Data(), "-R", "-C", "-S", name, "-c", "fast", "-N", "-d", "dbname=t application_name="+name))
+	s.Start()
+	return s
+}
+
+// Data is the directory of its files.
+func (p *Postgres) Data() string { return p.Path("data") }
+
+// Halt stops the server: with SIGINT cleanly, and with SIGQUIT as a crash does.
+func (p *Postgres) Halt(s syscall.Signal) {
+	if p.running != nil {
+		p.Signal(s)
+		p.Wait()
+		p.DB.Reset()
+	}
 }
 
 // notAsRoot gives root another id in a namespace of its own, since PostgreSQL refuses to run as root.
@@ -29,12 +96,52 @@ func notAsRoot(cmd *exec.Cmd) *exec.Cmd {
 	return other
 }
 
-func (p *Postgres) psql(sql string) *exec.Cmd {
-	return PostgreSQL.Command(p.t, "psql", "-X", "-At", "-h", "127.0.0.1", "-p", p.Port, "-U", "postgres", "-c", sql)
+// Tool returns one of the server's clients, logged in as the superuser.
+func (p *Postgres) Tool(name string, args ...string) *exec.Cmd {
+	return p.program.Command(p.t, name, append([]string{"-h", "127.0.0.1", "-p", p.Port, "-U", "postgres"}, args...)...)
 }
 
-// Exec runs statements, and returns what the last one printed.
-func (p *Postgres) Exec(sql string) string {
+// Exec runs each of some texts as one transaction.
+func (p *Postgres) Exec(statements ...string) {
 	p.t.Helper()
-	return Output(p.t, p.psql(sql))
+	for _, sql := range statements {
+		if _, err := p.DB.Exec(context.Background(), sql); err != nil {
+			p.t.Fatalf("%s: %v", sql, err)
+		}
+	}
+}
+
+// Text returns the one value of a query, or "" for NULL or no row.
+func (p *Postgres) Text(query string) (text string) {
+	p.t.Helper()
+	Must(p.t, p.DB.QueryRow(context.Background(), "SELECT coalesce(("+query+")::text, '')").Scan(&text))
+	return text
+}
+
+// Set changes a setting of the running server.
+func (p *Postgres) Set(name, value string) {
+	p.t.Helper()
+	p.Exec("ALTER SYSTEM SET "+name+" = '"+value+"'", "SELECT pg_reload_conf()")
+	p.Becomes(value, "current_setting('"+name+"')")
+}
+
+// Becomes waits until a query has some value.
+func (p *Postgres) Becomes(want, query string) {
+	p.t.Helper()
+	Await(p.t, query+" to be "+want, func() error {
+		if have := p.Text(query); have != want {
+			return fmt.Errorf("it is %q", have)
+		}
+		return nil
+	})
+}
+
+// PostgresURI returns the worker's for some addresses.
+func PostgresURI(addresses ...string) string {
+	return "postgres://" + User + ":" + Password + "@" + strings.Join(addresses, ",") + "/t"
+}
+
+// Source returns the settings of a source.
+func (p *Postgres) Source() Map {
+	return Map{"type": "postgres", "uri": PostgresURI(p.Addr), "database": "t"}
 }

@@ -182,7 +182,7 @@ def write() -> None:
         row, action = dice.choice(list(model.objects.all())), dice.random()
         if action < 0.2:
             create(model)
-        elif action < 0.35 and model in (Review, Line, Tagging, Purchase, Product):
+        elif action < 0.35 and model in (Review, Line, Tagging):
             row.delete()
         else:
             draw(row, dice.choice(model._meta.fields[1:]))

@@ -17,7 +17,7 @@ import (
 )
 
 // Query implements sources.Reader.
-func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) (all [][]sources.Value, err error) {
+func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
 	if len(q.Match) > 0 && len(sets) == 0 {
 		return nil, nil
 	}
@@ -25,6 +25,10 @@ func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.V
 	if err != nil {
 		return nil, err
 	}
+	return s.findAll(ctx, q, filter)
+}
+
+func (s *Source) findAll(ctx context.Context, q sources.Query, filter bson.D) (all [][]sources.Value, err error) {
 	err = s.find(ctx, q, filter, func(rows [][]sources.Value) error {
 		all = append(all, rows...)
 		return nil
@@ -45,7 +49,7 @@ func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
 	}
 	var choices, values bson.A
 	for _, set := range sets {
-		filter, err := equalling(fields, set)
+		filter, err := equalling(fields, set, spellings)
 		if err != nil || len(sets) == 1 {
 			return filter, err
 		}
@@ -60,11 +64,11 @@ func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
 
 var errNoBSON = errors.New("has no BSON form")
 
-// equalling returns the filter for fields that equal values.
-func equalling(fields []string, values []sources.Value) (bson.D, error) {
+// equalling returns the filter for fields that equal some form of each value.
+func equalling(fields []string, values []sources.Value, formsOf func(sources.Value) (bson.A, error)) (bson.D, error) {
 	filter := bson.D{}
 	for i, field := range fields {
-		forms, err := spellings(values[i])
+		forms, err := formsOf(values[i])
 		if err != nil {
 			return nil, fmt.Errorf("the value for %s %w", field, errNoBSON)
 		}

@@ -19,18 +19,18 @@ const setField = "invalidator set"
 // QueryEach implements sources.Reader. Each set has a pipeline of its own in one
 // union, so that the server says which documents it matches.
 func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
-	switch len(sets) {
-	case 0:
+	if len(sets) == 0 {
 		return nil, nil
-	case 1:
-		rows, err := s.Query(ctx, q, sets...)
-		return [][][]sources.Value{rows}, err
 	}
 	var union []bson.M
 	for i, set := range sets {
-		filter, err := equalling(q.Match, set)
+		filter, err := equalling(q.Match, set, itself)
 		if err != nil {
 			return nil, err
+		}
+		if len(sets) == 1 {
+			rows, err := s.findAll(ctx, q, filter)
+			return [][][]sources.Value{rows}, err
 		}
 		pipeline := []bson.M{{"$match": filter}}
 		if keep := projection(q.Fields); keep != nil {

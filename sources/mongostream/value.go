@@ -10,11 +10,16 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
+// itself returns the one form in which a lookup takes v. Its author chooses the type, with a filter if need be.
+func itself(v sources.Value) (bson.A, error) {
+	own, err := parameter(v)
+	return bson.A{own}, err
+}
+
 // spellings returns each BSON value that gives the text of v in a key. One side of a join
 // often holds an id as text, and the other as an ObjectId, a UUID or a number.
 func spellings(v sources.Value) (bson.A, error) {
-	own, err := parameter(v)
-	forms := bson.A{own}
+	forms, err := itself(v)
 	switch v.Kind {
 	case sources.ObjectID, sources.UUID, sources.Integer:
 		forms = append(forms, v.Text)

@@ -60,6 +60,9 @@ func (p plan) barsFull(t *catalog.Table) bool {
 
 // refusesWrites reports whether the server refuses to update a member while it is published.
 func (p plan) refusesWrites(t *catalog.Table, m catalog.Member) bool {
+	if m.Blind == catalog.Filtered { // unless the filter has only columns of the identity, and the list all of them
+		return true
+	}
 	if m.Full {
 		return p.barsFull(t) || p.sendsGenerated && hasGenerated(t.Columns, "s") && !p.Publication.Generated
 	}
@@ -145,7 +148,7 @@ func (p plan) adviceOn(t *catalog.Table) (problems []sources.Problem) {
 	}
 	leaves := t.Leaves()
 	if i := slices.IndexFunc(leaves, func(m catalog.Member) bool { return p.refusesWrites(t, m) }); i >= 0 {
-		warn(p.remedy(t), "the application's UPDATE and DELETE on ", leaves[i].Name, " fail while it is published, since it has no replica identity that can be used")
+		warn(p.remedy(t), "the application's UPDATE and DELETE on ", leaves[i].Name, " fail while it is published, unless it has a replica identity that fits the publication")
 	} else if i := slices.IndexFunc(leaves, func(m catalog.Member) bool { return p.unkeyed(t, m) != nil }); i >= 0 {
 		warn(p.remedy(t), "the log lacks the old ", strings.Join(p.unkeyed(t, leaves[i]), " and "), " of ", leaves[i].Name, ", so each update or delete that needs it is a gap")
 	}

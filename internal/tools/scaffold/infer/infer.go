@@ -187,5 +187,14 @@ func (n *Inference) round(ctx context.Context, keys []string, round int) (all []
 		}
 		all = slices.AppendSeq(all, maps.Values(p.candidates))
 	}
-	return all, nil
+	// The ids of a small table spell a few of the keys of a large one.
+	return slices.DeleteFunc(all, func(c *candidate) bool {
+		fitting := 0
+		for _, one := range s.all {
+			if len(c.evidence) >= minConfirmed && c.fits(one.text) {
+				fitting++
+			}
+		}
+		return 4*len(c.evidence) < fitting
+	}), nil
 }
