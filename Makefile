@@ -8,8 +8,8 @@ demo lint bench image dist: export GOFLAGS += -trimpath
 
 .PHONY: demo test lint soak recipes bench generate image dist
 
-demo: # KAFKA=1 goes through Kafka
-	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka)
+demo: # KAFKA=1 goes through Kafka, and DATABASE=postgres takes that instead of MySQL
+	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka) -database $(or $(DATABASE),mysql)
 
 test:
 	go test -race ./...

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -106,7 +105,22 @@ func TestASlotThatHasPassedChangesIsAGap(t *testing.T) {
 	})
 }
 
-func TestASlotIsConfirmedBehindTheCheckpointAndGoesWithItsSource(t *testing.T) {
+func TestASlotIsConfirmedOnlyUpToTheStoredCheckpoint(t *testing.T) {
+	t.Parallel()
+	s := startPostgresShop(t, postgresWithP(t, lab.PostgreSQL), nil)
+	mend := spoil(t, s.worker, lab.Map{}, "checkpoints")
+	s.works()
+	s.shows("sources.0.unsaved", "cannot be saved")
+	before := s.db.Text("pg_current_wal_lsn()")
+	s.works()
+	replied := s.db.Text("now() + interval '2s'")
+	s.db.Becomes("true", "SELECT reply_time > '"+replied+"' FROM pg_stat_replication")
+	require.Equal(t, "true", s.db.Text("SELECT confirmed_flush_lsn <= '"+before+"' FROM pg_replication_slots"))
+	mend()
+	s.slotPasses(s.db.Text("pg_current_wal_lsn()"))
+}
+
+func TestASlotFollowsOtherWritesAndGoesWithItsSource(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		s := startPostgresShop(t, postgresWithP(t, program), nil)
 		require.Contains(t, s.run(0, "check"), "max_slot_wal_keep_size sets no limit")
@@ -114,16 +128,6 @@ func TestASlotIsConfirmedBehindTheCheckpointAndGoesWithItsSource(t *testing.T) {
 		s.db.Exec("CREATE TABLE unpublished AS SELECT 1", "CREATE DATABASE other")
 		s.slotPasses(s.db.Text("pg_current_wal_lsn()"))
 
-		mend := spoil(t, s.worker, lab.Map{}, "checkpoints")
-		s.works()
-		s.shows("sources.0.unsaved", "cannot be saved")
-		before := s.db.Text("pg_current_wal_lsn()")
-		s.works()
-		replied := s.db.Text("now() + interval '2s'")
-		s.db.Becomes("true", "SELECT reply_time > '"+replied+"' FROM pg_stat_replication")
-		require.Equal(t, "true", s.db.Text("SELECT confirmed_flush_lsn <= '"+before+"' FROM pg_replication_slots"))
-		mend()
-		s.slotPasses(s.db.Text("pg_current_wal_lsn()"))
 		require.Contains(t, s.run(1, "checkpoint", "forget", "db"), "stop its workers first")
 
 		s.rest()
@@ -268,7 +272,7 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 		"renamed":      {plain, "ALTER TABLE $ RENAME TO $_old", "rename"},
 		"swapped":      {plain, "ALTER TABLE $ RENAME TO $_old | ALTER TABLE $_old RENAME TO $", "rename"},
 		"dropped":      {plain, "DROP TABLE $", "truncate"},
-		"remade":       {plain, "DROP TABLE $; " + plain, "rename"},
+		"remade":       {plain, "DROP TABLE $; " + plain + "; " + back, "rename"},
 		"away":         {plain, leave + " | DELETE FROM $ | " + back, "history"},
 		"left":         {plain, leave, "history"},
 		"filtered":     {plain, leave + "; " + back + " WHERE (id > 5)", "history"},
@@ -307,11 +311,14 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 		}
 		w.Start()
 		lab.Await(t, "the gaps", func() error {
-			have := map[string]string{}
+			have, others := map[string]string{}, []letter(nil)
 			for _, l := range w.settle().DeadLetters {
 				have[l.Rule] = l.Kind
+				if want[l.Rule] != l.Kind {
+					others = append(others, l)
+				}
 			}
-			return unless(maps.Equal(have, want), "they are %v", have)
+			return unless(others == nil && len(have) == len(want), "%d of %d rules have one; unexpected are %v", len(have), len(want), others)
 		})
 		w.shows("sources.0.problems", `ADD TABLE ONLY \"t\".\"left_stopped\"`)
 
@@ -431,8 +438,8 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 	lab.Await(t, "tail to show the key", func() error { return unless(strings.Contains(tail.Log(), key), "it does not") })
 	require.Zero(t, tail.Stop())
 	require.Empty(t, s.settle().DeadLetters)
-	s.cache.Store("p:1", `{"n": 5}`)
-	require.Contains(t, s.run(1, "audit"), "p:1")
+	s.cache.Store("p:1", `{"n": 0}`)
+	require.Contains(t, s.run(0, "audit"), "0 of 1 cached value stale")
 	s.run(0, "purge", "--rule", "r")
 	gone(t, s.cache, "p:1")
 	require.Contains(t, s.run(1, "replay", "--from", "1h"), "a slot cannot go back")

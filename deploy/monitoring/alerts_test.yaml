@@ -189,3 +189,16 @@ tests:
             exp_annotations:
               summary: "A saved position is about to leave the database's log, or has left it."
               runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#history-runs-out
+
+  - interval: 1m
+    input_series:
+      - {series: 'invalidator_source_held_bytes{job="j",source="shop"}', values: '1000x5 6000000000x60'}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: InvalidatorSlotHoldsLog}
+      - eval_time: 40m
+        alertname: InvalidatorSlotHoldsLog
+        exp_alerts:
+          - exp_labels: {source: shop, severity: critical, job: j}
+            exp_annotations:
+              summary: "PostgreSQL keeps over 5 GiB of log for source shop, which may fill its disk."
+              runbook_url: https://github.com/invalidator/invalidator/blob/main/docs/runbook.md#a-slot-holds-the-log

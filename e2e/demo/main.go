@@ -20,25 +20,33 @@ type demo struct{ *lab.Session }
 
 func main() {
 	throughKafka := flag.Bool("kafka", false, "go through Kafka instead of the embedded queue")
+	database := flag.String("database", "mysql", "mysql or postgres")
 	flag.Parse()
 	d := demo{lab.NewSession()}
-	programs := []lab.Program{lab.MySQL84, lab.MongoDB, lab.Redis, lab.Memcached}
+	program, known := map[string]lab.Program{"mysql": lab.MySQL84, "postgres": lab.PostgreSQL}[*database]
+	if !known {
+		d.Fatalf("DATABASE is mysql or postgres")
+	}
+	programs := []lab.Program{program, lab.MongoDB, lab.Redis, lab.Memcached}
 	if *throughKafka {
 		programs = append(programs, lab.Kafka)
 	}
 	lab.Get(d, programs...)
 
 	fmt.Println("Starting the servers and building the worker.")
-	shop, app := lab.StartMySQL(d, lab.MySQL84, lab.MySQL84.Recommended()...), lab.StartMongo(d, 1)
+	shop, app := d.startShop(*database), lab.StartMongo(d, 1)
 	redis, memcached := lab.StartRedis(d, lab.Redis), lab.StartMemcached(d, 3)
-	shop.Exec(`CREATE TABLE customers (id INT PRIMARY KEY, name TEXT);
+	shop.exec(`CREATE TABLE customers (id INT PRIMARY KEY, name TEXT);
 		CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, status TEXT, FOREIGN KEY (user_id) REFERENCES customers (id) ON DELETE CASCADE);
 		INSERT INTO customers VALUES (4, 'd'), (5, 'e'), (6, 'f'), (7, 'g'), (8, 'h'), (9, 'i');
 		INSERT INTO orders VALUES (1, 7, 'new'), (2, 9, 'new'), (10, 6, 'paid'), (11, 6, 'new'), (12, 4, 'paid'), (13, 4, 'new')`)
+	for _, statement := range shop.preparations {
+		shop.exec(statement)
+	}
 	app.Exec(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	app.Exec(`{"insert": "users", "documents": [{"_id": 7, "email": "old@example.com"}]}`)
 	config := lab.Map{
-		"sources": lab.Map{"shop": shop.Source(), "app": app.Source()},
+		"sources": lab.Map{"shop": shop.source, "app": app.Source()},
 		"caches":  lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
 		"rules": []lab.Map{
 			{"name": "orders", "source": "shop", "table": "orders", "cache": "objects", "keys": []string{"order:{id}", "user_orders:{user_id}"}, "depends_on": "customers"},
@@ -50,17 +58,17 @@ func main() {
 	}
 	worker := lab.NewWorker(d, lab.Build(d), config)
 	worker.Start()
-	fmt.Println("\nRule orders: MySQL to Redis        order:{id}  user_orders:{user_id}  depends_on: customers")
+	fmt.Printf("\nRule orders: %-21s order:{id}  user_orders:{user_id}  depends_on: customers\n", shop.name+" to Redis")
 	fmt.Println("Rule users:  MongoDB to Memcached  user:{_id}  email:{email}")
 
 	sql := func(statement string, keys ...string) {
-		d.show(statement, redis, keys, func() { shop.Exec(statement) })
+		d.show(statement, redis, keys, func() { shop.exec(statement) })
 	}
 	sql("UPDATE orders SET status = 'paid' WHERE id = 1", "order:1", "user_orders:7")
 	sql("UPDATE orders SET user_id = 8 WHERE id = 1", "order:1", "user_orders:7", "user_orders:8")
 	sql("DELETE FROM orders WHERE id = 2", "order:2", "user_orders:9")
 	sql("UPDATE customers SET name = 'renamed' WHERE id = 4 -- a join", "order:12", "order:13", "user_orders:4")
-	sql("DELETE FROM customers WHERE id = 6 -- a cascade, which the binlog leaves out", "order:10", "order:11", "user_orders:6")
+	sql("DELETE FROM customers WHERE id = 6 -- a cascade", "order:10", "order:11", "user_orders:6")
 	d.show(`users.updateOne({_id: 7}, {$set: {email: "new@example.com"}})`, memcached, []string{"user:7", "email:old@example.com", "email:new@example.com"}, func() {
 		app.Exec(`{"update": "users", "updates": [{"q": {"_id": 7}, "u": {"$set": {"email": "new@example.com"}}}]}`)
 	})
@@ -81,6 +89,24 @@ func main() {
 	}
 	fmt.Println("\nEvery key went, and session:7, which no rule describes, stayed.")
 	d.Exit(0)
+}
+
+// A shop is the SQL database. Its preparations are run once it has its tables.
+type shop struct {
+	name         string
+	source       lab.Map
+	exec         func(statement string)
+	preparations []string
+}
+
+func (d demo) startShop(database string) shop {
+	if database == "postgres" {
+		db := lab.StartPostgres(d, lab.PostgreSQL)
+		return shop{"PostgreSQL", db.Source(), func(statement string) { db.Exec(statement) },
+			[]string{"ALTER TABLE orders REPLICA IDENTITY FULL", "CREATE PUBLICATION invalidator FOR TABLE customers, orders"}}
+	}
+	db := lab.StartMySQL(d, lab.MySQL84, lab.MySQL84.Recommended()...)
+	return shop{"MySQL", db.Source(), func(statement string) { db.Exec(statement) }, nil}
 }
 
 // show fills keys, writes, and waits for them to go.

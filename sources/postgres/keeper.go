@@ -44,7 +44,7 @@ func (k *keeper) run(ctx context.Context) error {
 			return false, err
 		case pulse.Identity != k.first.Identity:
 			return false, errors.New("the address has come to lead to another server")
-		case pulse.WouldWait && !k.first.WouldWait:
+		case pulse.WouldWait != k.first.WouldWait:
 			return false, errReconnect
 		case k.first.WouldWait: // a reader that has confirmed nothing does not count as a standby
 			at = 0

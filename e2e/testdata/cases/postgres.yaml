@@ -74,7 +74,7 @@
 - name: pg-a-lookup-cannot-write
   source: postgres
   setup: ["CREATE TABLE p (id int PRIMARY KEY); CREATE SEQUENCE s; GRANT ALL ON s TO invalidator"]
-  rules: [{name: r, table: p, keys: ["n:{n}"], lookup: {sql: "SELECT nextval('s') AS n WHERE {id} > 0"}}]
+  rules: [{name: r, table: p, keys: ["n:{n}"], lookup: {sql: "SELECT nextval('s') AS n FROM p WHERE id = {id}"}}]
   steps: ["INSERT INTO p VALUES (1)"]
   kept: ["n:1"]
   parked: [incomplete]

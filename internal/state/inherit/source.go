@@ -1,6 +1,7 @@
 package inherit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -57,6 +58,9 @@ func Retire(ctx context.Context, store state.Store, stored state.Snapshot, cfg *
 		return nil
 	}
 	if holder, holds := db.(sources.Holder); holds {
+		if bytes.Equal(own.Position.State, former.Position.State) { // it has yet to carry on from that hold
+			return nil
+		}
 		if err := holder.ReleaseFormer(ctx, former.Position); err != nil {
 			return err
 		}
