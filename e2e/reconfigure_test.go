@@ -153,7 +153,7 @@ func TestStoredWorkOutlivesTheNamesOfItsSourceCacheAndRule(t *testing.T) {
 		require.Equal(t, "products", w.parked("truncate")[0].Rule)
 		w.run(0, "dead-letters", "retry")
 		require.Empty(t, cache.Present(keysP(61, 100)...))
-		w.stopsSaying("no name claims")
+		w.stopsSaying("no longer configured")
 	})
 }
 
@@ -180,12 +180,12 @@ func TestStateThatNoNameClaimsIsListedAndWhatIsInDoubtIsAGap(t *testing.T) {
 	require.Len(t, w.parked("history"), 2, "which cache became which cannot be told")
 	for _, command := range []string{"check", "status"} {
 		out := w.run(0, command)
-		require.Contains(t, out, `no name claims the checkpoint of source "removed"`)
-		require.Contains(t, out, `no name claims the queue of cache "a"`)
+		require.Contains(t, out, `the checkpoint of source "removed" is stored, but no longer configured`)
+		require.Contains(t, out, `the queue of cache "a" is stored`)
 	}
 	require.Contains(t, w.run(1, "checkpoint", "forget", "kept"), "in use")
 	w.run(0, "checkpoint", "forget", "removed", "a", "b")
-	require.NotContains(t, w.run(0, "status"), "no name claims")
+	require.NotContains(t, w.run(0, "status"), "no longer configured")
 }
 
 func TestAStandbyProvesItsLoginAndAFailingLeaderGivesWay(t *testing.T) {

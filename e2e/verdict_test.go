@@ -46,7 +46,7 @@ func (v views) agree(kind string) {
 		}
 		metrics, err := v.Get("/metrics")
 		banner, failure := chromedp.Run(v.page.ctx, chromedp.Evaluate[string](`document.getElementById("verdict").outerHTML`))
-		if err := cmp.Or(err, failure, judge("the metric", found(`invalidator_problems{kind="(\w+)"} [^0]`, metrics)), judge("the page", found(`<b[^>]*>(\w+)</b>`, banner)),
+		if err := cmp.Or(err, failure, judge("the metric", found(`invalidator_problems{kind="(\w+)"} [^0]`, metrics)), judge("the page", found(`data-kind="(\w+)"`, banner)),
 			unless(strings.Contains(banner, "are fresh") == (kind == ""), "the banner is %s", banner)); err != nil {
 			return err
 		}
@@ -86,11 +86,17 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 
 		mend := spoil(t, w, queue, "checkpoints")
 		insert(db, 3, 3)
-		shows("checkpoint", mend)
+		shows("checkpoint", func() {
+			mend()
+			if queue["kafka"] == nil { // whose directory has gone with what it held
+				w.parked("history")
+				w.run(0, "dead-letters", "retry")
+			}
+		})
 
 		cacheRow(t, cache, 1, 99)
 		db.Exec("UPDATE p SET seen = 1 WHERE id = 1")
-		v.agree("audit")
+		shows("audit", func() { w.run(0, "purge", "--rule", "r") })
 
 		// A delete that the cache holds up keeps the worker from ending.
 		cache.Nodes[0].Do("client", "pause", 300_000, "write")

@@ -63,7 +63,7 @@ func (h *hop) check(all *sources.Described, report reporter) {
 		for _, t := range all.Tables(pattern) {
 			for _, r := range h.routes(all, t) {
 				if r.broken != nil {
-					report(false, "say how they are joined, with match: {its_column: our_column}, or through", "%v", r.broken)
+					report(false, "say how they are joined, with match: {column_of_that_table: column_of_the_rules_table}, or name the table in between under through", "%v", r.broken)
 				} else if near := all.Info(r.first.query.Table); near != nil {
 					r.first.check(*near, report)
 					r.checkKinds(*all.Info(t), *near, report)
@@ -125,7 +125,7 @@ func (r *rule) checkColumns(t sources.TableInfo, report reporter) {
 		fields = append(fields, k.audited()...)
 		for _, a := range k.axes {
 			if c, ok := r.column(t, a.name); ok && a.from == fromRow && (c.Kind == sources.Float || c.Kind == sources.Document) {
-				report(false, "key on an integer, DECIMAL or text column", "%s.%s has no agreed spelling in a key", t.Table, c.Name)
+				report(false, "build the key from an integer, DECIMAL or text column", "%s.%s has no agreed spelling in a key, since programs print such values in different ways", t.Table, c.Name)
 			}
 		}
 	}

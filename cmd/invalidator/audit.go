@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/audit"
 	"github.com/invalidator/invalidator/sinks"
@@ -42,15 +43,37 @@ func (a *app) audit() *cobra.Command {
 			_ = bar.Add64(done) // the size is an estimate
 		}}
 		var err error
+		failures := map[*config.Rule]error{}
 		for _, r := range rules {
-			err = errors.Join(err, sweep.Rule(ctx, r))
+			failures[r] = sweep.Rule(ctx, r)
+			err = errors.Join(err, failures[r])
 		}
 		_ = bar.Finish()
-		return errors.Join(err, a.reportAudit(ctx, sys, sweep.Report, *mend))
+		mended, found := a.reportAudit(ctx, sys, sweep.Report, *mend)
+		for _, r := range rules {
+			// An audit that was cut short cannot say that all is well.
+			if left := sweep.Report.StaleOf(r.Name); left > 0 && !mended {
+				tellWorkers(ctx, sys, r, left)
+			} else if failures[r] == nil || errors.Is(failures[r], audit.ErrNothingJudged) {
+				tellWorkers(ctx, sys, r, 0)
+			}
+		}
+		return errors.Join(err, found)
 	})
 }
 
-func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.Report, mend bool) error {
+// tellWorkers stores how many stale keys a rule has, for the verdict.
+func tellWorkers(ctx context.Context, sys *system.System, r *config.Rule, stale int) {
+	stored, err := sys.Checkpoints.Load(ctx)
+	if err == nil && stored[state.SourceKey+r.Source] != nil { // else no worker has run here
+		err = state.SaveAudit(ctx, sys.Checkpoints, r.Name, stale)
+	}
+	if err != nil {
+		sys.Logger.Warn("the status page will not show this result", "error", err)
+	}
+}
+
+func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.Report, mend bool) (mended bool, _ error) {
 	err := a.print(report, func(w io.Writer) {
 		for _, f := range report.Stale {
 			fmt.Fprintln(w, "stale:", f.Rule, f.Cache, shown(f.Key))
@@ -63,11 +86,11 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 		}
 	})
 	if len(report.Stale) == 0 {
-		return err
+		return false, err
 	}
 	found := "found " + count(len(report.Stale), "stale key")
 	if !mend {
-		return errors.New(found + "; --repair deletes them")
+		return false, errors.New(found + "; --repair deletes them")
 	}
 	byCache := map[string][]sinks.Delete{}
 	for _, f := range report.Stale {
@@ -76,8 +99,8 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 	for cache, deletes := range byCache {
 		defer sys.Cache(cache).Direct(ctx, sys.Checkpoints)()
 		if err := sys.Cache(cache).DeleteOnce(ctx, deletes); err != nil {
-			return fmt.Errorf("%s, and could not delete them all: %w", found, err)
+			return false, fmt.Errorf("%s, and could not delete them all: %w", found, err)
 		}
 	}
-	return errors.New(found + ", and deleted them")
+	return true, errors.New(found + ", and deleted them")
 }

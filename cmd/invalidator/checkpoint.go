@@ -39,7 +39,7 @@ func (a *app) forgetCheckpoint() *cobra.Command {
 func (a *app) setCheckpoint() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "set",
-		Short:   "Move a stopped source; moving it forward is a gap",
+		Short:   "Say where a stopped source resumes; skipping changes is a gap, so its rules are purged",
 		Example: "  invalidator checkpoint set --source shop --to 2h\n  invalidator checkpoint set --source shop --to now",
 	})
 	source := a.name(cmd, "source", "the source to move")

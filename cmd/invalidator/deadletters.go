@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +31,7 @@ func (a *app) deadLetters() *cobra.Command {
 			return f(ctx, sys, chosen, len(ids) > 0)
 		})
 	}
-	drop := command("drop ID...", "Forget dead letters; their keys stay as they are", "  invalidator dead-letters drop 3f9c2a71d0", a.dropLetters)
+	drop := command("drop ID...", "Forget dead letters without deleting anything; their keys may stay stale", "  invalidator dead-letters drop 3f9c2a71d0", a.dropLetters)
 	all := drop.Flags().Bool("all", false, "drop every dead letter")
 	drop.Args = func(_ *cobra.Command, ids []string) error {
 		if *all == (len(ids) > 0) {
@@ -38,20 +39,23 @@ func (a *app) deadLetters() *cobra.Command {
 		}
 		return nil
 	}
-	return group("dead-letters", "See and resolve gaps and failed deletes",
+	return group("dead-letters", "See and resolve deletes that failed, and gaps, which are changes whose keys could not be named",
 		command("list [ID...]", "List dead letters; with IDs, their keys too", "  invalidator dead-letters list", a.listLetters),
-		command("retry [ID...]", "Delete again, or purge, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
+		command("retry [ID...]", "Repeat the deletes that failed, purge the keys of each gap's rule, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
 		drop)
 }
 
+var letterID = regexp.MustCompile(`^[0-9a-f]{10}$`)
+
+// chooseLetters passes over IDs that are not open: a worker, or an earlier run of the command, has resolved them.
 func chooseLetters(ctx context.Context, sys *system.System, ids []string) ([]*deadletter.Letter, error) {
 	open, err := sys.DeadLetters.List(ctx)
 	if err != nil || len(ids) == 0 {
 		return open, err
 	}
 	for _, id := range ids {
-		if !slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.ID == id }) {
-			return nil, fmt.Errorf("there is no dead letter %q; it may have been resolved", id)
+		if !letterID.MatchString(id) && !slices.ContainsFunc(open, func(l *deadletter.Letter) bool { return l.ID == id }) {
+			return nil, fmt.Errorf("%q is not the ID of a dead letter; `invalidator dead-letters list` shows those", id)
 		}
 	}
 	return slices.DeleteFunc(open, func(l *deadletter.Letter) bool { return !slices.Contains(ids, l.ID) }), nil
@@ -147,6 +151,10 @@ func (a *app) printOutcomes(sys *system.System, verb string, chosen []*deadlette
 	err := a.print(outcomes, func(w io.Writer) {
 		for _, o := range outcomes {
 			fmt.Fprintln(w, o.ID, cmp.Or(o.Error, verb))
+		}
+		if len(chosen) == 0 {
+			fmt.Fprintln(w, "Nothing is open.")
+			return
 		}
 		fmt.Fprintf(w, "%d of %s %s\n", len(chosen)-len(failures), count(len(chosen), "dead letter"), verb)
 	})

@@ -12,12 +12,13 @@ import (
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/audit"
 )
 
 func (a *app) purge() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "purge",
-		Short:   "Scan for every key that fits a rule, delete them, and resolve the rule's gaps",
+		Short:   "Scan the cache, delete every key that fits a rule, and close the rule's gaps",
 		Example: "  invalidator purge --rule orders --dry-run\n  invalidator purge --rule orders\n  invalidator purge --all",
 	})
 	rule := a.name(cmd, "rule", "the rule to purge")
@@ -42,6 +43,11 @@ func (a *app) purge() *cobra.Command {
 			}
 			if len(rules) > 0 {
 				failures = errors.Join(failures, a.purgeCache(ctx, sys, c, rules, *dryRun))
+			}
+		}
+		for _, r := range sys.Config.Rules {
+			if failures == nil && !*dryRun && audit.Audits(r) && rule.takes(r.Name) && (cache.value == "" || slices.Equal(r.Cache, []string{cache.value})) {
+				tellWorkers(ctx, sys, r, 0)
 			}
 		}
 		return failures

@@ -16,12 +16,12 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-const positionHelp = "a resume token, GTID set, file:offset, list of topic:partition:offset, RFC 3339 time, or span of time ago"
+const positionHelp = "a resume token, GTID set, file:offset, LSN, list of topic:partition:offset, RFC 3339 time, or span of time ago"
 
 func (a *app) replay() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:   "replay",
-		Short: "Delete again what a stretch of the log calls for, beside the live worker",
+		Short: "Read a stretch of the database's log again and delete its keys; the worker may keep running",
 		Example: `  invalidator replay --source shop --from 15m
   invalidator replay --source shop --from binlog.000042:4 --rule orders --dry-run
   invalidator replay --source app --from 2026-03-01T03:00:00Z --to 2026-03-01T04:00:00Z --rate 5000`,

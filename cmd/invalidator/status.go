@@ -28,7 +28,10 @@ func (a *app) status() *cobra.Command {
 				printSurvey(w, s, sys.Config.Kafka != nil)
 			}
 			for _, p := range s.Problems {
-				fmt.Fprintf(w, "problem: %s: %s\n    %s\n", p.Kind, p.What, p.Command)
+				fmt.Fprintf(w, "problem: %s: %s\n    since %s\n    %s\n", p.Kind, p.What, p.Since.Local().Format(time.DateTime), p.Command)
+			}
+			for _, p := range s.Cleared {
+				fmt.Fprintf(w, "cleared at %s, after %v: %s\n", p.Until.Local().Format(time.DateTime), p.Until.Sub(p.Since).Round(time.Second), p.What)
 			}
 			if len(s.Problems) == 0 {
 				fmt.Fprintln(w, "no problems")
@@ -48,7 +51,9 @@ func printSurvey(w io.Writer, s survey.Survey, kafka bool) {
 		if x.Error != "" {
 			fmt.Fprintf(w, "\t\t%s\n", x.Error)
 		}
-		if r := x.Retention; r != nil && r.Lost == "" {
+		if r := x.Retention; r != nil && r.HeldBytes != nil {
+			fmt.Fprintf(w, "\t\tthe server keeps %d MiB of log for its slot\n", *r.HeldBytes>>20)
+		} else if r != nil && r.Lost == "" {
 			fmt.Fprintf(w, "\t\tthe log reaches %v further back\n", time.Duration(r.Seconds)*time.Second)
 		}
 		for _, rule := range x.RulesBehind {

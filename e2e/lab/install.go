@@ -93,3 +93,12 @@ func pip(requirements ...string) func(string) error {
 		return run("python3", append([]string{"-m", "pip", "install", "-q", "--target", dir}, requirements...)...)
 	}
 }
+
+func npm(packages ...string) func(string) error {
+	return func(dir string) error {
+		if err := need("install Node.js 20 or later, with npm", "node", "npm"); err != nil {
+			return err
+		}
+		return run("npm", append([]string{"install", "--silent", "--no-audit", "--ignore-scripts", "--prefix", dir}, packages...)...)
+	}
+}

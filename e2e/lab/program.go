@@ -22,25 +22,26 @@ type Program struct {
 
 // The programs.
 var (
-	MySQL84    = Program{"mysql-8.4", "mysqld", `Ver 8\.4\.`, conda("mysql-server=8.4")}
-	MySQL96    = Program{"mysql-9.6", "mysqld", `Ver 9\.6\.`, conda("mysql-server=9.6")}
-	MySQL80    = Program{"mysql-8.0", "mysqld", `Ver 8\.0\.`, conda("mysql-server=8.0")}
-	MariaDB    = Program{"mariadb", "mariadbd", `Ver 10\.11\.`, debian("mariadb-server-core", "mariadb-client-core")}
-	MongoDB    = Program{"mongodb-8.0", "mongod", `v8\.0\.`, conda("mongodb=8.0")}
-	MongoDB5   = Program{"mongodb-5.0", "mongod", `v5\.0\.`, conda("mongodb=5.0")}
-	Redis      = Program{"redis", "redis-server", `Redis server v=[78]\.`, conda("redis-server=8")}
-	Valkey     = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
-	Memcached  = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}
-	Twemproxy  = Program{"twemproxy", "nutcracker", `0\.5\.`, debian("nutcracker")}
-	Percona    = Program{"percona-toolkit", "pt-online-schema-change", `change 3\.`, debian("percona-toolkit")}
-	Promtool   = Program{"promtool", "promtool", `version [23]\.`, debian("prometheus")}
-	Chromium   = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
-	Linter     = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
-	Kubernetes = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
-	Helm3      = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
-	Django     = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
-	Kafka      = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
-	Debezium   = Program{name: "debezium-connect-3.6.1", install: maven(
+	MySQL84     = Program{"mysql-8.4", "mysqld", `Ver 8\.4\.`, conda("mysql-server=8.4")}
+	MySQL96     = Program{"mysql-9.6", "mysqld", `Ver 9\.6\.`, conda("mysql-server=9.6")}
+	MySQL80     = Program{"mysql-8.0", "mysqld", `Ver 8\.0\.`, conda("mysql-server=8.0")}
+	MySQLClient = Program{name: "mysql-client-8.4", install: conda("mysql-client=8.4")}
+	MariaDB     = Program{"mariadb", "mariadbd", `Ver 10\.11\.`, debian("mariadb-server-core", "mariadb-client-core")}
+	MongoDB     = Program{"mongodb-8.0", "mongod", `v8\.0\.`, conda("mongodb=8.0")}
+	MongoDB5    = Program{"mongodb-5.0", "mongod", `v5\.0\.`, conda("mongodb=5.0")}
+	Redis       = Program{"redis", "redis-server", `Redis server v=[78]\.`, conda("redis-server=8")}
+	Valkey      = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
+	Memcached   = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}
+	Twemproxy   = Program{"twemproxy", "nutcracker", `0\.5\.`, debian("nutcracker")}
+	Percona     = Program{"percona-toolkit", "pt-online-schema-change", `change 3\.`, debian("percona-toolkit")}
+	Promtool    = Program{"promtool", "promtool", `version [23]\.`, debian("prometheus")}
+	Chromium    = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
+	Linter      = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
+	Kubernetes  = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
+	Helm3       = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
+	Django      = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
+	Kafka       = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
+	Debezium    = Program{name: "debezium-connect-3.6.1", install: maven(
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
 		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "io.debezium:debezium-connector-postgres:3.6.1.Final",
 		"redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
@@ -53,7 +54,8 @@ var (
 	Cacheops = Program{name: "cacheops-7.2", install: pip("django==5.2.*", "django-cacheops==7.2", "pymysql")}
 	PHP      = Program{name: "php", install: debian("php-cli", "php-redis", "php-memcached", "php-mysql", "php-illuminate-cache", "php-illuminate-redis", "wordpress")}
 	Rails    = Program{name: "rails", install: debian("ruby", "ruby-activerecord", "ruby-mysql2", "ruby-redis", "ruby-dalli")}
-	Spring   = Program{name: "spring", install: maven("org.springframework.data:spring-data-redis:4.2.0", "redis.clients:jedis:8.0.2", "com.mysql:mysql-connector-j:9.1.0")}
+	IORedis  = Program{name: "ioredis-5", install: npm("ioredis@5")}
+	Spring   = Program{name: "spring-4.2", install: maven("org.springframework.data:spring-data-redis:4.2.0", "tools.jackson.core:jackson-databind:3.3.0", "redis.clients:jedis:8.0.2", "com.mysql:mysql-connector-j:9.1.0")}
 )
 
 // cacheDir lies outside the checkout, so that every clone shares it.

@@ -67,7 +67,6 @@ func New(c *Cache, opts Options) *Applier {
 func (a *Applier) Run(ctx context.Context, formerly []string) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return a.watchNodes(ctx, formerly) })
-	g.Go(func() error { return a.watchBacklog(ctx) })
 	if a.TrackPatterns {
 		g.Go(func() error { return a.Scanner.Track(ctx, a.Tracked, a.showTracking) })
 	}
@@ -145,16 +144,6 @@ func (a *Applier) refusedBefore(first bool, d sinks.Delete) bool {
 	d.Key, d.Field, d.Rule = strings.Clone(d.Key), strings.Clone(d.Field), strings.Clone(d.Rule) // which share the memory of their page
 	a.refused[d] = true
 	return false
-}
-
-func (a *Applier) watchBacklog(ctx context.Context) error {
-	return wait.Every(ctx, 3*time.Second, func() {
-		if b, err := a.Queue.Backlog(ctx, a.Name); err == nil { // the pipeline reports outages
-			a.Board.Cache(a.Name, func(c *status.Cache) {
-				c.Backlog, c.StalledSeconds = b.Records, max(b.Stalled-a.LongestDelay(), 0).Seconds()
-			})
-		}
-	})
 }
 
 func (a *Applier) showTracking(tracked bool) {

@@ -146,7 +146,7 @@ func (c *candidate) showBatch(b sources.Batch) {
 		c.opts.Observer.Offer(b.Changes)
 	}
 	c.show(func(s *status.Source) {
-		s.State, s.Error = status.Streaming, ""
+		s.State, s.Error, s.Proven = status.Streaming, "", true
 		s.Changes += int64(len(b.Changes))
 		s.ReadUpTo(b.AsOf, b.CaughtUp)
 	})

@@ -78,7 +78,7 @@ func (c *candidate) prove(ctx context.Context) {
 	switch {
 	case err == nil, errors.Is(err, errProven):
 		c.fitness.succeeded()
-		c.show(func(s *status.Source) { s.Error = "" })
+		c.show(func(s *status.Source) { s.Error, s.Proven = "", true })
 	case ctx.Err() == nil:
 		c.source.OnError(err)
 	}

@@ -98,7 +98,7 @@ type Source struct {
 	WaitForReplicas    []string          `yaml:"wait_for_replicas" for:"mysql or postgres" doc:"Delete once more when these have applied the change."`
 	WaitForSecondaries bool              `yaml:"wait_for_secondaries" for:"mongodb" doc:"Delete once more when every secondary has applied the change."`
 	ReplicaTimeout     time.Duration     `yaml:"replica_timeout" default:"5m" doc:"How long a replica may be unreachable before that is a gap."`
-	CascadeSnapshot    time.Duration     `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"The age at which the snapshot for the rows of cascades is given up; 0 takes none."`
+	CascadeSnapshot    time.Duration     `yaml:"cascade_snapshot" for:"mysql" default:"1m" doc:"How long the transaction may stay open from which the rows of cascades are read. With 0 there is none, and cascades are gaps."`
 
 	Location *time.Location
 	// Map is its compiled rules, or nil if it has none.
@@ -126,7 +126,7 @@ type Cache struct {
 	Encoding             string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
 	FieldEncoding        string          `yaml:"field_encoding" for:"redis" default:"plain" enum:"plain java" doc:"The same, for the fields of hashes."`
 	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published. The globs of patterns and purges go to its name with .patterns after it."`
-	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"Delete on every node, or only where this client puts the key."`
+	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"all deletes each key on every node. The name of a client deletes it only on the node where that client stores it."`
 	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
 	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
 	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
@@ -206,7 +206,7 @@ type Rule struct {
 	DependsOn        []Dependency      `yaml:"depends_on" doc:"Other tables whose rows show in the cached values."`
 	Lookup           *Lookup           `yaml:"lookup" doc:"Finds the other rows whose keys depend on this one."`
 	DeleteAgainAfter []time.Duration   `yaml:"delete_again_after" doc:"Replaces the setting of its caches, as for hot keys that cannot afford a miss for each repeat."`
-	OnGap            OnGap             `yaml:"on_gap" enum:"park purge" doc:"Goes before the top-level setting."`
+	OnGap            OnGap             `yaml:"on_gap" enum:"park purge" doc:"Overrides the top-level setting, for the kinds of gap that it names."`
 	IgnoreGaps       []sources.GapKind `yaml:"ignore_gaps" enum:"$gaps" doc:"Replaces the top-level setting."`
 	Tests            []*Test           `yaml:"tests" doc:"Examples for invalidator test."`
 
@@ -224,11 +224,11 @@ type Rule struct {
 type Key struct {
 	Key          string `yaml:"key,short" doc:"The template of a key."`
 	Field        string `yaml:"field" doc:"The template of one field of the hash at key."`
-	Pattern      string `yaml:"pattern" doc:"Instead of key: a glob, found by scanning."`
+	Pattern      string `yaml:"pattern" doc:"Instead of key: a glob; every key that fits it is deleted."`
 	MembersOf    string `yaml:"members_of" doc:"Instead of key: a Redis set or sorted set, whose members are deleted."`
 	MemberPrefix string `yaml:"member_prefix" doc:"Text that goes before each member, instead of the cache's prefix."`
 	Bump         string `yaml:"bump" doc:"Instead of key: a counter, which grows by one if it exists."`
-	PurgeMatch   string `yaml:"purge_match" doc:"A glob for all that the template can render; it may name the template's placeholders."`
+	PurgeMatch   string `yaml:"purge_match" doc:"For a key with free text: a glob of the keys that a purge may delete. It may name the template's placeholders."`
 	Audit        *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
 }
 
@@ -242,13 +242,13 @@ type Audit struct {
 type Dependency struct {
 	Table         string            `yaml:"table,short" doc:"Its name; without a database, that of the rule's row. It may hold {$1}."`
 	Collection    string            `yaml:"collection" doc:"The same, for MongoDB."`
-	Match         map[string]string `yaml:"match" doc:"Its columns, and those of ours, or of the last of through, that they equal. By default, the one foreign key between the two."`
+	Match         map[string]string `yaml:"match" doc:"How the tables are joined, as {a column of this table: the column that it equals}. That column is in the rule's own table or, with through, in the last table there. By default, the one foreign key between the two."`
 	Ancestors     string            `yaml:"ancestors" doc:"The column that refers to a row's parent, if the value also shows all ancestors of the joined rows. Without a table, those are the rows of the step before."`
 	Descendants   string            `yaml:"descendants" doc:"The same, if it shows all their descendants."`
-	Through       []Link            `yaml:"through" doc:"The tables in between, from ours outward."`
+	Through       []Link            `yaml:"through" doc:"The tables in between, starting next to the rule's own."`
 	OnlyChanged   []string          `yaml:"only_changed" doc:"An update of it counts only if it changes one of these."`
 	IgnoreChanged []string          `yaml:"ignore_changed" doc:"An update of only these does not count."`
-	MaxRows       int               `yaml:"max_rows" default:"100000" doc:"More rows of one table for one row of another are a gap."`
+	MaxRows       int               `yaml:"max_rows" default:"100000" doc:"If one changed row is joined to more rows than this, the rule's keys are purged instead."`
 	Timeout       time.Duration     `yaml:"timeout" default:"10s" doc:"A query that is this slow three times is a gap."`
 }
 
@@ -256,7 +256,7 @@ type Dependency struct {
 type Link struct {
 	Table       string            `yaml:"table,short" doc:"Its name."`
 	Collection  string            `yaml:"collection" doc:"The same, for MongoDB."`
-	Match       map[string]string `yaml:"match" doc:"Its columns, and those of the table before it that they equal."`
+	Match       map[string]string `yaml:"match" doc:"How it is joined, as {a column of this table: the column of the table before it that it equals}."`
 	Ancestors   string            `yaml:"ancestors" doc:"As for the dependency itself."`
 	Descendants string            `yaml:"descendants" doc:"As for the dependency itself."`
 }
@@ -267,7 +267,7 @@ type Lookup struct {
 	Collection string            `yaml:"collection" doc:"On MongoDB: where to look. It may hold {$1}."`
 	Match      map[string]*Node  `yaml:"match" doc:"On MongoDB: fields, and the placeholders or constants that they equal."`
 	Fields     map[string]string `yaml:"fields" doc:"On MongoDB: names for use in keys, and their paths."`
-	MaxRows    int               `yaml:"max_rows" default:"100000" doc:"More rows are a gap."`
+	MaxRows    int               `yaml:"max_rows" default:"100000" doc:"If it finds more rows than this for one change, the rule's keys are purged instead."`
 	Timeout    time.Duration     `yaml:"timeout" default:"10s" doc:"A lookup that is this slow three times is a gap."`
 }
 

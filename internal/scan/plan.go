@@ -16,7 +16,7 @@ import (
 )
 
 // ErrObstacle marks what no purge or retry can resolve, however often it is tried.
-var ErrObstacle = errors.New("it stays parked")
+var ErrObstacle = errors.New("no retry can resolve it")
 
 // Obstacle marks err, unless it is nil, as an ErrObstacle.
 func Obstacle(err error) error {

@@ -19,13 +19,15 @@ type Purge struct {
 	Others func() []Target
 	// DryRun, if set, gets the deletes instead of the cache.
 	DryRun func(sinks.Delete) error
+	// Progress, if set, is told now and then how many keys have been removed.
+	Progress func(removed int)
 
 	// Removed counts keys, and Doubts holds those that only a Loose target fits. Both are by rule.
 	Removed map[string]int
 	Doubts  map[string]*Doubts
 
-	held    int
-	failure error
+	held, removed int
+	failure       error
 }
 
 // Run returns nil if one scan, which started after the call, was whole.
@@ -145,7 +147,10 @@ func (p *Purge) remove(ctx context.Context, batch []sinks.Delete) (err error) {
 		return err
 	}
 	result, err := Follower{Sink: p.sink, To: DeleterFunc(p.deleteGently)}.Delete(ctx, batch)
-	p.failure = cmp.Or(p.failure, undeleted(result))
+	p.failure, p.removed = cmp.Or(p.failure, undeleted(result)), p.removed+len(batch)
+	if p.Progress != nil {
+		p.Progress(p.removed)
+	}
 	return err
 }
 

@@ -64,3 +64,17 @@ func (s Snapshot) Healed() []Healed {
 func SaveHealing(ctx context.Context, store Store, cache string, h Healing) error {
 	return write(ctx, store, HealingKey+cache, storedHealing{version, h})
 }
+
+// Tried returns why the last retry by a command left some gaps of a cache open for good. Its keys are the command's own.
+func (s Snapshot) Tried(cache string) map[string]string {
+	var stored storedHealing
+	if json.Unmarshal(s[TriedKey+cache], &stored) != nil || stored.Version != version {
+		return nil
+	}
+	return stored.Stuck
+}
+
+// SaveTried stores that.
+func SaveTried(ctx context.Context, store Store, cache string, obstacles map[string]string) error {
+	return write(ctx, store, TriedKey+cache, storedHealing{version, Healing{Stuck: obstacles}})
+}

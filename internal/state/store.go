@@ -32,7 +32,10 @@ const (
 	NodesKey   = "cache."
 	DirectKey  = "direct."
 	HealingKey = "healing."
+	TriedKey   = "tried."
 	WorkerKey  = "replica."
+	// AuditKey is followed by the name of a rule.
+	AuditKey = "audit."
 	// GroupKey says that a cache's consumer group was given offsets. If it has none
 	// later, they were lost, and records may have been.
 	GroupKey = "group."

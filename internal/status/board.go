@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,8 @@ type Board struct {
 	redact  func(string) string
 	latency *prometheus.HistogramVec
 	started time.Time
+	expects Names
+	history history
 
 	mu     sync.Mutex
 	status Status
@@ -38,7 +41,10 @@ type Board struct {
 // that it will have.
 func NewBoard(s Status, cfg *config.Config) *Board {
 	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now()}
-	b.status.Healed = []state.Healed{}
+	b.status.Healed, b.status.Backlogs, b.expects = []state.Healed{}, map[string]int64{}, namesOf(cfg)
+	for name := range cfg.Caches {
+		b.status.Backlogs[name] = 0
+	}
 	for i, r := range s.Rules {
 		b.rules[r.Name] = i
 	}
@@ -125,6 +131,16 @@ func (b *Board) Cache(name string, change func(*Cache)) {
 	change(b.cache(name))
 }
 
+// Backlog notes how many records wait for a cache, and for how long some have been overdue.
+func (b *Board) Backlog(cache string, records int64, stalled time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.status.Backlogs[cache] = records
+	if i := slices.IndexFunc(b.status.Caches, func(c Cache) bool { return c.Name == cache }); i >= 0 {
+		b.status.Caches[i].Backlog, b.status.Caches[i].StalledSeconds = records, stalled.Seconds()
+	}
+}
+
 // Nodes replaces the nodes of a cache.
 func (b *Board) Nodes(cache string, nodes []Node) {
 	for i := range nodes {
@@ -196,7 +212,7 @@ func (b *Board) Blocked(err error) {
 
 // Serving notes that the worker has been given its share of a cache's work, which may be none.
 func (b *Board) Serving(cache string) {
-	b.Cache(cache, func(c *Cache) { c.Consuming, c.awaySince = true, time.Time{} })
+	b.Cache(cache, func(c *Cache) { c.Consuming, c.awaySince, c.Error = true, time.Time{}, "" })
 }
 
 // Deleted counts one call to a cache, for a first pass or a later one.
@@ -206,12 +222,10 @@ func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 	c := b.cache(cache)
 	now := time.Now()
 	if r.Err != nil {
-		if c.awaySince.IsZero() {
-			c.awaySince = now
-		}
+		c.awaySince, c.Error = cmp.Or(c.awaySince, now), b.redact(r.Err.Error())
 		return
 	}
-	c.awaySince = (time.Time{})
+	c.awaySince, c.Error = time.Time{}, ""
 	if r.Retry {
 		c.Retries += int64(len(r.Batch))
 	}

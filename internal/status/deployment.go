@@ -30,9 +30,25 @@ func Running(stored []Report, now time.Time, first ...Report) []Report {
 	})...)
 }
 
-// sourceNames returns those of the sources that have rules.
-func (d Deployment) sourceNames() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.Config.Sources)), func(name string) bool { return d.Config.Sources[name].Map == nil })
+// namesOf returns the sources that have rules, and all the caches.
+func namesOf(cfg *config.Config) Names {
+	return Names{
+		Sources: slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Sources)), func(name string) bool { return cfg.Sources[name].Map == nil }),
+		Caches:  slices.Sorted(maps.Keys(cfg.Caches)),
+	}
+}
+
+// expected returns the names that this configuration, or that of any worker that stays, has.
+func (d Deployment) expected() Names {
+	all := namesOf(d.Config)
+	for _, r := range d.Workers {
+		if !r.Stopping {
+			all.Sources, all.Caches = append(all.Sources, r.Expects.Sources...), append(all.Caches, r.Expects.Caches...)
+		}
+	}
+	slices.Sort(all.Sources)
+	slices.Sort(all.Caches)
+	return Names{slices.Compact(all.Sources), slices.Compact(all.Caches)}
 }
 
 // A part is what one worker says of one source or cache.
@@ -52,7 +68,7 @@ func (d Deployment) sourceParts(name string) (parts []part[Source]) {
 
 func (d Deployment) cacheParts(name string) (parts []part[Cache]) {
 	for _, r := range d.Workers {
-		if i := slices.IndexFunc(r.Caches, func(c Cache) bool { return c.Name == name }); i >= 0 {
+		if i := slices.IndexFunc(r.Caches, func(c Cache) bool { return c.Name == name || slices.Contains(c.Formerly, name) }); i >= 0 {
 			parts = append(parts, part[Cache]{r, r.Caches[i]})
 		}
 	}

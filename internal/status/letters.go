@@ -18,20 +18,24 @@ const (
 	oftenHealed, ofLate = 3, 15 * time.Minute
 	// maxNamedLetters is how many a command names. Past that, it is for all.
 	maxNamedLetters = 50
+	// maxCauses is how many are told apart. The letters of any others are grouped by their kinds.
+	maxCauses = 10
 )
+
+// A likeness is what the letters of one problem have in common.
+type likeness struct {
+	cause, reason, verb string
+	healing             bool
+}
 
 // deadLetters gives one problem for all that are alike.
 func (v *verdict) deadLetters() {
-	type likeness struct {
-		noun, verb string
-		healing    bool
-	}
 	var order []likeness
 	groups := map[likeness][]*Letter{}
 	for i, l := range v.DeadLetters {
-		like := likeness{string(l.Type) + " dead letter", l.Verb, l.Healing && len(v.Workers) > 0}
-		if l.Type == deadletter.Gap {
-			like.noun = string(l.Kind) + " gap"
+		like := likeness{l.Cause, l.Reason, l.Verb, l.Healing && len(v.Workers) > 0}
+		if groups[like] == nil && len(order) >= maxCauses {
+			like.reason = ""
 		}
 		if groups[like] == nil {
 			order = append(order, like)
@@ -39,27 +43,47 @@ func (v *verdict) deadLetters() {
 		groups[like] = append(groups[like], &v.DeadLetters[i])
 	}
 	for _, like := range order {
-		group := groups[like]
-		var ids, caches []string
-		for _, l := range group {
-			ids, caches = append(ids, " "+l.ID), append(caches, cmp.Or(l.Cache, "unknown"))
-		}
-		if len(ids) > maxNamedLetters && like.verb == "retry" {
-			ids = nil
-		}
-		kind, how, command := letterOpen, "open", "invalidator dead-letters "+like.verb+strings.Join(ids, "")
-		if like.healing {
-			kind, how, command = healing, "being purged", "invalidator dead-letters list"
-		} else if group[0].Type == deadletter.Gap {
-			kind = gapOpen
-		}
-		count := "One " + like.noun + " is"
-		if len(group) > 1 {
-			count = fmt.Sprintf("%d %ss are", len(group), like.noun)
-		}
-		slices.Sort(caches)
-		v.add(kind, command, "%s %s in %s; the latest: %s.", count, how, some("cache", slices.Compact(caches)), group[len(group)-1].Reason)
+		v.letters(like, groups[like])
 	}
+}
+
+func (v *verdict) letters(like likeness, group []*Letter) {
+	var ids, caches, rules []string
+	first, last := group[0].First, group[len(group)-1]
+	for _, l := range group {
+		ids, caches = append(ids, " "+l.ID), append(caches, cmp.Or(l.Cache, "unknown"))
+		if l.Rule != "" {
+			rules = append(rules, l.Rule)
+		}
+		if l.First.Before(first) {
+			first = l.First
+		}
+	}
+	v.subject = group[0].ID
+	if len(ids) > maxNamedLetters && like.verb == "retry" {
+		ids = nil
+	}
+	where := some("cache", slices.Compact(slices.Sorted(slices.Values(caches))))
+	if rules != nil {
+		where = some("rule", slices.Compact(slices.Sorted(slices.Values(rules)))) + " in " + where
+	}
+	what := fmt.Sprintf("For %s, %s: %s.", where, like.cause, last.Reason)
+	if like.reason == "" && len(group) > 1 {
+		what += fmt.Sprintf(" There are %d more of that kind.", len(group)-1)
+	}
+	kind, command := letterOpen, "invalidator dead-letters "+like.verb+strings.Join(ids, "")
+	if last.Type == deadletter.Gap {
+		kind = gapOpen
+	}
+	switch {
+	case like.healing:
+		kind, what, command = healing, what+" A worker is purging the keys.", "invalidator dead-letters list"
+	case like.verb == "drop":
+		what += " But " + last.Obstacle + ". This command gives up on the keys:"
+	case last.Obstacle != "":
+		what += " The last purge failed: " + last.Obstacle + "."
+	}
+	v.add(kind, command, "%s", what).Since = first
 }
 
 // recurring names the causes that make a rule's keys go again and again.
@@ -83,6 +107,7 @@ func (v *verdict) recurring() {
 	}
 	for _, reason := range slices.Sorted(maps.Keys(rules)) {
 		slices.Sort(rules[reason])
+		v.subject = reason
 		v.add(recurring, check, "The keys of %s are purged again and again: %s.", some("rule", slices.Compact(rules[reason])), reason)
 	}
 }

@@ -63,6 +63,9 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 	for _, kind := range Kinds() {
 		c.gauge(problems, found[kind], string(kind))
 	}
+	for cache, records := range s.Backlogs {
+		c.gauge(queueLag, float64(records), cache)
+	}
 	for _, source := range s.Sources {
 		switch r := source.Retention; {
 		case r == nil:
@@ -104,7 +107,6 @@ func (c collector) cache(cache Cache) {
 	down := cache.down()
 	c.gauge(nodes, float64(len(cache.Nodes)-down), cache.Name, "up")
 	c.gauge(nodes, float64(down), cache.Name, "down")
-	c.gauge(queueLag, float64(cache.Backlog), cache.Name)
 	c.gauge(waiting, cache.WaitingSeconds, cache.Name)
 	c.counter(retries, cache.Retries, cache.Name)
 	c.counter(buried, cache.Buried, cache.Name)

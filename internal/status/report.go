@@ -37,6 +37,16 @@ type Report struct {
 	Caches   []Cache  `json:"caches"`
 	// Audits are by rule.
 	Audits map[string]Audit `json:"audits,omitempty"`
+	// Expects names the sources and caches of its rules. Some worker must see to each, whatever that one's configuration has.
+	Expects Names `json:"expects,omitzero"`
+	// Problems are those that it sees, and then those that have cleared.
+	Problems []Problem `json:"problems,omitempty"`
+}
+
+// Names are those of some sources and caches.
+type Names struct {
+	Sources []string `json:"sources"`
+	Caches  []string `json:"caches"`
 }
 
 // An Audit counts the cached values that were sampled of late. Older ones weigh less.
@@ -44,11 +54,13 @@ type Audit struct {
 	Fresh      float64 `json:"fresh"`
 	Stale      float64 `json:"stale"`
 	Unreadable float64 `json:"unreadable"`
+	// LastStale is when the last stale one was found.
+	LastStale time.Time `json:"last_stale,omitzero"`
 }
 
 func (a Audit) after(d time.Duration) Audit {
 	weight := math.Exp2(-d.Seconds() / auditHalfLife.Seconds())
-	return Audit{a.Fresh * weight, a.Stale * weight, a.Unreadable * weight}
+	return Audit{a.Fresh * weight, a.Stale * weight, a.Unreadable * weight, a.LastStale}
 }
 
 // Audited counts some samples.
@@ -56,8 +68,11 @@ func (r *Rule) Audited(fresh, stale, unreadable int) {
 	r.Fresh += int64(fresh)
 	r.Stale += int64(stale)
 	old := r.audit.after(time.Since(r.audited))
-	r.audit = Audit{old.Fresh + float64(fresh), old.Stale + float64(stale), old.Unreadable + float64(unreadable)}
+	r.audit = Audit{old.Fresh + float64(fresh), old.Stale + float64(stale), old.Unreadable + float64(unreadable), old.LastStale}
 	r.audited = time.Now()
+	if stale > 0 {
+		r.audit.LastStale = r.audited
+	}
 }
 
 // Key returns the report's place among the checkpoints.

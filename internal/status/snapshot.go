@@ -14,6 +14,8 @@ const idleReport = 3 * time.Second
 func (b *Board) Snapshot() Status {
 	s, d := b.copy()
 	s.Workers, s.Problems = d.Workers, Judge(d)
+	s.Workers[0].Problems = b.history.note(s.Problems, s.Now, b.started)
+	s.Cleared = Cleared(s.Workers)
 	for _, r := range s.Workers[1:] {
 		for i := range r.Sources {
 			saved, _ := d.State.Checkpoint(r.Sources[i].Name) // the verdict has its error
@@ -36,7 +38,7 @@ func (b *Board) copy() (Status, Deployment) {
 	s.Now = time.Now()
 	s.Sources = append([]Source{}, s.Sources...)
 	s.Caches = append([]Cache{}, s.Caches...)
-	s.Rules = slices.Clone(s.Rules)
+	s.Rules, s.Backlogs = slices.Clone(s.Rules), maps.Clone(s.Backlogs)
 	s.Latency = append([]Sample{}, s.Latency...)
 	s.DeadLetters = append([]Letter{}, s.DeadLetters...)
 	for i := range s.Sources {
@@ -48,6 +50,7 @@ func (b *Board) copy() (Status, Deployment) {
 	own := Report{
 		Version: reportVersion, ID: s.Worker, Role: s.Role, ConfigDigest: s.ConfigDigest, Started: b.started, At: s.Now, Stopping: b.stopping,
 		ConfigError: s.ConfigError, Unstored: cmp.Or(b.blocked, b.unstored), Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
+		Expects: b.expects, Problems: b.history.last(),
 	}
 	for i, r := range s.Rules {
 		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)

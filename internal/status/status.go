@@ -23,6 +23,10 @@ type Status struct {
 	// Problems are those of the whole deployment, and Workers all that run, this one first.
 	Problems []Problem `json:"problems"`
 	Workers  []Report  `json:"replicas"`
+	// Cleared are the problems that have ended of late, the newest first.
+	Cleared []Problem `json:"cleared"`
+	// Backlogs counts the queued records of every cache, whether this worker applies it or not.
+	Backlogs map[string]int64 `json:"backlogs"`
 	// ConfigDigest tells the configuration that runs, and ConfigError why the files
 	// were not taken when they were last read again.
 	ConfigDigest string `json:"config_digest"`
@@ -56,6 +60,8 @@ type Source struct {
 	Name  string `json:"name"`
 	Type  string `json:"type"`
 	State State  `json:"state"`
+	// Proven says that this worker has read from the database since it started.
+	Proven bool `json:"proven,omitempty"`
 	// Position is the saved one, as `replay --from` takes it.
 	Position   string  `json:"position"`
 	LagSeconds float64 `json:"lag_seconds"`
@@ -99,9 +105,15 @@ type Cache struct {
 	Backlog   int64  `json:"backlog"`
 	// WaitingSeconds is how long deletes have been held up by an outage.
 	WaitingSeconds float64 `json:"waiting_seconds"`
-	Retries        int64   `json:"retries"`
-	Buried         int64   `json:"buried"`
-	Nodes          []Node  `json:"nodes"`
+	// Error is what the cache answered to the deletes that wait.
+	Error string `json:"error,omitempty"`
+	// Purge is the one that runs, if any does.
+	Purge *Purge `json:"purge,omitempty"`
+	// Formerly are earlier names of the cache, whose deletes it takes too.
+	Formerly []string `json:"formerly,omitempty"`
+	Retries  int64    `json:"retries"`
+	Buried   int64    `json:"buried"`
+	Nodes    []Node   `json:"nodes"`
 	// Tracking says that patterns are answered from memory.
 	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
@@ -121,6 +133,13 @@ func (c Cache) down() (n int) {
 		}
 	}
 	return n
+}
+
+// A Purge is how far one for some gaps has come.
+type Purge struct {
+	Started time.Time `json:"started"`
+	Gaps    int       `json:"gaps"`
+	Keys    int       `json:"keys"`
 }
 
 // A Node is one server of a cache.
@@ -157,6 +176,8 @@ type Tally struct {
 // A Letter is a dead letter, and what to do about it.
 type Letter struct {
 	deadletter.Summary
+	// Cause is its type, or its kind of gap, in plain words.
+	Cause string `json:"cause"`
 	// Healing says that it is a gap which a worker purges by itself, and that nothing has stood in the way so far.
 	Healing bool `json:"healing,omitempty"`
 	// Obstacle says why a retry would not resolve it, if that is known.

@@ -7,53 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/state"
 )
-
-// A Problem is one reason not to call the caches fresh.
-type Problem struct {
-	Kind Kind   `json:"kind"`
-	What string `json:"what"`
-	// Command mends it or, where none can, shows the way.
-	Command string `json:"command"`
-}
-
-// A Kind is a kind of problem. The runbook explains each.
-type Kind string
-
-const (
-	unknown    Kind = "unknown"
-	stopped    Kind = "stopped"
-	stopping   Kind = "stopping"
-	faulty     Kind = "config"
-	unsaved    Kind = "checkpoint"
-	unread     Kind = "source"
-	unfit      Kind = "standby"
-	lagging    Kind = "lag"
-	blind      Kind = "rule"
-	behind     Kind = "rule_behind"
-	slowLookup Kind = "lookup"
-	stalled    Kind = "replica"
-	history    Kind = "history"
-	unapplied  Kind = "unapplied"
-	cacheAway  Kind = "cache"
-	nodeAway   Kind = "node"
-	late       Kind = "late"
-	overdue    Kind = "pattern"
-	stale      Kind = "audit"
-	healing    Kind = "healing"
-	recurring  Kind = "recurring"
-	gapOpen    Kind = "gap"
-	letterOpen Kind = "dead_letter"
-)
-
-// Kinds lists every kind of problem.
-func Kinds() []Kind {
-	return []Kind{
-		unknown, stopped, stopping, faulty, unsaved, unread, unfit, lagging, blind, behind, slowLookup, stalled, history,
-		unapplied, cacheAway, nodeAway, late, overdue, stale, healing, recurring, gapOpen, letterOpen,
-	}
-}
 
 const (
 	// handover is the age that a checkpoint can reach while one worker takes over from another.
@@ -62,6 +18,9 @@ const (
 	scansPerPattern = 3
 	// An audit is a problem above this stale share, or once so many values could not be read.
 	staleShare, unreadableValues = 0.001, 20
+
+	// auditHoldsFor is how long the stale keys that a command has found count, if no other looks at them.
+	auditHoldsFor = 24 * time.Hour
 
 	check = "invalidator check"
 )
@@ -73,19 +32,30 @@ func Judge(d Deployment) []Problem {
 	case d.Unknown != "":
 		v.add(unknown, check, "The state of the deployment is not known: %s.", d.Unknown)
 	case len(d.Workers) == 0:
-		v.add(stopped, "invalidator run", "No worker is running.")
+		v.add(stopped, "invalidator run", "No worker is running.").Since = v.lastCheckpoint()
 	}
 	for _, r := range d.Workers {
+		v.subject = r.ID
 		v.worker(r)
 	}
-	for _, name := range d.sourceNames() {
-		v.source(name)
+	expected := d.expected()
+	for _, v.subject = range expected.Sources {
+		v.source(v.subject)
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.Config.Caches)) {
-		v.cache(name)
+	for _, v.subject = range expected.Caches {
+		v.cache(v.subject)
+	}
+	for _, r := range d.Config.Rules {
+		v.subject = r.Name
+		if a := v.audit(r.Name, r.Keys); a.Stale > 0 && v.Now.Sub(a.At) < auditHoldsFor {
+			v.add(stale, "invalidator audit --repair --rule "+word(r.Name), "The last audit of rule %s found stale keys, and left %d in the cache.", r.Name, a.Stale).Since = a.At
+		}
 	}
 	v.deadLetters()
 	v.recurring()
+	for i, p := range v.problems {
+		v.problems[i].Since = d.since(p)
+	}
 	return v.problems
 }
 
@@ -94,12 +64,39 @@ type verdict struct {
 	problems []Problem
 	// limit is late_after, in seconds.
 	limit float64
+	// subject is that of the problems that are being added.
+	subject string
 }
 
-func (v *verdict) add(kind Kind, command, format string, args ...any) {
-	if p := (Problem{kind, fmt.Sprintf(format, args...), command}); !slices.Contains(v.problems, p) {
-		v.problems = append(v.problems, p)
+// add returns the problem, for a caller that knows since when it has been one.
+func (v *verdict) add(kind Kind, command, format string, args ...any) *Problem {
+	p := Problem{Kind: kind, Title: titles[kind], Subject: v.subject, What: fmt.Sprintf(format, args...), Command: command}
+	i := slices.IndexFunc(v.problems, func(other Problem) bool { return other.Kind == kind && other.What == p.What })
+	if i < 0 {
+		i, v.problems = len(v.problems), append(v.problems, p)
 	}
+	return &v.problems[i]
+}
+
+func (v *verdict) ago(seconds float64) time.Time {
+	return v.Now.Add(-time.Duration(seconds * float64(time.Second)))
+}
+
+func (v *verdict) lastCheckpoint() (last time.Time) {
+	for _, name := range v.State.Names(state.SourceKey) {
+		if saved, _ := v.State.Checkpoint(name); saved.AsOf.After(last) {
+			last = saved.AsOf
+		}
+	}
+	return last
+}
+
+// audit returns what a command last found of a rule that is still audited.
+func (v *verdict) audit(rule string, keys []config.Key) state.Audit {
+	if !slices.ContainsFunc(keys, func(k config.Key) bool { return k.Audit != nil }) {
+		return state.Audit{}
+	}
+	return v.State.Audit(rule)
 }
 
 // vacant says that no worker does some work, unless a problem above has said why.
@@ -117,8 +114,9 @@ func (v *verdict) worker(r Report) {
 		v.add(unsaved, check, "Positions cannot move, since %s.", r.Unstored)
 	}
 	for _, rule := range slices.Sorted(maps.Keys(r.Audits)) {
-		switch a := r.Audits[rule]; {
-		case a.Stale >= 0.5 && a.Stale > staleShare*(a.Stale+a.Fresh):
+		v.subject = rule
+		switch a, whole := r.Audits[rule], v.State.Audit(rule); {
+		case a.Stale >= 0.5 && a.Stale > staleShare*(a.Stale+a.Fresh) && !whole.At.After(a.LastStale):
 			v.add(stale, "invalidator audit --repair --rule "+word(rule), "Of the values of rule %s that were audited of late, %.3g%% were stale.", rule, 100*a.Stale/(a.Stale+a.Fresh))
 		case a.Unreadable >= unreadableValues && a.Stale+a.Fresh < 0.5:
 			v.add(stale, "invalidator audit --rule "+word(rule), "The audit of rule %s cannot read the cached values.", rule)
@@ -143,7 +141,10 @@ func (v *verdict) source(name string) {
 		v.vacant(unread, "invalidator run --role capture", "Source %s is not being read: no worker captures it.", name)
 	case !staying(parts):
 		v.stopping()
-	case !read && v.Now.Sub(saved.AsOf) > handover && !slices.ContainsFunc(parts, func(p part[Source]) bool { return p.state.Error != "" }):
+	case read, slices.ContainsFunc(parts, func(p part[Source]) bool { return p.state.Error != "" }):
+	case !slices.ContainsFunc(parts, func(p part[Source]) bool { return p.state.Proven }):
+		v.vacant(unread, check, "Source %s has not been read since the worker started.", name)
+	case v.Now.Sub(saved.AsOf) > handover:
 		v.vacant(unread, check, "Source %s is not being read.", name)
 	}
 	if rules := v.State.RulesBehind(name, v.Config.RulesOf(name)); len(rules) > 0 {
@@ -188,9 +189,9 @@ func (v *verdict) sourcePart(p part[Source], read bool) {
 func (v *verdict) retention(name string, saved state.Checkpoint, r Retention) {
 	switch ahead := v.Now.Sub(saved.AsOf); {
 	case r.Lost != "" && r.Of.Equal(saved.AsOf):
-		v.add(history, "invalidator run", "The position of source %s is lost: %s. Reading on raises a gap.", name, r.Lost)
+		v.add(runsOut, "invalidator run", "The position of source %s is lost: %s. Reading on raises a gap.", name, r.Lost)
 	case r.Lost == "" && r.Trimmed && ahead > handover && ahead.Seconds() > r.Seconds:
-		v.add(history, "invalidator run", "The position of source %s is %s old, and the log reaches only %s further back.", name, span(ahead.Seconds()), span(r.Seconds))
+		v.add(runsOut, "invalidator run", "The position of source %s is %s old, and the log reaches only %s further back.", name, span(ahead.Seconds()), span(r.Seconds))
 	}
 }
 
@@ -199,7 +200,7 @@ func (v *verdict) cache(name string) {
 	var worst Cache
 	for _, p := range parts {
 		c := p.state
-		worst.Consuming = worst.Consuming || c.Consuming
+		worst.Consuming, worst.Error = worst.Consuming || c.Consuming, cmp.Or(worst.Error, c.Error)
 		worst.WaitingSeconds = max(worst.WaitingSeconds, c.WaitingSeconds)
 		worst.LateSeconds = max(worst.LateSeconds, c.LateSeconds, c.KeySeconds)
 		worst.PatternSeconds = max(worst.PatternSeconds, c.PatternSeconds)
@@ -216,7 +217,7 @@ func (v *verdict) cache(name string) {
 	case !worst.Consuming:
 		v.vacant(unapplied, check, "Cache %s is not being served yet.", name)
 	case worst.WaitingSeconds > 0:
-		v.add(cacheAway, check, "Deletes have waited %s for cache %s.", span(worst.WaitingSeconds), name)
+		v.add(cacheAway, check, "Deletes have waited %s for cache %s: %s.", span(worst.WaitingSeconds), name, cmp.Or(worst.Error, "it does not answer")).Since = v.ago(worst.WaitingSeconds)
 	case worst.down() > 0:
 		v.add(nodeAway, check, "Cache %s has %d of %d nodes away.", name, worst.down(), len(worst.Nodes))
 	case worst.LateSeconds > v.limit:

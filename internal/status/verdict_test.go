@@ -12,6 +12,7 @@ import (
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sources"
 )
 
 func healthy(t *testing.T) Deployment {
@@ -37,6 +38,8 @@ func TestEachStateIsOneKindOfProblem(t *testing.T) {
 		{unsaved, func(_ *Deployment, r *Report) { r.Sources[0].Unsaved = "the disk is full" }},
 		{unread, func(_ *Deployment, r *Report) { r.Sources[0].State = Standby }},
 		{unread, func(_ *Deployment, r *Report) { r.Sources = nil }},
+		{unread, func(_ *Deployment, r *Report) { r.Expects.Sources = []string{"newer"} }},
+		{unapplied, func(_ *Deployment, r *Report) { r.Expects.Caches = []string{"newer"} }},
 		{unfit, func(d *Deployment, _ *Report) {
 			d.Workers = append(d.Workers, Report{Sources: []Source{{Name: "db", State: Standby, Error: "access denied"}}})
 		}},
@@ -44,7 +47,7 @@ func TestEachStateIsOneKindOfProblem(t *testing.T) {
 		{blind, func(_ *Deployment, r *Report) { r.Sources[0].Problems = []string{"t.p does not exist"} }},
 		{slowLookup, func(_ *Deployment, r *Report) { r.Sources[0].LookupSeconds = map[string]float64{"r": 11} }},
 		{stalled, func(_ *Deployment, r *Report) { r.Sources[0].ReplicaSeconds = 11 }},
-		{history, func(_ *Deployment, r *Report) { r.Sources[0].Retention = &Retention{Seconds: 60, Trimmed: true} }},
+		{runsOut, func(_ *Deployment, r *Report) { r.Sources[0].Retention = &Retention{Seconds: 60, Trimmed: true} }},
 		{unapplied, func(_ *Deployment, r *Report) { r.Caches = nil }},
 		{unapplied, func(_ *Deployment, r *Report) { r.Caches[0].StalledSeconds = 60 }},
 		{cacheAway, func(_ *Deployment, r *Report) { r.Caches[0].WaitingSeconds = 1 }},
@@ -72,5 +75,35 @@ func TestTheRunbookExplainsEveryKind(t *testing.T) {
 	require.NoError(t, err)
 	for _, kind := range Kinds() {
 		require.Regexp(t, "\n\\| [^|]*`"+string(kind)+"`", string(runbook))
+	}
+}
+
+func TestAProblemKeepsItsStartAndStaysVisibleOnceItHasCleared(t *testing.T) {
+	d := healthy(t)
+	began, node := d.Now, &d.Workers[0].Caches[0].Nodes[0]
+	var h history
+	pass := func(span time.Duration) []Problem {
+		d.Now = d.Now.Add(span)
+		problems := Judge(d)
+		d.Workers[0].Problems = h.note(problems, d.Now, began)
+		return problems
+	}
+	node.Error = "refused"
+	pass(0)
+	require.Equal(t, began, pass(time.Minute)[0].Since)
+	node.Error = ""
+	require.Empty(t, pass(time.Minute))
+	cleared := Cleared(append(d.Workers, d.Workers...))
+	require.Len(t, cleared, 1)
+	require.Equal(t, []any{nodeAway, began, d.Now}, []any{cleared[0].Kind, cleared[0].Since, cleared[0].Until})
+	node.Error = "refused"
+	require.Equal(t, began.Add(3*time.Minute), pass(time.Minute)[0].Since)
+	pass(clearedFor)
+	require.Empty(t, Cleared(d.Workers))
+}
+
+func TestEveryKindOfGapHasPlainWords(t *testing.T) {
+	for _, kind := range sources.GapKinds() {
+		require.Contains(t, causes, string(kind))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
@@ -40,6 +41,15 @@ func (w *Worker) watchStores(ctx context.Context) error {
 	}
 }
 
+// watchBacklog runs in every role, so that a cache's backlog shows also while nobody applies it.
+func (w *Worker) watchBacklog(ctx context.Context, cache *apply.Cache) error {
+	return wait.Every(ctx, 3*time.Second, func() {
+		if b, err := w.Queue.Backlog(ctx, cache.Name); err == nil { // publishing and applying report outages
+			w.Board.Backlog(cache.Name, b.Records, max(b.Stalled-cache.LongestDelay(), 0))
+		}
+	})
+}
+
 // letters are those that were open a moment ago. To describe thousands is dear, so that is done only if something has changed.
 type letters struct {
 	open      []*deadletter.Letter
@@ -59,7 +69,7 @@ func (w *Worker) readStores(ctx context.Context) {
 		w.Board.Stored(nil, nil, err)
 		return
 	}
-	for _, prefix := range []string{state.ColumnsKey, state.HealingKey} {
+	for _, prefix := range []string{state.ColumnsKey, state.HealingKey, state.TriedKey} {
 		for _, name := range state.Snapshot(stored).Names(prefix) {
 			now.basis = append(now.basis, stored[prefix+name])
 		}

@@ -107,7 +107,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	back.Go(func() { w.awaitStop(ctx) })
 
 	front.Go(func() error { return w.guardStores(ctx) })
+	for _, c := range w.Caches {
+		front.Go(func() error { return w.watchBacklog(ctx, c) })
+	}
 	for _, a := range w.appliers {
+		w.Board.Cache(a.Name, func(c *status.Cache) { c.Formerly = formerly[a.Name] })
 		front.Go(func() error { return a.Run(ctx, formerly[a.Name]) })
 	}
 	if len(w.appliers) > 0 {

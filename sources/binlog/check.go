@@ -141,7 +141,7 @@ func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources
 	if logged, _ := s.conn.LogsCascades(ctx, v); err != nil || logged { // the error is one that other checks report
 		return nil
 	}
-	when := "after an outage, each is a gap"
+	when := "the worker reads those rows from a snapshot, but has none after an outage, and then each is a gap"
 	if s.opts.SnapshotAge == 0 {
 		when = "snapshots are off, so each is a gap"
 	}
@@ -163,7 +163,7 @@ func (s *Source) checkCascades(ctx context.Context, v server.Settings) []sources
 	if len(paths) > shown {
 		what += fmt.Sprintf(" and likewise for %d more pairs of tables,", len(paths)-shown)
 	}
-	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "to spare the purge, key only on the foreign key's columns, or use MySQL 9.6"}}
+	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "a gap purges the rule's keys by itself; to avoid those misses, build keys only from the foreign key's columns, or use MySQL 9.6"}}
 }
 
 // checkGrants names what would let a write that is logged as a statement concern fewer rules.

@@ -12,6 +12,7 @@ import (
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -112,7 +113,11 @@ func (h *healer) purge(ctx context.Context) {
 	if len(due) == 0 {
 		return
 	}
-	p := h.purgeGaps(ctx, h.applier.Cache, letters)
+	show := func(p *status.Purge) { h.applier.Board.Cache(h.applier.Name, func(c *status.Cache) { c.Purge = p }) }
+	progress := func(removed int) { show(&status.Purge{Started: began, Gaps: len(due), Keys: removed}) }
+	progress(0)
+	p := h.purgeGaps(ctx, h.applier.Cache, letters, progress)
+	show(nil)
 	var healed []*gap
 	for _, g := range due {
 		final := !began.Before(h.lastRepeat(g))

@@ -28,15 +28,15 @@ type purge struct {
 }
 
 // purge removes the keys of some rules that agree with their scopes. With no scope, it removes all of a rule's.
-func (r *Resolver) purge(ctx context.Context, cache *apply.Cache, scopes map[string][]keymap.Scope, dryRun func(sinks.Delete) error) *purge {
+func (r *Resolver) purge(ctx context.Context, cache *apply.Cache, scopes map[string][]keymap.Scope, how scan.Purge) *purge {
 	planner := r.Planner()
-	p := &purge{cache: cache, failures: map[string]error{}}
-	p.Scanner, p.DryRun, p.Others = cache.Scanner, dryRun, func() []scan.Target { return planner.Closed(ctx, cache.Name) }
+	p := &purge{Purge: how, cache: cache, failures: map[string]error{}}
+	p.Scanner, p.Others = cache.Scanner, func() []scan.Target { return planner.Closed(ctx, cache.Name) }
 	for rule := range scopes {
 		targets, err := planner.Targets(ctx, rule, cache.Name, scopes[rule]...)
 		p.Targets, p.failures[rule] = append(p.Targets, targets...), err
 	}
-	if dryRun == nil {
+	if p.DryRun == nil {
 		defer cache.Direct(ctx, r.Checkpoints)()
 	}
 	err := p.Run(ctx)
@@ -47,7 +47,7 @@ func (r *Resolver) purge(ctx context.Context, cache *apply.Cache, scopes map[str
 		}
 		p.failures[rule] = cmp.Or(unsettled, p.failures[rule], p.inDoubt(rule, doubts.Len()))
 	}
-	if dryRun == nil && len(p.Targets) > 0 {
+	if p.DryRun == nil && len(p.Targets) > 0 {
 		err = cmp.Or(err, p.Announce(ctx, p.Targets))
 	}
 	for rule, failure := range p.failures {
@@ -115,13 +115,13 @@ func (r *Resolver) spell(ctx context.Context, p *purge, ruleName string, spelt f
 	return err
 }
 
-// purgeGaps removes all that some gaps may concern.
-func (r *Resolver) purgeGaps(ctx context.Context, cache *apply.Cache, gaps []*deadletter.Letter) *purge {
+// purgeGaps removes all that some gaps may concern. Progress may be nil.
+func (r *Resolver) purgeGaps(ctx context.Context, cache *apply.Cache, gaps []*deadletter.Letter, progress func(removed int)) *purge {
 	scopes := map[string][]keymap.Scope{}
 	for _, l := range gaps {
 		scopes[l.Rule] = append(scopes[l.Rule], l.Scopes()...)
 	}
-	return r.purge(ctx, cache, scopes, nil)
+	return r.purge(ctx, cache, scopes, scan.Purge{Progress: progress})
 }
 
 // Purged is the result of Purge.
@@ -148,7 +148,7 @@ func (r *Resolver) Purge(ctx context.Context, rules []string, cache *apply.Cache
 		err = cmp.Or(wait.For(ctx, cache.LongestDelay()), err)
 	}
 
-	p := r.purge(ctx, cache, scopes, show)
+	p := r.purge(ctx, cache, scopes, scan.Purge{DryRun: show})
 	resolved := slices.DeleteFunc(open, func(l *deadletter.Letter) bool {
 		failure, purged := p.failures[l.Rule]
 		return l.Type != deadletter.Gap || l.Cache != cache.Name || !purged || failure != nil

@@ -15,8 +15,8 @@ import (
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/state"
-	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -68,10 +68,11 @@ func (r *Resolver) Resolve(ctx context.Context, cacheName string, open []*deadle
 		}
 	}
 	if len(gaps) > 0 {
-		p := r.purgeGaps(ctx, cache, gaps)
+		p := r.purgeGaps(ctx, cache, gaps, nil)
 		for _, l := range gaps {
 			failures[l] = p.failures[l.Rule]
 		}
+		r.noteObstacles(ctx, cacheName, gaps, failures)
 		for rule, n := range p.Removed {
 			r.Logger.Info("purged", "cache", cache.Name, "rule", rule, "keys", n)
 		}
@@ -95,8 +96,13 @@ func noCache(l *deadletter.Letter) error {
 }
 
 func redo(ctx context.Context, cache *apply.Cache, l *deadletter.Letter) error {
+	deletes, unreadable := contents(l)
+	return errors.Join(cache.DeleteOnce(ctx, deletes), unreadable)
+}
+
+// contents returns the deletes of a letter, and an obstacle if it has a record that cannot be read.
+func contents(l *deadletter.Letter) (_ []sinks.Delete, unreadable error) {
 	deletes, records := l.Contents()
-	var unreadable error
 	for _, record := range records {
 		more, _, err := wire.ReadRecord(record)
 		deletes = append(deletes, more...)
@@ -104,35 +110,5 @@ func redo(ctx context.Context, cache *apply.Cache, l *deadletter.Letter) error {
 			unreadable = fmt.Errorf("a record cannot be read: %w; if it may have held keys, purge the cache's rules, then drop it", err)
 		}
 	}
-	return errors.Join(cache.DeleteOnce(ctx, deletes), scan.Obstacle(unreadable))
-}
-
-// Describe says of each letter what an operator can do about it, if one is needed.
-func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
-	described := make([]status.Letter, len(open))
-	planner, stuck := &scan.Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
-	for cache := range r.Caches {
-		maps.Copy(stuck, stored.Healing(cache).Stuck)
-	}
-	for i, l := range open {
-		var err error
-		d := status.Letter{Summary: l.Summary, Verb: "retry"}
-		switch {
-		case r.Caches[l.Cache] == nil:
-			d.Verb, err = "drop", scan.Obstacle(noCache(l))
-		case l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil:
-			d.Verb, err = "drop", scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
-		case r.heals(l):
-			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""
-		case l.Type == deadletter.Gap:
-			// Planning a thousand scopes would be dear, and one tells as a rule.
-			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
-		}
-		if errors.Is(err, scan.ErrObstacle) {
-			d.Obstacle = err.Error()
-		}
-		d.Command = "invalidator dead-letters " + d.Verb + " " + l.ID
-		described[i] = d
-	}
-	return described
+	return deletes, scan.Obstacle(unreadable)
 }

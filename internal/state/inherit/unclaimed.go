@@ -25,7 +25,7 @@ func caches(stored state.Snapshot, cfg *config.Config) []string {
 func Unclaimed(stored state.Snapshot, cfg *config.Config) (found []sources.Problem) {
 	report := func(what, name, remedy string) {
 		found = append(found, sources.Problem{
-			Warning: true, What: fmt.Sprintf("no name claims the %s %q", what, name),
+			Warning: true, What: fmt.Sprintf("the %s %q is stored, but no longer configured", what, name),
 			Remedy: remedy + "; if it is gone for good, run `invalidator checkpoint forget " + name + "`",
 		})
 	}
@@ -33,7 +33,7 @@ func Unclaimed(stored state.Snapshot, cfg *config.Config) (found []sources.Probl
 		report("checkpoint of source", name, "the next new source carries on from it")
 	}
 	for _, name := range caches(stored, cfg) {
-		what := "nodes of cache"
+		what := "record of cache"
 		if stored[state.GroupKey+name] != nil {
 			what = "queue of cache"
 		}
@@ -68,10 +68,10 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders 
 			}
 		}
 		if slices.Contains(caches(stored, cfg), name) {
-			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name)
+			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name)
 		}
 		if len(keys) == 0 {
-			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what no name claims", name)
+			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what can be forgotten", name)
 		}
 		all = append(all, keys...)
 	}

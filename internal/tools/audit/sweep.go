@@ -62,7 +62,7 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 		return fmt.Errorf("rule %q has nothing to audit: its table is missing, or no audited key is made of plain columns", rule.Name)
 	}
 	if s.Report.Compared[rule.Name] == 0 {
-		return fmt.Errorf("no cached value of rule %q could be judged, so nothing is known of it", rule.Name)
+		return fmt.Errorf("no cached value of rule %q %w", rule.Name, ErrNothingJudged)
 	}
 	return nil
 }
@@ -131,3 +131,6 @@ func (s *Sweep) settle(ctx context.Context, a auditor) error {
 	}
 	return wait.For(ctx, time.Second)
 }
+
+// ErrNothingJudged ends the error of an audit that has read all the rows, and found no value to compare.
+var ErrNothingJudged = errors.New("could be judged, so nothing is known of it")

@@ -136,7 +136,8 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil {
 			for line := range strings.Lines(err.Error()) {
 				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")
-				c.add("rule "+r.Name, sources.Problem{Warning: true, What: strings.Replace(what, "cannot be purged", "cannot be purged by its shape alone", 1), Remedy: "give it " + remedy + ", or a gap stays open while a key fits that no row spells"})
+				c.add("rule "+r.Name, sources.Problem{Warning: true, What: strings.Replace(what, "cannot be purged", "cannot be purged by its shape alone", 1),
+					Remedy: "give it " + remedy + "; otherwise a purge deletes only the keys of today's rows, and its gap stays open until any other key that fits has expired"})
 			}
 		}
 		c.Rules[r.Name] = c.sampleRule(ctx, source, r, tables)

@@ -21,7 +21,7 @@ func Unclaimed(ctx context.Context, sys *system.System) ([]sources.Problem, erro
 	for _, l := range open {
 		if inherit.Orphaned(l, sys.Config) {
 			found = append(found, sources.Problem{
-				Warning: true, What: fmt.Sprintf("no name claims dead letter %s, of rule %q and cache %q", l.ID, l.Rule, l.Cache),
+				Warning: true, What: fmt.Sprintf("dead letter %s is open, but its rule %q or its cache %q is no longer configured", l.ID, l.Rule, l.Cache),
 				Remedy: "purge whatever took their place, then run `invalidator dead-letters drop " + l.ID + "`",
 			})
 		}

@@ -21,6 +21,7 @@ const askTimeout = 3 * time.Second
 // A Survey is what the command status prints.
 type Survey struct {
 	Problems    []status.Problem `json:"problems"`
+	Cleared     []status.Problem `json:"cleared,omitempty"`
 	Sources     []Source         `json:"sources"`
 	Caches      []Cache          `json:"caches"`
 	DeadLetters []status.Letter  `json:"dead_letters"`
@@ -64,6 +65,7 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	}
 	d.DeadLetters = s.DeadLetters
 	s.Problems, s.Workers = status.Judge(d), append([]status.Report{}, d.Workers...)
+	s.Cleared = status.Cleared(d.Workers)
 	return s, err
 }
 

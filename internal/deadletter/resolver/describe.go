@@ -1,0 +1,74 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/status"
+)
+
+// Describe says of each letter what an operator can do about it, if one is needed.
+func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
+	described := make([]status.Letter, len(open))
+	planner, stuck := &scan.Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
+	for cache := range r.Caches {
+		maps.Copy(stuck, stored.Healing(cache).Stuck)
+		maps.Copy(stuck, stored.Tried(cache))
+	}
+	for i, l := range open {
+		var err error
+		d := status.Letter{Summary: l.Summary, Cause: status.CauseOf(l.Summary), Verb: "retry"}
+		switch {
+		case r.Caches[l.Cache] == nil:
+			err = scan.Obstacle(noCache(l))
+		case l.Type == deadletter.Record:
+			_, err = contents(l)
+		case l.Type != deadletter.Gap:
+		case l.Rule != "" && r.Config.Rule(l.Rule) == nil:
+			err = scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
+		case r.heals(l):
+			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""
+		default:
+			// Planning a thousand scopes would be dear, and one tells as a rule.
+			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
+			d.Obstacle = stuck[r.attemptAt(l)]
+		}
+		if errors.Is(err, scan.ErrObstacle) {
+			d.Obstacle = err.Error()
+		}
+		if strings.HasPrefix(d.Obstacle, scan.ErrObstacle.Error()) {
+			d.Verb = "drop"
+		}
+		d.Command = "invalidator dead-letters " + d.Verb + " " + l.ID
+		described[i] = d
+	}
+	return described
+}
+
+// attemptAt names the retry of a gap as it is now, under its rule as that is now.
+func (r *Resolver) attemptAt(l *deadletter.Letter) string {
+	name := fmt.Sprint(l.ID, " ", l.First.UnixMilli())
+	if rule := r.Config.Rule(l.Rule); rule != nil {
+		name += " " + rule.Digest
+	}
+	return name
+}
+
+// noteObstacles stores which gaps a retry cannot resolve, so that it is not offered again.
+func (r *Resolver) noteObstacles(ctx context.Context, cache string, gaps []*deadletter.Letter, failures map[*deadletter.Letter]error) {
+	obstacles := map[string]string{}
+	for _, l := range gaps {
+		if errors.Is(failures[l], scan.ErrObstacle) {
+			obstacles[r.attemptAt(l)] = r.Config.Redact(failures[l].Error())
+		}
+	}
+	if len(obstacles) > 0 {
+		_ = state.SaveTried(ctx, r.Checkpoints, cache, obstacles) // the command has said it too
+	}
+}
