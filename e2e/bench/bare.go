@@ -65,8 +65,8 @@ func bareChangeStream(ctx context.Context, uri, token string, unlink func([]stri
 	if err != nil {
 		return err
 	}
-	stream, err := client.Database("t").Watch(ctx, bson.A{bson.M{"$project": bson.M{"documentKey": 1}}},
-		options.ChangeStream().SetStartAfter(bson.M{"_data": token}).SetBatchSize(2048))
+	stream, err := client.Database("t").Collection("items").Watch(ctx, bson.A{bson.M{"$project": bson.M{"documentKey": 1}}},
+		options.ChangeStream().SetStartAfter(bson.M{"_data": token}))
 	var keys []string
 	for err == nil && stream.Next(ctx) {
 		keys = append(keys, key(int(stream.Current.Lookup("documentKey", "_id").Int64())))

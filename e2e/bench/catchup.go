@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,18 +27,26 @@ func (b *bench) write(db *database, rows, perTransaction int) backlog {
 	return l
 }
 
-// A target is a cache that is filled with just the keys of a backlog.
+// A target is a cache that is filled with the keys of a backlog. Left also counts the markers that a worker has stored since.
 type target struct {
 	server *lab.Process
 	fill   func(backlog)
 	left   func() int
 }
 
+// markers is more than a worker stores in one node.
+const markers = 10
+
 func (b *bench) redisTarget() target {
+	size := func() int {
+		n, err := b.redis.Client.DBSize(context.Background()).Result()
+		lab.Must(b, err)
+		return int(n)
+	}
+	others := size()
 	return target{
 		server: b.redis.Nodes[0].Process,
 		fill: func(l backlog) {
-			b.redis.Nodes[0].Do("flushall")
 			for from := l.from; from < l.from+l.rows; from += 10_000 {
 				var pairs []string
 				for id := from; id < min(from+10_000, l.from+l.rows); id++ {
@@ -48,11 +55,7 @@ func (b *bench) redisTarget() target {
 				lab.Must(b, b.redis.Client.MSet(context.Background(), pairs).Err())
 			}
 		},
-		left: func() int {
-			n, err := b.redis.Client.DBSize(context.Background()).Result()
-			lab.Must(b, err)
-			return int(n)
-		},
+		left: func() int { return size() - others },
 	}
 }
 
@@ -74,7 +77,7 @@ func (b *bench) memcachedTarget(server *lab.Process) target {
 		for id := l.from; id < l.from+l.rows; id++ {
 			fmt.Fprintf(link, "set %s 0 0 6 noreply\r\ncached\r\n", key(id))
 		}
-		if n := left(); n != l.rows {
+		if n := left(); n < l.rows {
 			b.Fatalf("memcached holds %d of %d keys", n, l.rows)
 		}
 	}}
@@ -98,7 +101,7 @@ func (b *bench) race(c contestant, l backlog, to target, into *table) {
 			}
 		}
 	}
-	timedFrom := l.rows - 1
+	timedFrom := l.rows - markers
 	if c.name == "debezium" {
 		timedFrom = l.rows / 2
 	}
@@ -108,7 +111,7 @@ func (b *bench) race(c contestant, l backlog, to target, into *table) {
 		return func() float64 { return float64((b.cpu(processes...) - before).Microseconds()) / rows }
 	}
 	own, database, broker, cache := meter(p), meter(b.databases...), meter(b.broker.Process), meter(to.server)
-	awaitLeft(0)
+	awaitLeft(markers)
 	into.add(c.name, rows/time.Since(started).Seconds()/1000, own(), database(), broker(), cache(), float64(p.PeakMemory()>>20))
 }
 
@@ -117,11 +120,20 @@ func catchUpTable(title string) table {
 }
 
 func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
-	contestants := b.contestants(db, slices.DeleteFunc(strings.Split(*names, ","), func(name string) bool { return name == "floor" && db.mysql == nil })...)
+	contestants := b.contestants(db, entered(db)...)
+	var drain func() time.Duration
+	if db.postgres != nil && chosen(names, "floor") {
+		drain = b.drain(db.postgres)
+	}
 	l, t := b.write(db, rows, perTransaction), catchUpTable(title)
-	for range *runs {
+	for run := range *runs {
+		if drain != nil {
+			t.add("floor", float64(rows)/drain().Seconds()/1000, 0, 0, 0, 0, 0)
+		}
 		for _, c := range contestants {
-			b.race(c, l, b.redisTarget(), &t)
+			if c.name != "debezium" || run == 0 { // it takes as long as all the others' runs together
+				b.race(c, l, b.redisTarget(), &t)
+			}
 		}
 	}
 	t.print("floor", "bare", "embedded", "debezium")

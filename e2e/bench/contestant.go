@@ -36,6 +36,13 @@ type contestant struct {
 	launch func() *lab.Process
 }
 
+// entered returns those of the chosen contestants that can read a database.
+func entered(db *database) []string {
+	return slices.DeleteFunc(strings.Split(*names, ","), func(name string) bool {
+		return name == "floor" && db.mysql == nil || name == "bare" && db.postgres != nil || name == "debezium" && db.debezium == ""
+	})
+}
+
 func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 	for _, name := range slices.Backward(names) { // Debezium writes a row to find its place
 		c := contestant{name: name}
@@ -93,13 +100,17 @@ func (b *bench) floor(db *database) func() *lab.Process {
 
 func (b *bench) queue(kafka bool) lab.Map {
 	b.started++
+	settings := lab.Map{"name": fmt.Sprint("bench", b.started)} // under a name that the cache knows, a new worker would raise a gap
 	if kafka {
-		return lab.Map{"name": fmt.Sprint("bench", b.started), "kafka": lab.Map{"brokers": b.broker.Addr}}
+		settings["kafka"] = lab.Map{"brokers": b.broker.Addr}
 	}
-	return lab.Map{}
+	return settings
 }
 
 func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
+	if db.postgres != nil {
+		return b.postgresWorker(db, kafka)
+	}
 	position := db.position()
 	return func() *lab.Process {
 		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, cache)))
@@ -127,7 +138,12 @@ func (b *bench) debezium(db *database) func() *lab.Process {
 	}
 	first.Start()
 	first.Kill()
+	restore := func() {}
+	if db.postgres != nil {
+		restore = keepSlot(db.postgres, "debezium")
+	}
 	return func() *lab.Process {
+		restore()
 		p := lab.NewProcess(b)
 		p.Cmd = first.Cmd
 		lab.Must(b, os.CopyFS(p.Path("state"), os.DirFS(first.Path("state"))))

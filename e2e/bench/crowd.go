@@ -43,7 +43,7 @@ func (b *bench) crowd(title string, db *database, tables, rows int) {
 	title = fmt.Sprintf("%s, beside %d watched tables", title, tables)
 	starts := table{title: title, columns: []string{"ready in s", "checkpoint KiB"}}
 	for range *runs {
-		w := lab.NewWorker(b, b.binary, settings(db.crowded(), b.redis))
+		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(db.crowded(), b.redis)))
 		started := time.Now()
 		w.Start()
 		ready := time.Since(started)

@@ -19,8 +19,10 @@ type database struct {
 	server        *lab.Process
 	source        lab.Map
 	rules         []lab.Map
-	// mysql is nil for MongoDB.
-	mysql *lab.MySQL
+	// One of these is set.
+	mysql    *lab.MySQL
+	postgres *lab.Postgres
+	mongo    *lab.Mongo
 	// create makes another table, and tables counts those.
 	create func(name string) error
 	tables int
@@ -86,7 +88,7 @@ func newMongoDB(t lab.T) *database {
 	items := db.DB.Collection("items")
 	return &database{
 		kind: "mongodb", address: db.URI, server: db.Nodes[0], source: db.Source(), rules: []lab.Map{{"name": "items", "collection": "t.items", "keys": "item:{_id}"}},
-		next: new(int),
+		mongo: db, next: new(int),
 		create: func(name string) error { // clustered, so that it is one file and not two
 			return db.DB.CreateCollection(context.Background(), name, options.CreateCollection().SetClusteredIndex(bson.M{"key": bson.M{"_id": 1}, "unique": true}))
 		},
@@ -107,6 +109,19 @@ func newMongoDB(t lab.T) *database {
 		debezium: "connector.class=io.debezium.connector.mongodb.MongoDbConnector\nmongodb.connection.string=" + db.URI +
 			"\ncollection.include.list=t.items\ncapture.mode=change_streams\npoll.interval.ms=2\n",
 	}
+}
+
+// updating returns the same collection with some more documents, of which each write then updates a few.
+func (d *database) updating(b *bench, rows int) *database {
+	other := *d
+	other.next = new(b.write(d, rows, 100).from)
+	other.insert = func(from, n int) error {
+		_, err := d.mongo.DB.Collection("items").UpdateMany(context.Background(),
+			bson.M{"_id": bson.M{"$gte": from, "$lt": from + n}}, bson.M{"$set": bson.M{"status": "sold", "updated": time.Now()}})
+		return err
+	}
+	other.debezium = "" // which finds its place by writing a row
+	return &other
 }
 
 // with returns the same database under other rules.

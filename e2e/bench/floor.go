@@ -19,7 +19,7 @@ import (
 const keysPerUnlink = 512
 
 // floor is the limit of the servers. It only counts the transactions in the raw log, and
-// for their rows sends both passes of commands that it has made beforehand.
+// for their rows sends the worker's four passes of commands that it has made beforehand.
 func floor(address, position, redisAddress string, l backlog) error {
 	var commands [][]byte
 	for from := l.from; from < l.from+l.rows; from += keysPerUnlink {
@@ -50,7 +50,9 @@ func floor(address, position, redisAddress string, l backlog) error {
 			return err
 		}
 		command := commands[sent]
-		time.AfterFunc(500*time.Millisecond, func() { _, _ = redis.Write(command) }) // the reader sees a failure
+		for _, delay := range []time.Duration{500 * time.Millisecond, 2 * time.Second, 10 * time.Second} {
+			time.AfterFunc(delay, func() { _, _ = redis.Write(command) }) // the reader sees a failure
+		}
 	}
 	return g.Wait()
 }

@@ -20,7 +20,7 @@ func (b *bench) huge(db *database) {
 		{"a watched row of 200 MB", []string{"INSERT INTO watched VALUES (1, REPEAT('x', 200000000))"}},
 		{"a compressed transaction of 1 GB", slices.Concat([]string{"SET binlog_transaction_compression = ON", "BEGIN"}, slices.Repeat([]string{tenth}, 10), []string{"COMMIT"})},
 	} {
-		w := lab.NewWorker(b, b.binary, settings(beside, b.redis))
+		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(beside, b.redis)))
 		w.Start()
 		db.mysql.InSession(write.statements...)
 		lab.Await(b, "the write to pass", func() error { return b.ping(db) })

@@ -16,20 +16,28 @@ import (
 // latency measures from just before a write is sent until Redis announces the delete.
 func (b *bench) latency(title string, db *database) {
 	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99", "% of a core", "broker %"}}
-	for _, name := range strings.Split(*names, ",") {
+	for _, name := range entered(db) {
 		if name == "floor" { // it must know its keys beforehand
 			continue
 		}
 		p := b.contestants(db, name)[0].launch()
 		lab.Await(b, name, func() error { return b.ping(db) })
-		b.load(db, b.redis.Nodes, 10_000, 5, time.Millisecond) // warms up the JVMs
-		for range *runs {
+		if name == "kafka" || name == "debezium" {
+			b.load(db, b.redis.Nodes, 8000, 5, time.Millisecond) // warms up the JVM
+		}
+		if name == "kafka" {
+			time.Sleep(10 * time.Second)
+		}
+		// The quiet runs come first, since the repeats of busy ones go on for ten seconds.
+		quiet := make([][]float64, *runs)
+		for run := range quiet {
+			quiet[run] = b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
+		}
+		for _, quiet := range quiet {
 			started, own, broker := time.Now(), b.cpu(p), b.cpu(b.broker.Process)
 			busy := b.load(db, b.redis.Nodes, 4000, 5, time.Millisecond)
 			percent := 100 / time.Since(started).Seconds()
 			own, broker = b.cpu(p)-own, b.cpu(b.broker.Process)-broker
-			time.Sleep(time.Second) // lets the second deletes pass
-			quiet := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
 			t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99), percent*own.Seconds(), percent*broker.Seconds())
 		}
 		p.Kill()

@@ -14,10 +14,12 @@ import (
 )
 
 var (
-	runs   = flag.Int("runs", 5, "how often to measure each figure")
-	parts  = flag.String("parts", "cascades,bulk,single,mongodb,scale,topics,latency,idle,join,patterns,huge,infer,isolation,crowd", "which parts to run")
+	runs  = flag.Int("runs", 3, "how often to measure each figure")
+	parts = flag.String("parts", "bulk,single,postgres,mongodb,updates,latency,live,join,pattern",
+		"which parts to run; the others are cascades, scale, topics, idle, scans, huge, giant, infer, isolation and crowd")
 	names  = flag.String("contestants", "floor,bare,embedded,kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
+	build  = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
 	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
 
@@ -44,9 +46,12 @@ func main() {
 	}
 	flag.Parse()
 	b := &bench{Session: lab.NewSession()}
-	lab.Get(b, lab.MySQL84, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium)
-	b.binary, b.redis, b.broker = lab.Build(b), lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
-	mysql, mongodb := newMySQL(b), newMongoDB(b)
+	lab.Get(b, lab.MySQL84, lab.PostgreSQL, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium)
+	b.binary, b.redis, b.broker = *build, lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
+	if b.binary == "" {
+		b.binary = lab.Build(b)
+	}
+	mysql, postgres, mongodb := newMySQL(b), newPostgres(b), newMongoDB(b)
 	b.databases = []*lab.Process{mysql.server, mongodb.server}
 
 	for _, part := range []struct {
@@ -57,12 +62,17 @@ func main() {
 		{"bulk", func() { b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100) }},
 		{"single", func() { b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1) }},
 		{"mongodb", func() { b.catchUp("MongoDB", mongodb, 400_000, 100) }},
+		{"updates", func() { b.catchUp("MongoDB, updates", mongodb.updating(b, 200_000), 200_000, 100) }},
+		{"postgres", func() { b.catchUp("PostgreSQL, 100 rows a transaction", postgres, 1_000_000, 100) }},
+		{"giant", func() { b.catchUp("PostgreSQL, one transaction", postgres, 5_000_000, 5_000_000) }},
 		{"scale", func() { b.scale(mysql, 2_000_000) }},
 		{"topics", func() { b.topics(500_000) }},
-		{"latency", func() { b.latency("MySQL", mysql); b.latency("MongoDB", mongodb) }},
+		{"latency", func() { b.latency("MySQL", mysql); b.latency("PostgreSQL", postgres); b.latency("MongoDB", mongodb) }},
+		{"live", func() { b.live(mysql) }},
 		{"idle", func() { b.idle(mysql, mongodb) }},
 		{"join", func() { b.join(mysql, 400_000) }},
-		{"patterns", b.patterns},
+		{"pattern", func() { b.pattern(mysql) }},
+		{"scans", b.scans},
 		{"huge", func() { b.huge(mysql) }},
 		// These come last, since they leave their tables behind.
 		{"infer", func() { b.infer(mysql.mysql) }},
@@ -71,6 +81,8 @@ func main() {
 	} {
 		if chosen(parts, part.name) {
 			part.run()
+			b.redis.Nodes[0].Do("flushall")
+			postgres.postgres.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
 		}
 	}
 	if *chart != "" {

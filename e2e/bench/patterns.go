@@ -5,15 +5,61 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/e2e/lab"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sinks/redis"
 )
 
-// patterns times one unpaced scan for some waiting patterns, and for ten times as many.
-func (b *bench) patterns() {
+// pattern compares a pattern with a plain key among a million others, and measures what tracking costs Redis.
+func (b *bench) pattern(db *database) {
+	node := b.redis.Nodes[0]
+	store := func(prefix string) (perKey float64) {
+		const keys = 1_000_000
+		before := b.cpu(node.Process)
+		for from := 0; from < keys; from += 1000 {
+			pipe := node.Client.Pipeline()
+			for id := from; id < from+1000; id++ {
+				pipe.Set(context.Background(), fmt.Sprint(prefix, id%1000), "cached", 0)
+			}
+			_, err := pipe.Exec(context.Background())
+			lab.Must(b, err)
+		}
+		return float64((b.cpu(node.Process) - before).Microseconds()) / keys
+	}
+	for from := 0; from < 1_000_000; from += 10_000 {
+		var pairs []string
+		for id := from; id < from+10_000; id++ {
+			pairs = append(pairs, fmt.Sprint("other:", id), "cached")
+		}
+		lab.Must(b, node.Client.MSet(context.Background(), pairs).Err())
+	}
+	t := table{title: "Among a million keys", columns: []string{"write to delete p50 ms", "SCANs meanwhile", "Redis µs for a SET that fits", "for another"}}
+	for _, rule := range []struct {
+		name string
+		key  lab.Map
+	}{{"key", lab.Map{"key": "item:{id}"}}, {"pattern", lab.Map{"pattern": "item:{id}*"}}} {
+		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(db.with(lab.Map{"name": "items", "table": "items", "keys": []lab.Map{rule.key}}), b.redis)))
+		w.Start()
+		lab.Await(b, "the first scan", func() error { return b.ping(db) })
+		for range *runs {
+			node.Do("config", "resetstat")
+			delays := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
+			scans := 0
+			_, calls, _ := strings.Cut(node.Do("info", "commandstats"), "cmdstat_scan:calls=")
+			_, _ = fmt.Sscanf(calls, "%d", &scans) // there is no line for none
+			t.add(rule.name, quantile(delays, 0.5), float64(scans), store("item:-"), store("other:"))
+		}
+		w.Kill()
+	}
+	t.print("key")
+}
+
+// scans times one unpaced scan for some waiting patterns, and for ten times as many.
+func (b *bench) scans() {
 	b.redisTarget().fill(backlog{rows: 1_000_000})
 	sink := redis.New(redis.Options{Addresses: []string{b.redis.Nodes[0].Addr}})
 	defer sink.Close()

@@ -129,7 +129,8 @@ func (t *tracking) keepSweeping(ctx context.Context) error {
 		for from := ""; ; {
 			keys, now := t.keys.page(from)
 			absent, err := t.feed.Absent(ctx, keys)
-			if t.keys.forget(absent, now); err != nil || len(keys) < keysPerPage {
+			t.keys.forget(absent, now)
+			if err != nil || len(keys) < keysPerPage {
 				return false, err
 			}
 			from = keys[len(keys)-1] + "\x00"

@@ -70,9 +70,10 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	end(nil)
 	watching.Wait()
 	st.sent.Remember(session.out.unconfirmed, w.last.GTIDs)
-	if st.sent.Server == w.last.Server {
+	switch st.sent.Server {
+	case w.last.Server:
 		st.ended = w.final
-	} else if st.sent.Server == session.at.Server {
+	case session.at.Server:
 		st.ended = false
 	}
 	if errors.Is(err, dump.ErrUnreadable) {

@@ -38,7 +38,8 @@ func Resolve[N Node[N]](n N, path []string) sources.Value {
 type walk[N Node[N]] struct{ visited int }
 
 func (w *walk[N]) resolve(n N, path []string, depth int) sources.Value {
-	if w.visited++; depth > maxDepth {
+	w.visited++
+	if depth > maxDepth {
 		w.visited = maxNodes + 1
 	}
 	elements, isArray := n.Elements()
@@ -69,7 +70,8 @@ func numbered[N any](elements iter.Seq[N], path []string) (none N, ok bool) {
 	}
 	if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 {
 		for element := range elements {
-			if i--; i < 0 {
+			i--
+			if i < 0 {
 				return element, true
 			}
 		}

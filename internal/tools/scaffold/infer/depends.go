@@ -183,7 +183,8 @@ func (e *exploration) strayNumbers() map[*sample][]string {
 		}
 		known := numbersOf(rows...)
 		for n := range numbersOf(row{{Text: string(text)}}) {
-			if in[n]++; !known[n] {
+			in[n]++
+			if !known[n] {
 				strays[one] = append(strays[one], n)
 			}
 		}
@@ -191,7 +192,8 @@ func (e *exploration) strayNumbers() map[*sample][]string {
 	for one := range strays {
 		strays[one] = slices.DeleteFunc(strays[one], func(n string) bool { return in[n] == len(e.root.rows) })
 	}
-	if maps.DeleteFunc(strays, func(_ *sample, stray []string) bool { return len(stray) == 0 }); len(strays) == 0 {
+	maps.DeleteFunc(strays, func(_ *sample, stray []string) bool { return len(stray) == 0 })
+	if len(strays) == 0 {
 		return nil
 	}
 	return strays

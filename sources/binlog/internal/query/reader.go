@@ -58,8 +58,8 @@ func (r *Reader) readOnly(ctx context.Context, db string, read func(*sql.Tx) err
 func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement, names, declared []string, visit func([]sources.Value) bool) error {
 	// Cancelling is the one way to leave a result without reading all of it.
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() //nolint:rowserrcheck // EachRow does
-	rows, err := tx.QueryContext(ctx, st.Text, parameters(st.Args)...)
+	defer cancel()
+	rows, err := tx.QueryContext(ctx, st.Text, parameters(st.Args)...) //nolint:rowserrcheck // EachRow does
 	if err != nil {
 		return err
 	}

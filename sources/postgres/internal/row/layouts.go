@@ -90,8 +90,9 @@ func (ls *Layouts) Of(ctx context.Context, oid uint32) ([]*Layout, error) {
 
 func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (names []sources.Table, err error) {
 	own := sources.Table{DB: r.Namespace, Name: r.RelationName}
-	exists, isPart := true, false
+	exists := true
 	if ls.owners[r.RelationID] == nil {
+		var isPart bool
 		exists, isPart, err = ls.reader.Whereabouts(ctx, r.RelationID)
 		if err == nil && exists && (isPart || ls.watches.Cover(own)) { // it may be newer than the catalogue
 			err = ls.watcher.Look(ctx)

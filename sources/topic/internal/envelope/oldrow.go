@@ -60,18 +60,18 @@ func (d *Decoder) keyOnly(t *table, key string, value converter) []sources.Value
 
 // isWhole reports whether an old row shows that all of it was logged or, after an earlier one did, does not show the opposite.
 func (t *table) isWhole(e *debeziumEvent, primary []string) bool {
-	var filled, filledKey, real, realNullable bool
+	var filled, filledKey, genuine, realNullable bool
 	e.before.ForEach(func(name, value gjson.Result) bool {
 		switch c, inKey := t.column(name.Str), slices.Contains(primary, name.Str); {
 		case c.mayBeFiller(value):
 			filled, filledKey = true, filledKey || inKey
 		case !inKey:
-			real, realNullable = true, realNullable || c.optional
+			genuine, realNullable = true, realNullable || c.optional
 		}
 		return true
 	})
 	// An identity has no column that can be NULL, and an update logs it only if it has changed.
-	return !filled || realNullable || !filledKey && (e.op == "u" || real && t.whole)
+	return !filled || realNullable || !filledKey && (e.op == "u" || genuine && t.whole)
 }
 
 // zero fits what Debezium makes up for each type that cannot be NULL, in each of its modes.
