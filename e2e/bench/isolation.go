@@ -67,7 +67,7 @@ func (b *bench) compare(t *table, tr trouble, nodes []*lab.RedisNode) {
 
 // endure returns the p99 of each run.
 func (b *bench) endure(tr trouble, nodes []*lab.RedisNode) (p99s []float64) {
-	w := lab.NewWorker(b, b.binary, tr.settings)
+	w := lab.NewWorker(b, b.binary, b.queue(false).With(tr.settings))
 	lab.Output(b, w.Command("checkpoint", "set", "--to", "now"))
 	if tr.begin != nil {
 		defer tr.begin()()

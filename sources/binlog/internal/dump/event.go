@@ -46,10 +46,15 @@ type eventReader struct {
 	header, innerHeader [replication.EventHeaderSize]byte
 	buffer, rows        []byte
 	summed              summingReader
+	// tableMaps are those that the parser holds, by the table's id. Each statement repeats those of its tables.
+	tableMaps map[uint64]*replication.BinlogEvent
 }
 
+// maxTableMaps bounds those. Past it the parser may forget them at the end of a statement, as it would always.
+const maxTableMaps = 1024
+
 func newEventReader(mariaDB bool, handle func(Event) error) *eventReader {
-	r := &eventReader{handle: handle, parser: replication.NewBinlogParser()}
+	r := &eventReader{handle: handle, parser: replication.NewBinlogParser(), tableMaps: map[uint64]*replication.BinlogEvent{}}
 	r.parser.SetFlavor(mysql.MySQLFlavor)
 	if mariaDB {
 		r.parser.SetFlavor(mysql.MariaDBFlavor)
@@ -57,6 +62,11 @@ func newEventReader(mariaDB bool, handle func(Event) error) *eventReader {
 	r.parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
 		n, err := e.DecodeHeader(data)
 		r.rows = data[n:]
+		if len(r.tableMaps) < maxTableMaps {
+			e.Flags &^= replication.RowsEventStmtEndFlag
+		} else if e.Flags&replication.RowsEventStmtEndFlag != 0 {
+			clear(r.tableMaps)
+		}
 		return err
 	})
 	return r
@@ -153,15 +163,9 @@ func (r *eventReader) parse(header []byte, body io.Reader, size int64) (e Event,
 	return Event{BinlogEvent: parsed, rows: r.rows, Cut: held < size}, err
 }
 
-// room returns the memory for an event. Large ones share theirs until the log is quiet.
+// room returns the memory for an event, which they all share. A large buffer is kept until the log is quiet.
 func (r *eventReader) room(typ replication.EventType, size int) []byte {
-	switch {
-	case typ == replication.HEARTBEAT_EVENT, typ == replication.HEARTBEAT_LOG_EVENT_V2:
-		r.buffer, r.rows = nil, nil
-		fallthrough
-	case size < 1<<10, typ == replication.TABLE_MAP_EVENT, typ == replication.FORMAT_DESCRIPTION_EVENT: // the parser keeps these
-		return make([]byte, size)
-	case size > len(r.buffer):
+	if size > len(r.buffer) || typ == replication.HEARTBEAT_EVENT || typ == replication.HEARTBEAT_LOG_EVENT_V2 {
 		r.buffer, r.rows = nil, nil // so that the old one can be freed first
 		r.buffer = make([]byte, size+size/8)
 	}
@@ -174,14 +178,37 @@ func (r *eventReader) decode(data []byte) (e *replication.BinlogEvent, err error
 			err = errMalformed
 		}
 	}()
-	e, err = r.parser.Parse(data)
+	switch replication.EventType(data[typeAt]) {
+	case replication.TABLE_MAP_EVENT:
+		return r.decodeTableMap(data)
+	case replication.FORMAT_DESCRIPTION_EVENT:
+		return r.decodeFormat(data)
+	default:
+		return r.parser.Parse(data)
+	}
+}
+
+// decodeTableMap parses one only if it differs from the last of its table.
+func (r *eventReader) decodeTableMap(data []byte) (*replication.BinlogEvent, error) {
+	const idSize = 6
+	body := data[replication.EventHeaderSize:]
+	id := mysql.FixedLengthInt(body[:idSize])
+	if last := r.tableMaps[id]; last != nil && bytes.Equal(body, last.RawData[replication.EventHeaderSize:]) {
+		return last, last.Header.Decode(data)
+	}
+	e, err := r.parser.Parse(bytes.Clone(data)) // which it keeps
+	r.tableMaps[id] = e
+	return e, err
+}
+
+func (r *eventReader) decodeFormat(data []byte) (*replication.BinlogEvent, error) {
+	e, err := r.parser.Parse(bytes.Clone(data)) // which it keeps
 	if err != nil {
 		return nil, err
 	}
-	if format, ok := e.Event.(*replication.FormatDescriptionEvent); ok {
-		r.checksummed = format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
-		format.ChecksumAlgorithm = replication.BINLOG_CHECKSUM_ALG_OFF // the parser reads on by this very value
-	}
+	format := e.Event.(*replication.FormatDescriptionEvent)
+	r.checksummed = format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
+	format.ChecksumAlgorithm = replication.BINLOG_CHECKSUM_ALG_OFF // the parser reads on by this very value
 	return e, nil
 }
 
