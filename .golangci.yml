@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, recipes]
+  build-tags: [e2e, recipes, soak]
   timeout: 10m
 linters:
   default: standard

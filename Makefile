@@ -17,12 +17,12 @@ test:
 
 lint:
 	go vet ./...
-	go -C e2e vet -tags e2e,recipes ./...
+	go -C e2e vet -tags e2e,recipes,soak ./...
 	go -C e2e run ./lint
 
 soak:
 	go test -timeout 2h ./internal/worker -faults 100000
-	$(E2E) -v -timeout 3h . -run 'TestFaultsLeaveNothingStale|TestOneDeadNode' -faults 500 -outage 10m
+	go -C e2e test -tags e2e,soak -count=1 -v -timeout 2h . -run 'TestTheSoak|TestOneDeadNode' -faults 500 -outage 10m
 	$(E2E) -parallel 8 -timeout 20m . -run TestCasesOnOtherServers/mysql-8.0 -sample 1
 
 recipes: # the manual's recipes against their frameworks

@@ -196,20 +196,24 @@ func (tr *trial) stale() map[place][]string {
 	return stale
 }
 
-func TestFaultsLeaveNothingStale(t *testing.T) {
-	t.Parallel()
-	p, random := newPlant(t, binary(), true), rand.New(rand.NewPCG(*faultSeed, 99))
-	kinds := slices.Sorted(maps.Keys(p.faults()))
+// plan returns as many faults as were asked for, in rounds that each have every kind once.
+func plan(kinds []string, random *rand.Rand) (names []string) {
 	count := cmp.Or(*faultCount, len(kinds))
-	var names []string
 	for len(names) < count {
 		random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
 		names = append(names, kinds...)
 	}
-	tr := suffer(p, names[:count], random)
+	return names[:count]
+}
+
+func TestFaultsLeaveNothingStale(t *testing.T) {
+	t.Parallel()
+	p, random := newPlant(t, binary(), true), rand.New(rand.NewPCG(*faultSeed, 99))
+	names := plan(slices.Sorted(maps.Keys(p.faults())), random)
+	tr := suffer(p, names, random)
 	require.Empty(t, tr.missed)
 	require.Empty(t, tr.alarms)
-	if slices.Contains(names[:count], lossyFailover) {
+	if slices.Contains(names, lossyFailover) {
 		require.Positive(t, tr.covered, "a lossy failover leaves stale keys")
 	}
 }

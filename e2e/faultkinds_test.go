@@ -138,12 +138,14 @@ func (p *plant) failOverLossily(*rand.Rand) func() {
 	}
 	p.mysql.Kill()
 	p.promote()
-	return func() {
-		require.NoError(p.t, os.RemoveAll(p.standby.Dir))
-		p.serverID++
-		p.standby = lab.StartMySQL(p.t, lab.MySQL84, lab.MySQL84.Recommended(fmt.Sprint("--server-id=", p.serverID))...)
-		replicate(p.standby, p.mysql, 0)
-	}
+	return p.replaceStandby
+}
+
+func (p *plant) replaceStandby() {
+	require.NoError(p.t, os.RemoveAll(p.standby.Dir))
+	p.serverID++
+	p.standby = lab.StartMySQL(p.t, lab.MySQL84, lab.MySQL84.Recommended(fmt.Sprint("--server-id=", p.serverID))...)
+	replicate(p.standby, p.mysql, 0)
 }
 
 func (p *plant) elect(*rand.Rand) func() {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -34,6 +35,7 @@ type plant struct {
 	mysql, standby *lab.MySQL
 	alias          *lab.Alias
 	serverID       int
+	mongo          *lab.Mongo
 	// replicaSet is a further source; it and two of the redises are there only with failovers.
 	replicaSet *lab.Mongo
 	redises    map[string]*lab.RedisCache
@@ -45,6 +47,23 @@ type plant struct {
 
 // newPlant with failovers gives each kind of server its replicas.
 func newPlant(t *testing.T, binary string, failovers bool) *plant {
+	p := newServers(t, failovers)
+	for _, table := range p.tables {
+		p.addRule(table, table.source)
+	}
+	p.startWorkers(binary, 3)
+	return p
+}
+
+func (p *plant) startWorkers(binary string, n int) {
+	for i := range n {
+		p.workers = append(p.workers, newWorkerOf(p.t, binary, p.config))
+		p.workers[i].Start()
+	}
+}
+
+// newServers returns a plant with no rule or worker yet.
+func newServers(t *testing.T, failovers bool) *plant {
 	p := &plant{
 		t: t, links: map[string][]*lab.Link{}, servers: map[string][]*lab.Process{},
 		mysql: mysqlWithP(t), serverID: 2, memcached: lab.StartMemcached(t, 2),
@@ -53,6 +72,7 @@ func newPlant(t *testing.T, binary string, failovers bool) *plant {
 	}
 	p.alias = lab.NewAlias(t, p.mysql.Addr)
 	single, redisNode := lab.StartMongo(t, 1), p.redises["redis"].Nodes[0]
+	p.mongo = single
 	sources := lab.Map{
 		"p": p.mysql.Source().With(lab.Map{"address": p.link("mysql", p.alias.Addr, p.mysql.Process)}),
 		"u": lab.Map{"type": "mongodb", "uri": "mongodb://" + p.link("mongodb", single.Nodes[0].Addr, single.Nodes[0]) + "/?directConnection=true"},
@@ -74,12 +94,7 @@ func newPlant(t *testing.T, binary string, failovers bool) *plant {
 
 	p.config = lab.Map{"kafka": lab.Map{"brokers": p.startKafka(brokers)}, "shutdown_timeout": "2s", "sources": sources, "caches": caches, "rules": []lab.Map{}}
 	for _, table := range p.tables {
-		p.addRule(table, table.source)
 		table.rules = []string{table.source}
-	}
-	for i := range 3 {
-		p.workers = append(p.workers, newWorkerOf(t, binary, p.config))
-		p.workers[i].Start()
 	}
 	return p
 }
@@ -215,7 +230,12 @@ func (p *plant) cached(cache string) (values map[string]string) {
 		if redis := p.redises[cache]; redis != nil {
 			values, err = redisValues(p.t.Context(), redis.Client)
 		} else {
-			values, err = p.memcachedValues()
+			values = map[string]string{}
+			for _, table := range p.tables {
+				for _, rule := range table.rules {
+					err = cmp.Or(err, p.memcachedValues(rule, table.last, values))
+				}
+			}
 		}
 		return err
 	})
@@ -248,24 +268,20 @@ func redisValues(ctx context.Context, client redis.UniversalClient) (map[string]
 	return values, read(ctx, client)
 }
 
-func (p *plant) memcachedValues() (map[string]string, error) {
-	values := map[string]string{}
-	for _, table := range p.tables {
-		for _, rule := range table.rules {
-			for from := 1; from <= table.last; from += 2000 {
-				var keys []string
-				for id := from; id < from+2000; id++ {
-					keys = append(keys, fmt.Sprint(rule, ":", id))
-				}
-				items, err := p.memcached.Client.GetMulti(keys)
-				if err != nil {
-					return nil, err
-				}
-				for key, item := range items {
-					values[key] = string(item.Value)
-				}
-			}
+// memcachedValues adds to values those of a rule's keys, up to some id.
+func (p *plant) memcachedValues(rule string, last int, values map[string]string) error {
+	for from := 1; from <= last; from += 2000 {
+		var keys []string
+		for id := from; id < from+2000; id++ {
+			keys = append(keys, fmt.Sprint(rule, ":", id))
+		}
+		items, err := p.memcached.Client.GetMulti(keys)
+		if err != nil {
+			return err
+		}
+		for key, item := range items {
+			values[key] = string(item.Value)
 		}
 	}
-	return values, nil
+	return nil
 }

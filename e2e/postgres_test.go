@@ -457,6 +457,30 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 	require.NotContains(t, s.Log(), "rotated-secret")
 }
 
+func TestInitWorksRulesAndJoinsOutFromACacheOfPostgres(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartPostgres(t, lab.PostgreSQL), lab.StartRedis(t, lab.Redis)
+	db.Exec(`CREATE TABLE public.brands (id uuid PRIMARY KEY, name text);
+		CREATE TABLE public.goods (id smallint PRIMARY KEY, brand uuid REFERENCES brands, name text, made date UNIQUE);
+		INSERT INTO brands SELECT md5(n::text)::uuid, 'Brand ' || left(md5('b' || n), 8) FROM generate_series(0, 9) n;
+		INSERT INTO goods SELECT n, md5((n % 10)::text)::uuid, 'Good ' || left(md5('g' || n), 8), '2026-01-01'::date + n FROM generate_series(1, 40) n`)
+	for id := 1; id <= 40; id++ {
+		cache.Store(fmt.Sprint("good:", id), db.Text(fmt.Sprint("SELECT json_build_array(g.name, b.name) FROM goods g JOIN brands b ON b.id = brand WHERE g.id = ", id)))
+		cache.Store(fmt.Sprint("visit:", 70_000+id), "too large for the column")
+	}
+	w := newWorker(t, lab.Map{})
+	require.NoError(t, os.Remove(w.Path("invalidator.yaml")))
+	w.Cmd.Env = append(w.Cmd.Env, "PGPASSWORD="+lab.Password, "INVALIDATOR_HTTP_LISTEN="+w.Addr)
+	printed := w.run(0, "init", "--from-cache", "--database", "postgres://"+lab.User+"@"+db.Addr+"/t", "--cache", "redis://"+cache.Nodes[0].Addr)
+	_, statements, _ := strings.Cut(printed, "in this order:")
+	db.Exec(statements)
+	w.Start()
+	db.Exec("UPDATE brands SET name = 'renamed' WHERE id = md5('3')::uuid", "DELETE FROM goods WHERE id = 4")
+	gone(t, cache, "good:3", "good:13", "good:4")
+	kept(t, cache, "good:5", "visit:70003")
+	w.shows("healed.0", "")
+}
+
 func TestEveryTypeOfPostgresGivesOneValueFromTheLogAndFromAQuery(t *testing.T) {
 	samples := map[string]string{
 		"bool": "t", "bytea": `\x00ff5c`, "char": "c", "name": "n", "int2": "-1", "int4": "7", "int8": "9007199254740993", "oid": "4000000000", "text": `a"b\ é,{}`, "bpchar": "b  ", "varchar": "",
