@@ -34,7 +34,7 @@ func TestPatternsNeedNoScanAndMissNoKey(t *testing.T) {
 		smuggle func(c *lab.RedisCache, key string)
 	}
 	topologies := map[string]topology{
-		"alone": {func(t *testing.T, p lab.Program) *lab.RedisCache { return lab.StartRedis(t, p) }, func(c *lab.RedisCache, key string) {
+		"alone": {func(t *testing.T, p lab.Program) *lab.RedisCache { return lab.StartRedis(t, p) }, func(c *lab.RedisCache, _ string) {
 			c.Nodes[0].Do("swapdb", 0, 1)
 		}},
 		"sentinel": {func(t *testing.T, p lab.Program) *lab.RedisCache { return lab.StartRedisSentinelOf(t, p) }, func(c *lab.RedisCache, key string) {

@@ -522,7 +522,8 @@ func TestEveryTypeOfPostgresGivesOneValueFromTheLogAndFromAQuery(t *testing.T) {
 		var logged []sources.Value
 		write := sync.OnceFunc(func() { db.Exec("SET client_encoding = UTF8", "INSERT INTO p VALUES ("+strings.Join(values, ", ")+")") })
 		require.ErrorIs(t, source.Stream(t.Context(), sources.Range{}, func(b sources.Batch) error {
-			if write(); len(b.Changes) == 0 {
+			write()
+			if len(b.Changes) == 0 {
 				return nil
 			}
 			logged = slices.Clone(b.Changes[0].After)

@@ -29,7 +29,9 @@ func TestTheTutorialRunsAsItStands(t *testing.T) {
 	chartDir, err := filepath.Abs(chart)
 	require.NoError(t, err)
 	shell := exec.Command("timeout", "240", "bash", "-euxo", "pipefail", "-c", script)
-	shell.Dir, shell.Env = t.TempDir(), append(c.command("helm").Env, "PATH="+strings.Join(append(path, os.Getenv("PATH")), ":"), "CHART="+chartDir,
+	shell.Dir = t.TempDir()
+	shell.Env = c.command("helm").Env
+	shell.Env = append(shell.Env, "PATH="+strings.Join(append(path, os.Getenv("PATH")), ":"), "CHART="+chartDir,
 		"MYSQL_TCP_PORT="+db.Port, "REDIS_PORT="+cache.Nodes[0].Port, "INVALIDATOR_HTTP_LISTEN="+lab.Loopback(lab.Port(t)))
 	lab.Output(t, shell)
 	require.Empty(t, cache.Present("product:1", "product:2", "product:3"))

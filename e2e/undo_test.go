@@ -74,7 +74,8 @@ func TestARestartFromASnapshotIsMendedOrAGapAndAnEmptyOneIsNeither(t *testing.T)
 				w := startWorker(t, settings(db.Source(), lab.Map{"type": "redis", "addresses": address, "user": "worker", "password": "secret"}, ruleP).With(queue))
 				seen := func(id int) {
 					clears(t, db, cache, id, id)
-					if w.settle(); !c.gap {
+					w.settle()
+					if !c.gap {
 						marked(w, server)
 					}
 					w.becomes(1, "invalidator_cache_nodes", `state="up"`)
@@ -98,7 +99,8 @@ func TestARestartFromASnapshotIsMendedOrAGapAndAnEmptyOneIsNeither(t *testing.T)
 				seen(3)
 				server.Kill()
 				server.Start()
-				if gone(t, cache, "p:3"); c.gap {
+				gone(t, cache, "p:3")
+				if c.gap {
 					w.parked("history")
 					require.Contains(t, w.run(0, "check"), "allow the user +get +set on ~invalidator:*")
 				} else {
