@@ -1,7 +1,6 @@
 package envelope
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -74,11 +73,22 @@ func (t *table) isWhole(e *debeziumEvent, primary []string) bool {
 	return !filled || realNullable || !filledKey && (e.op == "u" || genuine && t.whole)
 }
 
-// zero fits what Debezium makes up for each type that cannot be NULL, in each of its modes.
-var zero = regexp.MustCompile(`^(null|false|\[\]|\{\}|"(\{\})?"|"?0(\.0+)?"?|"A+=*"|\{"scale":0,"value":"AA=="\}|"(1970-01-01|00:00:00|00000000-|P0Y)[-0:.TZMDHS]*")$`)
+// What Debezium makes up for a type that cannot be NULL, in each of its modes, is one of zeros,
+// or begins with a key of paddedZeros and goes on with the characters of its value.
+var (
+	zeros       = []string{"null", "false", "[]", "{}", `""`, `"{}"`, "0", `"0"`, `{"scale":0,"value":"AA=="}`}
+	paddedZeros = map[string]string{"0.": "0", `"0.`: `0"`, `"A`: `A="`, `"1970-01-01`: zeroTail, `"00:00:00`: zeroTail, `"00000000-`: zeroTail, `"P0Y`: zeroTail}
+)
+
+const zeroTail = `-0:.TZMDHS"`
 
 func (c *column) mayBeFiller(value gjson.Result) bool {
-	return value.Raw == c.fallback || zero.MatchString(value.Raw)
+	for start, padding := range paddedZeros {
+		if rest, ok := strings.CutPrefix(value.Raw, start); ok && strings.Trim(rest, padding) == "" {
+			return true
+		}
+	}
+	return value.Raw == c.fallback || slices.Contains(zeros, value.Raw)
 }
 
 func firstName(object gjson.Result) (names []string) {
