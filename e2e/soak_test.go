@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
@@ -306,7 +307,10 @@ func (s *soak) run(names []string) (left aftermath) {
 func TestTheSoakLeavesNothingStaleWithNobodyOnCall(t *testing.T) {
 	t.Parallel()
 	s := newSoak(t, true, nil)
-	require.Zero(t, s.run(plan(slices.Sorted(maps.Keys(s.faults())), rand.New(rand.NewPCG(*faultSeed, 99)))))
+	left := s.run(plan(slices.Sorted(maps.Keys(s.faults())), rand.New(rand.NewPCG(*faultSeed, 99))))
+	assert.Empty(t, left.stale)
+	assert.Empty(t, left.open)
+	assert.Empty(t, left.gone)
 }
 
 func TestTheSoakFailsWithoutRepeats(t *testing.T) {
