@@ -69,6 +69,11 @@ func TestMetricsCountWhatHappenedAndAllThatAreNamedExist(t *testing.T) {
 	db.Exec("TRUNCATE p")
 	w.reaches(1, "invalidator_dead_letters", `type="gap"`)
 	page := exports(`changes_total{source="db"} 4`, `gaps_total{kind="truncate"} 1`)
+	onPostgres := startPostgresShop(t, postgresWithP(t, lab.PostgreSQL), nil)
+	onPostgres.reaches(1, "invalidator_source_held_bytes")
+	more, err := onPostgres.Get("/metrics")
+	require.NoError(t, err)
+	page += more
 
 	const dashboard, reference = "../deploy/monitoring/dashboard.json", "../docs/metrics.md"
 	for _, file := range []string{alerts, dashboard, reference} {

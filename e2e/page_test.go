@@ -18,7 +18,7 @@ import (
 
 func (b tab) evaluate(script string) string {
 	b.t.Helper()
-	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")"))
+	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String(("+script+"))"))
 	require.NoError(b.t, err)
 	return result
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,30 +15,45 @@ import (
 )
 
 // live finds the highest rate of writes that is held for a minute, with all repeats, while the p99 from
-// write to delete stays under 100 ms. Short tries find where to begin, and the rate is then lowered until a minute holds.
+// write to delete stays under 100 ms. It begins with too much, and takes off a quarter until a minute holds.
 func (b *bench) live(db *database) {
 	t := table{title: "MySQL, live writes for a minute", columns: []string{"1000 rows/s", "p50 ms", "p99 ms", "% of a core", "database %", "peak MiB"}}
-	const step, limit = 20_000, 100
+	db = db.unstored()
 	for _, name := range slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) }) {
-		p := b.contestants(db, name)[0].launch()
-		lab.Await(b, name, func() error { return b.ping(db) })
-		rate := step
-		for quantile(b.hold(db, rate+step, 4*time.Second), 0.99) < limit {
-			rate += step
+		for rate := 400_000; rate > 1000 && !b.holds(name, db, rate, &t); {
+			rate -= rate / 4
 		}
-		for ; rate > 0; rate -= step {
-			time.Sleep(10 * time.Second) // lets the repeats of the last try pass
-			own, database := b.cpu(p), b.cpu(db.server)
-			if delays := b.hold(db, rate, time.Minute); quantile(delays, 0.99) < limit {
-				percent := func(used time.Duration) float64 { return 100 * used.Minutes() }
-				t.add(name, float64(rate/1000), quantile(delays, 0.5), quantile(delays, 0.99), percent(b.cpu(p)-own), percent(b.cpu(db.server)-database), float64(p.PeakMemory()>>20))
-				break
-			}
-		}
-		p.Kill()
-		db.mysql.Exec("TRUNCATE items")
 	}
 	t.print()
+}
+
+// unstored returns the database with a table whose rows are logged and not stored, since InnoDB takes in far fewer than a worker can read.
+func (d *database) unstored() *database {
+	d.mysql.Exec("CREATE TABLE unstored LIKE items; ALTER TABLE unstored ENGINE = BLACKHOLE; CREATE TABLE hundred LIKE items; ALTER TABLE hundred ENGINE = MEMORY")
+	for id := range 100 {
+		d.mysql.Exec(fmt.Sprintf("INSERT INTO hundred VALUES (%d, 1, 'active', 19.99, NOW(), '%s', '%s')", id, title, body))
+	}
+	other := d.with(lab.Map{"name": "items", "table": "unstored", "keys": "item:{id}"})
+	other.insert = func(from, n int) error {
+		_, err := d.mysql.DB.Exec(fmt.Sprintf("INSERT INTO unstored SELECT id + %d, owner, status, price, updated, title, body FROM hundred WHERE id + 0 < %d", from, n))
+		return err
+	}
+	return other
+}
+
+// holds reports whether a new worker holds a rate, and if so adds its figures to a table.
+func (b *bench) holds(name string, db *database, rate int, t *table) bool {
+	p := b.contestants(db, name)[0].launch()
+	defer p.Kill()
+	lab.Await(b, name, func() error { return b.ping(db) })
+	own, database := b.cpu(p), b.cpu(db.server)
+	delays := b.hold(db, rate, time.Minute)
+	if quantile(delays, 0.99) >= 100 {
+		return false
+	}
+	percent := func(used time.Duration) float64 { return 100 * used.Minutes() }
+	t.add(name, float64(rate/1000), quantile(delays, 0.5), quantile(delays, 0.99), percent(b.cpu(p)-own), percent(b.cpu(db.server)-database), float64(p.PeakMemory()>>20))
+	return true
 }
 
 // hold writes transactions of 100 rows at a rate, and returns the milliseconds from when each was due until its last key went.
