@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -68,11 +69,19 @@ func matching(field string, t sources.Table) bson.D {
 	return bson.D{{Key: field + ".db", Value: nameFilter(t.DB)}, {Key: field + ".coll", Value: nameFilter(t.Name)}}
 }
 
+// lastName sorts after every name, since none is longer than 255 bytes.
+var lastName = strings.Repeat(string(unicode.MaxRune), 64)
+
 func nameFilter(pattern string) any {
-	if !strings.Contains(pattern, "*") {
+	prefix, rest, isGlob := strings.Cut(pattern, "*")
+	switch {
+	case !isGlob:
 		return pattern
+	case rest == "": // the server tries an expression twice on each event, which takes it half as long again
+		return bson.D{{Key: "$gte", Value: prefix}, {Key: "$lt", Value: prefix + lastName}}
+	default:
+		return bson.Regex{Pattern: "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"}
 	}
-	return bson.Regex{Pattern: "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"}
 }
 
 // heads returns the fields of a document in which a path may start: its first
