@@ -19,8 +19,10 @@ import (
 func (b *bench) live(db *database) {
 	t := table{title: "MySQL, live writes for a minute", columns: []string{"1000 rows/s", "p50 ms", "p99 ms", "% of a core", "database %", "peak MiB"}}
 	db = db.unstored()
+	db.mysql.Exec("SET GLOBAL sync_binlog = 100") // else the writers wait while a whole file is synced at its end
+	defer db.mysql.Exec("SET GLOBAL sync_binlog = 0")
 	for _, name := range slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) }) {
-		for rate := 400_000; rate > 1000 && !b.holds(name, db, rate, &t); {
+		for rate := 300_000; rate > 1000 && !b.holds(name, db, rate, &t); {
 			rate -= rate / 4
 		}
 	}
