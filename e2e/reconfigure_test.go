@@ -249,3 +249,20 @@ func TestSIGHUPReadsTheFilesAgainAndKeepsWhatWorksIfTheyAreFaulty(t *testing.T) 
 		require.Zero(t, w.Stop())
 	})
 }
+
+// A broker makes the first member of an empty group wait, by default for 3 s.
+func TestSIGHUPLeavesNoGroupOfKafkaEmpty(t *testing.T) {
+	t.Parallel()
+	db, cache, broker := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartKafka(t, nil)
+	config := settings(db.Source(), cache.Settings(), ruleP).With(lab.Map{"kafka": broker.Settings()})
+	w := startWorker(t, config)
+	clears(t, db, cache, 1, 1)
+	w.Configure(config.With(lab.Map{"rules": parse(rulesPQ)}))
+	w.Signal(syscall.SIGHUP)
+	w.shows("rules.#", "2")
+	clears(t, db, cache, 2, 2)
+	const emptied = "is now empty"
+	require.NotContains(t, broker.Log(), emptied)
+	require.Zero(t, w.Stop())
+	lab.Await(t, "each group to be left", func() error { return unless(strings.Count(broker.Log(), emptied) == 3, "%s", broker.Log()) })
+}

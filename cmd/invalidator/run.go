@@ -114,6 +114,7 @@ func (s *service) serve(ctx context.Context, w *worker.Worker, hangups <-chan os
 			next = s.reload(w)
 			if next != nil {
 				hangups = nil // a further one is for the next worker
+				w.ExpectSuccessor()
 				stop()
 			}
 		case err = <-ended:

@@ -89,7 +89,8 @@ log.cleaner.dedupe.buffer.size=8388608
 `, index+1, strings.Join(controllers, ","), listeners, advertised, protocols, b.Path("data"), size, size, size/2+1, more))
 	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
-	b.Cmd = Kafka.Java(t, quiet, "-Xmx768m", "-XX:+UseSerialGC", "kafka.Kafka", config)
+	const groups = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group.GroupMetadataManager=info"
+	b.Cmd = Kafka.Java(t, quiet, groups, "-Xmx768m", "-XX:+UseSerialGC", "kafka.Kafka", config)
 	if size > 1 { // several that compile their best code at once would starve each other
 		b.Cmd.Args = slices.Insert(b.Cmd.Args, 1, "-XX:TieredStopAtLevel=1")
 	}

@@ -30,6 +30,12 @@ type Backend interface {
 	Close() error
 }
 
+// A Handover is a Backend whose work passes more quickly to a worker that it expects.
+type Handover interface {
+	// ExpectSuccessor says that another worker starts as soon as this one has stopped.
+	ExpectSuccessor()
+}
+
 // A Start is what a Backend needs to open.
 type Start struct {
 	// Formerly lists the earlier names of each cache. Their records are its own.

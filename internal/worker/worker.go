@@ -123,6 +123,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	return unlessCancelled(front.Wait())
 }
 
+// ExpectSuccessor says that another worker starts as soon as Run has returned.
+func (w *Worker) ExpectSuccessor() {
+	if backend, ok := w.Backend.(queue.Handover); ok {
+		backend.ExpectSuccessor()
+	}
+}
+
 // awaitStop shows a stop once it is known which workers are left.
 func (w *Worker) awaitStop(ctx context.Context) {
 	_ = wait.Closed(ctx, ctx.Done())

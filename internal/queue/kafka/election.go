@@ -123,16 +123,10 @@ func (e election) Exclude(ctx context.Context, job string) error {
 	group := e.opts.Name + "." + job
 	started := time.Now()
 	return wait.Until(ctx, 250*time.Millisecond, func() (bool, error) {
-		reply, err := e.client.DescribeGroups(ctx, &kafkago.DescribeGroupsRequest{GroupIDs: []string{group}})
-		if err == nil && len(reply.Groups) == 1 {
-			err = reply.Groups[0].Error
-			if err == nil && len(reply.Groups[0].Members) == 0 {
-				return true, nil
-			}
-		}
-		if err == nil && time.Since(started) > sessionTimeout+2*time.Second {
+		members, err := e.members(ctx, group)
+		if err == nil && members > 0 && time.Since(started) > sessionTimeout+2*time.Second {
 			return false, fmt.Errorf("a worker is running in group %s; stop every worker that captures first", group)
 		}
-		return false, e.client.Named(err)
+		return err == nil && members == 0, e.client.Named(err)
 	})
 }

@@ -8,6 +8,8 @@ package kafka
 import (
 	"context"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/broker"
@@ -41,6 +43,9 @@ type Backend struct {
 	checkpoints, deadLetters *store
 	// formerly is that of Open.
 	formerly map[string][]string
+	// succeeded says that a successor is expected, for whom the memberships in leaving wait.
+	succeeded atomic.Bool
+	leaving   sync.WaitGroup
 }
 
 // New returns a Backend. It does not connect yet.
@@ -69,7 +74,10 @@ func (b *Backend) DeadLetters() state.Store { return b.deadLetters }
 
 // Close implements queue.Backend.
 func (b *Backend) Close() error {
-	b.client.Close()
+	go func() {
+		b.leaving.Wait()
+		b.client.Close()
+	}()
 	return nil
 }
 
