@@ -189,6 +189,15 @@ func TestACommitThatWaitsForAStandbyIsDeletedOnceItIsReadable(t *testing.T) {
 	})
 }
 
+func TestASlotMovesThoughTheWorkerMayNotConfirm(t *testing.T) {
+	t.Parallel()
+	s := startPostgresShop(t, postgresWithP(t, lab.PostgreSQL, "synchronous_standby_names=*", "synchronous_commit=local"), nil)
+	s.works()
+	s.slotPasses(s.db.Text("pg_current_wal_lsn()"))
+	s.works()
+	require.Empty(t, s.settle().DeadLetters)
+}
+
 func TestAFailoverOfPostgresIsAGap(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		keepsSlots, options := program.Dir(t) == lab.PostgreSQL.Dir(t), []string{"hot_standby_feedback=on"}
