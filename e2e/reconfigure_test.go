@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,12 +20,13 @@ import (
 
 const rulesPQ = `[{name: r, table: t.p, keys: ["p:{id}"]}, {name: q, table: t.p, keys: ["q:{id}"]}]`
 
-// stopsSaying waits until the command status no longer prints text.
+// stopsSaying waits until the command status no longer prints text, but among the problems that have cleared.
 func (w worker) stopsSaying(text string) {
 	w.t.Helper()
 	lab.Await(w.t, "status to stop saying "+text, func() error {
 		out, err := w.Command("status").Output()
-		return cmp.Or(err, unless(!strings.Contains(string(out), text), "%s", out))
+		current := regexp.MustCompile(`(?m)^cleared at .*`).ReplaceAllString(string(out), "")
+		return cmp.Or(err, unless(!strings.Contains(current, text), "%s", out))
 	})
 }
 
