@@ -320,7 +320,8 @@ func TestTheSoakFailsWithoutRepeats(t *testing.T) {
 
 func TestTheSoakFailsWithoutPurges(t *testing.T) {
 	t.Parallel()
-	left := newSoak(t, false, lab.Map{"on_gap": "park"}).run([]string{"cut: mysql", "migration: mysql", "cut: postgres", "migration: postgres"})
+	// The migration comes late, once some keys are past their repeats.
+	left := newSoak(t, false, lab.Map{"on_gap": "park"}).run(append(slices.Repeat([]string{"cut: mysql"}, 15), "migration: mysql"))
 	require.NotEmpty(t, left.stale)
 	require.NotEmpty(t, left.open)
 }
