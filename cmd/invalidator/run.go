@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -40,17 +39,6 @@ func (a *app) run() *cobra.Command {
 		return s.run(cmd.Context())
 	}
 	return cmd
-}
-
-// paceCollector has garbage collected often, which keeps the peak low, and is cheap since what waits
-// is packed. The ballast stops a small heap from being collected all the time. It is never
-// written to, so it takes no real memory.
-func paceCollector() (ballast []byte) {
-	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
-		return nil
-	}
-	debug.SetGCPercent(35)
-	return make([]byte, 32<<20)
 }
 
 // A service runs one worker after another: SIGHUP replaces it by one that has read

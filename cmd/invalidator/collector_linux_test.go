@@ -1,0 +1,29 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheBallastTakesNoMemoryWhereTheHeapHasBeenUsed(t *testing.T) {
+	t.Setenv("GOGC", "")
+	t.Setenv("GOMEMLIMIT", "")
+	resident := func() int {
+		statm, err := os.ReadFile("/proc/self/statm")
+		require.NoError(t, err)
+		var mapped, pages int
+		_, err = fmt.Sscan(string(statm), &mapped, &pages)
+		require.NoError(t, err)
+		return pages * os.Getpagesize()
+	}
+	runtime.KeepAlive(bytes.Repeat([]byte{1}, 8<<20))
+	runtime.GC()
+	before := resident()
+	require.NotEmpty(t, paceCollector())
+	require.Less(t, resident()-before, 12<<20)
+}
