@@ -21,7 +21,9 @@ func TestTheBallastTakesNoMemoryWhereTheHeapHasBeenUsed(t *testing.T) {
 		require.NoError(t, err)
 		return pages * os.Getpagesize()
 	}
-	runtime.KeepAlive(bytes.Repeat([]byte{1}, 8<<20))
+	_ = resident() // so that nothing which lasts is placed after the used pages
+	runtime.GC()
+	runtime.KeepAlive(bytes.Repeat([]byte{1}, 4<<20))
 	runtime.GC()
 	before := resident()
 	require.NotEmpty(t, paceCollector())
