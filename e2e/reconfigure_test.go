@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -104,6 +105,10 @@ func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 	w.Start()
 	w.parked("history")
 	w.logs("kept its positions and dead letters in Kafka")
+	lab.Await(t, "the worker to have noticed all that it lost", func() error {
+		_, err := os.Stat(w.Path("invalidator-state/checkpoints/cache.cache.json"))
+		return err
+	})
 	w.run(0, "dead-letters", "retry")
 	require.Zero(t, w.Stop())
 	w.Start()

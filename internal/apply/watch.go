@@ -35,7 +35,8 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 		if len(tracks) > 0 && ctx.Err() == nil {
 			accounted = accounted || a.accountForStart(ctx, nodes, names)
 			a.compare(ctx, p, tracks, nodes)
-			if !noted && accounted && p.savedNodes(tracks) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
+			// The note replaces the list of version 1, which must first be safe in the queue.
+			if !noted && accounted && (len(listed) == 0 || p.savedNodes(tracks)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
 				listed, noted = nil, true
 			}
 			if noted {

@@ -126,3 +126,27 @@ func TestAStopLeavesTheRepeatsToTheNextWorker(t *testing.T) {
 		require.False(t, slices.Contains(w.cache.Keys(), "p:0"))
 	})
 }
+
+// Until that is stored, the next worker raises the gap again.
+func TestAWorkerStoresAtOnceThatLostStateHasItsGap(t *testing.T) {
+	cfg, stored := testbed.Config(t, settings), 0
+	for seed := range uint64(16) {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, cfg, seed, 1)
+			w.finish()
+			require.NoError(t, w.checkpoints.Write(t.Context(), map[string][]byte{state.NodesKey + "cache": nil}))
+			w.dir = t.TempDir()
+			p := w.start()
+			for gaps, _ := w.open(); len(gaps) == 0; gaps, _ = w.open() {
+				time.Sleep(time.Millisecond)
+			}
+			time.Sleep(time.Second) // which is the most that one write takes, and the least between two probes
+			if w.stored().Applied("cache") {
+				stored++
+			}
+			p.stop()
+			time.Sleep(time.Minute)
+		})
+	}
+	require.Greater(t, stored, 4, "only some of the scripted writes fail")
+}
