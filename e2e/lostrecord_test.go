@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -72,13 +73,20 @@ func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	w.logs("checkpoints in Kafka are gone")
 }
 
-// spoil makes a store refuse writes. Root may write anywhere, so a link to nowhere stands for a volume that went away.
+// spoil makes a store refuse writes, and keeps what it holds, since a loss of that would be a gap.
+// Root may write anywhere, so a file stands in the place of the directory.
 func spoil(t *testing.T, w worker, queue lab.Map, store string) (mend func()) {
 	if queue["kafka"] != nil {
 		configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1"})
 		return func() { configureTopic(t, topicOf(queue, store), map[string]string{"max.message.bytes": "1048588"}) }
 	}
 	dir := w.Path("invalidator-state/" + store)
-	lab.Await(t, "the link", func() error { return errors.Join(os.RemoveAll(dir), os.Symlink("nowhere", dir)) })
-	return func() { require.NoError(t, os.Remove(dir)) }
+	swap := func() {
+		w.Signal(syscall.SIGSTOP)
+		defer w.Signal(syscall.SIGCONT)
+		require.NoError(t, errors.Join(os.Rename(dir, dir+".swap"), os.Rename(dir+".aside", dir), os.Rename(dir+".swap", dir+".aside")))
+	}
+	require.NoError(t, os.WriteFile(dir+".aside", nil, 0o600))
+	swap()
+	return swap
 }

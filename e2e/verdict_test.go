@@ -86,13 +86,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 
 		mend := spoil(t, w, queue, "checkpoints")
 		insert(db, 3, 3)
-		shows("checkpoint", func() {
-			mend()
-			if queue["kafka"] == nil { // whose directory has gone with what it held
-				w.parked("history")
-				w.run(0, "dead-letters", "retry")
-			}
-		})
+		shows("checkpoint", mend)
 
 		cacheRow(t, cache, 1, 99)
 		db.Exec("UPDATE p SET seen = 1 WHERE id = 1")
