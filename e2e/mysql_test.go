@@ -119,6 +119,16 @@ func catchUp(t *testing.T, replica, primary *lab.MySQL) {
 	}
 }
 
+// awaitWatch waits until the worker has looked at db as it is now. Each look, and nothing else,
+// begins with a connection that only asks who answers, so the second one shows that the first look is over.
+func awaitWatch(t *testing.T, db *lab.MySQL) {
+	db.Exec("SET GLOBAL log_output = 'TABLE'; SET GLOBAL general_log = ON")
+	const twice = `SELECT COUNT(*) > 1 FROM (
+		SELECT command_type, LAG(argument) OVER (PARTITION BY thread_id ORDER BY event_time) AS previous FROM mysql.general_log
+	) AS log WHERE command_type = 'Quit' AND previous LIKE 'SELECT CONCAT_WS%@@hostname%'`
+	lab.Await(t, "the worker to look twice", func() error { return unless(db.Text(twice) == "1", "it has not") })
+}
+
 func TestAFailoverResumesByGTIDAndIsAGapUnlessTheOldPrimaryWasReadToItsEnd(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"read-only first", "loses a write that was read", "loses a write that was not"} {
@@ -134,8 +144,7 @@ func TestAFailoverResumesByGTIDAndIsAGapUnlessTheOldPrimaryWasReadToItsEnd(t *te
 				clears(t, primary, cache, 1, 1)
 				catchUp(t, replica, primary)
 				primary.Exec("SET GLOBAL read_only = ON")
-				asked := statements(t, primary, "show_variables")
-				lab.Await(t, "the worker to ask twice", func() error { return unless(statements(t, primary, "show_variables") > asked+1, "it has not") })
+				awaitWatch(t, primary)
 				link.Cut()
 				want = nil
 			case "loses a write that was read":
