@@ -42,21 +42,33 @@ type soak struct {
 
 	mu       sync.Mutex
 	injected []*injection
-	// stale holds when each stale value was first seen, and longest the most that any has lasted, by the faults on its way.
-	stale    map[staleValue]time.Time
-	longest  map[string]time.Duration
+	// stale holds when each stale value came, and longest the most that any has lasted, by the faults on its way.
+	stale   map[staleValue]span
+	longest map[string]time.Duration
+	// lookedAt holds when the last comparison of each view began. A value can be stale and unseen for no longer than blind.
+	lookedAt map[view]time.Time
+	blind    time.Duration
 	compared int
 }
+
+// A view is the keys of one source in one cache.
+type view struct{ cache, source string }
+
+// A span reaches from one comparison of a view to the next. Those are further apart while a server cannot be asked.
+type span struct{ from, to time.Time }
 
 type injection struct {
 	name        string
 	begun, over time.Time
 }
 
-type staleValue struct{ cache, key, value string }
+type staleValue struct {
+	view
+	key, value string
+}
 
 func newSoak(t *testing.T, failovers bool, settings lab.Map) *soak {
-	s := &soak{plant: newServers(t, failovers), stale: map[staleValue]time.Time{}, longest: map[string]time.Duration{}}
+	s := &soak{plant: newServers(t, failovers), stale: map[staleValue]span{}, longest: map[string]time.Duration{}, lookedAt: map[view]time.Time{}}
 	s.postgres = postgresWithP(t, lab.PostgreSQL)
 	s.postgresStandby, s.postgresAlias = s.postgres.StartStandby("standby"), lab.NewAlias(t, s.postgres.Addr)
 	s.config["sources"].(lab.Map)["g"] = lab.Map{"type": "postgres", "uri": lab.PostgresURI(s.link("postgres", s.postgresAlias.Addr, nil))}
@@ -159,6 +171,7 @@ func (s *soak) load(table *counters, id int) (store func(after time.Duration)) {
 
 // look compares every cached value with its row, and fails if some server could not be asked.
 func (s *soak) look() (failure error) {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	cached := map[string]map[string]string{}
@@ -182,43 +195,48 @@ func (s *soak) look() (failure error) {
 		table.mu.Unlock()
 		if failure = cmp.Or(failure, err); err == nil {
 			for cache, values := range cached {
-				s.compare(cache, table.source, values, rows)
+				s.compare(view{cache, table.source}, began, values, rows)
 			}
 		}
 	}
 	return failure
 }
 
-func (s *soak) compare(cache, source string, values map[string]string, rows map[int]int) {
+// compare takes a value to be stale from the last comparison that did not show it to the first that no longer does.
+func (s *soak) compare(of view, began time.Time, values map[string]string, rows map[int]int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, stale := time.Now(), map[staleValue]bool{}
+	latest := span{cmp.Or(s.lookedAt[of], began), time.Now()}
+	s.lookedAt[of], s.blind = began, max(s.blind, latest.to.Sub(latest.from))
+	still := map[staleValue]bool{}
 	for key, value := range values {
-		if id, err := strconv.Atoi(strings.TrimPrefix(key, source+":")); err == nil {
+		if id, err := strconv.Atoi(strings.TrimPrefix(key, of.source+":")); err == nil {
 			s.compared++
-			stale[staleValue{cache, key, value}] = value != fmt.Sprint(rows[id])
+			if v := (staleValue{of, key, value}); value != fmt.Sprint(rows[id]) {
+				still[v], s.stale[v] = true, cmp.Or(s.stale[v], latest)
+			}
 		}
 	}
-	maps.DeleteFunc(s.stale, func(v staleValue, _ time.Time) bool {
-		return v.cache == cache && strings.HasPrefix(v.key, source+":") && !stale[v]
-	})
-	oldest := now
-	for v, is := range stale {
-		if is {
-			s.stale[v] = cmp.Or(s.stale[v], now)
-			oldest = slices.MinFunc([]time.Time{oldest, s.stale[v]}, time.Time.Compare)
+	for v, came := range s.stale {
+		if v.view == of && !still[v] {
+			s.charge(of, came, latest.to.Sub(came.from))
+			delete(s.stale, v)
 		}
 	}
-	way := []string{cache, map[string]string{"p": "mysql", "u": "mongodb", "s": "replica-set", "g": "postgres"}[source], "workers", "kafka"}
-	if cache == "solo" {
+}
+
+// charge counts the life of a stale value for each fault on its way that was under way when it came.
+func (s *soak) charge(of view, came span, lasted time.Duration) {
+	way := []string{of.cache, map[string]string{"p": "mysql", "u": "mongodb", "s": "replica-set", "g": "postgres"}[of.source], "workers", "kafka"}
+	if of.cache == "solo" {
 		way = append(way[:2], "embedded")
 	}
-	for _, in := range s.injected { // it counts for each fault on its way that was under way when it was first seen
-		if slices.Contains(way, targetOf(in.name)) && in.begun.Before(oldest) && (in.over.IsZero() || in.over.Add(2*time.Second).After(oldest)) {
-			s.longest[in.name] = max(s.longest[in.name], now.Sub(oldest))
+	for _, in := range s.injected {
+		if slices.Contains(way, targetOf(in.name)) && in.begun.Before(came.to) && (in.over.IsZero() || in.over.Add(time.Second).After(came.from)) {
+			s.longest[in.name] = max(s.longest[in.name], lasted)
 		}
 	}
-	s.longest["all"] = max(s.longest["all"], now.Sub(oldest))
+	s.longest["all"] = max(s.longest["all"], lasted)
 }
 
 func targetOf(fault string) string { return fault[strings.LastIndex(fault, " ")+1:] }
@@ -298,6 +316,7 @@ func (s *soak) run(names []string) (left aftermath) {
 		written += table.written
 	}
 	s.t.Logf("seed %d: %d faults, %d writes, %d comparisons; %d stale, %d open, %d caches lack a bystander", *faultSeed, len(s.injected), written, s.compared, len(left.stale), len(left.open), len(left.gone))
+	s.t.Logf("longest between two comparisons: %.0f s", s.blind.Seconds())
 	for _, name := range slices.Sorted(maps.Keys(s.longest)) {
 		s.t.Logf("longest stale: %3.0f s, %s", s.longest[name].Seconds(), name)
 	}

@@ -140,7 +140,7 @@ func TestAWorkerStoresAtOnceThatLostStateHasItsGap(t *testing.T) {
 			for gaps, _ := w.open(); len(gaps) == 0; gaps, _ = w.open() {
 				time.Sleep(time.Millisecond)
 			}
-			time.Sleep(time.Second) // which is the most that one write takes, and the least between two probes
+			time.Sleep(time.Second) // the most that one scripted write takes
 			if w.stored().Applied("cache") {
 				stored++
 			}
@@ -148,5 +148,5 @@ func TestAWorkerStoresAtOnceThatLostStateHasItsGap(t *testing.T) {
 			time.Sleep(time.Minute)
 		})
 	}
-	require.Greater(t, stored, 4, "only some of the scripted writes fail")
+	require.Greater(t, stored, 8, "only a write that is tried again may take longer")
 }
