@@ -37,9 +37,9 @@ type watch struct {
 	last position.Point
 	// final says that no write of the application can come after last.
 	final bool
-	// births offers the session when each table was made, and listAt is when to ask that again.
-	births chan map[sources.Table]string
-	listAt time.Time
+	// births offers the session when each table was made. Listing paces the query, which grows with the tables.
+	births  chan map[sources.Table]string
+	listing pace
 }
 
 // run returns why the session must end.
@@ -91,20 +91,14 @@ func (w *watch) checkPinned(ctx context.Context, moved bool) error {
 	if err == nil && !slices.Equal(hidden.Tables(), w.hidden) {
 		return errRefiltered
 	}
-	if !moved {
-		w.listBirths(patient, v)
+	if !moved && len(w.births) == 0 {
+		w.listing.run(func() { w.listBirths(patient, v) })
 	}
 	return err
 }
 
-// listBirths takes at most a hundredth of the time, however many tables there are.
 func (w *watch) listBirths(ctx context.Context, v server.Settings) {
-	started := time.Now()
-	if started.Before(w.listAt) || len(w.births) > 0 {
-		return
-	}
 	if births, err := (server.Catalog{Server: w.conn, Settings: v}).Births(ctx, nil); err == nil { // else the next try shows the same
 		w.births <- births
 	}
-	w.listAt = started.Add(100 * time.Since(started))
 }
