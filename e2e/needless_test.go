@@ -60,11 +60,13 @@ func TestCascadesStayExactThroughAReloadAndACutLink(t *testing.T) {
 			withChildren(db, cache, 20_000)
 			w := startWorker(t, settings(db.Source(), cache.Settings(), ruleC))
 			stop := keepCascading(t, db)
-			for round := 1; round <= 5; round++ {
-				gone(t, cache, fmt.Sprint("p:", 100*round))
+			// goesOn waits for a cascade that is yet to come, however far behind the worker is.
+			goesOn := func() { gone(t, cache, "p:"+db.Text("SELECT MIN(id) + 100 FROM p")) }
+			goesOn()
+			for range 5 {
 				disturb(w, db)
+				goesOn()
 			}
-			gone(t, cache, "p:600")
 			gone(t, cache, keysP(1, stop())...)
 			require.Empty(t, w.settle().DeadLetters)
 		})

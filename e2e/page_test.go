@@ -131,10 +131,10 @@ func TestThePageTellsCausesApartAndOffersWhatWorks(t *testing.T) {
 	require.NotContains(t, v.page.shows(`purge_match: "named:*"`, "dead-letters drop "+id("named")), "retry "+id("named"))
 	v.run(0, "dead-letters", "drop", id("named"))
 
-	for id := range 800 {
+	for id := range 2000 {
 		cache.Fill(fmt.Sprint("p:healing:", id))
 	}
 	db.Exec("TRUNCATE healing")
 	v.page.shows("Nobody needs to act", "keys so far")
-	v.page.shows("The caches are fresh", "Gaps that have healed", "800")
+	v.page.shows("The caches are fresh", "Gaps that have healed", "2,000")
 }
