@@ -63,9 +63,7 @@ func TestAStreamOfGapsWaitsForAFullDisk(t *testing.T) {
 		require.NoError(t, unix.Prlimit(w.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
 	}
 	limit(10)
-	for range gaps {
-		db.Exec("UPDATE p SET id = id + 1")
-	}
+	db.Exec(strings.Repeat("UPDATE p SET id = id + 1;", gaps))
 	w.shows("problems", "dead letters")
 	require.LessOrEqual(t, w.Metric("invalidator_gaps_total"), float64(5000), "each holds memory until it is stored")
 	limit(unix.RLIM_INFINITY)

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -50,20 +51,32 @@ func scenarios(t *testing.T) (all []scenario) {
 	return all
 }
 
+// A stage is what the cases of one test share.
+type stage struct {
+	binary  func() string
+	servers *lab.MySQLPool
+}
+
+// beyondT finds the statements that may leave a trace outside the database t. A case that has one gets a server of its own.
+var beyondT = regexp.MustCompile(`(?i)\b(GLOBAL|PERSIST|GRANT|REVOKE|(CREATE|ALTER|DROP) (USER|ROLE|DATABASE|SCHEMA|TABLESPACE)|INSTALL|OUTFILE|XA)\b`)
+
 // TestCases has those for PostgreSQL on version 18.
 func TestCases(t *testing.T) {
 	t.Parallel()
+	on := stage{binary, &lab.MySQLPool{Owner: t}}
 	for _, s := range scenarios(t) {
-		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.MySQL84, lab.Map{}, onKafka()) })
+		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, lab.MySQL84, lab.Map{}, onKafka(t)) })
 	}
 }
 
+// TestCasesOnOtherServers does without the race detector, which has seen the same steps in TestCases.
 func TestCasesOnOtherServers(t *testing.T) {
 	t.Parallel()
+	on := stage{plainBinary, &lab.MySQLPool{Owner: t}}
 	for _, s := range scenarios(t) {
 		if s.Source == "postgres" && !slices.Contains(s.Not, "postgres-15") {
 			s.Source = "postgres-15"
-			t.Run("postgres-15/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, lab.PostgreSQL15, lab.Map{}) })
+			t.Run("postgres-15/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, lab.PostgreSQL15, lab.Map{}) })
 		}
 	}
 	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
@@ -72,14 +85,14 @@ func TestCasesOnOtherServers(t *testing.T) {
 				continue
 			}
 			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
-				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, program, lab.Map{}) })
+				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, program, lab.Map{}) })
 			}
 		}
 	}
 }
 
 // database starts the source, and returns its settings and a way to run its commands.
-func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(string)) {
+func (s scenario) database(t *testing.T, servers *lab.MySQLPool, program lab.Program) (lab.Map, func(string)) {
 	if slices.Contains([]string{"canal", "debezium", "maxwell"}, s.Source) {
 		feed := newFeed(t, s.Source, 1)
 		return feed.source(), feed.step
@@ -122,7 +135,11 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 	default:
 		require.Equal(t, "mysql-stock", s.Source)
 	}
-	db := lab.StartMySQL(t, program, flags...)
+	start := servers.Borrow
+	if slices.ContainsFunc(slices.Concat(s.Setup, s.Steps), beyondT.MatchString) {
+		start = lab.StartMySQL
+	}
+	db := start(t, program, flags...)
 	db.Exec("GRANT SELECT ON `t\\_%`.* TO " + lab.User)
 	first, err := db.DB.Conn(t.Context())
 	require.NoError(t, err)
@@ -143,9 +160,9 @@ func (s scenario) database(t *testing.T, program lab.Program) (lab.Map, func(str
 	}
 }
 
-// run has a worker for each queue follow one database, since to start that is most of a case's cost.
-func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
-	source, execute := s.database(t, program)
+// run has a worker for each queue follow one database.
+func (s scenario) run(t *testing.T, on stage, program lab.Program, queues ...lab.Map) {
+	source, execute := s.database(t, on.servers, program)
 	for _, command := range s.Setup {
 		execute(command)
 	}
@@ -161,7 +178,7 @@ func (s scenario) run(t *testing.T, program lab.Program, queues ...lab.Map) {
 		if s.Defaults {
 			config = config.With(defaults)
 		}
-		p.w = newWorker(t, config)
+		p.w = newWorkerOf(t, on.binary(), config)
 		players = append(players, p)
 	}
 	for _, step := range slices.Concat([]string{"start", "fill"}, s.Steps) {

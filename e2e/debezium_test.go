@@ -82,7 +82,7 @@ func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 	mongo.Exec(`{"insert": "ready", "documents": [{"_id": 1}]}`)
 	postgres.Exec("CREATE TABLE ready (id INT PRIMARY KEY); INSERT INTO ready VALUES (1)")
 
-	prefix := fmt.Sprint("dbz", names.Add(1), "-")
+	prefix := topicPrefix(t) + "-"
 	mysql := "connector.class=io.debezium.connector.mysql.MySqlConnector\ndatabase.hostname=127.0.0.1\ndatabase.user=root\ndatabase.include.list=t\n" +
 		"snapshot.locking.mode=none\ndatabase.port=" + db.Port + "\n"
 	const json = "converter=org.apache.kafka.connect.json.JsonConverter\n"

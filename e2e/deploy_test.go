@@ -54,7 +54,7 @@ rule_files: ["rules/*.yaml"]
 
 	for id, release := range []struct{ name, config, replicas, strategy string }{
 		{"embedded", text, "1", "Recreate"},
-		{"kafka", text + fmt.Sprintf("name: %s\nkafka: {brokers: [%q]}\n", onKafka()["name"], broker().Addr), "3", "RollingUpdate"},
+		{"kafka", text + fmt.Sprintf("name: %s\nkafka: {brokers: [%q]}\n", onKafka(t)["name"], broker().Addr), "3", "RollingUpdate"},
 	} {
 		lab.Output(t, install(release.name, release.config))
 		name := release.name + "-invalidator"

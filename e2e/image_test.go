@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/v1/layout"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 	"github.com/stretchr/testify/require"
 
@@ -24,14 +23,16 @@ func TestTheImageRuns(t *testing.T) {
 	lab.Output(t, exec.Command("tar", "-xf", archive, "-C", filepath.Dir(archive)))
 	index, err := layout.ImageIndexFromPath(filepath.Dir(archive))
 	require.NoError(t, err)
-	require.NoError(t, validate.Index(index))
+	require.NoError(t, validate.Index(index, validate.Fast)) // to inflate the layer under the race detector is dear, so tar does it
 	manifest, err := index.IndexManifest()
 	require.NoError(t, err)
 	image, err := index.Image(manifest.Manifests[0].Digest)
 	require.NoError(t, err)
-	unpack := exec.Command("tar", "-x", "-C", root)
-	unpack.Stdin = mutate.Extract(image)
-	lab.Output(t, unpack)
+	parts, err := image.Manifest()
+	require.NoError(t, err)
+	for _, layer := range parts.Layers {
+		lab.Output(t, exec.Command("tar", "-xzf", filepath.Join(filepath.Dir(archive), "blobs", layer.Digest.Algorithm, layer.Digest.Hex), "-C", root))
+	}
 	require.Greater(t, strings.Count(read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN"), 50)
 	file, err := image.ConfigFile()
 	require.NoError(t, err)

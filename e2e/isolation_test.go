@@ -135,7 +135,7 @@ func TestPatternsThatWaitForAScanHoldUpNoKey(t *testing.T) {
 
 func TestAFrozenBrokerAtTheHeadOfTheListHoldsUpNothing(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	frozen := lab.NewLink(t, broker().Addr)
 	frozen.Stall()
 	queue["kafka"] = lab.Map{"brokers": []string{frozen.Addr, broker().Addr}}
@@ -180,7 +180,7 @@ func TestMongoDBResumesBehindALongRunOfUnwatchedWrites(t *testing.T) {
 
 func TestATransactionalProducerInOurTopicRaisesNoGap(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	record := func(key string) string {
 		return `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["` + key + `"]}]}`

@@ -40,7 +40,7 @@ func leader(t *testing.T, replicas ...worker) (index int) {
 func TestAStandbyTakesOverAndAJoinerDoesNot(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	replicas := []worker{startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)
 	for range 2 {
@@ -75,7 +75,7 @@ func TestAStandbyTakesOverAndAJoinerDoesNot(t *testing.T) {
 func TestARebalanceLosesNoPendingSecondDelete(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka()).With(lab.Map{"delete_again_after": "1h"})
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t)).With(lab.Map{"delete_again_after": "1h"})
 	startWorker(t, config, "--role", "capture")
 	// Applying needs no database.
 	config = config.With(lab.Map{"sources": lab.Map{"db": db.Source().With(lab.Map{"password": "${NOT_SET_HERE}"})}})
@@ -139,7 +139,7 @@ func TestRecordsThatAreLostInKafkaAreAGap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+			db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 			config := settings(db.Source(), cache.Settings(), ruleP).With(queue)
 			capture := startWorker(t, config, "--role", "capture")
 			cache.Fill("p:1")
@@ -161,7 +161,7 @@ func TestRecordsThatAreLostInKafkaAreAGap(t *testing.T) {
 
 func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	topic := topicOf(queue, "invalidations")
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 
@@ -196,7 +196,7 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 
 func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	for _, suffix := range []string{"checkpoints", "dead-letters"} {
 		configureTopic(t, topicOf(queue, suffix), map[string]string{"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1"})
@@ -227,7 +227,7 @@ func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 func TestARollingRestartLeavesNoKeyStale(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	replicas := []worker{startWorker(t, config), startWorker(t, config), startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)
 	for i, old := range replicas {

@@ -21,7 +21,7 @@ func TestAWorkerThatStopsLeavesNoGoroutine(t *testing.T) {
 	db, mongo, redis, memcached := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis), lab.StartMemcached(t, 2)
 	require.NoError(t, mongo.DB.Client().Disconnect(t.Context())) // its monitors start goroutines all the time
 	link := lab.NewLink(t, db.Addr)
-	for id, queue := range []lab.Map{{}, onKafka()} {
+	for id, queue := range []lab.Map{{}, onKafka(t)} {
 		w := newWorker(t, queue.With(lab.Map{
 			"sources": lab.Map{"a": db.Source().With(lab.Map{"address": link.Addr, "wait_for_replicas": db.Addr}), "b": mongo.Source()},
 			"caches":  lab.Map{"redis": redis.Settings(), "memcached": memcached.Settings()},

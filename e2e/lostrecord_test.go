@@ -16,7 +16,7 @@ import (
 
 func TestUnreadableRecordsPastTheCapAreAGapThatARetryResolves(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	cache.Fill("p:1", "session:1")
 	produce(t, topicOf(queue, "invalidations"), 0, slices.Repeat([]string{"junk"}, 3000)...)
@@ -57,7 +57,7 @@ func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 
 func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	clears(t, db, cache, 1, 1)
 	w.settle()

@@ -27,12 +27,12 @@ func TestStateThatIsLostIsAGap(t *testing.T) {
 		"a checkpoint":     {nil, remove("checkpoints/source.db.json")},
 		"the dead letters": {nil, remove("dead-letters")},
 		"a cache's record": {nil, func(w worker, _ lab.Map) { w.Write("invalidator-state/checkpoints/cache.cache.json", `{"v`) }},
-		"their topic":      {onKafka(), func(w worker, config lab.Map) { deleteTopic(w.t, fmt.Sprint(config["name"], ".dead-letters")) }},
-		"a chart gains kafka": {lab.Map{"name": onKafka()["name"]}, func(w worker, config lab.Map) {
+		"their topic":      {onKafka(t), func(w worker, config lab.Map) { deleteTopic(w.t, fmt.Sprint(config["name"], ".dead-letters")) }},
+		"a chart gains kafka": {lab.Map{"name": onKafka(t)["name"]}, func(w worker, config lab.Map) {
 			remove("")(w, config)
 			w.Configure(config.With(lab.Map{"kafka": broker().Settings()}))
 		}},
-		"a chart loses kafka": {onKafka(), func(w worker, config lab.Map) {
+		"a chart loses kafka": {onKafka(t), func(w worker, config lab.Map) {
 			remove("")(w, config)
 			delete(config, "kafka")
 			w.Configure(config)

@@ -33,18 +33,20 @@ var (
 
 	// binary has the race detector if the tests do. Memory is measured without it.
 	binary = sync.OnceValue(func() string {
-		if *otherBinary != "" {
-			return *otherBinary
-		}
 		info, _ := debug.ReadBuildInfo()
-		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if *otherBinary == "" && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			return lab.BuildWithRace(session)
 		}
 		return plainBinary()
 	})
-	plainBinary = sync.OnceValue(func() string { return lab.Build(session) })
-	broker      = sync.OnceValue(func() *lab.Broker { return lab.StartKafka(session, nil) })
-	names       atomic.Int32
+	plainBinary = sync.OnceValue(func() string {
+		if *otherBinary != "" {
+			return *otherBinary
+		}
+		return lab.Build(session)
+	})
+	broker = sync.OnceValue(func() *lab.Broker { return lab.StartKafka(session, nil) })
+	names  atomic.Int32
 )
 
 func TestMain(m *testing.M) {
@@ -57,15 +59,23 @@ func TestMain(m *testing.M) {
 	session.Exit(m.Run())
 }
 
+// topicPrefix returns a start for names on the shared broker. Those topics go when the test ends,
+// since every one that stays slows down the broker, and each client that asks it for a list.
+func topicPrefix(t *testing.T) string {
+	prefix := fmt.Sprintf("test%04d", names.Add(1))
+	t.Cleanup(func() { broker().DropTopics(prefix) })
+	return prefix
+}
+
 // onKafka returns the settings for topics of a test's own on the shared broker.
-func onKafka() lab.Map {
-	return lab.Map{"name": fmt.Sprint("test", names.Add(1)), "kafka": broker().Settings()}
+func onKafka(t *testing.T) lab.Map {
+	return lab.Map{"name": topicPrefix(t), "kafka": broker().Settings()}
 }
 
 func eachQueue(t *testing.T, test func(t *testing.T, queue lab.Map)) {
 	t.Parallel()
 	t.Run("embedded", func(t *testing.T) { t.Parallel(); test(t, lab.Map{}) })
-	t.Run("kafka", func(t *testing.T) { t.Parallel(); test(t, onKafka()) })
+	t.Run("kafka", func(t *testing.T) { t.Parallel(); test(t, onKafka(t)) })
 }
 
 func parse(text string) (v any) {
@@ -176,9 +186,7 @@ type stored struct {
 
 func (w worker) stored() (s stored, err error) {
 	cmd := w.Command("status", "--json")
-	if *otherBinary == "" { // tests ask often, and the race detector makes a start dear
-		cmd.Path = plainBinary()
-	}
+	cmd.Path = plainBinary() // tests ask often, and the race detector makes a start dear
 	out, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(out, &s)

@@ -26,7 +26,7 @@ func (b tab) evaluate(script string) string {
 func TestEveryWorkerSaysWhoLeadsAndWhatNobodyApplies(t *testing.T) {
 	t.Parallel()
 	db, cache, other := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)
-	older := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	older := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	newer := older.With(lab.Map{"caches": lab.Map{"cache": cache.Settings(), "other": other.Settings()}, "rules": parse(`[{name: r, table: p, cache: [cache, other], keys: ["p:{id}"]}]`)})
 	leader, applier := startWorker(t, newer, "--role", "capture"), startWorker(t, older, "--role", "apply")
 	standby := viewsOf(startWorker(t, newer, "--role", "capture"))

@@ -428,7 +428,7 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 	db.Exec("SELECT pg_reload_conf()")
 	s := &postgresShop{db: db, cache: lab.StartRedis(t, lab.Redis)}
 	source := lab.Map{"type": "postgres", "uri_file": db.Write("uri", lab.PostgresURI(db.Addr)+"?sslmode=disable\n"), "tls": lab.Map{"ca_file": certs.CA}}
-	config := settings(source, s.cache.Settings(), `[{name: r, table: t.p, keys: [{key: "p:{id}", audit: {compare: {n: n}}}]}]`).With(onKafka())
+	config := settings(source, s.cache.Settings(), `[{name: r, table: t.p, keys: [{key: "p:{id}", audit: {compare: {n: n}}}]}]`).With(onKafka(t))
 	leader := startWorker(t, config)
 	s.worker = startWorker(t, config)
 	s.works()

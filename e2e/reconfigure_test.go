@@ -40,7 +40,7 @@ func TestARuleCountsFromTheFirstReplicaThatHasIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, cache := start(t), lab.StartRedis(t, lab.Redis)
-			before := settings(db.source, cache.Settings(), db.rules).With(onKafka())
+			before := settings(db.source, cache.Settings(), db.rules).With(onKafka(t))
 			added := strings.NewReplacer("name: r", "name: q", "p:{", "q:{").Replace(db.rules)
 			after := before.With(lab.Map{"rules": slices.Concat(parse(db.rules).([]any), parse(added).([]any))})
 			write := func(id int) {
@@ -89,7 +89,7 @@ func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 	cache.Fill("p:1")
 	insert(db, 1, 1)
 
-	w.Configure(embedded.With(onKafka()))
+	w.Configure(embedded.With(onKafka(t)))
 	require.Contains(t, w.run(0, "check"), "state_dir")
 	w.Start()
 	gone(t, cache, "p:1")
@@ -123,7 +123,7 @@ func TestStateIsTakenInThoughAnotherReplicaReachedKafkaFirst(t *testing.T) {
 	require.Zero(t, w.Stop())
 	cache.Fill("p:1")
 	insert(db, 1, 1)
-	config = config.With(onKafka())
+	config = config.With(onKafka(t))
 	startWorker(t, config)
 	w.Configure(config)
 	w.Start()
@@ -166,7 +166,7 @@ func TestStoredWorkOutlivesTheNamesOfItsSourceCacheAndRule(t *testing.T) {
 
 func TestStateThatNoNameClaimsIsListedAndWhatIsInDoubtIsAGap(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka()
+	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	named := func(sources []string, caches ...string) lab.Map {
 		config := queue.With(lab.Map{"sources": lab.Map{}, "caches": lab.Map{}})
 		var rules []lab.Map
@@ -198,7 +198,7 @@ func TestStateThatNoNameClaimsIsListedAndWhatIsInDoubtIsAGap(t *testing.T) {
 func TestAStandbyProvesItsLoginAndAFailingLeaderGivesWay(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config, link := settings(db.Source(), cache.Settings(), ruleP).With(onKafka()), lab.NewLink(t, db.Addr)
+	config, link := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t)), lab.NewLink(t, db.Addr)
 	with := func(source lab.Map) lab.Map {
 		return config.With(lab.Map{"sources": lab.Map{"db": db.Source().With(source)}})
 	}

@@ -26,7 +26,7 @@ type feed struct {
 }
 
 func newFeed(t *testing.T, format string, partitions int) *feed {
-	f := &feed{t: t, format: format, topic: fmt.Sprint("changes", names.Add(1), "-a"), partitions: partitions}
+	f := &feed{t: t, format: format, topic: topicPrefix(t) + "-a", partitions: partitions}
 	broker().CreateTopic(f.topic, partitions)
 	return f
 }
@@ -170,7 +170,7 @@ func TestAStandbyTakesOverTheTopics(t *testing.T) {
 	f, cache := newFeed(t, "canal", 3), lab.StartRedis(t, lab.Redis)
 	source := f.source()
 	delete(source, "brokers")
-	config := settings(source, cache.Settings(), ruleP).With(onKafka())
+	config := settings(source, cache.Settings(), ruleP).With(onKafka(t))
 	first := startWorker(t, config)
 	second := startWorker(t, config)
 	stop := keepWriting(t, f.table(), cache)

@@ -104,7 +104,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 func TestEveryReplicaKnowsThatNothingApplies(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	leader := viewsOf(startWorker(t, config, "--role", "capture"))
 	standby := viewsOf(startWorker(t, config, "--role", "capture"))
 	both := func(kind string) { leader.agree(kind); standby.agree(kind) }
@@ -121,7 +121,7 @@ func TestEveryReplicaKnowsThatNothingApplies(t *testing.T) {
 func TestNoProblemShowsUnderLoadOrInARollingRestart(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka())
+	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	workers := []worker{startWorker(t, config), startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)
 	quiet := func(w worker) {

@@ -140,6 +140,21 @@ func (b *Broker) CreateTopic(name string, partitions int, settings ...string) {
 	})
 }
 
+// DropTopics deletes those whose names have a prefix. It only tidies up, so a failure does not matter.
+func (b *Broker) DropTopics(prefix string) {
+	listing, err := b.Client.Metadata(context.Background(), &kafka.MetadataRequest{})
+	if err != nil {
+		return
+	}
+	var drop kafka.DeleteTopicsRequest
+	for _, topic := range listing.Topics {
+		if strings.HasPrefix(topic.Name, prefix) {
+			drop.Topics = append(drop.Topics, topic.Name)
+		}
+	}
+	_, _ = b.Client.DeleteTopics(context.Background(), &drop)
+}
+
 // A Message is a record's key and value. An empty one is null.
 type Message struct{ Key, Value string }
 

@@ -24,8 +24,7 @@ func Port(t T) string {
 		if ok, _ := lock.TryLock(); !ok {
 			continue
 		}
-		if l, err := net.Listen("tcp", Loopback(port)); err == nil {
-			Must(t, l.Close())
+		if isFree(port) {
 			t.Cleanup(func() { _ = lock.Close() })
 			return port
 		}
@@ -33,6 +32,14 @@ func Port(t T) string {
 	}
 	t.Fatalf("no port from 20000 to 29999 is free")
 	return ""
+}
+
+func isFree(port string) bool {
+	// A child that is started meanwhile would inherit the listener, and hold the port until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	l, err := net.Listen("tcp", Loopback(port))
+	return err == nil && l.Close() == nil
 }
 
 // Loopback returns the address of a port.

@@ -46,7 +46,7 @@ func (l *Link) LeadTo(upstream string) {
 
 func (l *Link) open(upstream string) {
 	l.proxy = toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), l.Addr, l.Addr, upstream)
-	Must(l.t, l.proxy.Start())
+	Await(l.t, "the port", l.proxy.Start) // a child that is being started can still hold the last listener
 }
 
 // StartTwemproxy starts a proxy for servers of Memcached, or of Redis.
