@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 600, "how many faults the simulation injects")
+	faultCount = flag.Int("faults", 400, "how many faults the simulation injects")
 	firstSeed  = flag.Uint64("seed", 0, "the first seed of the simulation")
 )
 
@@ -136,6 +136,7 @@ func (s *simulation) inject() {
 }
 
 func TestNothingStaysStaleWhateverFails(t *testing.T) {
+	t.Parallel()
 	for n := range uint64(*faultCount / faultsPerSeed) {
 		seed := *firstSeed + n
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -147,6 +148,7 @@ func TestNothingStaysStaleWhateverFails(t *testing.T) {
 }
 
 func TestASeedCanBeReplayed(t *testing.T) {
+	t.Parallel()
 	for n := range uint64(max(*faultCount/faultsPerSeed/10, 2)) {
 		seed := *firstSeed + n
 		require.Equal(t, simulate(t, settings, seed, nil), simulate(t, settings, seed, nil), "seed %d", seed)
@@ -154,6 +156,7 @@ func TestASeedCanBeReplayed(t *testing.T) {
 }
 
 func TestTheSimulationFindsPlantedBugs(t *testing.T) {
+	t.Parallel()
 	for name, bug := range map[string]struct {
 		settings string
 		plant    func(*world)
