@@ -32,7 +32,11 @@ func TestAMongoElectionIsAGapOnlyIfWritesMayHaveBeenRolledBack(t *testing.T) {
 	require.NoError(t, err)
 	second := db.Nodes[1-slices.Index(db.Nodes, first)]
 	follows(first)
-	db.Admin(`{"replSetStepDown": 6, "secondaryCatchUpPeriodSecs": 5}`)
+	db.Exec(`{"insert": "unwatched", "documents": [{}], "writeConcern": {"w": 2}}`)
+	admin := db.Direct(first).Database("admin")
+	lab.Await(t, "the primary to step down, which it refuses until the secondary has caught up", func() error {
+		return admin.RunCommand(t.Context(), bson.D{{Key: "replSetStepDown", Value: 6}, {Key: "secondaryCatchUpPeriodSecs", Value: 5}}).Err()
+	})
 	follows(second)
 	w.parked()
 
