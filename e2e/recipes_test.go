@@ -40,12 +40,16 @@ func TestRecipes(t *testing.T) {
 	const laravelRedis = "shop.users laravel_database_laravel_cache:user.{id}"
 	for _, r := range []recipe{
 		{"django-cacheops", "redis", 0, cacheopsApp, users, nil},
-		{"Spring", "redis", 0, springApp, users, []string{"shop.users users::{id}", "shop.users user:{id}", "shop.users names {id}"}},
+		{"Spring", "redis", 0, springApp, users, []string{"shop.users users::{id}", "shop.users user:{id}", "shop.users names"}},
 		{"Rails", "redis", 0, railsApp, users, []string{"shop.users app:user/{id}", "shop.users app:handle/{handle}"}},
 		{"Rails", "memcached", 1, railsApp, users, []string{"shop.users app:user/{id}"}},
 		{"Laravel", "redis", 0, laravelApp, users, []string{laravelRedis}},
 		{"Laravel", "memcached", 1, laravelApp, users, []string{"shop.users laravel_cache:user.{id}"}},
-		{"WordPress", "redis", 0, wordpressApp, blog, []string{"shop.wp_posts wp:posts:{ID}", "shop.wp_postmeta wp:post_meta:{post_id}"}},
+		{"WordPress", "redis", 0, wordpressApp, blog, []string{
+			"shop.wp_posts wp:posts:{ID}", "shop.wp_postmeta wp:post_meta:{post_id}", "shop.wp_options wp:options:alloptions",
+			// These two are needless. They cost misses, and leave nothing stale.
+			"shop.wp_comments wp:options:alloptions", "shop.wp_commentmeta wp:options:alloptions",
+		}},
 		{"WordPress", "memcached", 1, wordpressApp, blog, nil},
 	} {
 		t.Run(r.heading+"/"+r.cache, func(t *testing.T) { t.Parallel(); r.run(t) })
