@@ -23,14 +23,14 @@ func TestTheImageRuns(t *testing.T) {
 	lab.Output(t, exec.Command("tar", "-xf", archive, "-C", filepath.Dir(archive)))
 	index, err := layout.ImageIndexFromPath(filepath.Dir(archive))
 	require.NoError(t, err)
-	require.NoError(t, validate.Index(index, validate.Fast)) // to inflate the layer under the race detector is dear, so tar does it
+	require.NoError(t, validate.Index(index))
 	manifest, err := index.IndexManifest()
 	require.NoError(t, err)
 	image, err := index.Image(manifest.Manifests[0].Digest)
 	require.NoError(t, err)
 	parts, err := image.Manifest()
 	require.NoError(t, err)
-	for _, layer := range parts.Layers {
+	for _, layer := range parts.Layers { // tar inflates them far quicker than Go does under the race detector
 		lab.Output(t, exec.Command("tar", "-xzf", filepath.Join(filepath.Dir(archive), "blobs", layer.Digest.Algorithm, layer.Digest.Hex), "-C", root))
 	}
 	require.Greater(t, strings.Count(read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN"), 50)
