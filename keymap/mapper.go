@@ -224,6 +224,15 @@ func (mp *Mapper) Size() int { return mp.size }
 // Take returns the deletes, by cache and without duplicates, and the gaps that
 // have been gathered, and forgets them.
 func (mp *Mapper) Take() (deletes map[string][]sinks.Delete, gaps []Gap) {
+	deletes, gaps = mp.Lend()
+	for cache, lent := range deletes {
+		deletes[cache] = slices.Clone(lent)
+	}
+	return deletes, gaps
+}
+
+// Lend is Take without a copy: the next deletes that are gathered overwrite these.
+func (mp *Mapper) Lend() (deletes map[string][]sinks.Delete, gaps []Gap) {
 	for i, name := range mp.m.caches {
 		out := &mp.outputs[i]
 		if len(out.deletes) == 0 {
@@ -232,7 +241,7 @@ func (mp *Mapper) Take() (deletes map[string][]sinks.Delete, gaps []Gap) {
 		if deletes == nil {
 			deletes = map[string][]sinks.Delete{}
 		}
-		deletes[name] = slices.Clone(out.deletes)
+		deletes[name] = out.deletes
 		// Clearing a map costs as much as the most that it ever held.
 		if len(out.deletes) < cap(out.deletes)/64 {
 			*out = output{seen: map[string]int{}}

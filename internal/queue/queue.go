@@ -51,7 +51,7 @@ type Queue interface {
 	// Run does the queue's own work.
 	Run(ctx context.Context) error
 
-	// Publish takes a batch, and blocks while the queue is full.
+	// Publish takes a batch, and blocks while the queue is full. It must not keep the slices of deletes.
 	Publish(ctx context.Context, b Batch) error
 	// Blocked says why batches cannot be made durable, if a person must see to that.
 	Blocked() error

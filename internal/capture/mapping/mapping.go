@@ -14,7 +14,7 @@ import (
 // maxBytes is how much is gathered before it is handed on.
 const maxBytes = 1 << 20
 
-// Emit takes deletes by cache, and gaps. One of them is not empty.
+// Emit takes deletes by cache, and gaps. One of them is not empty. It must not keep the slices of deletes.
 type Emit func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error
 
 // A Hold keeps a batch unfinished while its lookups wait.
@@ -58,7 +58,7 @@ type output struct {
 }
 
 func (o *output) flush() {
-	deletes, gaps := o.mapper.Take()
+	deletes, gaps := o.mapper.Lend()
 	if o.err == nil && (len(deletes) > 0 || len(gaps) > 0) {
 		o.err = o.emit(deletes, gaps)
 	}

@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -32,64 +31,74 @@ type topicQueue struct {
 // An outbox lets the source read on while Kafka acknowledges. Whatever gathers
 // in it meanwhile leaves as one request.
 type outbox struct {
-	batches chan queue.Batch
+	parcels chan parcel
 	room    *semaphore.Weighted
 }
 
 func newOutbox() outbox {
-	return outbox{make(chan queue.Batch, 1024), semaphore.NewWeighted(outboxBytes)}
+	return outbox{make(chan parcel, 1024), semaphore.NewWeighted(outboxBytes)}
 }
 
-func weight(b queue.Batch) (bytes int64) {
-	for _, deletes := range b.Deletes {
-		bytes += packed.Bulk(deletes)
+// A parcel is a batch that waits in the outbox. Its weight is what its deletes take once they are unpacked.
+type parcel struct {
+	deletes   map[string]packed.Deletes
+	weight    int64
+	committed time.Time
+	done      func()
+}
+
+func pack(b queue.Batch) parcel {
+	p := parcel{deletes: map[string]packed.Deletes{}, committed: b.Committed, done: b.Done}
+	for cache, deletes := range b.Deletes {
+		p.deletes[cache], p.weight = packed.Pack(deletes), min(p.weight+packed.Bulk(deletes), outboxBytes)
 	}
-	return min(bytes, outboxBytes)
+	return p
 }
 
-// take waits for a batch, and returns it with those behind it.
-func (o outbox) take(ctx context.Context) (batches []queue.Batch) {
+// take waits for a parcel, and returns it with those behind it.
+func (o outbox) take(ctx context.Context) (parcels []parcel) {
 	select {
-	case b := <-o.batches:
-		batches = append(batches, b)
+	case p := <-o.parcels:
+		parcels = append(parcels, p)
 	case <-ctx.Done():
 		return nil
 	}
-	if committed := batches[0].Committed; !committed.IsZero() && time.Since(committed) > late {
-		batches = o.fill(batches)
+	if committed := parcels[0].committed; !committed.IsZero() && time.Since(committed) > late {
+		parcels = o.fill(parcels)
 	}
-	for range len(o.batches) {
-		batches = append(batches, <-o.batches)
+	for range len(o.parcels) {
+		parcels = append(parcels, <-o.parcels)
 	}
-	return batches
+	return parcels
 }
 
 // fill stops at half of the room, so that the source can fill the other while these are in flight.
-func (o outbox) fill(batches []queue.Batch) []queue.Batch {
+func (o outbox) fill(parcels []parcel) []parcel {
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
-	for bytes := weight(batches[0]); bytes < outboxBytes/2; {
+	for bytes := parcels[0].weight; bytes < outboxBytes/2; {
 		select {
-		case b := <-o.batches:
-			batches = append(batches, b)
-			bytes += weight(b)
+		case p := <-o.parcels:
+			parcels = append(parcels, p)
+			bytes += p.weight
 		case <-timer.C:
-			return batches
+			return parcels
 		}
 	}
-	return batches
+	return parcels
 }
 
 // Publish implements queue.Queue.
 func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
-	if err := q.outbox.room.Acquire(ctx, weight(b)); err != nil {
+	p := pack(b)
+	if err := q.outbox.room.Acquire(ctx, p.weight); err != nil {
 		return err
 	}
 	select {
-	case q.outbox.batches <- b:
+	case q.outbox.parcels <- p:
 		return nil
 	case <-ctx.Done():
-		q.outbox.room.Release(weight(b))
+		q.outbox.room.Release(p.weight)
 		return ctx.Err()
 	}
 }
@@ -99,13 +108,14 @@ func (*topicQueue) Blocked() error { return nil }
 
 // Run implements queue.Queue.
 func (q *topicQueue) Run(ctx context.Context) error {
+	var e encoder
 	turn := rand.N(1 << 16)
 	for {
-		batches := q.outbox.take(ctx)
+		parcels := q.outbox.take(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		records := encode(batches)
+		records := e.encode(parcels)
 		// Order does not matter, so each attempt may take another partition.
 		err := q.retry(ctx, func() error {
 			count, err := q.partitions(ctx, q.invalidations)
@@ -118,32 +128,36 @@ func (q *topicQueue) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, b := range batches {
-			q.outbox.room.Release(weight(b))
-			b.Done()
+		for _, p := range parcels {
+			q.outbox.room.Release(p.weight)
+			p.done()
 		}
 	}
 }
 
-func encode(batches []queue.Batch) (records []broker.Record) {
-	merged := map[string][][]sinks.Delete{}
+// An encoder turns parcels into records, and uses the same memory each time to unpack them.
+type encoder struct{ unpacked []sinks.Delete }
+
+func (e *encoder) encode(parcels []parcel) (records []broker.Record) {
+	merged := map[string][]packed.Deletes{}
 	var oldest time.Time
-	for _, b := range batches {
-		for cache, deletes := range b.Deletes {
+	for _, p := range parcels {
+		for cache, deletes := range p.deletes {
 			merged[cache] = append(merged[cache], deletes)
 		}
-		if !b.Committed.IsZero() && (oldest.IsZero() || b.Committed.Before(oldest)) {
-			oldest = b.Committed
+		if !p.committed.IsZero() && (oldest.IsZero() || p.committed.Before(oldest)) {
+			oldest = p.committed
 		}
 	}
 	for cache, parts := range merged {
-		deletes := parts[0]
-		if len(parts) > 1 {
-			deletes = slices.Concat(parts...)
+		for _, part := range parts {
+			e.unpacked = part.Unpack(e.unpacked)
 		}
-		for _, value := range wire.Records(deletes, oldest) {
+		for _, value := range wire.Records(e.unpacked, oldest) {
 			records = append(records, broker.Record{Value: value, Headers: forCache(cache)})
 		}
+		clear(e.unpacked)
+		e.unpacked = e.unpacked[:0]
 	}
 	return records
 }

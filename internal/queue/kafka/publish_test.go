@@ -70,10 +70,12 @@ func TestABatchIsDoneOnlyOnceKafkaHasTakenIt(t *testing.T) {
 			go func() { _ = backend.Queue().Run(t.Context()) }()
 
 			var open sync.WaitGroup
+			lent := make([]sinks.Delete, 1) // as capture does, it overwrites what it has published
 			for i := range 50 {
 				key := fmt.Sprint("k", i)
+				lent[0].Key = key
 				open.Add(1)
-				require.NoError(t, backend.Queue().Publish(t.Context(), queue.Batch{Deletes: map[string][]sinks.Delete{"cache": {{Key: key}}}, Done: func() {
+				require.NoError(t, backend.Queue().Publish(t.Context(), queue.Batch{Deletes: map[string][]sinks.Delete{"cache": lent}, Done: func() {
 					_, taken := b.taken.Load(key)
 					assert.True(t, taken, "seed %d: %s", seed, key)
 					open.Done()
@@ -89,8 +91,8 @@ func TestOnlyDeletesThatAreLateWaitForMore(t *testing.T) {
 	for age, want := range map[time.Duration]int{0: 1, 2 * late: 2} {
 		synctest.Test(t, func(t *testing.T) {
 			o := newOutbox()
-			o.batches <- queue.Batch{Committed: time.Now().Add(-age)}
-			time.AfterFunc(linger/2, func() { o.batches <- queue.Batch{} })
+			o.parcels <- parcel{committed: time.Now().Add(-age)}
+			time.AfterFunc(linger/2, func() { o.parcels <- parcel{} })
 			require.Len(t, o.take(t.Context()), want, "at an age of %v", age)
 		})
 	}

@@ -4,6 +4,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -112,6 +113,10 @@ func (m *Member) Publish(ctx context.Context, b queue.Batch) error {
 	if m.Hasty {
 		b.Done()
 		b.Done = func() {}
+	}
+	b.Deletes = maps.Clone(b.Deletes)
+	for cache, lent := range b.Deletes {
+		b.Deletes[cache] = slices.Clone(lent)
 	}
 	select {
 	case m.outbox <- b:
