@@ -3,6 +3,7 @@ package dump
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -46,6 +47,7 @@ type eventReader struct {
 	header, innerHeader [replication.EventHeaderSize]byte
 	buffer, rows        []byte
 	summed              summingReader
+	frame               frame
 	// tableMaps are those that the parser holds, by the table's id. Each statement repeats those of its tables.
 	tableMaps map[uint64]*replication.BinlogEvent
 }
@@ -166,7 +168,7 @@ func (r *eventReader) parse(header []byte, body io.Reader, size int64) (e Event,
 // room returns the memory for an event, which they all share. A large buffer is kept until the log is quiet.
 func (r *eventReader) room(typ replication.EventType, size int) []byte {
 	if size > len(r.buffer) || typ == replication.HEARTBEAT_EVENT || typ == replication.HEARTBEAT_LOG_EVENT_V2 {
-		r.buffer, r.rows = nil, nil // so that the old one can be freed first
+		r.buffer, r.rows, r.frame = nil, nil, frame{} // so that the old one can be freed first
 		r.buffer = make([]byte, size+size/8)
 	}
 	return r.buffer[:size]
@@ -183,9 +185,30 @@ func (r *eventReader) decode(data []byte) (e *replication.BinlogEvent, err error
 		return r.decodeTableMap(data)
 	case replication.FORMAT_DESCRIPTION_EVENT:
 		return r.decodeFormat(data)
+	case replication.GTID_EVENT, replication.ANONYMOUS_GTID_EVENT:
+		r.frame.gtid = replication.GTIDEvent{}
+		return r.frame.decode(&r.frame.gtid, data)
+	case replication.QUERY_EVENT:
+		return r.frame.decode(&r.frame.query, data)
+	case replication.XID_EVENT:
+		return r.frame.decode(&r.frame.xid, data)
 	default:
 		return r.parser.Parse(data)
 	}
+}
+
+// A frame is the memory for the events that begin and end every transaction. The parser would allocate it for each.
+type frame struct {
+	event  replication.BinlogEvent
+	header replication.EventHeader
+	gtid   replication.GTIDEvent
+	query  replication.QueryEvent
+	xid    replication.XIDEvent
+}
+
+func (f *frame) decode(into replication.Event, data []byte) (*replication.BinlogEvent, error) {
+	f.event = replication.BinlogEvent{RawData: data, Header: &f.header, Event: into}
+	return &f.event, cmp.Or(f.header.Decode(data), into.Decode(data[replication.EventHeaderSize:]))
 }
 
 // decodeTableMap parses one only if it differs from the last of its table.

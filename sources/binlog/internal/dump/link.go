@@ -62,7 +62,7 @@ func (l Link) Follow(ctx context.Context, from position.Point) error {
 	}
 	// The library has read nothing of the log, so its buffer is empty.
 	socket := &drainedReader{conn: conn.Conn.Conn, drained: l.Drained}
-	messages := &messageReader{from: bufio.NewReaderSize(socket, 64<<10)}
+	messages := &messageReader{from: bufio.NewReaderSize(socket, 256<<10)}
 	events := newEventReader(l.MariaDB, l.Handle)
 	defer events.close()
 	for err == nil {

@@ -53,7 +53,9 @@ func (d *Decoder) Read(ctx context.Context, dst []sources.Value, l *Layout, fiel
 				return 0, err
 			}
 			bytes += len(v.Text)
-			*v = sqlvalue.Follow(*v, f.Path)
+			if len(f.Path) > 0 || v.Kind == sources.List {
+				*v = sqlvalue.Follow(*v, f.Path)
+			}
 		}
 		bytes += ValueBytes * (1 + len(v.Items))
 	}
