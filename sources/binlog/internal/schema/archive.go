@@ -10,6 +10,9 @@ import (
 	"maps"
 	"slices"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
@@ -80,7 +83,7 @@ func (a *Archive) Recall(ctx context.Context, at *position.Position, lost bool) 
 }
 
 func (a *Archive) read(ctx context.Context, ids []string) (Known, error) {
-	k := Known{tables: ddl.Schema{}}
+	k, pool := Known{tables: ddl.Schema{}}, ddl.Pool{}
 	for _, id := range ids {
 		if a.Store == nil {
 			return Known{}, nil
@@ -96,6 +99,7 @@ func (a *Archive) read(ctx context.Context, ids []string) (Known, error) {
 		}
 		k.listed = slices.Equal(stored.Listed, a.watchNames())
 		for _, t := range stored.Tables {
+			pool.Add(t.Def)
 			k.tables[sources.Table(t.Name)] = t.Def
 			if t.Gone {
 				delete(k.tables, sources.Table(t.Name))
@@ -171,7 +175,8 @@ func difference(old, now ddl.Schema) (tables []storedTable) {
 func (s storedSchema) encode() []byte {
 	var value bytes.Buffer
 	w := gzip.NewWriter(&value)
-	_, _ = json.NewEncoder(w).Encode(s), w.Close() // neither can fail on a buffer
+	// This writes what encoding/json would, without holding all of it first.
+	_, _ = jsonv2.MarshalWrite(w, s, jsonv1.DefaultOptionsV1()), w.Close() // neither can fail on a buffer
 	return value.Bytes()
 }
 

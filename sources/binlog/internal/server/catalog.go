@@ -51,7 +51,7 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 		return nil, err
 	}
 	var mu sync.Mutex
-	defs := map[sources.Table]*ddl.Table{}
+	defs, pool := map[sources.Table]*ddl.Table{}, ddl.Pool{}
 	g, reading := errgroup.WithContext(ctx)
 	g.SetLimit(readTogether)
 	for _, t := range tables {
@@ -62,6 +62,7 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 			}
 			mu.Lock()
 			defer mu.Unlock()
+			pool.Add(def)
 			defs[t] = def
 			return err
 		})
