@@ -27,6 +27,18 @@ type column struct {
 	Labels []string     `json:"labels,omitempty"`
 	Set    bool         `json:"set,omitempty"`
 	Size   int          `json:"size,omitempty"`
+	// element says that these are the elements of an array.
+	element bool
+}
+
+// columnFor returns what a placeholder can hold that names c.
+func columnFor(c sources.Column) column {
+	if c.Element != nil {
+		elements := columnFor(*c.Element)
+		elements.element = true
+		return elements
+	}
+	return column{Kind: c.Kind, Labels: c.Labels, Set: c.Set, Size: c.Size}
 }
 
 func (c column) form() template.Form {
@@ -76,7 +88,6 @@ func (c *Columns) Add(other *Columns) {
 // Learn adds the tables as they are now to known. It never narrows: keys from
 // before an ALTER may still be in the cache.
 func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
-
 	for _, r := range m.rules {
 		for _, t := range tables {
 			b, ok := r.bind(t.Table, nil)
@@ -89,7 +100,7 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 					case fromList, fromLookup:
 					case fromRow:
 						for _, c := range r.columns(t, a.name) {
-							known.add(r.Name, a.name, column{Kind: c.Kind, Labels: c.Labels, Set: c.Set, Size: c.Size})
+							known.learn(r.Name, a.name, c)
 						}
 					default:
 						known.add(r.Name, a.name, b.placeColumn(a, t))
@@ -127,7 +138,7 @@ func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe 
 			found := sources.TableInfo{Columns: describe(q, slices.Repeat(nullValue, len(r.lookup.args)))}
 			for i, field := range q.Fields {
 				for _, c := range r.columns(found, field) {
-					known.add(r.Name, r.lookupColumn(i), column{Kind: c.Kind})
+					known.learn(r.Name, r.lookupColumn(i), c)
 				}
 			}
 		}
@@ -149,6 +160,14 @@ func (r *rule) column(t sources.TableInfo, name string) (sources.Column, bool) {
 	return sources.Column{}, false
 }
 
+func (c *Columns) learn(rule, name string, from sources.Column) {
+	if from.Usual {
+		c.see(rule, name, sources.Value{Kind: from.Kind})
+		from = sources.Column{Kind: sources.Text}
+	}
+	c.add(rule, name, columnFor(from))
+}
+
 func (c *Columns) add(rule, name string, next column) {
 	if c.rules == nil {
 		c.rules = map[string]map[string]column{}
@@ -161,7 +180,7 @@ func (c *Columns) add(rule, name string, next column) {
 	}
 	old, known := c.rules[rule][name]
 	switch {
-	case !known, old.Kind == sources.Unknown: // a type that was not known then
+	case !known, old.Kind == sources.Unknown, old.Kind == sources.List && next.element: // a type that was not known then
 	case old.Kind != next.Kind || old.Set != next.Set || old.Size != next.Size || (old.Labels == nil) != (next.Labels == nil):
 		next = column{Kind: sources.Text}
 	default:

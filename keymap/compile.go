@@ -18,6 +18,7 @@ import (
 // A Map is the compiled rules of one source. It never changes, and may be shared.
 type Map struct {
 	rules   []*rule
+	named   map[string]*rule
 	hops    []*hop
 	watches sources.Watches
 	// caches are the names of all that the rules delete from.
@@ -102,7 +103,7 @@ func waits(parts []part) bool {
 // each fault.
 func Compile(rules []Rule, opts Options) (*Map, error) {
 	opts.Location = cmp.Or(opts.Location, time.UTC)
-	m := &Map{opts: opts}
+	m := &Map{opts: opts, named: map[string]*rule{}}
 	var faults []error
 	for i, spec := range rules {
 		r := &rule{Rule: spec, opts: opts}
@@ -120,6 +121,7 @@ func Compile(rules []Rule, opts Options) (*Map, error) {
 
 func (m *Map) add(r *rule) {
 	m.rules = append(m.rules, r)
+	m.named[r.Name] = r
 	m.hops = append(m.hops, r.hops...)
 	for _, c := range r.Caches {
 		if !slices.Contains(m.caches, c.Name) {

@@ -16,8 +16,10 @@ type Gap struct {
 	Scope
 }
 
-// A Scope is what is known of the rows behind a gap. The zero Scope is all of them.
+// A Scope is what is known of the keys behind a gap. The zero Scope is all the keys of its rule.
 type Scope struct {
+	// Template, if set, is the Name of the only Key that the gap concerns.
+	Template string
 	// Table is as in a sources.Gap.
 	Table sources.Table
 	Known *sources.Known
@@ -32,7 +34,7 @@ func (mp *Mapper) AddGap(g sources.Gap) {
 	}
 	for _, r := range mp.m.rules {
 		if r.covers(g.Table) && mp.applies(r) && mp.boundTo(r, g.Table).concerns(g) && !mp.addKnown(r, g) {
-			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason, Scope: Scope{g.Table, g.Known}})
+			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason, Scope: Scope{Table: g.Table, Known: g.Known}})
 		}
 	}
 	for _, h := range mp.m.hops {
@@ -102,6 +104,58 @@ func (mp *Mapper) addKnown(r *rule, g sources.Gap) bool {
 
 func (mp *Mapper) incomplete(b *bound, reason string) {
 	mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, Scope: Scope{Table: b.table}})
+}
+
+// incompleteLookup raises a gap for the templates that use a column of the lookup.
+func (mp *Mapper) incompleteLookup(b *bound, reason string) {
+	for _, k := range b.keys {
+		if k.joined {
+			mp.incompleteKey(b, k, nil, reason)
+		}
+	}
+}
+
+// maxKnownRows is how many gaps that are gathered together may keep values of their rows.
+const maxKnownRows = 100
+
+// incompleteKey raises a gap for one template, with the values that a row does have for it. The row may be nil.
+func (mp *Mapper) incompleteKey(b *bound, k *key, row []sources.Value, reason string) {
+	scope := Scope{Template: k.Name(), Table: b.table}
+	if row != nil && len(mp.gaps) < maxKnownRows {
+		scope.Known = b.knownOf(k, row)
+	}
+	mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, Scope: scope})
+}
+
+// knownOf returns the plain values of a row that a template shows, or nil if there are none.
+func (b *bound) knownOf(k *key, row []sources.Value) *sources.Known {
+	const maxValueBytes = 256
+	var known sources.Known
+	var others []string
+	for _, a := range k.axes {
+		if a.from != fromRow {
+			continue
+		}
+		v := row[b.slots[a.index]]
+		if v.Kind == sources.List || len(v.Text) > maxValueBytes || printable(&part{}, v) != nil {
+			others = append(others, a.name)
+			continue
+		}
+		v.Text = strings.Clone(v.Text) // which shares the memory of its batch
+		known.Columns = append(known.Columns, a.name)
+		known.Values = append(known.Values, v)
+	}
+	// Known ignores the case of names, which a document does not.
+	names := slices.Concat(known.Columns, others)
+	for i, name := range names {
+		if slices.ContainsFunc(names[:i], func(other string) bool { return strings.EqualFold(name, other) }) {
+			return nil
+		}
+	}
+	if known.Columns == nil {
+		return nil
+	}
+	return &known
 }
 
 func (mp *Mapper) gap(g Gap) {

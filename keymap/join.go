@@ -89,7 +89,7 @@ func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
 	}
 	if err != nil {
-		mp.incomplete(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
+		mp.incompleteLookup(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
 	}
 }
 
@@ -144,7 +144,7 @@ func (mp *Mapper) resolveAsker(a asker, rows [][]sources.Value, failure error) {
 		failure = fmt.Errorf("it gave more than max_rows (%d)", limit)
 	}
 	if failure != nil {
-		mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, failure))
+		mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, failure))
 	} else if len(rows) == 0 {
 		mp.explain(a.bound, "its lookup found no rows")
 	}
@@ -152,7 +152,7 @@ func (mp *Mapper) resolveAsker(a asker, rows [][]sources.Value, failure error) {
 	mp.spent = budget{}
 	for _, joined := range rows {
 		if len(joined) < len(a.lookup.query.Fields) {
-			mp.incomplete(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
+			mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
 			continue
 		}
 		mp.spent.keys = 0

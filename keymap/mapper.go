@@ -63,14 +63,46 @@ func (b *bound) holds(row []sources.Value) bool {
 // An output is the deletes for one cache.
 type output struct {
 	deletes []sinks.Delete
-	seen    map[string]int // index of the latest delete of each key
+	// first has, for each key, its first delete. The few that name a key in another way are among others.
+	first  map[string]firstDelete
+	others map[otherDelete]bool
+}
+
+type firstDelete struct {
+	index   int
+	repeats string
+}
+
+type otherDelete struct {
+	op                  sinks.Op
+	key, field, repeats string
+}
+
+func newOutput() output {
+	return output{first: map[string]firstDelete{}, others: map[otherDelete]bool{}}
+}
+
+// add reports whether a delete is new. One that another rule has given too is new only if its repeats differ.
+func (out *output) add(d sinks.Delete, repeats string) bool {
+	first, known := out.first[d.Key]
+	other := otherDelete{d.Op, d.Key, d.Field, repeats}
+	switch {
+	case !known:
+		out.first[d.Key] = firstDelete{len(out.deletes), repeats}
+	case other == otherDelete{out.deletes[first.index].Op, d.Key, out.deletes[first.index].Field, first.repeats}, out.others[other]:
+		return false
+	default:
+		out.others[other] = true
+	}
+	out.deletes = append(out.deletes, d)
+	return true
 }
 
 // NewMapper returns an empty Mapper. It joins no tables until it is given a Schema.
 func (m *Map) NewMapper() *Mapper {
 	mp := &Mapper{m: m, schema: &sources.Described{}, tables: map[sources.Table]*binding{}, joinIDs: map[string]*Join{}}
 	for range m.caches {
-		mp.outputs = append(mp.outputs, output{seen: map[string]int{}})
+		mp.outputs = append(mp.outputs, newOutput())
 	}
 	return mp
 }
@@ -194,11 +226,8 @@ func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 		}
 		rendered.Rule = b.Name
 		for i, cache := range b.outputs {
-			out := &mp.outputs[cache]
 			d := mp.stored(k, rendered, b.Caches[i].Prefix)
-			if at, ok := out.seen[d.Key]; !ok || out.deletes[at].Op != d.Op || out.deletes[at].Field != d.Field {
-				out.seen[d.Key] = len(out.deletes)
-				out.deletes = append(out.deletes, d)
+			if mp.outputs[cache].add(d, b.Caches[i].Repeats) {
 				mp.size += 72 + len(d.Key) + len(d.Field)
 			}
 		}
@@ -208,7 +237,7 @@ func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 		mp.explain(b, fmt.Sprintf("%s: {%s} is NULL or absent", k, mp.null))
 	}
 	if err != nil {
-		mp.incomplete(b, fmt.Sprintf("%s in %s: %v", k, b.table, err))
+		mp.incompleteKey(b, k, row, fmt.Sprintf("%s in %s: %v", k, b.table, err))
 	}
 }
 
@@ -244,9 +273,10 @@ func (mp *Mapper) Lend() (deletes map[string][]sinks.Delete, gaps []Gap) {
 		deletes[name] = out.deletes
 		// Clearing a map costs as much as the most that it ever held.
 		if len(out.deletes) < cap(out.deletes)/64 {
-			*out = output{seen: map[string]int{}}
+			*out = newOutput()
 		}
-		clear(out.seen)
+		clear(out.first)
+		clear(out.others)
 		out.deletes = out.deletes[:0]
 	}
 	gaps, mp.gaps, mp.size = mp.gaps, nil, 0

@@ -75,6 +75,9 @@ type Cache struct {
 	Name string
 	// Prefix goes before every key, pattern and glob.
 	Prefix string
+	// Repeats is the same for two rules only if their deletes in the cache are repeated alike.
+	// It decides no key, and so is left out of the rule's digest.
+	Repeats string `json:"-"`
 }
 
 // A Key is one template of a rule. One of Key, Pattern, MembersOf and Bump is set.
@@ -99,6 +102,14 @@ type Key struct {
 
 // String returns the template.
 func (k Key) String() string { return cmp.Or(k.Key, k.Pattern, k.MembersOf, k.Bump) }
+
+// Name tells the key from the others of its rule.
+func (k Key) Name() string {
+	if k.Field == "" {
+		return k.String()
+	}
+	return k.String() + " " + k.Field
+}
 
 func (k Key) op() sinks.Op {
 	switch {

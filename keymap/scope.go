@@ -3,7 +3,9 @@ package keymap
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap/template"
@@ -22,11 +24,14 @@ func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) (
 		if s.key.PurgeMatch != "" || s.key.Field != "" {
 			return nil, failure
 		}
-		s.free = func(p part) template.Form { return known.seenForm(ruleName, s.key, p) }
+		s.standIn = func(p part, _ template.Form) (template.Form, bool) {
+			seen := known.seenForm(ruleName, s.key, p)
+			return seen, seen.Closed()
+		}
 		if seen, err := s.whole(prefix); err == nil {
 			shapes = append(shapes, seen)
 		}
-		s.free = func(part) template.Form { return template.Fitting(".*") }
+		s.standIn = func(_ part, f template.Form) (template.Form, bool) { return f, true }
 		loose, err := s.whole(prefix)
 		if err != nil {
 			loose.Prefix, loose.Fits, loose.Given = glob.Prefix(loose.Glob), globShape(loose.Glob).Fits, nil
@@ -42,7 +47,7 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 	if err != nil {
 		return nil, err
 	}
-	for _, k := range r.keys {
+	for _, k := range r.keysIn(scope) {
 		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
 		shape, failure := s.whole(prefix)
 		shapes := []Shape{shape}
@@ -54,6 +59,31 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 		}
 	}
 	return all, err
+}
+
+// keysIn returns the templates that a scope concerns. If the rule no longer has the one that it names, any may have taken its place.
+func (r *rule) keysIn(scope Scope) []*key {
+	named := slices.DeleteFunc(slices.Clone(r.keys), func(k *key) bool { return k.Name() != scope.Template })
+	if len(named) == 0 {
+		return r.keys
+	}
+	return named
+}
+
+// Split returns a scope for each template that another concerns, by a text that stands for its keys.
+// Scopes that differ only in what their template does not show have the same text.
+func (m *Map) Split(ruleName string, scope Scope) map[string]Scope {
+	r, split := m.named[ruleName], map[string]Scope{}
+	for _, k := range r.keysIn(scope) {
+		fixed := r.fix(k, scope)
+		id := strconv.Quote(k.Name())
+		for _, name := range slices.Sorted(maps.Keys(fixed)) {
+			id += fmt.Sprintf(" %q=%q", name, sources.RowID([]sources.Value{fixed[name]}))
+		}
+		scope.Template = k.Name()
+		split[id] = scope
+	}
+	return split
 }
 
 // fix returns the placeholders of k whose value a scope tells, by name.

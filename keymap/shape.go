@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -62,10 +61,10 @@ func (m *Map) Patterns(cache string) (globs []string) {
 }
 
 func (m *Map) find(ruleName, cache string) (r *rule, prefix string, err error) {
-	if i := slices.IndexFunc(m.rules, func(r *rule) bool { return r.Name == ruleName }); i >= 0 {
-		for _, c := range m.rules[i].Caches {
+	if r := m.named[ruleName]; r != nil {
+		for _, c := range r.Caches {
 			if c.Name == cache {
-				return m.rules[i], c.Prefix, nil
+				return r, c.Prefix, nil
 			}
 		}
 	}
@@ -84,8 +83,8 @@ type shaper struct {
 	fixed map[string]sources.Value
 	// values gives those of a cached var whose key is the same for every row.
 	values func(p part) []string
-	// free, if set, gives the form that stands in for a placeholder of free text.
-	free func(p part) template.Form
+	// standIn, if set, gives the form that takes the place of one that is not closed. It reports false if it has none.
+	standIn func(p part, f template.Form) (template.Form, bool)
 }
 
 // whole is shape with all that a purge must know.
@@ -135,87 +134,152 @@ func (s shaper) fieldShape(prefix string) (Shape, error) {
 	if err != nil {
 		return shape, err
 	}
-	pattern, err := s.pattern(s.key.field, false)
-	if err != nil {
-		return shape, err
-	}
-	shape.Fields, err = matcher(pattern)
+	fields, err := s.matcher(s.key.field, false)
+	shape.Fields = fields.fits
 	return shape, err
-}
-
-func matcher(pattern string) (func(string) bool, error) {
-	re, err := regexp.Compile("(?s)^" + pattern + "$")
-	if err != nil {
-		return nil, errors.New("its shape is too large")
-	}
-	return re.MatchString, nil
 }
 
 func (s shaper) keyShape(prefix string) (Shape, error) {
 	wild := s.key.Pattern != ""
-	pattern, err := s.pattern(s.key.text, wild)
+	keys, err := s.matcher(s.key.text, wild)
 	if err != nil {
 		return Shape{}, err
 	}
-	fits, err := matcher(regexp.QuoteMeta(prefix) + pattern)
-	if first := s.key.text[0].text; wild {
-		prefix += glob.Prefix(first)
-	} else {
-		prefix += first
+	head := s.key.text[0].text
+	if wild {
+		head = glob.Prefix(head)
 	}
-	return Shape{Prefix: prefix, Fits: fits}, err
+	return Shape{Prefix: prefix + head, Fits: func(key string) bool {
+		rest, ok := strings.CutPrefix(key, prefix)
+		return ok && keys.fits(rest)
+	}}, nil
 }
 
-func (s shaper) pattern(parts []part, wild bool) (string, error) {
-	var pattern strings.Builder
-	for _, p := range parts {
+// matcher returns that of a template. With wild, its literal text is a glob.
+func (s shaper) matcher(parts []part, wild bool) (m matcher, err error) {
+	m.pieces, err = s.pieces(parts, wild)
+	if err != nil {
+		return m, err
+	}
+	for axis := range s.key.axes {
+		if t, ok := s.tie(m.pieces, axis); ok {
+			m.ties = append(m.ties, t)
+		}
+	}
+	return m, nil
+}
+
+func (s shaper) pieces(parts []part, wild bool) (all []piece, err error) {
+	for i, p := range parts {
+		var more []piece
 		switch {
-		case p.name != "":
-			f := s.form(p)
-			if f.Free && s.free != nil {
-				f = s.free(p)
-			}
-			if f.Free {
-				return "", fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
-			}
-			pattern.WriteString(f.Regexp())
-		case !wild:
-			pattern.WriteString(regexp.QuoteMeta(p.text))
+		case p.name == "" && !wild:
+			more = []piece{{text: p.text}}
+		case p.name == "" && i < len(parts)-1 && !glob.Complete(p.text):
+			err = errors.New("its pattern has a placeholder within a class, or after a backslash")
+		case p.name == "":
+			more = []piece{{fits: func(text string) bool { return glob.Match(p.text, text) }}}
+		case p.axis < 0 && !p.cached && len(p.filters) == 0:
+			more, err = s.pieces(p.nested, false)
 		default:
-			expression, ok := glob.Regexp(p.text)
-			if !ok {
-				return "", errors.New("its pattern uses more than * and classes of letters and digits")
-			}
-			pattern.WriteString(expression)
+			more, err = s.placeholder(&parts[i])
 		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, more...)
 	}
-	return pattern.String(), nil
+	return all, nil
 }
 
-func (s shaper) form(p part) template.Form {
-	f := template.FreeForm
-	if p.cached {
+func (s shaper) placeholder(p *part) ([]piece, error) {
+	f := s.form(*p)
+	usable := f.Closed()
+	if !usable && s.standIn != nil {
+		f, usable = s.standIn(*p, f)
+	}
+	switch {
+	case !usable && f.Opaque:
+		return nil, fmt.Errorf("{%s} is a digest that hides text of the template, so it looks like the digests of other keys", p.name)
+	case !usable:
+		return nil, fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
+	}
+	fits, err := f.Matcher()
+	return []piece{{fits: fits, part: p}}, err
+}
+
+// maxTiedValues bounds those that are tried for each key.
+const maxTiedValues = 256
+
+// tie returns the pieces that show an axis, if there are several and a key tells enough of its value.
+func (s shaper) tie(pieces []piece, axis int) (t tie, ok bool) {
+	bare := -1
+	for i, p := range pieces {
+		if p.part != nil && p.part.axis == axis {
+			t.pieces = append(t.pieces, i)
+			if len(p.part.filters) == 0 {
+				bare = i
+			}
+		}
+	}
+	a := s.key.axes[axis]
+	if _, fixed := s.fixed[a.name]; fixed || len(t.pieces) < 2 {
+		return t, false
+	}
+	f, kind := s.axisForm(a), s.columnOf(a).Kind
+	switch {
+	case bare >= 0 && f.Finite():
+		t.values = func(texts []string) []sources.Value { return []sources.Value{text(texts[bare])} }
+	case bare >= 0 && (kind == sources.Integer || kind == sources.UUID || kind == sources.ObjectID):
+		t.values = func(texts []string) []sources.Value { return []sources.Value{{Kind: kind, Text: texts[bare]}} }
+	case f.Finite() && len(f.Items) <= maxTiedValues:
+		values := slices.Concat(f.Items, nullValue)
+		t.values = func([]string) []sources.Value { return values }
+	}
+	return t, t.values != nil
+}
+
+// form returns that of a part, with its filters.
+func (s shaper) form(p part) (f template.Form) {
+	switch {
+	case p.name == "":
+		f = template.Literal(p.text)
+	case p.cached:
 		f = s.cachedForm(p)
-	} else if p.axis < 0 {
-		if pattern, err := s.pattern(p.nested, false); err == nil {
-			f = template.Fitting(pattern)
+	case p.axis >= 0:
+		f = s.axisForm(s.key.axes[p.axis])
+	default:
+		forms := make([]template.Form, len(p.nested))
+		for i, inner := range p.nested {
+			forms[i] = s.form(inner)
 		}
-	} else if a := s.key.axes[p.axis]; a.from == fromList {
-		f = template.Form{Items: a.items}
-	} else if a.from == fromLookup {
-		f = s.columns[s.rule.lookupColumn(a.index)].form()
-	} else if v, ok := s.fixed[a.name]; ok {
-		f = template.Form{}
-		if v.Kind != sources.Null {
-			f.Items = []sources.Value{v}
-		}
-	} else if c, ok := s.columns[a.name]; ok {
-		f = c.form()
+		f = template.Concat(forms).AsText()
 	}
 	for _, step := range p.filters {
 		f = f.Through(step)
 	}
 	return f
+}
+
+func (s shaper) axisForm(a axis) template.Form {
+	v, fixed := s.fixed[a.name]
+	switch {
+	case a.from == fromList:
+		return template.Form{Items: a.items}
+	case !fixed:
+		return s.columnOf(a).form()
+	case v.Kind == sources.Null:
+		return template.Form{}
+	}
+	return template.Form{Items: []sources.Value{v}}
+}
+
+// columnOf returns what an axis can hold. The zero column is free text.
+func (s shaper) columnOf(a axis) column {
+	if a.from == fromLookup {
+		return s.columns[s.rule.lookupColumn(a.index)]
+	}
+	return s.columns[a.name]
 }
 
 func (s shaper) cachedForm(p part) (f template.Form) {

@@ -29,6 +29,10 @@ type Column struct {
 	Set    bool
 	// Size is the length of a BINARY(n).
 	Size int
+	// Element describes those of an array, if they have one type.
+	Element *Column
+	// Usual says that Kind is only what new values must have. Older ones may have any.
+	Usual bool
 }
 
 // Unlisted describes tables of which nothing is known but that they are watched.

@@ -105,7 +105,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches)
 		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
-			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix})
+			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix, Repeats: repeatsOf(r, cache)})
 			hashless = hashless || slices.Contains(enum("$caches"), cache.Type) && !cache.Kind().Hashes
 		}
 	}
@@ -131,6 +131,14 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	r.Spec = spec
 	r.sign(spec, c)
 	return spec
+}
+
+// repeatsOf is a keymap.Cache.Repeats.
+func repeatsOf(r *Rule, cache *Cache) string {
+	if r.DeleteAgainAfter == nil {
+		return fmt.Sprint(inOrder(cache.DeleteAgainAfter))
+	}
+	return fmt.Sprint(inOrder(r.DeleteAgainAfter))
 }
 
 func (d *decoder) resolveTables(path string, r *Rule, source *Source) {

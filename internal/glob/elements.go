@@ -2,7 +2,6 @@ package glob
 
 import (
 	"iter"
-	"regexp"
 	"strings"
 )
 
@@ -47,26 +46,11 @@ func Covers(wide, pattern string) bool {
 	return !strings.Contains(wide, anything) && Match(wide, key.String())
 }
 
-// Regexp returns a pattern as an expression for the flag s. It reports false if that could take one byte of a longer character.
-func Regexp(pattern string) (string, bool) {
-	var expression, text []byte
-	for element, plain := range elements(pattern) {
-		if plain {
-			text = append(text, element[len(element)-1])
-			continue
-		}
-		expression, text = append(expression, regexp.QuoteMeta(string(text))...), nil
-		switch {
-		case element == "*":
-			expression = append(expression, ".*"...)
-		case asciiClass.MatchString(element):
-			expression = append(expression, element...)
-		default:
-			return "", false
-		}
+// Complete reports whether text that follows a pattern stays text. It does not if the pattern ends within a class, or in a backslash.
+func Complete(pattern string) bool {
+	last := ""
+	for element := range elements(pattern + "x") {
+		last = element
 	}
-	return string(expression) + regexp.QuoteMeta(string(text)), true
+	return last == "x"
 }
-
-// asciiClass fits those that mean the same in an expression.
-var asciiClass = regexp.MustCompile(`^\[(0-9|a-[fz]|A-[FZ]|\w)+]$`)

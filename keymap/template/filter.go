@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/google/uuid"
 	"github.com/lestrrat-go/strftime"
@@ -47,9 +48,9 @@ type filterSpec struct {
 }
 
 var filters = map[string]filterSpec{
-	"lower":        plain(onText(strings.ToLower), Form.eitherCase),
-	"upper":        plain(onText(strings.ToUpper), Form.eitherCase),
-	"trim":         plain(onText(strings.TrimSpace), func(f Form) Form { return f }),
+	"lower":        plain(onText(strings.ToLower), func(f Form) Form { return f.inCase(unicode.ToLower) }),
+	"upper":        plain(onText(strings.ToUpper), func(f Form) Form { return f.inCase(unicode.ToUpper) }),
+	"trim":         plain(onText(strings.TrimSpace), Form.ifUnreserved),
 	"urlencode":    plain(onText(percentEncode), Form.ifUnreserved),
 	"rails":        plain(onText(railsEscape), Form.ifUnreserved),
 	"unserialize":  plain(unserialize, nil),
@@ -63,8 +64,8 @@ var filters = map[string]filterSpec{
 	"replace":      {2, newReplace},
 	"first":        counted(maxFirst, newFirst),
 	"pad":          counted(1000, newPad),
-	"div":          counted(1<<62, func(n int) Filter { return arithmetic(n, (*big.Int).Quo) }),
-	"mod":          counted(1<<62, func(n int) Filter { return arithmetic(n, (*big.Int).Rem) }),
+	"div":          counted(1<<62, func(n int) Filter { return arithmetic(n, (*big.Int).Quo, always(integerForm)) }),
+	"mod":          counted(1<<62, newMod),
 	"date":         {1, newDate},
 	"unix":         {0, newUnix},
 	"default":      {1, newDefault},
@@ -158,7 +159,7 @@ func digest(newHash func() hash.Hash) filterSpec {
 		h := newHash()
 		h.Write([]byte(s))
 		return hex.EncodeToString(h.Sum(nil))
-	}), always(hexForm(2*newHash().Size())))
+	}), func(f Form) Form { return f.digested(2 * newHash().Size()) })
 }
 
 // toUUID with swapped undoes MySQL's UUID_TO_BIN(id, 1).
@@ -227,7 +228,11 @@ func newPad(n int) Filter {
 	}
 }
 
-func arithmetic(n int, op func(z, x, y *big.Int) *big.Int) Filter {
+func newMod(n int) Filter {
+	return arithmetic(n, (*big.Int).Rem, func(Form) Form { return remainderForm(n) })
+}
+
+func arithmetic(n int, op func(z, x, y *big.Int) *big.Int, form func(Form) Form) Filter {
 	operand := big.NewInt(int64(n))
 	return Filter{
 		Apply: func(v sources.Value) (sources.Value, error) {
@@ -237,7 +242,7 @@ func arithmetic(n int, op func(z, x, y *big.Int) *big.Int) Filter {
 			}
 			return sources.Value{Kind: sources.Integer, Text: op(x, x, operand).String()}, nil
 		},
-		form: always(integerForm),
+		form: form,
 	}
 }
 
@@ -248,7 +253,7 @@ func newDate(args []string, zone *time.Location) (Filter, error) {
 			t, err := timeOf(v, zone)
 			return text(layout.FormatString(t)), err
 		},
-		form: always(dateForm(args[0])),
+		form: func(f Form) Form { return f.asDate(args[0]) },
 	}, err
 }
 

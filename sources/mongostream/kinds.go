@@ -14,8 +14,8 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
 
-// A purge needs to know what a key's fields can hold. That is known if a
-// validator says so and, for _id, from its index.
+// A purge needs to know what a key's fields can hold. For _id, its index tells.
+// A validator tells only of the documents that were written under it.
 
 var declaredKinds = map[string]sources.Kind{"int": sources.Integer, "long": sources.Integer, "objectId": sources.ObjectID}
 
@@ -31,8 +31,8 @@ func declaredFields(collection bson.Raw) (fields []sources.Column) {
 	for _, e := range elements {
 		property, _ := e.Value().DocumentOK()
 		name, _ := property.Lookup("bsonType").StringValueOK()
-		if kind, ok := declaredKinds[name]; ok {
-			fields = append(fields, sources.Column{Name: e.Key(), Kind: kind})
+		if kind, ok := declaredKinds[name]; ok && e.Key() != "_id" {
+			fields = append(fields, sources.Column{Name: e.Key(), Kind: kind, Usual: true})
 		}
 	}
 	return fields

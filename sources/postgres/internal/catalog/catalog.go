@@ -135,11 +135,8 @@ func (c *Catalog) Table(name sources.Table) *Table {
 func (c *Catalog) Describe(t *Table) sources.TableInfo {
 	info := sources.TableInfo{Table: t.Name, Columns: []sources.Column{}, Keys: t.Keys, Indexes: t.Indexes, ForeignKeys: t.ForeignKeys}
 	for _, column := range t.Columns {
-		described := sources.Column{Name: column.Name, Kind: column.Type.Kind()}
-		if column.Type.Depth == 0 {
-			described.Labels = slices.Sorted(maps.Values(c.Labels[column.Type.Base]))
-		}
-		info.Columns = append(info.Columns, described)
+		labels := slices.Sorted(maps.Values(c.Labels[column.Type.Base]))
+		info.Columns = append(info.Columns, column.Type.Describe(column.Name, labels))
 	}
 	return info
 }

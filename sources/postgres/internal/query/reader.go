@@ -166,7 +166,7 @@ func (r *Reader) Describe(ctx context.Context, q sources.Query, args []sources.V
 			if err != nil {
 				return false, err
 			}
-			columns = append(columns, sources.Column{Name: c.Name, Kind: of.Kind()})
+			columns = append(columns, of.Describe(c.Name, nil))
 		}
 		return true, nil
 	})

@@ -58,6 +58,15 @@ func (t Type) Kind() sources.Kind {
 	return sources.Text
 }
 
+// Describe returns a column of t. Labels are those of its enum, if they are known.
+func (t Type) Describe(name string, labels []string) sources.Column {
+	if t.Depth == 0 {
+		return sources.Column{Name: name, Kind: t.Kind(), Labels: labels}
+	}
+	t.Depth = 0
+	return sources.Column{Name: name, Kind: sources.List, Element: new(t.Describe(name, labels))}
+}
+
 // Types resolves those of one database. Its methods may be called concurrently.
 type Types struct {
 	DB    *pgxpool.Pool
