@@ -74,7 +74,7 @@ func (c sinkContract) probes(t *testing.T) {
 			require.Equal(t, []any{nil, before.Process, before.Link, markers}, []any{n.Err, n.Process, n.Link, n.Markers})
 		}
 	}
-	require.NoError(t, c.sink.Scan(t.Context(), "", false, func(page []sinks.Entry) error { return unless(len(page) == 0, "it shows %v", page) }))
+	require.NoError(t, c.sink.Scan(t.Context(), sinks.Listing{}, func(page []sinks.Entry) error { return unless(len(page) == 0, "it shows %v", page) }))
 }
 
 func (c sinkContract) deletes(t *testing.T) {
@@ -106,7 +106,7 @@ func (c sinkContract) scans(t *testing.T) {
 	}
 	c.cache.Fill(append(want, "s*:1", "s[x]:1")...)
 	found := map[string]bool{}
-	require.NoError(t, c.sink.Scan(t.Context(), "s[*]:", false, func(page []sinks.Entry) error {
+	require.NoError(t, c.sink.Scan(t.Context(), sinks.Listing{Prefix: "s[*]:"}, func(page []sinks.Entry) error {
 		for _, e := range page {
 			found[e.Key] = true
 		}
@@ -114,7 +114,21 @@ func (c sinkContract) scans(t *testing.T) {
 	}))
 	slices.Sort(want)
 	require.Equal(t, want, slices.Sorted(maps.Keys(found)))
-	require.ErrorIs(t, c.sink.Scan(t.Context(), "s", false, func([]sinks.Entry) error { return errEnough }), errEnough)
+	nodes, err := c.sink.Nodes(t.Context(), "")
+	require.NoError(t, err)
+	for _, node := range nodes {
+		named, err := c.sink.Nodes(t.Context(), node)
+		require.NoError(t, err)
+		require.NoError(t, c.sink.Scan(t.Context(), sinks.Listing{Nodes: named}, func(page []sinks.Entry) error {
+			for _, e := range page {
+				require.Equal(t, node, e.Node)
+				delete(found, e.Key)
+			}
+			return nil
+		}))
+	}
+	require.Empty(t, found, "the scans of the single nodes have all the keys between them")
+	require.ErrorIs(t, c.sink.Scan(t.Context(), sinks.Listing{Prefix: "s"}, func([]sinks.Entry) error { return errEnough }), errEnough)
 }
 
 func (c sinkContract) reads(t *testing.T) {
@@ -135,7 +149,7 @@ func (c sinkContract) isAway(t *testing.T) {
 	away := openSink(t, c.cache.Settings().With(lab.Map{"addresses": lab.Loopback(lab.Port(t))}))
 	_, err := away.Delete(t.Context(), deletesOf("r", "k"))
 	require.Error(t, err)
-	require.Error(t, away.Scan(t.Context(), "", false, func([]sinks.Entry) error { return nil }))
+	require.Error(t, away.Scan(t.Context(), sinks.Listing{}, func([]sinks.Entry) error { return nil }))
 	require.Error(t, away.Probe(t.Context(), nil).Nodes[0].Err)
 }
 

@@ -32,6 +32,17 @@ type tie struct {
 	values func(texts []string) []sources.Value
 }
 
+// head returns the literal text with which every text starts.
+func (m matcher) head() (head string) {
+	for _, p := range m.pieces {
+		if p.fits != nil {
+			break
+		}
+		head += p.text
+	}
+	return head
+}
+
 func (m matcher) fits(text string) bool {
 	if !(&division{matcher: m}).continues(0, text) {
 		return false

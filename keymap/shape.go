@@ -145,9 +145,9 @@ func (s shaper) keyShape(prefix string) (Shape, error) {
 	if err != nil {
 		return Shape{}, err
 	}
-	head := s.key.text[0].text
-	if wild {
-		head = glob.Prefix(head)
+	head := keys.head()
+	if wild && head == "" {
+		head = glob.Prefix(s.key.text[0].text)
 	}
 	return Shape{Prefix: prefix + head, Fits: func(key string) bool {
 		rest, ok := strings.CutPrefix(key, prefix)
@@ -203,6 +203,9 @@ func (s shaper) placeholder(p *part) ([]piece, error) {
 		return nil, fmt.Errorf("{%s} is a digest that hides text of the template, so it looks like the digests of other keys", p.name)
 	case !usable:
 		return nil, fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
+	}
+	if f.Finite() && len(f.Items) == 1 {
+		return []piece{{text: f.Items[0].Text}}, nil
 	}
 	fits, err := f.Matcher()
 	return []piece{{fits: fits, part: p}}, err

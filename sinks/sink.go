@@ -67,11 +67,13 @@ type Failure struct {
 type Sink interface {
 	Deleter
 
-	// Scan calls page with the keys that start with prefix, from every node.
-	// With details it fills in all of each Entry. It goes on past a node that
-	// fails and then returns the error, so nil means that the scan was whole.
-	// If keys may have moved meanwhile, the error is an ErrChanged.
-	Scan(ctx context.Context, prefix string, details bool, page func([]Entry) error) error
+	// Nodes returns those that hold today what a named node held: as a rule that node, or none if its keys
+	// have left with it. With no name it returns all.
+	Nodes(ctx context.Context, named string) ([]string, error)
+
+	// Scan calls page with the keys of a listing, and ends at once if that fails. It goes on past
+	// a node that fails, and then returns NodeErrors. Nil means that the scan was whole.
+	Scan(ctx context.Context, of Listing, page func([]Entry) error) error
 
 	// Read returns the copies of the keys that exist, wherever they lie.
 	Read(ctx context.Context, keys []string) ([]Item, error)
@@ -94,19 +96,13 @@ const OwnPrefix = "invalidator:"
 // MarkerLife is the TTL of a marker, so that a worker which is gone for good leaves nothing behind.
 const MarkerLife = 7 * 24 * time.Hour
 
-// ErrChanged marks a scan during which a node was replaced, or keys moved between
-// nodes. It may have missed some, and another may succeed.
-var ErrChanged = errors.New("the nodes of the cache changed during the scan")
+// ErrUnfitKey is the permanent failure of a key that the cache cannot hold, and so cannot hold stale.
+var ErrUnfitKey = errors.New("the cache cannot hold the key")
 
-// An Entry is a key found by a scan.
-type Entry struct {
-	Key   string
-	Node  string
-	Bytes int64
-	// TTL is negative if the key does not expire.
-	TTL time.Duration
-	// Idle is the time since the last use, or negative if the server does not tell.
-	Idle time.Duration
+// A Sharder is a Sink whose Delete finds the node of each key itself, whichever node a delete names.
+type Sharder interface {
+	// Share returns a function that tells the keys which a named node may have held from those of the other nodes.
+	Share(ctx context.Context, node string) (holds func(key string) bool, err error)
 }
 
 // An Item is one copy of a cached value.

@@ -52,11 +52,15 @@ const (
 	GapCascade    GapKind = "cascade"    // a foreign key changed rows unlogged
 	GapStatement  GapKind = "statement"  // a write was logged as its SQL
 	GapIncomplete GapKind = "incomplete" // a value is missing, or a limit passed
+	GapStart      GapKind = "start"      // a source began with no checkpoint, beside keys of unknown age
 )
+
+// Unhurried reports whether a gap of this kind has seldom left a key wrong, so that its purge should spare the database.
+func (k GapKind) Unhurried() bool { return k == GapColumns || k == GapStart }
 
 // GapKinds lists every kind of gap.
 func GapKinds() []GapKind {
-	return []GapKind{GapHistory, GapTruncate, GapRename, GapAlter, GapColumns, GapCascade, GapStatement, GapIncomplete}
+	return []GapKind{GapHistory, GapTruncate, GapRename, GapAlter, GapColumns, GapCascade, GapStatement, GapIncomplete, GapStart}
 }
 
 // A Gap is a change whose rows are not known.

@@ -41,7 +41,7 @@ func (a *app) deadLetters() *cobra.Command {
 	}
 	return group("dead-letters", "See and resolve deletes that failed, and gaps, which are changes whose keys could not be named",
 		command("list [ID...]", "List dead letters; with IDs, their keys too", "  invalidator dead-letters list", a.listLetters),
-		command("retry [ID...]", "Repeat the deletes that failed, purge the keys of each gap's rule, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
+		command("retry [ID...]", "Repeat the deletes that failed, purge the keys of each gap, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
 		drop)
 }
 
@@ -70,7 +70,7 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*dea
 	if err != nil {
 		return err
 	}
-	described := sys.Resolver().Describe(ctx, stored, chosen)
+	described := sys.Repairer().Describe(ctx, stored, chosen)
 	all := make([]listed, len(chosen))
 	for i, l := range chosen {
 		all[i].Letter = described[i]
@@ -128,7 +128,7 @@ func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*de
 		byCache[l.Cache] = append(byCache[l.Cache], l)
 	}
 	for cache, open := range byCache {
-		maps.Copy(failures, sys.Resolver().Resolve(ctx, cache, open))
+		maps.Copy(failures, sys.Repairer().Resolve(ctx, cache, open))
 	}
 	return a.printOutcomes(sys, "resolved", chosen, failures)
 }

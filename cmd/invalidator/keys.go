@@ -30,7 +30,7 @@ func (a *app) keys() *cobra.Command {
 		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
 			if cache.takes(c.Name) {
-				groups, err := inventory.Take(ctx, c.Name, c.Scanner, sys.Resolver().Planner(), func(keys int) { _ = bar.Add(keys) })
+				groups, err := inventory.Take(ctx, c.Name, c.Scanner, sys.Repairer().Planner(), func(keys int) { _ = bar.Add(keys) })
 				all = append(all, groups...)
 				failures = errors.Join(failures, err)
 			}
@@ -39,7 +39,7 @@ func (a *app) keys() *cobra.Command {
 		return errors.Join(failures, a.print(all, func(w io.Writer) {
 			fmt.Fprintln(w, "CACHE\tSHAPE\tRULE\tKEYS\tBYTES\tBIG\tNO TTL\tHOT\tWARM\tCOLD")
 			for _, g := range all {
-				fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\n", g.Cache, shown(g.Shape), cmp.Or(g.Rule, "(none)"), g.Keys, g.Bytes, g.Big, g.NoTTL, g.Hot, g.Warm, g.Cold)
+				fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\n", g.Cache, shown(g.Shape), coverOf(g), g.Keys, g.Bytes, g.Big, g.NoTTL, g.Hot, g.Warm, g.Cold)
 			}
 			for _, g := range all {
 				if g.Big > 0 {
@@ -48,4 +48,11 @@ func (a *app) keys() *cobra.Command {
 			}
 		}))
 	})
+}
+
+func coverOf(g inventory.Group) string {
+	if g.Excluded {
+		return "(excluded)"
+	}
+	return cmp.Or(g.Rule, "(none)")
 }

@@ -61,7 +61,7 @@ func (a *app) purgeCache(ctx context.Context, sys *system.System, cache *apply.C
 		verb = "would delete"
 		found = func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
 	}
-	results, err := sys.Resolver().Purge(ctx, rules, cache, found)
+	results, err := sys.Repairer().Purge(ctx, rules, cache, found)
 	for _, result := range results {
 		err = errors.Join(err, a.print(result, func(w io.Writer) {
 			fmt.Fprintf(w, "cache %s: %s %s of rule %s\n", cache.Name, verb, count(result.Keys, "key"), result.Rule)

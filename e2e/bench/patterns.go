@@ -63,7 +63,7 @@ func (b *bench) scans() {
 	b.redisTarget().fill(backlog{rows: 1_000_000})
 	sink := redis.New(redis.Options{Addresses: []string{b.redis.Nodes[0].Addr}})
 	defer sink.Close()
-	scanner := scan.NewScanner(sink, math.MaxInt32, 0, slog.Default())
+	scanner := scan.NewScanner(sink, math.MaxInt32, slog.Default())
 	t := table{title: "One scan of a million keys for item:*:{id}", columns: []string{"seconds"}}
 	for range *runs {
 		for _, count := range []int{5000, 50_000} {

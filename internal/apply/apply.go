@@ -5,6 +5,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -46,8 +47,6 @@ const maxRefused = 4096
 
 // Options are what an Applier works with.
 type Options struct {
-	// Deployment is the name of the configuration.
-	Deployment string
 	// Tracked are the globs of the keys to keep in memory for patterns.
 	Tracked     []string
 	Retry       config.Retry
@@ -110,7 +109,7 @@ func (a *Applier) Deleted(first bool, r retry.Report) {
 }
 
 // Bury implements Events.
-func (a *Applier) Bury(first bool, dead []retry.Dead, stored func()) {
+func (a *Applier) Bury(first bool, dead []retry.Dead, unfinished deadletter.Missed, stored func()) {
 	var all []deadletter.Draft
 	indexes, buried := map[deadletter.Subject]int{}, 0
 	for _, d := range dead {
@@ -126,7 +125,11 @@ func (a *Applier) Bury(first bool, dead []retry.Dead, stored func()) {
 			all = append(all, deadletter.Draft{Subject: s, Reason: d.Err.Error()})
 		}
 		l := &all[indexes[s]]
-		l.Deletes, buried = append(l.Deletes, d.Delete), buried+1
+		l.Deletes = append(l.Deletes, d.Delete)
+		if !errors.Is(d.Err, sinks.ErrUnfitKey) {
+			l.Missed = unfinished
+		}
+		buried++
 	}
 	a.Board.Cache(a.Name, func(c *status.Cache) { c.Buried += int64(buried) })
 	a.DeadLetters.Add(all, stored)

@@ -11,6 +11,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -28,35 +29,45 @@ type Cache struct {
 // NewCache returns the Cache of a sink.
 func NewCache(name string, settings *config.Cache, sink sinks.Sink, logger *slog.Logger) *Cache {
 	logger = logger.With("cache", name)
-	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, settings.PurgeRate, logger), Logger: logger}
+	if len(settings.ExcludeKeys) > 0 {
+		sink = sinks.Excluding(sink, settings.Excludes)
+	}
+	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, logger), Logger: logger}
 }
 
-// Logs reports whether DeleteOnce also puts its deletes in the queue, which repeats them, after a failover too.
-func (c *Cache) Logs() bool { return c.log != nil }
-
-// DeleteOnce makes one attempt at deletes of any kind, and returns the first failure.
-func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) (first error) {
+// Attempt tries deletes of any kind once, and returns those that failed. An error means that the whole cache is away.
+func (c *Cache) Attempt(ctx context.Context, deletes []sinks.Delete) (failed []retry.Dead, err error) {
 	var parts [lanes][]sinks.Delete
 	for _, d := range deletes {
 		parts[laneOf(d.Op)] = append(parts[laneOf(d.Op)], d)
 	}
 	for l, size := range [lanes]int{keyLane: 4096, namedLane: 4096, patternLane: math.MaxInt} { // patterns share one scan
 		for batch := range slices.Chunk(parts[l], size) {
-			first = cmp.Or(first, attempt(ctx, c.deleter(lane(l)), batch))
+			result, away := c.deleter(lane(l)).Delete(ctx, batch)
+			err = cmp.Or(err, away)
+			for _, f := range result.Failures {
+				d := batch[f.Index]
+				d.Node = f.Node
+				failed = append(failed, retry.Dead{Delete: d, Err: f.Err, Permanent: f.Permanent})
+			}
 		}
 	}
-	if first != nil || !c.Logs() || len(deletes) == 0 {
-		return first
+	return failed, err
+}
+
+// DeleteOnce is Attempt, and returns the first failure. In a worker it then puts the deletes in the queue, which repeats them, after a failover too.
+func (c *Cache) DeleteOnce(ctx context.Context, deletes []sinks.Delete) error {
+	failed, err := c.Attempt(ctx, deletes)
+	if err == nil && len(failed) > 0 {
+		err = failed[0].Err
+	}
+	if err != nil {
+		return err
+	}
+	if c.log == nil || len(deletes) == 0 {
+		return nil
 	}
 	return wait.Callback(ctx, func(done func()) {
 		_ = c.log.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{c.Name: deletes}, Done: done}) // it fails only when ctx ends
 	})
-}
-
-func attempt(ctx context.Context, d sinks.Deleter, batch []sinks.Delete) error {
-	result, err := d.Delete(ctx, batch)
-	if err == nil && len(result.Failures) > 0 {
-		return result.Failures[0].Err
-	}
-	return err
 }

@@ -43,26 +43,10 @@ func (c *Cache) deleter(l lane) sinks.Deleter {
 func merging(to sinks.Deleter) sinks.Deleter {
 	return scan.DeleterFunc(func(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 		seen := make(map[sinks.Delete]bool, len(batch))
-		return deleteSome(ctx, to, batch, func(_ int, d sinks.Delete) bool {
+		return sinks.DeleteSome(ctx, to, batch, func(_ int, d sinks.Delete) bool {
 			repeated := seen[d]
 			seen[d] = true
 			return !repeated
 		})
 	})
-}
-
-// deleteSome passes on the deletes that are wanted, and gives its failures the indexes of the whole batch.
-func deleteSome(ctx context.Context, to sinks.Deleter, batch []sinks.Delete, wanted func(int, sinks.Delete) bool) (sinks.Result, error) {
-	var some []sinks.Delete
-	var indexes []int
-	for i, d := range batch {
-		if wanted(i, d) {
-			some, indexes = append(some, d), append(indexes, i)
-		}
-	}
-	result, err := to.Delete(ctx, some)
-	for i, f := range result.Failures {
-		result.Failures[i].Index = indexes[f.Index]
-	}
-	return result, err
 }

@@ -44,7 +44,7 @@ func newLargeSets(c *Cache, opts retry.Options) *largeSets {
 // Delete is the first engine's sinks.Deleter.
 func (h *largeSets) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	var large []sinks.Failure
-	result, err := deleteSome(ctx, h.small, batch, func(i int, d sinks.Delete) bool {
+	result, err := sinks.DeleteSome(ctx, h.small, batch, func(i int, d sinks.Delete) bool {
 		small := time.Since(h.known[d]) > largeFor
 		if !small {
 			large = append(large, sinks.Failure{Index: i, Err: scan.ErrLarge, Permanent: true})

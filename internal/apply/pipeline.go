@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/retry"
@@ -30,7 +31,8 @@ type Events interface {
 	Adopted()
 	// Deleted is told of each call to the cache, and whether that was for a first pass.
 	Deleted(first bool, r retry.Report)
-	Bury(first bool, dead []retry.Dead, stored func())
+	// Bury takes deletes that were given up. They lie among the unfinished records.
+	Bury(first bool, dead []retry.Dead, unfinished deadletter.Missed, stored func())
 	// Lost says that deletes are gone from the log or, if a node is named, that it has undone some.
 	Lost(node, reason string, stored func())
 	Unreadable(record []byte, why error, stored func())
@@ -64,7 +66,7 @@ func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 	deleter := p.cache.deleter(l)
 	opts := retry.Options{
 		MaxRetries: policy.MaxRetries, Backoff: policy.Backoff, MaxBackoff: policy.MaxBackoff,
-		Bury:    func(dead []retry.Dead, stored func()) { p.on.Bury(first, dead, stored) },
+		Bury:    func(dead []retry.Dead, stored func()) { p.on.Bury(first, dead, p.unfinished(), stored) },
 		Observe: func(r retry.Report) { p.on.Deleted(first, r) },
 	}
 	switch l {
@@ -118,6 +120,7 @@ func (p *Pipeline) save(ctx context.Context) {
 	p.mu.Lock()
 	for partition, t := range p.tracks {
 		now := t.progress()
+		now.Stalled = t.stalledAt(now.Done)
 		t.window.dropBefore(now.Done)
 		if t.unstored == 0 && !reflect.DeepEqual(now, t.saved) {
 			changed[partition], of[partition] = now, t
@@ -136,6 +139,17 @@ func (p *Pipeline) save(ctx context.Context) {
 	for partition, t := range of {
 		t.saved = changed[partition]
 	}
+}
+
+// unfinished returns the records that have been read, and are not done.
+func (p *Pipeline) unfinished() deadletter.Missed {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	spans := deadletter.Missed{}
+	for partition, t := range p.tracks {
+		spans[partition] = deadletter.Span{From: t.progress().Done, To: t.next}
+	}
+	return spans
 }
 
 func (p *Pipeline) owesFirstKeys() bool {

@@ -25,6 +25,9 @@ type track struct {
 	// saved is what the queue holds, and nodes what is to be saved of the cache.
 	saved queue.Progress
 	nodes nodes
+	// done is the latest Done, and moved when that last changed.
+	done  int64
+	moved time.Time
 }
 
 type slot struct {
@@ -41,6 +44,25 @@ func (t *track) progress() queue.Progress {
 		}
 	}
 	return p
+}
+
+// stalledAfter is how long work must be overdue, with none finished, for a cache to stand still.
+const stalledAfter = 3 * time.Second
+
+// stalledAt returns queue.Progress.Stalled for the present Done.
+func (t *track) stalledAt(done int64) bool {
+	if done != t.done || t.moved.IsZero() {
+		t.done, t.moved = done, time.Now()
+	}
+	if time.Since(t.moved) < stalledAfter {
+		return false
+	}
+	for s := range t.owed {
+		if s.from == done && !s.due.IsZero() && time.Since(s.due) > stalledAfter {
+			return true
+		}
+	}
+	return false
 }
 
 // follow makes the first pass over the keys of a partition, and leaves the rest to the cursors. After

@@ -49,7 +49,7 @@ func (c comparison) compare(ctx context.Context, t *track) error {
 	known := t.nodes
 	c.mu.Unlock()
 	for _, node := range c.all {
-		// Keys that were stale before the first sight of a cache stay so.
+		// Keys that were stale before the first sight of a cache are left to the gap of the start.
 		if node.Err != nil || len(known.digests)+len(known.seen) == 0 || known.unchanged(node) || node.Empty {
 			continue
 		}

@@ -21,9 +21,8 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	if err != nil {
 		return err
 	}
-	names := append([]string{a.Name}, formerly...)
-	listed, noted := stored.ListedNodes(names...), stored.Applied(a.Name)
-	accounted := noted
+	listed := stored.ListedNodes(append([]string{a.Name}, formerly...)...)
+	noted := stored.Applied(a.Name)
 	for {
 		p := a.pipeline.Load()
 		var tracks []*track
@@ -33,14 +32,10 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 		}
 		nodes := a.probe(ctx, tracks)
 		if len(tracks) > 0 && ctx.Err() == nil {
-			accounted = accounted || a.accountForStart(ctx, nodes, names)
 			a.compare(ctx, p, tracks, nodes)
 			// The note replaces the list of version 1, which must first be safe in the queue.
-			if !noted && accounted && (len(listed) == 0 || p.savedNodes(tracks)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
+			if !noted && (len(listed) == 0 || p.savedNodes(tracks)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
 				listed, noted = nil, true
-			}
-			if noted {
-				a.Sink.Mark(ctx, map[string]string{a.servedMarker(): `{"v":1}`})
 			}
 		}
 		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
@@ -81,7 +76,7 @@ func (a *Applier) compare(ctx context.Context, p *Pipeline, tracks []*track, nod
 }
 
 func (a *Applier) probe(ctx context.Context, tracks []*track) []sinks.Node {
-	markers := []string{a.servedMarker()}
+	var markers []string
 	for _, t := range tracks {
 		markers = append(markers, t.nodes.marker)
 	}
@@ -115,6 +110,9 @@ func (a *Applier) Answers(node string) bool {
 	nodes := a.nodes.Load()
 	return nodes != nil && !slices.ContainsFunc(*nodes, func(n sinks.Node) bool { return n.Err != nil && (node == "" || node == n.Name) })
 }
+
+// Away reports whether the last probe found a node not to answer.
+func (a *Applier) Away(node string) bool { return a.nodes.Load() != nil && !a.Answers(node) }
 
 // Stuck reports whether a call to the cache has taken far longer than any may.
 func (a *Applier) Stuck() bool {

@@ -23,6 +23,7 @@ import (
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -60,8 +61,10 @@ type Options struct {
 	Election    queue.Election
 	Checkpoints state.Store
 	DeadLetters *deadletter.Writer
-	Board       *status.Board
-	Logger      *slog.Logger
+	// Sinks are by cache. Capture only looks whether they are empty.
+	Sinks  map[string]sinks.Sink
+	Board  *status.Board
+	Logger *slog.Logger
 	// Observer may be nil.
 	Observer Observer
 }

@@ -39,7 +39,9 @@ type FlowOptions struct {
 	WaitForReplicas bool
 	// Before and After, if set, are called around each batch.
 	Before, After func(context.Context, sources.Batch)
-	Logger        *slog.Logger
+	// Started, if set, is called at the first position of the stream, which is not safe until release has been called.
+	Started func(ctx context.Context, release func())
+	Logger  *slog.Logger
 }
 
 // A Flow takes the batches of one stream through the rules, and knows how far all their work is done.
@@ -117,6 +119,10 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 	if f.opts.Before != nil {
 		f.opts.Before(ctx, b)
+	}
+	if f.opts.Started != nil && !b.Position.IsZero() {
+		f.opts.Started(ctx, f.safe.Add())
+		f.opts.Started = nil
 	}
 	if f.replicas != nil {
 		f.replicas.BeginBatch(b)

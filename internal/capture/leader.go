@@ -30,7 +30,7 @@ func (c *candidate) lead(ctx context.Context) error {
 	from.Rules = c.rules.ID()
 	if saved.Position.IsZero() {
 		from.AsOf = time.Now()
-		c.opts.Logger.Info("first start: beginning at the present; keys that are stale already stay so")
+		c.opts.Logger.Info("no checkpoint: beginning at the present")
 	} else {
 		c.opts.Logger.Info("resuming", "position", saved.Position.Text)
 	}
@@ -68,13 +68,7 @@ func (c *candidate) takeOver(ctx context.Context) (saved state.Checkpoint, err e
 
 // inherit carries on from the checkpoint of a source that this one may have been.
 func (c *candidate) inherit(ctx context.Context, stored state.Snapshot) (state.Snapshot, state.Checkpoint, error) {
-	if stored[state.StartedKey+c.source.Name] != nil {
-		return stored, state.Checkpoint{}, raiseLost(ctx, c.opts.DeadLetters, c.source.Settings.Map.NewMapper(), "", "the checkpoint of source "+c.source.Name+" is gone")
-	}
 	found, err := inherit.Source(ctx, c.opts.Checkpoints, stored, c.opts.Config, c.source.Name, c.source.DB)
-	if errors.Is(err, inherit.ErrUnfit) {
-		err = raiseLost(ctx, c.opts.DeadLetters, c.source.Settings.Map.NewMapper(), "", err.Error())
-	}
 	if err != nil || found.Position.IsZero() {
 		return stored, found, err
 	}
@@ -106,6 +100,9 @@ func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) err
 	opts.Before = func(ctx context.Context, b sources.Batch) {
 		c.fitness.succeeded()
 		inspector.Note(ctx, b)
+	}
+	if first {
+		opts.Started = c.started
 	}
 	opts.After = func(ctx context.Context, b sources.Batch) {
 		if first { // the worker must not be ready before it has a place to resume from

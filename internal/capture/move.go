@@ -8,6 +8,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -37,20 +38,27 @@ func Move(ctx context.Context, source *Source, to sources.Target, opts Options) 
 	}
 	back := source.DB.Reached(old.Position, p) || !to.Time.IsZero() && to.Time.Before(old.AsOf)
 	moved := Moved{Position: p.Text, Gap: unreadable || !old.Position.IsZero() && !back}
-	if moved.Gap {
-		if err := storeGap(ctx, source, opts.DeadLetters); err != nil {
-			return moved, err
+	err = withWriter(ctx, opts.DeadLetters, func(ctx context.Context) (err error) {
+		switch {
+		case moved.Gap:
+			err = raiseLost(ctx, opts.DeadLetters, source.Settings.Map.NewMapper(), "", "the checkpoint was moved forward")
+		case old.Position.IsZero():
+			err = wait.Callback(ctx, func(stored func()) { moved.Gap = raiseStart(ctx, source, opts, stored) })
 		}
+		return err
+	})
+	if err != nil {
+		return moved, err
 	}
 	return moved, state.SaveCheckpoint(ctx, opts.Checkpoints, source.Name, state.Checkpoint{Position: p, AsOf: to.Time})
 }
 
-func storeGap(ctx context.Context, source *Source, deadLetters *deadletter.Writer) error {
-
+// withWriter runs a Writer for as long as raise takes.
+func withWriter(ctx context.Context, deadLetters *deadletter.Writer, raise func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	defer cancel()
 	writing.Go(func() { _ = deadLetters.Run(ctx) }) // only ctx ends it
-	return raiseLost(ctx, deadLetters, source.Settings.Map.NewMapper(), "", "the checkpoint was moved forward")
+	return raise(ctx)
 }

@@ -28,8 +28,6 @@ type saver struct {
 
 	saving *semaphore.Weighted // a mutex whose wait can be cancelled
 	saved  atomic.Pointer[state.Checkpoint]
-	// marked says that state.StartedKey has been stored.
-	marked bool
 }
 
 func (s *saver) run(ctx context.Context) {
@@ -59,7 +57,6 @@ func (s *saver) save(ctx context.Context) {
 	default:
 		saved = next
 		s.saved.Store(&next)
-		s.marked = s.marked || state.SaveMark(ctx, s.store, state.StartedKey+s.source) == nil
 	}
 	s.show(func(shown *status.Source) { shown.Saved(saved.Position.Text, saved.AsOf, err) })
 }

@@ -9,8 +9,10 @@ import (
 	"crypto/tls"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -32,7 +34,7 @@ type Config struct {
 	Version         int           `yaml:"version,required" enum:"1" doc:"The version of this format."`
 	Name            string        `yaml:"name" default:"invalidator" doc:"The prefix of Kafka topics and groups."`
 	StateDir        string        `yaml:"state_dir" default:"./invalidator-state" doc:"Where the embedded queue keeps its log, checkpoints and dead letters. INVALIDATOR_STATE_DIR overrides it."`
-	QueueLimit      Bytes         `yaml:"queue_limit" default:"1GiB" doc:"The size of the embedded queue's log. When it is full, sources wait."`
+	QueueLimit      Bytes         `yaml:"queue_limit" default:"1GiB" doc:"The size of the embedded queue's log. A cache that fills it by standing still loses its backlog to a gap; if every cache stands still, sources wait."`
 	HTTP            HTTP          `yaml:"http" doc:"Health, metrics and the status page."`
 	Log             Log           `yaml:"log" doc:"The log, on standard error."`
 	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"20s" doc:"How long a stop waits for the queue and the dead letters to store what has been read."`
@@ -128,6 +130,7 @@ type Cache struct {
 	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published. The globs of patterns and purges go to its name with .patterns after it."`
 	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"all deletes each key on every node. The name of a client deletes it only on the node where that client stores it."`
 	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
+	ExcludeKeys          []string        `yaml:"exclude_keys" doc:"Globs of keys that are never deleted, whatever fits them or names them."`
 	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
 	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
 	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that a scan may pass. One for patterns and one for purges can run at once."`
@@ -137,6 +140,12 @@ type Cache struct {
 	secret, sentinelSecret Secret
 	// ruleDelays are those of its rules that have their own.
 	ruleDelays map[string][]time.Duration
+}
+
+// Excludes reports whether a stored key is never to be deleted. A set, or another program's record, may name one that lacks the prefix.
+func (c *Cache) Excludes(key string) bool {
+	key = strings.TrimPrefix(key, c.Prefix)
+	return slices.ContainsFunc(c.ExcludeKeys, func(pattern string) bool { return glob.Match(pattern, key) })
 }
 
 // Delays says how long after the first delete of a rule's key each repeat comes, in order.

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/invalidator/invalidator/internal/glob"
 )
 
 // Names become parts of Kafka's names, and of files'.
@@ -165,6 +167,14 @@ func (d *decoder) checkCache(path string, c *Cache) {
 	d.checkAddresses(path+".addresses", c.Addresses)
 	if c.ScanRate == 0 {
 		d.report(path+".scan_rate", "it must be at least 1")
+	}
+	for i, pattern := range c.ExcludeKeys {
+		switch at := fmt.Sprintf("%s.exclude_keys[%d]", path, i); {
+		case strings.Trim(pattern, "*") == "":
+			d.report(at, "%q would exclude every key, or none", pattern)
+		case c.Prefix != "" && strings.HasPrefix(glob.Prefix(pattern), c.Prefix):
+			d.report(at, "%q repeats the cache's prefix, which goes before it anyway; leave that out", pattern)
+		}
 	}
 	if check := c.Kind().check; check != nil {
 		check(d, path, c)

@@ -33,6 +33,18 @@ func (w *Writer) RaiseForAll(cache, node, reason string, stored func()) {
 	w.Add(all, stored)
 }
 
+// RaiseForSource raises a gap for every rule of a source, in the caches that are wanted.
+func (w *Writer) RaiseForSource(source string, g sources.Gap, wanted func(cache string) bool, stored func()) {
+	var gaps []keymap.Gap
+	for _, r := range w.config.RulesOf(source) {
+		if slices.ContainsFunc(r.Cache, wanted) {
+			gaps = append(gaps, keymap.Gap{Rule: r.Name, Kind: g.Kind, Reason: g.Reason})
+		}
+	}
+	all := slices.DeleteFunc(w.draftGaps(gaps), func(d Draft) bool { return !wanted(d.Cache) })
+	w.Add(all, stored)
+}
+
 // draftGaps notes each gap, and returns a draft for each of its caches unless its rule ignores it.
 func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
 	for _, g := range gaps {
@@ -48,22 +60,16 @@ func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
 	return all
 }
 
-// gapsFor returns the gaps that stand for dead letters past the cap. What has no
-// rule of today's, such as an unreadable record, may be of any rule of its cache.
-func (w *Writer) gapsFor(s Summary) (gaps []Summary) {
-	rules := []string{s.Rule}
-	if others := w.config.RulesFor(s.Cache); w.config.Rule(s.Rule) == nil && len(others) > 0 {
-		rules = nil
-		for _, r := range others {
-			rules = append(rules, r.Name)
-		}
+// addGapsFor adds the gaps that stand for unreadable records past the cap, which may be of any rule of their cache.
+func (w *Writer) addGapsFor(records Summary, to drafts) {
+	gap := records
+	gap.Type, gap.Kind = Gap, sources.GapIncomplete
+	gap.Reason = "dead letters passed their cap: " + records.Reason
+	for _, r := range w.config.RulesFor(records.Cache) {
+		gap.Rule = r.Name
+		w.noteGap(gap.Rule, gap.Kind, "dead letters passed their cap")
+		to.add(gap).scopes.add(newScope(keymap.Scope{}))
 	}
-	s.Type, s.Kind, s.Reason = Gap, sources.GapIncomplete, "dead letters passed their cap: "+s.Reason
-	for _, s.Rule = range rules {
-		w.noteGap(s.Rule, s.Kind, "dead letters passed their cap")
-		gaps = append(gaps, s)
-	}
-	return gaps
 }
 
 func (w *Writer) noteGap(rule string, kind sources.GapKind, reason string) {

@@ -7,19 +7,21 @@
 package deadletter
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/queue/wire"
-	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
-const version = 1
+// version 2 adds the templates and the occurrences of gaps, and deletes that are not listed.
+const version = 2
 
 // A Type says what a letter holds, and so how it is resolved.
 type Type string
@@ -56,15 +58,23 @@ type Summary struct {
 	Last  time.Time `json:"last"`
 }
 
-// A Draft is one occurrence, for the Writer.
-type Draft struct {
-	Subject
-	Reason  string
-	Deletes []sinks.Delete
-	Record  []byte
-	// Scope and Position are those of a gap.
-	Scope    keymap.Scope
-	Position string
+// Missed says, by partition, which records of the log hold some deletes.
+type Missed map[int]Span
+
+// A Span is the offsets from one up to, not including, another.
+type Span struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+}
+
+// add makes m hold what another does, too.
+func (m Missed) add(other Missed) {
+	for partition, span := range other {
+		if own, ok := m[partition]; ok {
+			span = Span{min(span.From, own.From), max(span.To, own.To)}
+		}
+		m[partition] = span
+	}
 }
 
 // A Letter is all that is open about one Subject.
@@ -73,6 +83,8 @@ type Letter struct {
 	// Revisions are its keys in the store.
 	Revisions []string
 	values    [][]byte
+	// unstored are the occurrences of a gap that has no revision yet.
+	unstored []scope
 }
 
 // A revision is the stored form.
@@ -81,8 +93,11 @@ type revision struct {
 	Summary
 	Deletes []wire.Group `json:"deletes,omitempty"`
 	Record  []byte       `json:"record,omitempty"`
-	// Scopes narrow a gap. Without them it is about all of its rule's keys.
+	// Scopes are the occurrences of a gap.
 	Scopes []scope `json:"scopes,omitempty"`
+	// Unlisted says that it only counts deletes, which came past the cap. Those that may have left keys stale lie in Missed.
+	Unlisted bool   `json:"unlisted,omitempty"`
+	Missed   Missed `json:"missed,omitempty"`
 }
 
 func (s Subject) id() string {
@@ -109,7 +124,7 @@ func summarise(key string, value []byte) Summary {
 	if err == nil {
 		_, err = wire.Unpack(r.Deletes)
 	}
-	if err != nil || r.Version != version || !strings.HasPrefix(key, r.ID+".") {
+	if err != nil || r.Version < 1 || r.Version > version || !strings.HasPrefix(key, r.ID+".") {
 		return Summary{ID: key, Subject: Subject{Type: Damaged}, Count: 1, Reason: "the dead letter is damaged, or from a later version"}
 	}
 	return r.Summary
@@ -130,4 +145,29 @@ func (l *Letter) Contents() (deletes []sinks.Delete, records [][]byte) {
 		deletes[i].Node = l.Node
 	}
 	return deletes, records
+}
+
+// tallies yields, by their keys, the revisions that list no delete or record. Each is replaced when its letter grows.
+func (l *Letter) tallies() iter.Seq2[string, revision] {
+	return func(yield func(string, revision) bool) {
+		for i, value := range l.values {
+			if l.Type != Gap && !bytes.Contains(value, []byte(`"unlisted"`)) { // which spares the long lists their decoding
+				continue
+			}
+			var r revision
+			_ = json.Unmarshal(value, &r) // List has read it before
+			if (l.Type == Gap || r.Unlisted) && !yield(l.Revisions[i], r) {
+				return
+			}
+		}
+	}
+}
+
+// Missed returns the records that hold those of l's deletes which it does not list, and which may have left keys stale.
+func (l *Letter) Missed() Missed {
+	missed := Missed{}
+	for _, r := range l.tallies() {
+		missed.add(r.Missed)
+	}
+	return missed
 }

@@ -29,6 +29,7 @@ func (st *Store) List(ctx context.Context) ([]*Letter, error) {
 	if err != nil {
 		return nil, err
 	}
+	delete(values, state.DeploymentKey)
 	delete(values, state.WitnessKey)
 	open := st.merge(values)
 	if st.Rename != nil && len(open) > 0 {
@@ -62,11 +63,17 @@ func (st *Store) merge(values map[string][]byte) []*Letter {
 
 // Remove removes the letters as they were when they were listed.
 func (st *Store) Remove(ctx context.Context, all ...*Letter) error {
-	values := map[string][]byte{}
+	var revisions []string
 	for _, l := range all {
-		for _, key := range l.Revisions {
-			values[key] = nil
-		}
+		revisions = append(revisions, l.Revisions...)
+	}
+	return st.remove(ctx, revisions)
+}
+
+func (st *Store) remove(ctx context.Context, revisions []string) error {
+	values := map[string][]byte{}
+	for _, key := range revisions {
+		values[key] = nil
 	}
 	if len(values) == 0 {
 		return nil

@@ -2,28 +2,14 @@ package deadletter
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/queue/wire"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
-	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
-)
-
-// The cap on one cache's letters. Past it, deletes are recorded as one gap for
-// each rule and node.
-const (
-	maxDeletes   = 100_000
-	maxBytes     = 8 << 20
-	maxRevisions = 2000
-	// maxRecordBytes keeps a revision within what Kafka takes; a longer record is not ours.
-	maxRecordBytes = 512 << 10
 )
 
 // A Monitor is told what a Writer does.
@@ -36,42 +22,24 @@ type Monitor interface {
 
 // A Writer stores dead letters. What is added during one write is merged into the next.
 type Writer struct {
-	store   *Store
-	config  *config.Config
-	logger  *slog.Logger
-	monitor Monitor
-	wake    wait.Signal
+	store *Store
+	// checkpoints tell which occurrences of a gap have healed.
+	checkpoints state.Store
+	config      *config.Config
+	logger      *slog.Logger
+	monitor     Monitor
+	wake        wait.Signal
 
-	mu      sync.Mutex
-	pending drafts
-	waiting []func()
+	mu sync.Mutex
+	// writing are the drafts that are being stored, since some time. Pending come after them.
+	writing, pending drafts
+	since            time.Time
+	waiting          []func()
 }
 
 // NewWriter returns a Writer that writes nothing until Run is called.
-func NewWriter(store *Store, cfg *config.Config, logger *slog.Logger, monitor Monitor) *Writer {
-	return &Writer{store: store, config: cfg, logger: logger, monitor: monitor, wake: wait.NewSignal(), pending: drafts{}}
-}
-
-// drafts are merged by their subject.
-type drafts map[Subject]*merged
-
-type merged struct {
-	Summary
-	// The deletes are those of Add's callers, and are dropped past the cap.
-	deletes [][]sinks.Delete
-	records [][]byte
-	bytes   int
-	dropped bool
-	scopes  scopes
-}
-
-func (d drafts) add(s Summary) *merged {
-	s.ID = s.id()
-	if d[s.Subject] == nil {
-		d[s.Subject] = &merged{}
-	}
-	d[s.Subject].merge(s)
-	return d[s.Subject]
+func NewWriter(store *Store, checkpoints state.Store, cfg *config.Config, logger *slog.Logger, monitor Monitor) *Writer {
+	return &Writer{store: store, checkpoints: checkpoints, config: cfg, logger: logger, monitor: monitor, wake: wait.NewSignal(), pending: drafts{}}
 }
 
 // Add calls stored once the drafts are durable. It does not block.
@@ -84,25 +52,28 @@ func (w *Writer) Add(all []Draft, stored func()) {
 	defer w.mu.Unlock()
 	now := time.Now().UTC()
 	for _, d := range all {
-		m := w.pending.add(Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Position: d.Position, Count: max(len(d.Deletes), 1), First: now, Last: now})
-		if d.Type == Gap {
-			m.scopes.add(storedScope(d.Scope))
-			continue
-		}
-		for _, each := range d.Deletes {
-			m.bytes += len(each.Key) + len(each.Field)
-		}
-		m.deletes = append(m.deletes, d.Deletes)
-		m.bytes += len(d.Record)
-		if d.Type == Record {
-			m.records = append(m.records, d.Record)
-		}
-		if (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded() || m.dropped {
-			m.deletes, m.records, m.dropped = nil, nil, true
-		}
+		s := Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Position: d.Position, Count: max(len(d.Deletes), 1), First: now, Last: now}
+		w.pending.add(s).take(d)
 	}
 	w.waiting = append(w.waiting, stored)
 	w.wake.Ring()
+}
+
+// Unstored returns the gaps that wait to be stored, if the present write has taken longer than some patience. They have no Revisions.
+func (w *Writer) Unstored(patience time.Duration) (gaps []*Letter) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.writing == nil || time.Since(w.since) < patience {
+		return nil
+	}
+	for _, all := range []drafts{w.writing, w.pending} {
+		for _, m := range all {
+			if m.Type == Gap {
+				gaps = append(gaps, &Letter{Summary: m.Summary, unstored: m.scopes.list()})
+			}
+		}
+	}
+	return gaps
 }
 
 // Run writes until ctx ends.
@@ -115,15 +86,11 @@ func (w *Writer) Run(ctx context.Context) error {
 		if err := w.wake.Wait(ctx, time.Time{}); err != nil {
 			return err
 		}
-		w.mu.Lock()
-		pending, waiting := w.pending, w.waiting
-		w.pending = drafts{}
-		w.waiting = nil
-		w.mu.Unlock()
-
-		if err := wait.Retry(ctx, report, func() error { return w.write(ctx, pending) }); err != nil {
+		batch, waiting := w.begin()
+		if err := wait.Retry(ctx, report, func() error { return w.write(ctx, batch) }); err != nil {
 			return err
 		}
+		w.end()
 		w.monitor.Unstored(nil)
 		for _, stored := range waiting {
 			stored()
@@ -134,91 +101,80 @@ func (w *Writer) Run(ctx context.Context) error {
 	}
 }
 
-// usage is how much of its cap a cache has used.
-type usage struct{ deletes, bytes, revisions int }
-
-func (u usage) plus(deletes, bytes, revisions int) usage {
-	return usage{u.deletes + deletes, u.bytes + bytes, u.revisions + max(revisions, 1)}
+// begin takes the pending drafts, and the functions that wait for them.
+func (w *Writer) begin() (drafts, []func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	waiting := w.waiting
+	w.writing, w.since = w.pending, time.Now()
+	w.pending, w.waiting = drafts{}, nil
+	return w.writing, waiting
 }
 
-func (u usage) exceeded() bool {
-	return u.deletes > maxDeletes || u.bytes > maxBytes || u.revisions > maxRevisions
+func (w *Writer) end() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writing = nil
 }
 
-func (w *Writer) write(ctx context.Context, pending drafts) error {
+// write leaves the batch as it is, so that it can be tried again.
+func (w *Writer) write(ctx context.Context, batch drafts) error {
 	open, err := w.store.List(ctx)
 	if err != nil {
 		return err
 	}
-	used := map[string]usage{}
-	for _, letter := range open {
-		for _, value := range letter.values {
-			used[letter.Cache] = used[letter.Cache].plus(0, len(value), 1)
-		}
-		if letter.Type != Gap {
-			used[letter.Cache] = used[letter.Cache].plus(letter.Count, 0, 0)
-		}
-	}
 	values := map[string][]byte{}
-	gaps := drafts{}
-	for _, m := range pending {
-		switch u := used[m.Cache].plus(m.Count, m.bytes, len(m.records)); {
-		case m.Type == Gap:
-			gaps.add(m.Summary).scopes.addList(m.scopes.list())
-		case m.dropped || u.exceeded():
-			for _, gap := range w.gapsFor(m.Summary) {
-				gaps.add(gap).scopes.addList(nil)
-			}
-		default:
-			used[m.Cache] = u
-			m.encode(values)
-		}
-	}
-
-	// A gap that repeats takes the place of its earlier revisions.
-	var replaced []*Letter
-	for _, letter := range open {
-		if gap := gaps[letter.Subject]; gap != nil {
-			gap.merge(letter.Summary)
-			gap.scopes.addList(letter.scopes())
-			replaced = append(replaced, letter)
-		}
-	}
-	for _, gap := range gaps {
-		gap.encode(values)
+	tallies := w.applyCaps(batch, open, values)
+	replaced := w.carryOver(ctx, open, tallies)
+	for _, m := range tallies {
+		m.encodeTally(values)
 	}
 	if err := w.store.raw.Write(ctx, values); err != nil {
 		return err
 	}
-	return w.store.Remove(ctx, replaced...)
+	return w.store.remove(ctx, replaced)
 }
 
-// encode adds the revisions that hold m to values.
-func (m *merged) encode(values map[string][]byte) {
-	whole := revision{Version: version, Summary: m.Summary}
-	encoded := wire.Split(slices.Concat(m.deletes...), func(groups []wire.Group) any {
-		r := whole
-		r.Deletes, r.Count = groups, 0
-		for _, g := range groups {
-			r.Count += len(g.Keys)
+// applyCaps adds to values the deletes and records that there is room for. It returns the gaps, and what stands for the rest.
+func (w *Writer) applyCaps(batch drafts, open []*Letter, values map[string][]byte) (tallies drafts) {
+	tallies = drafts{}
+	used := usageOf(open)
+	for _, m := range batch {
+		switch u := used[m.quota()].plus(m.Count, m.bytes, len(m.records)); {
+		case m.Type == Gap:
+			tallies.add(m.Summary).scopes.addAll(m.scopes.list())
+		case !m.dropped && !u.exceeded():
+			used[m.quota()] = u
+			m.encodeContents(values)
+		case m.Type == Record:
+			w.addGapsFor(m.Summary, tallies)
+		default:
+			tallies.add(m.unlisted()).missed.add(m.missed)
 		}
-		return r
-	})
-	put := func(r revision) {
-		value, _ := json.Marshal(r) // cannot fail
-		encoded = append(encoded, value)
 	}
-	for _, record := range m.records {
-		r := whole
-		r.Record = record[:min(len(record), maxRecordBytes)]
-		r.Count = 1
-		put(r)
+	return tallies
+}
+
+// carryOver adds to each tally the one that is stored, and returns the revisions whose place it takes.
+func (w *Writer) carryOver(ctx context.Context, open []*Letter, tallies drafts) (replaced []string) {
+	healed := map[string]map[string]bool{} // by cache
+	for _, l := range open {
+		m := tallies[l.Subject]
+		if m == nil {
+			continue
+		}
+		if l.Type == Gap {
+			if healed[l.Cache] == nil {
+				progress, _ := state.LoadRepair(ctx, w.checkpoints, l.Cache) // what has healed can also be dropped the next time
+				healed[l.Cache] = progress.HealedSet()
+			}
+			m.scopes = m.scopes.after(l.unhealed(healed[l.Cache]))
+		}
+		for key, r := range l.tallies() {
+			m.merge(r.Summary)
+			m.missed.add(r.Missed)
+			replaced = append(replaced, key)
+		}
 	}
-	if m.Type == Gap {
-		whole.Scopes = m.scopes.list()
-		put(whole)
-	}
-	for _, value := range encoded {
-		values[m.ID+"."+rand.Text()[:12]] = value
-	}
+	return replaced
 }

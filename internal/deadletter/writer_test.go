@@ -5,11 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/internal/queue/embedded"
@@ -39,16 +41,17 @@ func (unmonitored) Unstored(error)              {}
 
 type rig struct {
 	*Store
-	t      *testing.T
-	store  *flaky
-	writer *Writer
+	t           *testing.T
+	store       *flaky
+	checkpoints state.Store
+	writer      *Writer
 }
 
 func withRig(t *testing.T, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &flaky{Store: embedded.New(t.TempDir(), nil, 0).DeadLetters()}
-		letters := NewStore(store)
-		r := rig{letters, t, store, NewWriter(letters, testbed.Config(t, twoRules), slog.New(slog.DiscardHandler), unmonitored{})}
+		letters, checkpoints := NewStore(store), &testbed.Store{}
+		r := rig{letters, t, store, checkpoints, NewWriter(letters, checkpoints, testbed.Config(t, twoRules), slog.New(slog.DiscardHandler), unmonitored{})}
 		go func() { _ = r.writer.Run(t.Context()) }()
 		test(t, r)
 	})
@@ -113,19 +116,82 @@ func TestNothingCountsAsStoredUntilItIs(t *testing.T) {
 	})
 }
 
-func TestDeletesPastTheCapBecomeOneGapForTheirNode(t *testing.T) {
+func TestFailedDeletesPastTheCapBecomeOneRecordOfWhatTheirNodeHasMissed(t *testing.T) {
 	withRig(t, func(t *testing.T, r rig) {
-		failed := Draft{Subject: Subject{Type: Failed, Cache: "cache", Rule: "r", Node: "n"}, Deletes: make([]sinks.Delete, maxDeletes/2)}
-		for range 4 {
-			r.add(failed)
+		for i, rule := range []string{"r", "r", "r", "s"} {
+			from := int64(10 * i)
+			r.add(Draft{Subject: Subject{Type: Failed, Cache: "cache", Rule: rule, Node: "n"}, Deletes: make([]sinks.Delete, maxDeletes/2), Missed: Missed{3: {from, from + 5}}})
 		}
 		open := r.list()
 		require.Len(t, open, 2)
 		deletes, _ := open[0].Contents()
 		require.Len(t, deletes, maxDeletes)
-		require.Equal(t, Subject{Type: Gap, Kind: sources.GapIncomplete, Cache: "cache", Rule: "r", Node: "n"}, open[1].Subject)
+		require.Empty(t, open[0].Missed())
+		require.Equal(t, Subject{Type: Failed, Cache: "cache", Node: "n"}, open[1].Subject)
 		require.Equal(t, maxDeletes, open[1].Count)
+		require.Equal(t, Missed{3: {20, 35}}, open[1].Missed())
+		require.Len(t, open[1].Revisions, 1)
 	})
+}
+
+func TestKeysThatTheCacheCannotHoldAreOnlyCountedPastTheCap(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		for range 4 {
+			r.add(Draft{Subject: Subject{Type: Refused, Cache: "cache", Rule: "r"}, Deletes: make([]sinks.Delete, maxDeletes/2)})
+		}
+		r.add(Draft{Subject: Subject{Type: Record, Cache: "cache"}, Record: []byte("junk")})
+		open := r.list()
+		require.Len(t, open, 2)
+		require.Equal(t, 2*maxDeletes, open[0].Count)
+		require.Empty(t, open[0].Missed())
+		require.Equal(t, Record, open[1].Type, "which has a cap of its own")
+	})
+}
+
+func TestVersion2OfDeletesThatAreNotListedIsReadAndWritten(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		r.add(Draft{Subject: Subject{Type: Failed, Cache: "cache", Rule: "r", Node: "n"}, Reason: "away", Deletes: make([]sinks.Delete, maxDeletes+1), Missed: Missed{3: {20, 35}}})
+		l := r.list()[0]
+		require.Equal(t, string(golden.Read(t, "missed.v2.json")), string(l.values[0]))
+		require.Equal(t, Missed{3: {20, 35}}, l.Missed())
+	})
+}
+
+func TestAGapThatCannotBeStoredIsShownUntilItIs(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		r.store.broken.Store(true)
+		r.writer.Add([]Draft{gap}, func() {})
+		time.Sleep(time.Second)
+		require.Empty(t, r.writer.Unstored(time.Minute))
+		unstored := r.writer.Unstored(time.Second)
+		require.Len(t, unstored, 1)
+		r.store.broken.Store(false)
+		time.Sleep(time.Minute)
+		require.Empty(t, r.writer.Unstored(0))
+		require.Equal(t, unstored[0].Occurrences(), r.list()[0].Occurrences(), "so that its passes count")
+	})
+}
+
+func TestNoListingMissesAGapThatIsBeingWrittenAnew(t *testing.T) {
+	store := NewStore(embedded.New(t.TempDir(), nil, 0).DeadLetters())
+	w := NewWriter(store, &testbed.Store{}, testbed.Config(t, twoRules), slog.New(slog.DiscardHandler), unmonitored{})
+	again := drafts{}
+	again.add(Summary{Subject: gap.Subject, Count: 1}).take(gap)
+	require.NoError(t, w.write(t.Context(), again))
+	var writing sync.WaitGroup
+	var done atomic.Bool
+	writing.Go(func() {
+		defer done.Store(true)
+		for range 500 {
+			assert.NoError(t, w.write(t.Context(), again))
+		}
+	})
+	defer writing.Wait()
+	for !done.Load() {
+		open, err := store.List(t.Context())
+		require.NoError(t, err)
+		require.Len(t, open, 1)
+	}
 }
 
 func TestRecordsPastTheCapBecomeAGapForEachRuleAndNoneVanishes(t *testing.T) {

@@ -21,6 +21,8 @@ type Backend interface {
 	Queue() Queue
 	Checkpoints() state.Store
 	DeadLetters() state.Store
+	// BesideLog returns a store that is lost whenever the log is, or nil if the queue itself tells of that loss.
+	BesideLog() state.Store
 	Election() Election
 
 	// Open prepares for running.
@@ -40,9 +42,12 @@ type Handover interface {
 type Start struct {
 	// Formerly lists the earlier names of each cache. Their records are its own.
 	Formerly map[string][]string
-	// Lost is told that an earlier run's state is gone, and returns once the gap is
+	// Lost is told that records of an earlier run are gone, and returns once the gap is
 	// stored. Until then the Backend keeps the evidence.
 	Lost func(ctx context.Context, reason string) error
+	// Dropped is told that a cache's backlog is being given up for the sake of the other caches.
+	// It must not block. That cache also finds the records lost when it reads on.
+	Dropped func(cache, reason string)
 }
 
 // A Queue is a durable log of deletes, in one partition or several. Capture appends to it,
@@ -59,6 +64,9 @@ type Queue interface {
 	// Consume calls serve with each share of a cache's work that this worker is given,
 	// one at a time. The context of serve ends when the share does.
 	Consume(ctx context.Context, cache string, serve func(context.Context, Share)) error
+
+	// Reader returns the whole log as one cache reads it, for a worker that runs the queue.
+	Reader(cache string) Reader
 
 	// Backlog returns what a cache has yet to finish. A process that does not run the queue may call it.
 	Backlog(ctx context.Context, cache string) (Backlog, error)

@@ -7,14 +7,21 @@ import (
 	"github.com/invalidator/invalidator/sinks/packed"
 )
 
+// A Reader reads one cache's records.
+type Reader interface {
+	// Read returns some records from an offset on. If there are none yet, it may wait for them.
+	Read(ctx context.Context, partition int, from int64) (Page, error)
+	// End returns the offset that the next record will have.
+	End(ctx context.Context, partition int) (int64, error)
+}
+
 // A Share is the partitions from which this worker serves one cache.
 type Share interface {
+	Reader
 	Partitions() []int
 	// Resume returns the saved progress in a partition, moved to what the partition
 	// holds. If that passes over unfinished records, lost says why.
 	Resume(ctx context.Context, partition int) (p Progress, lost string, err error)
-	// Read returns some records from an offset on. If there are none yet, it may wait for them.
-	Read(ctx context.Context, partition int, from int64) (Page, error)
 	// Seek returns the offset of the first record that was appended at a time or later, and
 	// whether the partition still holds all of those.
 	Seek(ctx context.Context, partition int, since time.Time) (offset int64, whole bool, err error)
@@ -31,6 +38,8 @@ type Progress struct {
 	Marker string `json:"marker,omitempty"`
 	// Nodes are digests of the servers that are known to have all that is done.
 	Nodes []string `json:"nodes,omitempty"`
+	// Stalled says that Done stands still for the cache's sake, and not for a repeat that is not due. It is not stored.
+	Stalled bool `json:"-"`
 }
 
 // A Page is one cache's records among those of a stretch of a partition.

@@ -173,8 +173,26 @@ func (e *traversal) empty(ctx context.Context, sets []derived) error {
 	return nil
 }
 
+// Fields calls found with those of the hash at a key, a page at a time.
+func Fields(ctx context.Context, sink sinks.Sink, key string, found func(field string) error) ([]sinks.Failure, error) {
+	leads := []sinks.Lead{{Key: key, Page: maxPage, Hash: true}}
+	for {
+		if failures, err := follow(ctx, sink, leads); err != nil || len(failures) > 0 {
+			return failures, err
+		}
+		for pair := range slices.Chunk(leads[0].Texts, 2) {
+			if err := found(pair[0]); err != nil {
+				return nil, err
+			}
+		}
+		if leads[0].Cursor == "" {
+			return nil, nil
+		}
+	}
+}
+
 func follow(ctx context.Context, sink sinks.Sink, leads []sinks.Lead) ([]sinks.Failure, error) {
-	follower, ok := sink.(sinks.Follower)
+	follower, ok := sinks.As[sinks.Follower](sink)
 	if !ok {
 		return nil, errNoFollower
 	}
@@ -224,8 +242,8 @@ func (v *values) settle(ctx context.Context, use func()) error {
 	}
 }
 
-// bind returns the targets with the shapes that they have for the cache's present values.
-func (s *Scanner) bind(ctx context.Context, targets []Target) ([]Target, error) {
+// Bind returns the targets with the shapes that they have for the cache's present values.
+func (s *Scanner) Bind(ctx context.Context, targets []Target) ([]Target, error) {
 	if !slices.ContainsFunc(targets, func(t Target) bool { return t.Given != nil }) {
 		return targets, nil
 	}

@@ -9,15 +9,15 @@ import (
 	"github.com/invalidator/invalidator/internal/glob"
 )
 
-// An index spares each key a comparison with thousands of patterns. It files each
+// An Index spares each key a comparison with thousands of patterns. It files each
 // target under one text that its keys must hold: the one that the fewest others share.
-type index struct {
+type Index struct {
 	targets []Target
 	filed   map[glob.Literal][]int
 	// windows are the parts of a key that are looked up.
 	windows []window
-	// common is the prefix of all keys that fit.
-	common string
+	// Prefix is the prefix of all keys that fit.
+	Prefix string
 	// follows says that some target is a counter or a set.
 	follows bool
 }
@@ -27,11 +27,12 @@ type window struct {
 	length int
 }
 
-func newIndex(targets []Target) index {
+// NewIndex returns the Index of some targets.
+func NewIndex(targets []Target) Index {
 	if len(targets) == 0 {
-		return index{}
+		return Index{}
 	}
-	x := index{targets: targets, filed: make(map[glob.Literal][]int, len(targets)), common: targets[0].Prefix}
+	x := Index{targets: targets, filed: make(map[glob.Literal][]int, len(targets)), Prefix: targets[0].Prefix}
 	literals, shared := []glob.Literal(nil), make(map[glob.Literal]int32, len(targets))
 	for _, t := range targets {
 		literals = t.literals(literals[:0])
@@ -39,9 +40,9 @@ func newIndex(targets []Target) index {
 			shared[l]++
 		}
 		x.follows = x.follows || t.Follow != nil
-		for !strings.HasPrefix(t.Prefix, x.common) {
-			_, size := utf8.DecodeLastRuneInString(x.common)
-			x.common = x.common[:len(x.common)-size]
+		for !strings.HasPrefix(t.Prefix, x.Prefix) {
+			_, size := utf8.DecodeLastRuneInString(x.Prefix)
+			x.Prefix = x.Prefix[:len(x.Prefix)-size]
 		}
 	}
 	for i, t := range targets {
@@ -72,10 +73,10 @@ func (t Target) fits(key string) bool {
 	return glob.Match(t.Pattern, key)
 }
 
-// find returns a target that key fits, or -1. A counter or a set is not deleted because another fits it too.
-func (x index) find(key string) int {
+// Find returns a target that key fits, or -1. A counter or a set is not deleted because another fits it too.
+func (x Index) Find(key string) int {
 	found := -1
-	for i := range x.fitting(key) {
+	for i := range x.Fitting(key) {
 		if t := &x.targets[i]; !x.follows || t.Follow != nil {
 			return i
 		}
@@ -84,8 +85,8 @@ func (x index) find(key string) int {
 	return found
 }
 
-// fitting yields the targets that key fits.
-func (x index) fitting(key string) iter.Seq[int] {
+// Fitting yields the targets that key fits.
+func (x Index) Fitting(key string) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, w := range x.windows {
 			from, to := 0, len(key)-w.length

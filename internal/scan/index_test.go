@@ -29,10 +29,10 @@ func TestTheIndexFindsWhatComparingWithEachPatternFinds(t *testing.T) {
 		for range 1 + random.IntN(8) {
 			targets = append(targets, patternTarget(spell("a", "b", ":", "*", "?", "[ab]", "[^a]", `\*`, `\`, "[", "]")))
 		}
-		x := newIndex(targets)
+		x := NewIndex(targets)
 		for range 100 {
 			key := spell("a", "b", ":", "*", `\`, "]")
-			require.Equal(t, slices.ContainsFunc(targets, func(t Target) bool { return t.fits(key) }), x.find(key) >= 0, "%q in %v", key, targets)
+			require.Equal(t, slices.ContainsFunc(targets, func(t Target) bool { return t.fits(key) }), x.Find(key) >= 0, "%q in %v", key, targets)
 		}
 	}
 }
@@ -43,6 +43,6 @@ func TestPatternsAreToldApartWhereverTheirValueStands(t *testing.T) {
 		for id := range 1000 {
 			targets = append(targets, patternTarget(fmt.Sprintf(format, id)))
 		}
-		require.Len(t, newIndex(targets).filed, len(targets), format)
+		require.Len(t, NewIndex(targets).filed, len(targets), format)
 	}
 }

@@ -60,7 +60,7 @@ func (s *keySet) find(targets []Target) (found []sinks.Delete, now uint64, err e
 	if s.full {
 		return nil, 0, errFull
 	}
-	index := newIndex(targets)
+	index := NewIndex(targets)
 	prefixes := make([]string, len(targets))
 	for i, t := range targets {
 		prefixes[i] = t.Prefix
@@ -76,7 +76,7 @@ func (s *keySet) find(targets []Target) (found []sinks.Delete, now uint64, err e
 			if !strings.HasPrefix(key, prefix) {
 				return false
 			}
-			if fitted := index.find(key); fitted >= 0 {
+			if fitted := index.Find(key); fitted >= 0 {
 				found = append(found, sinks.Delete{Key: key, Rule: targets[fitted].Rule})
 			}
 			return true

@@ -1,5 +1,5 @@
 // Package scan walks a cache at a limited rate, for keys that are known only by
-// their shape: those of patterns, and those that a purge removes.
+// their shape: those of patterns, and those that a purge lists.
 package scan
 
 import (
@@ -8,12 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
+	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
@@ -26,9 +26,6 @@ import (
 
 // keysPerPage is about how many keys a sink passes for each page.
 const keysPerPage = 1000
-
-// failoverTime is how long after a change of nodes their failures are put down to it.
-const failoverTime = time.Minute
 
 // ErrAway marks a scan that no node answered.
 var ErrAway = errors.New("no node answers")
@@ -55,18 +52,19 @@ type Scanner struct {
 	sink   sinks.Sink
 	logger *slog.Logger
 	pace   rate.Limit
-	purges *rate.Limiter
 	turn   *semaphore.Weighted
 
 	// tracking is nil while patterns need scans.
 	tracking atomic.Pointer[tracking]
 
-	mu   sync.Mutex
-	next *scan
+	mu sync.Mutex
+	// next holds the scans that have not begun, by the nodes that they are for.
+	next map[string]*scan
 }
 
 // A scan is the requests that share one pass over the cache, and its result.
 type scan struct {
+	nodes   []string
 	targets []Target
 	done    bool
 	// removed counts keys for each target.
@@ -74,55 +72,35 @@ type scan struct {
 	err     error
 }
 
-// NewScanner returns a Scanner that passes at most so many keys a second, and deletes
-// so many for purges; 0 is no limit for those.
-func NewScanner(sink sinks.Sink, keysPerSecond, purgesPerSecond int, logger *slog.Logger) *Scanner {
-	purges := rate.NewLimiter(rate.Inf, math.MaxInt)
-	if purgesPerSecond > 0 {
-		purges = rate.NewLimiter(rate.Limit(purgesPerSecond), purgesPerSecond/10+1)
-	}
-	return &Scanner{sink: sink, logger: logger, purges: purges, pace: rate.Limit(keysPerSecond) / keysPerPage, turn: semaphore.NewWeighted(1)}
+// NewScanner returns a Scanner that passes at most so many keys a second.
+func NewScanner(sink sinks.Sink, keysPerSecond int, logger *slog.Logger) *Scanner {
+	return &Scanner{sink: sink, logger: logger, pace: rate.Limit(keysPerSecond) / keysPerPage, turn: semaphore.NewWeighted(1), next: map[string]*scan{}}
 }
 
 // Walk is a paced sinks.Sink.Scan.
-func (s *Scanner) Walk(ctx context.Context, prefix string, details bool, page func([]sinks.Entry) error) error {
+func (s *Scanner) Walk(ctx context.Context, of sinks.Listing, page func([]sinks.Entry) error) error {
 	answered, pace := false, rate.NewLimiter(s.pace, 1)
 	pace.Allow() // so that a scan of one page takes its time too
-	err := s.sink.Scan(ctx, prefix, details, func(entries []sinks.Entry) error {
+	err := s.sink.Scan(ctx, of, func(entries []sinks.Entry) error {
 		answered = true
 		if err := page(entries); err != nil {
 			return err
 		}
-		return cmp.Or(wait.For(ctx, pace.Reserve().Delay()), wait.Turn(ctx))
+		if err := wait.For(ctx, pace.Reserve().Delay()); err != nil {
+			return err
+		}
+		return wait.Turn(ctx)
 	})
 	// A server that takes the link but refuses to list keys is not away.
-	if _, broken := errors.AsType[net.Error](err); broken && !answered {
+	if _, broken := errors.AsType[net.Error](err); broken && !answered && of.Nodes == nil {
 		return fmt.Errorf("%w: %w", ErrAway, err)
 	}
 	return err
 }
 
-// untilWhole scans again while the cache's nodes change, and bears with their failures for a while.
-func (s *Scanner) untilWhole(ctx context.Context, scan func() error) error {
-	var changed time.Time
-	for {
-		err := scan()
-		if errors.Is(err, sinks.ErrChanged) {
-			changed = time.Now()
-		}
-		if err == nil || time.Since(changed) > failoverTime {
-			return err
-		}
-		s.logger.Warn("scanning again", "error", err)
-		if err := wait.For(ctx, 500*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
 // Announce tells the caches inside processes of the globs of some targets, if the cache has a channel for that.
 func (s *Scanner) Announce(ctx context.Context, targets []Target) error {
-	announcer, ok := s.sink.(sinks.Announcer)
+	announcer, ok := sinks.As[sinks.Announcer](s.sink)
 	if !ok {
 		return nil
 	}
@@ -137,14 +115,15 @@ func (s *Scanner) Announce(ctx context.Context, targets []Target) error {
 	return announcer.Announce(ctx, slices.Compact(globs))
 }
 
-// share takes part in the next scan, and adds what that removed.
-func (s *Scanner) share(ctx context.Context, targets []Target, removed map[string]int) error {
+// share takes part in the next scan of some nodes, or with nil of all, and adds what that removed.
+func (s *Scanner) share(ctx context.Context, nodes []string, targets []Target, removed map[string]int) error {
+	name := strings.Join(nodes, " ")
 	s.mu.Lock()
-	if s.next == nil {
-		s.next = &scan{}
+	if s.next[name] == nil {
+		s.next[name] = &scan{nodes: nodes}
 	}
-	shared := s.next
-	offset := len(s.next.targets)
+	shared := s.next[name]
+	offset := len(shared.targets)
 	shared.targets = append(shared.targets, targets...)
 	s.mu.Unlock()
 
@@ -154,7 +133,7 @@ func (s *Scanner) share(ctx context.Context, targets []Target, removed map[strin
 	defer s.turn.Release(1)
 	if !shared.done {
 		s.mu.Lock()
-		s.next = nil
+		delete(s.next, name)
 		s.mu.Unlock()
 		shared.err = s.run(ctx, shared)
 		shared.done = true
@@ -165,44 +144,45 @@ func (s *Scanner) share(ctx context.Context, targets []Target, removed map[strin
 	return shared.err
 }
 
+// run returns sinks.NodeErrors if only some nodes have failed.
 func (s *Scanner) run(ctx context.Context, shared *scan) error {
 	shared.removed = make([]int, len(shared.targets))
-	var failure error
-	err := s.Find(ctx, shared.targets, func(entries []sinks.Entry, fitted []int) error {
+	failed := sinks.NodeErrors{}
+	err := s.Find(ctx, shared.nodes, shared.targets, func(entries []sinks.Entry, fitted []int) error {
 		batch := make([]sinks.Delete, len(entries))
 		for i, e := range entries {
 			shared.removed[fitted[i]]++
 			batch[i] = shared.targets[fitted[i]].Delete(e)
 		}
 		result, err := s.sink.Delete(ctx, batch)
-		failure = cmp.Or(failure, undeleted(result))
+		for _, f := range result.Failures {
+			failed[entries[f.Index].Node] = fmt.Errorf("a key that the scan found was not deleted: %w", f.Err)
+		}
 		return err
 	})
-	return errors.Join(err, failure)
-}
-
-func undeleted(result sinks.Result) error {
-	if len(result.Failures) == 0 {
-		return nil
+	unscanned, byNode := errors.AsType[sinks.NodeErrors](err)
+	if err != nil && (!byNode || errors.Is(err, ErrAway)) {
+		return err
 	}
-	return fmt.Errorf("a key that the scan found was not deleted: %w", result.Failures[0].Err)
+	maps.Copy(failed, unscanned)
+	return failed.Err()
 }
 
-// Find calls found with the keys that fit a target, and the index of each one's. None may be Loose.
-func (s *Scanner) Find(ctx context.Context, targets []Target, found func(entries []sinks.Entry, fitted []int) error) error {
+// Find calls found with the keys on some nodes, or with nil on all, that fit a target, and the index of each one's. None may be Loose.
+func (s *Scanner) Find(ctx context.Context, nodes []string, targets []Target, found func(entries []sinks.Entry, fitted []int) error) error {
 	if len(targets) == 0 {
 		return nil
 	}
-	targets, err := s.bind(ctx, targets)
+	targets, err := s.Bind(ctx, targets)
 	if err != nil {
 		return err
 	}
-	index := newIndex(targets)
-	return s.Walk(ctx, index.common, false, func(page []sinks.Entry) error {
+	index := NewIndex(targets)
+	return s.Walk(ctx, sinks.Listing{Prefix: index.Prefix, Nodes: nodes}, func(page []sinks.Entry) error {
 		var entries []sinks.Entry
 		var fitted []int
 		for _, e := range page {
-			if i := index.find(e.Key); i >= 0 {
+			if i := index.Find(e.Key); i >= 0 {
 				entries = append(entries, e)
 				fitted = append(fitted, i)
 			}

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -24,7 +23,7 @@ type pages struct {
 	deleted []string
 }
 
-func (p *pages) Scan(_ context.Context, _ string, _ bool, page func([]sinks.Entry) error) (err error) {
+func (p *pages) Scan(_ context.Context, _ sinks.Listing, page func([]sinks.Entry) error) (err error) {
 	p.mu.Lock()
 	p.scans++
 	p.mu.Unlock()
@@ -44,7 +43,7 @@ func (p *pages) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, e
 func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cache, started := &pages{}, time.Now()
-		s := NewScanner(cache, keysPerPage, 0, slog.Default())
+		s := NewScanner(cache, keysPerPage, slog.Default())
 		var all sync.WaitGroup
 		for _, key := range []string{"k9", "k0", "k1", "k2"} {
 			all.Go(func() {
@@ -58,23 +57,5 @@ func TestAllThatWaitShareOnePacedScanThatStartsAfterThem(t *testing.T) {
 		require.Equal(t, 2, cache.scans)
 		require.Equal(t, []string{"k9", "k0", "k1", "k2"}, cache.deleted)
 		require.Equal(t, 20*time.Second, time.Since(started))
-	})
-}
-
-func TestAPurgeDeletesAtItsRateAndHoldsUpNoPattern(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, started := NewScanner(&pages{}, 1e9, 2, slog.Default()), time.Now()
-		var purging sync.WaitGroup
-		purging.Go(func() {
-			p := Purge{Scanner: s, Targets: []Target{{Shape: keymap.Shape{Fits: func(string) bool { return true }}}}}
-			assert.NoError(t, p.Run(t.Context()))
-		})
-		time.Sleep(1200 * time.Millisecond)
-		synctest.Wait()
-		_, err := s.Delete(t.Context(), []sinks.Delete{{Op: sinks.OpPattern, Key: "*"}})
-		require.NoError(t, err)
-		require.InDelta(t, 1.2, time.Since(started).Seconds(), 0.01)
-		purging.Wait()
-		require.InDelta(t, 4.5, time.Since(started).Seconds(), 0.01)
 	})
 }

@@ -32,7 +32,7 @@ const (
 
 // Track keeps the keys that fit some globs in memory until ctx ends. It tells show whether patterns are answered from there.
 func (s *Scanner) Track(ctx context.Context, globs []string, show func(tracked bool)) error {
-	listener, listens := s.sink.(sinks.Listener)
+	listener, listens := sinks.As[sinks.Listener](s.sink)
 	if !listens || len(globs) == 0 {
 		return nil
 	}
@@ -57,7 +57,7 @@ func (s *Scanner) Track(ctx context.Context, globs []string, show func(tracked b
 
 // Listens returns why Track cannot work, or nil.
 func (s *Scanner) Listens(ctx context.Context, globs []string) error {
-	listener, listens := s.sink.(sinks.Listener)
+	listener, listens := sinks.As[sinks.Listener](s.sink)
 	if !listens {
 		return sinks.ErrRefused
 	}
@@ -94,7 +94,7 @@ func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []st
 	for i, g := range globs {
 		patterns[i].Key = g
 	}
-	err = s.Find(ctx, Patterns(patterns), func(entries []sinks.Entry, _ []int) error {
+	err = s.Find(ctx, nil, Patterns(patterns), func(entries []sinks.Entry, _ []int) error {
 		keys := make([]string, len(entries))
 		for i, e := range entries {
 			keys[i] = e.Key

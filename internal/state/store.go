@@ -25,14 +25,13 @@ type Store interface {
 
 // The keys of the store are one of these prefixes and a name.
 const (
-	SourceKey = "source."
-	// StartedKey says that a source has had a checkpoint.
-	StartedKey = "started."
+	SourceKey  = "source."
 	ColumnsKey = "columns."
 	NodesKey   = "cache."
 	DirectKey  = "direct."
 	HealingKey = "healing."
 	TriedKey   = "tried."
+	RepairKey  = "repair."
 	WorkerKey  = "replica."
 	// AuditKey is followed by the name of a rule.
 	AuditKey = "audit."
@@ -47,14 +46,6 @@ const (
 	BackfillKey = "behind."
 	SchemaKey   = "shelf."
 )
-
-// WitnessKey stands alone, in this store and in that of the dead letters. A store that lacks it has been emptied.
-const WitnessKey = "witness"
-
-// SaveMark stores a key that says all by being there.
-func SaveMark(ctx context.Context, store Store, key string) error {
-	return write(ctx, store, key, map[string]int{"v": version})
-}
 
 // A Snapshot is all that a Store held at one time.
 type Snapshot map[string][]byte

@@ -70,6 +70,7 @@ var causes = map[string]string{
 	string(sources.GapRename): "a table was renamed or replaced", string(sources.GapAlter): "a migration may have changed values",
 	string(sources.GapColumns): "a column was added or removed", string(sources.GapCascade): "a foreign key changed rows unseen",
 	string(sources.GapStatement): "a write was logged without its rows", string(sources.GapIncomplete): "the keys of a change could not all be named",
+	string(sources.GapStart):  "keys were cached before the worker began",
 	string(deadletter.Failed): "deletes failed", string(deadletter.Refused): "the cache refused some keys",
 	string(deadletter.Record): "a record of the queue cannot be read", string(deadletter.Damaged): "a dead letter is damaged",
 }

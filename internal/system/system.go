@@ -15,8 +15,8 @@ import (
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/deadletter/resolver"
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/status/logging"
@@ -100,9 +100,9 @@ func (s *System) openCaches() error {
 	return nil
 }
 
-// Resolver returns the resolver of the System's dead letters.
-func (s *System) Resolver() *resolver.Resolver {
-	r := &resolver.Resolver{
+// Repairer returns the repairer of the System's dead letters.
+func (s *System) Repairer() *repair.Repairer {
+	r := &repair.Repairer{
 		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
 		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.Source{},
 	}

@@ -57,16 +57,19 @@ func (c *Cache) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, e
 	return result, c.err
 }
 
+// Nodes implements sinks.Sink.
+func (*Cache) Nodes(context.Context, string) ([]string, error) { return []string{"node"}, nil }
+
 // Scan implements sinks.Sink.
-func (c *Cache) Scan(ctx context.Context, prefix string, _ bool, page func([]sinks.Entry) error) error {
+func (c *Cache) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Entry) error) error {
 	items, err := c.Read(ctx, c.Keys())
 	if err != nil {
 		return err
 	}
 	var entries []sinks.Entry
 	for _, item := range items {
-		if strings.HasPrefix(item.Key, prefix) {
-			entries = append(entries, sinks.Entry{Key: item.Key})
+		if strings.HasPrefix(item.Key, of.Prefix) {
+			entries = append(entries, sinks.Entry{Key: item.Key, Node: "node"})
 		}
 	}
 	return page(entries)

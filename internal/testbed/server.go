@@ -1,8 +1,6 @@
 package testbed
 
 import (
-	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,18 +10,21 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// A Server is a cache of one node that can go back in time, as in a failover. Each worker reaches it through a Client.
+// A Server is one node of a Fleet. It can be away, start again empty, and go back in time as in a failover.
 type Server struct {
-	// Anonymous says that it does not tell its process.
-	Anonymous bool
+	Name string
 
 	mu      sync.Mutex
 	values  map[string]string
 	history []write
+	// hot are the keys that the application stores again as soon as they are gone.
+	hot     map[string]bool
 	process int
 	started time.Time
 	away    bool
-	deleted map[string][]time.Time
+	// lastAway is when it was last made to be away, or to return.
+	lastAway time.Time
+	deleted  map[string][]time.Time
 }
 
 // A write is what a key held before it.
@@ -32,45 +33,59 @@ type write struct {
 	key, was string
 }
 
-// NewServer returns an empty Server.
-func NewServer() *Server {
-	return &Server{values: map[string]string{}, deleted: map[string][]time.Time{}, started: time.Now()}
+// Fresh is the value of a hot key.
+const Fresh = "fresh"
+
+func newServer(name string) *Server {
+	return &Server{Name: name, values: map[string]string{}, hot: map[string]bool{}, deleted: map[string][]time.Time{}, started: time.Now()}
 }
 
 // set needs the lock. An empty value removes the key.
 func (s *Server) set(key, value string) {
 	s.history = append(s.history, write{time.Now(), key, s.values[key]})
-	if s.values[key] = value; value == "" {
+	if value == "" {
 		delete(s.values, key)
+	} else {
+		s.values[key] = value
 	}
 }
 
-// Store sets a key.
-func (s *Server) Store(key, value string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.set(key, value)
+// delete needs the lock.
+func (s *Server) delete(key string) {
+	s.deleted[key] = append(s.deleted[key], time.Now())
+	if _, held := s.values[key]; held && !s.hot[key] {
+		s.set(key, "")
+	}
 }
 
-// Keys returns all but the markers, in order.
-func (s *Server) Keys() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.values)), func(key string) bool { return strings.HasPrefix(key, sinks.OwnPrefix) })
-}
-
-// Deleted returns the times at which a key was deleted.
-func (s *Server) Deleted(key string) []time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.deleted[key])
+// keys returns all but the markers, in order. It needs the lock.
+func (s *Server) keys() []string {
+	all := slices.AppendSeq(slices.Collect(maps.Keys(s.values)), maps.Keys(s.hot))
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(key string) bool { return strings.HasPrefix(key, sinks.OwnPrefix) })
 }
 
 // SetAway begins or ends an outage.
 func (s *Server) SetAway(away bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.away = away
+	s.away, s.lastAway = away, time.Now()
+}
+
+// AwaySince reports whether it has been away at any time since another.
+func (s *Server) AwaySince(since time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.away || s.lastAway.After(since)
+}
+
+// Restart puts another process in its place, with no data.
+func (s *Server) Restart() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.values, s.history = map[string]string{}, nil
+	s.process++
+	s.started = time.Now()
 }
 
 // GoBack puts another process in its place, with the data of an earlier time.
@@ -85,105 +100,3 @@ func (s *Server) GoBack(to time.Time) {
 	s.process++
 	s.started = time.Time{}
 }
-
-// A Client is a sinks.Sink. It deletes keys and patterns, now failing as a whole and now for one key.
-type Client struct {
-	*Server
-	Dice *Dice
-	// Alive ends when its worker is killed.
-	Alive context.Context
-	// Forgetful is a planted bug: it never tells that the server has changed.
-	Forgetful bool
-	probed    int
-}
-
-// call returns with the lock, unless it fails.
-func (c *Client) call(ctx context.Context, name string) error {
-	if err := c.Dice.Call(Within(ctx, c.Alive), name); err != nil {
-		return err
-	}
-	c.mu.Lock()
-	if c.away {
-		c.mu.Unlock()
-		return ErrScripted
-	}
-	return nil
-}
-
-// Delete implements sinks.Sink.
-func (c *Client) Delete(ctx context.Context, batch []sinks.Delete) (result sinks.Result, err error) {
-	if len(batch) == 0 {
-		return result, nil
-	}
-	if err := c.call(ctx, "delete "+slices.MinFunc(batch, func(a, b sinks.Delete) int { return strings.Compare(a.Key, b.Key) }).Key); err != nil {
-		return result, err
-	}
-	defer c.mu.Unlock()
-	for i, d := range batch {
-		if c.Dice.For(d.Key).OneIn(10) {
-			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: ErrScripted})
-			continue
-		}
-		c.set(d.Key, "")
-		c.deleted[d.Key] = append(c.deleted[d.Key], time.Now())
-	}
-	return result, nil
-}
-
-// Scan implements sinks.Sink.
-func (c *Client) Scan(ctx context.Context, prefix string, _ bool, page func([]sinks.Entry) error) error {
-	if err := c.call(ctx, "scan"); err != nil {
-		return err
-	}
-	c.mu.Unlock()
-	var entries []sinks.Entry
-	for _, key := range c.Keys() {
-		if strings.HasPrefix(key, prefix) {
-			entries = append(entries, sinks.Entry{Key: key})
-		}
-	}
-	return page(entries)
-}
-
-// Read implements sinks.Sink. Nothing is audited here.
-func (*Client) Read(context.Context, []string) ([]sinks.Item, error) { return nil, ErrScripted }
-
-// Probe implements sinks.Sink.
-func (c *Client) Probe(ctx context.Context, markers []string) sinks.Health {
-	n := sinks.Node{Name: "node", Markers: map[string]string{}}
-	if n.Err = c.call(ctx, "probe"); n.Err != nil {
-		c.probed = -1
-		return sinks.Health{Nodes: []sinks.Node{n}}
-	}
-	defer c.mu.Unlock()
-	if c.probed = c.process; c.Forgetful {
-		return sinks.Health{Nodes: []sinks.Node{{Name: n.Name, Process: "the same"}}}
-	}
-	if n.Link = c.process; !c.Anonymous {
-		n.Process, n.StartedEmpty = fmt.Sprint("process ", c.process), c.started
-	}
-	for _, name := range markers {
-		if value, ok := c.values[name]; ok {
-			n.Markers[name] = value
-		}
-	}
-	return sinks.Health{Nodes: []sinks.Node{n}}
-}
-
-// Mark implements sinks.Sink.
-func (c *Client) Mark(ctx context.Context, markers map[string]string) []string {
-	if c.call(ctx, "mark") != nil {
-		return nil
-	}
-	defer c.mu.Unlock()
-	if c.probed != c.process {
-		return nil
-	}
-	for name, value := range markers {
-		c.set(name, value)
-	}
-	return []string{"node"}
-}
-
-// Close implements sinks.Sink.
-func (*Client) Close() error { return nil }

@@ -17,6 +17,8 @@ import (
 type Transaction struct {
 	Changes []sources.Change
 	Gaps    []sources.Gap
+	// Whole says that its changes come in one batch.
+	Whole bool
 	// Committed is when the primary has it, and Replicated when its replicas do.
 	Committed, Replicated time.Time
 }
@@ -27,6 +29,8 @@ type Source struct {
 	Log []Transaction
 	// Catalogue, if set, lists the tables.
 	Catalogue func() ([]sources.TableInfo, error)
+	// Sent, if set, is told of each transaction that has been handed to a worker.
+	Sent func(n int)
 	// Find answers each query.
 	Find func(ctx context.Context, q sources.Query, sets [][]sources.Value) ([][][]sources.Value, error)
 }
@@ -67,7 +71,11 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 
 func (s *Source) send(ctx context.Context, n int, emit func(sources.Batch) error) error {
 	tx := s.Log[n]
-	for i := range len(tx.Changes) - 1 {
+	parts := max(len(tx.Changes)-1, 0)
+	if tx.Whole {
+		parts = 0
+	}
+	for i := range parts {
 		if err := emit(sources.Batch{Changes: tx.Changes[i : i+1], Partial: true}); err != nil {
 			return err
 		}
@@ -75,7 +83,10 @@ func (s *Source) send(ctx context.Context, n int, emit func(sources.Batch) error
 			return err
 		}
 	}
-	return emit(sources.Batch{Changes: tx.Changes[max(len(tx.Changes)-1, 0):], Gaps: tx.Gaps, Position: Position(n + 1), AsOf: tx.Committed})
+	if s.Sent != nil {
+		s.Sent(n)
+	}
+	return emit(sources.Batch{Changes: tx.Changes[parts:], Gaps: tx.Gaps, Position: Position(n + 1), AsOf: tx.Committed})
 }
 
 // AwaitReplicas implements sources.ReplicaWaiter.
@@ -101,9 +112,12 @@ func (s *Source) tables() ([]sources.TableInfo, error) {
 	return s.Catalogue()
 }
 
-// Describe implements sources.Reader.
-func (*Source) Describe(context.Context, sources.Query, []sources.Value) ([]sources.Column, error) {
-	return nil, nil
+// Describe implements sources.Reader. Every lookup gives integers.
+func (*Source) Describe(_ context.Context, q sources.Query, _ []sources.Value) (columns []sources.Column, _ error) {
+	for _, name := range q.Fields {
+		columns = append(columns, sources.Column{Name: name, Kind: sources.Integer})
+	}
+	return columns, nil
 }
 
 // Names implements sources.Catalog.

@@ -22,7 +22,7 @@ func (w *Worker) start(ctx context.Context) (formerly map[string][]string, err e
 	if err := w.retry(ctx, findRenames); err != nil {
 		return nil, err
 	}
-	if err := w.Backend.Open(ctx, queue.Start{Formerly: renames.Formerly(), Lost: w.lost}); err != nil {
+	if err := w.Backend.Open(ctx, queue.Start{Formerly: renames.Formerly(), Lost: w.lost, Dropped: w.dropped}); err != nil {
 		return nil, err
 	}
 	if err := w.takeStateDir(ctx); err != nil {
@@ -47,14 +47,6 @@ func (w *Worker) takeStateDir(ctx context.Context) error {
 		w.Logger.Warn("another worker is using state_dir, so what it holds is left until the next start")
 		return nil
 	}
-	if reason := dir.Left(ctx); reason != "" {
-		if err := w.raise(ctx, "", reason); err != nil {
-			return err
-		}
-	}
-	if err := dir.Note(ctx); err != nil { // with Kafka, it need not be writable
-		w.Logger.Debug("state_dir cannot note where the state lies", "error", err)
-	}
 	if err := w.retry(ctx, func() error { return dir.CopyTo(ctx, w.Backend, w.lost) }); err != nil {
 		return err
 	}
@@ -65,6 +57,8 @@ func (w *Worker) takeStateDir(ctx context.Context) error {
 }
 
 func (w *Worker) lost(ctx context.Context, reason string) error { return w.raise(ctx, "", reason) }
+
+func (w *Worker) dropped(cache, reason string) { w.writer.RaiseForAll(cache, "", reason, func() {}) }
 
 // raise stores a gap for every rule of a cache or, with no name, of all.
 func (w *Worker) raise(ctx context.Context, cache, reason string) error {

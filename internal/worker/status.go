@@ -76,7 +76,7 @@ func (w *Worker) readStores(ctx context.Context) {
 	}
 	last, same := w.letters.Load(), func(a, b *deadletter.Letter) bool { return slices.Equal(a.Revisions, b.Revisions) }
 	if now.described = last.described; !slices.EqualFunc(now.open, last.open, same) || !slices.EqualFunc(now.basis, last.basis, bytes.Equal) {
-		now.described = w.resolver.Describe(ctx, stored, now.open)
+		now.described = w.repairer.Describe(ctx, stored, now.open)
 	}
 	w.letters.Store(now)
 	w.Board.Stored(stored, now.described, nil)

@@ -1,5 +1,5 @@
-// Package worker is one worker: it starts capture, apply and the resolver of dead
-// letters, and stops them in an order that loses nothing.
+// Package worker is one worker: it starts capture, apply and repair,
+// and stops them in an order that loses nothing.
 package worker
 
 import (
@@ -14,12 +14,13 @@ import (
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/deadletter/resolver"
 	"github.com/invalidator/invalidator/internal/queue"
+	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/audit"
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -40,7 +41,7 @@ type Worker struct {
 
 	role     Role
 	writer   *deadletter.Writer
-	resolver *resolver.Resolver
+	repairer *repair.Repairer
 	appliers []*apply.Applier
 	letters  atomic.Pointer[letters]
 	// lettersStored rings when this worker has stored some.
@@ -51,13 +52,13 @@ type Worker struct {
 
 // New returns a Worker. Nothing happens until Run is called.
 func New(sys *system.System, role Role, version string) *Worker {
-	w := &Worker{System: sys, role: role, resolver: sys.Resolver(), lettersStored: wait.NewSignal()}
+	w := &Worker{System: sys, role: role, repairer: sys.Repairer(), lettersStored: wait.NewSignal()}
 	w.Board = status.NewBoard(w.firstStatus(version), sys.Config)
-	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Config, sys.Logger, monitor{w.Board, w.lettersStored})
+	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Checkpoints, sys.Config, sys.Logger, monitor{w.Board, w.lettersStored})
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Deployment: sys.Config.Name, Tracked: sys.Config.Patterns(c.Name), Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Tracked: sys.Config.Patterns(c.Name), Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
 		}))
 	}
 	return w
@@ -80,9 +81,13 @@ func (w *Worker) applied() []*apply.Cache {
 }
 
 func (w *Worker) captureOptions(source *capture.Source) capture.Options {
+	sinksByName := map[string]sinks.Sink{}
+	for _, c := range w.Caches {
+		sinksByName[c.Name] = c.Sink
+	}
 	return capture.Options{
 		Queue: w.Queue, Election: w.Backend.Election(), Checkpoints: w.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: w.Logger,
-		Config: w.Config, Observer: audit.NewSampler(w.System, source, w.Board),
+		Config: w.Config, Sinks: sinksByName, Observer: audit.NewSampler(w.System, source, w.Board),
 	}
 }
 
@@ -106,7 +111,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	back.Go(func() { w.keepReporting(finishing) })
 	back.Go(func() { w.awaitStop(ctx) })
 
-	front.Go(func() error { return w.guardStores(ctx) })
+	front.Go(func() error { return w.watchIdentity(ctx) })
 	for _, c := range w.Caches {
 		front.Go(func() error { return w.watchBacklog(ctx, c) })
 	}
@@ -115,7 +120,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		front.Go(func() error { return a.Run(ctx, formerly[a.Name]) })
 	}
 	if len(w.appliers) > 0 {
-		front.Go(func() error { return w.Backend.Election().Stand(ctx, "repair", queue.Candidate{Lead: w.resolve}) })
+		front.Go(func() error { return w.repair(ctx) })
 	}
 	for _, source := range w.captured() {
 		front.Go(func() error { return capture.Run(ctx, source, w.captureOptions(source)) })
@@ -139,8 +144,9 @@ func (w *Worker) awaitStop(ctx context.Context) {
 	w.Board.Stopping()
 }
 
-func (w *Worker) resolve(ctx context.Context) error {
-	return w.resolver.Unattended(ctx, w.appliers, func() []*deadletter.Letter { return w.letters.Load().open })
+func (w *Worker) repair(ctx context.Context) error {
+	open := func() []*deadletter.Letter { return w.letters.Load().open }
+	return w.repairer.Unattended(ctx, repair.Worker{Appliers: w.appliers, Election: w.Backend.Election(), Writer: w.writer, Open: open})
 }
 
 // Move is capture.Move, for a Worker that does not run.

@@ -11,9 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/internal/config"
-	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/deadletter"
+	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -23,14 +25,14 @@ func edited(t *testing.T, old, replacement string) *config.Config {
 }
 
 func TestAPositionNeverPassesAGapThatIsNotStored(t *testing.T) {
-	cfg := testbed.Config(t, settings)
+	cfg := testbed.Config(t, "on_gap: park\n"+settings) // so that a gap which is stored stays to be seen
 	for seed := range uint64(8) {
 		synctest.Test(t, func(t *testing.T) {
 			w := newWorld(t, cfg, seed, 3)
 			w.db.Log[1].Changes, w.db.Log[1].Gaps = nil, []sources.Gap{{Kind: sources.GapTruncate, Table: sources.Table{DB: "t", Name: "g"}}}
 			w.checkpoints.OnWrite = func() {
 				gaps, _ := w.open()
-				assert.True(t, w.passed() < 2 || len(gaps) == 1)
+				assert.True(t, w.passed() < 2 || slices.ContainsFunc(gaps, func(l *deadletter.Letter) bool { return l.Kind == sources.GapTruncate }))
 			}
 			w.finish()
 		})
@@ -49,8 +51,9 @@ func TestColumnTypesAreLearntThoughTheFirstAttemptsFail(t *testing.T) {
 		}
 		defer w.start().stop()
 		time.Sleep(5 * time.Minute)
-		_, err := (&scan.Planner{Config: cfg, Checkpoints: w.checkpoints}).Targets(t.Context(), "p", "cache")
+		targets, err := (&repair.Planner{Config: cfg, Checkpoints: w.checkpoints}).Targets(t.Context(), "p", "cache", keymap.Scope{})
 		require.NoError(t, err)
+		require.Nil(t, targets[0].Loose)
 	})
 }
 
@@ -125,28 +128,4 @@ func TestAStopLeavesTheRepeatsToTheNextWorker(t *testing.T) {
 		w.finish()
 		require.False(t, slices.Contains(w.cache.Keys(), "p:0"))
 	})
-}
-
-// Until that is stored, the next worker raises the gap again.
-func TestAWorkerStoresAtOnceThatLostStateHasItsGap(t *testing.T) {
-	cfg, stored := testbed.Config(t, settings), 0
-	for seed := range uint64(16) {
-		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, cfg, seed, 1)
-			w.finish()
-			require.NoError(t, w.checkpoints.Write(t.Context(), map[string][]byte{state.NodesKey + "cache": nil}))
-			w.dir = t.TempDir()
-			p := w.start()
-			for gaps, _ := w.open(); len(gaps) == 0; gaps, _ = w.open() {
-				time.Sleep(time.Millisecond)
-			}
-			time.Sleep(time.Second) // the most that one scripted write takes
-			if w.stored().Applied("cache") {
-				stored++
-			}
-			p.stop()
-			time.Sleep(time.Minute)
-		})
-	}
-	require.Greater(t, stored, 8, "only a write that is tried again may take longer")
 }

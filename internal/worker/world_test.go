@@ -3,12 +3,16 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +26,7 @@ import (
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
+	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/testbed"
@@ -37,18 +42,23 @@ type world struct {
 	dice                     *testbed.Dice
 	config                   *config.Config
 	db                       *testbed.Source
-	cache                    *testbed.Server
+	cache                    *testbed.Fleet
 	checkpoints, deadLetters *testbed.Store
 	// broker is nil for the embedded queue, whose log lies in dir.
 	broker *cluster.Broker
 	dir    string
-	// blind plants a bug in each worker's sink.
-	blind bool
+	// blind and blinkered plant bugs in each worker's sink, and tamper one in what it stores.
+	blind, blinkered bool
+	tamper           func(key string, value []byte) []byte
+	// onLetter, if set, is shown each revision of a dead letter that a worker stores.
+	onLetter func(value []byte)
+	// sweeps counts the readings of the table u, whose one row is named ann.
+	sweeps atomic.Int64
+	// full says that the stores take no writes.
+	full atomic.Bool
 }
 
-const settings = `version: 1
-on_gap: park
-retry: {max_retries: 1}
+var settings = `version: 1
 caches: {cache: {type: redis, addresses: "cache:1"}}
 sources: {db: {type: mysql, address: "db:1", user: u, database: t}}
 rules:
@@ -56,16 +66,40 @@ rules:
   - {name: l, table: p, lookup: {sql: "SELECT id AS other FROM t.q WHERE p = {id}"}, keys: ["q:{other}"]}
   - {name: pages, table: p, keys: [{pattern: "pages:{id}:*"}]}
   - {name: g, table: g, keys: [g]}
+  - {name: o, table: "o_*", keys: ["order:{$1}:{id}", "owner:{$1}:{owner}"]}
+  - {name: u, table: u, keys: ["user:{name}"]}
+  - {name: b, table: b, vars: {pad: "` + padding + `"}, keys: ["big:{id}:{pad}"]}
 `
+
+// padding makes a key so long that a few hundred pass the cap on dead letters.
+var padding = strings.Repeat("x", 16_000)
+
+func catalogue() ([]sources.TableInfo, error) {
+	var tables []sources.TableInfo
+	for _, name := range []string{"p", "g", "b", "o_a", "o_b", "u"} {
+		tables = append(tables, sources.TableInfo{Table: tableOf(name), Columns: []sources.Column{
+			{Name: "id", Kind: sources.Integer}, {Name: "owner", Kind: sources.Integer}, {Name: "name", Kind: sources.Text},
+		}})
+	}
+	return tables, nil
+}
+
+func tableOf(name string) sources.Table { return sources.Table{DB: "t", Name: name} }
+
+func integer(n int) sources.Value { return sources.Value{Kind: sources.Integer, Text: fmt.Sprint(n)} }
 
 // newWorld has so many transactions, the first after a minute.
 func newWorld(t *testing.T, cfg *config.Config, seed uint64, transactions int) *world {
 	dice := testbed.NewDice(seed)
 	w := &world{
-		t: t, dice: dice, config: cfg, db: &testbed.Source{}, cache: testbed.NewServer(), dir: t.TempDir(),
+		t: t, dice: dice, config: cfg, db: &testbed.Source{Catalogue: catalogue}, cache: testbed.NewFleet(3), dir: t.TempDir(),
 		checkpoints: &testbed.Store{}, deadLetters: &testbed.Store{},
 	}
-	w.db.Find = func(ctx context.Context, _ sources.Query, sets [][]sources.Value) (found [][][]sources.Value, err error) {
+	w.db.Find = func(ctx context.Context, q sources.Query, sets [][]sources.Value) (found [][][]sources.Value, err error) {
+		if q.Table == tableOf("u") {
+			w.sweeps.Add(1)
+			found = [][][]sources.Value{{{{Kind: sources.Text, Text: "ann"}}}}
+		}
 		for _, args := range sets {
 			found = append(found, [][]sources.Value{args})
 		}
@@ -82,13 +116,20 @@ func newWorld(t *testing.T, cfg *config.Config, seed uint64, transactions int) *
 }
 
 func inserted(id int) sources.Change {
-	return sources.Change{Table: sources.Table{DB: "t", Name: "p"}, After: []sources.Value{{Kind: sources.Integer, Text: fmt.Sprint(id)}}}
+	return sources.Change{Table: tableOf("p"), After: []sources.Value{integer(id)}}
 }
 
 func keysOf(tx testbed.Transaction) (keys []string) {
 	for _, c := range tx.Changes {
-		id := c.After[0].Text
-		keys = append(keys, "p:"+id, "q:"+id, "pages:"+id+":1")
+		switch id := c.After[0].Text; c.Table.Name {
+		case "p":
+			keys = append(keys, "p:"+id, "q:"+id, "pages:"+id+":1")
+		case "b":
+			keys = append(keys, "big:"+id+":"+padding)
+		default:
+			tenant := strings.TrimPrefix(c.Table.Name, "o_")
+			keys = append(keys, "order:"+tenant+":"+id, "owner:"+tenant+":"+c.After[1].Text)
+		}
 	}
 	return keys
 }
@@ -97,17 +138,21 @@ func keysOf(tx testbed.Transaction) (keys []string) {
 // after it is readable. Nothing stores a new value, so whatever stays in the cache is stale.
 func (w *world) read() {
 	for _, tx := range w.db.Log {
-		readable := tx.Committed
-		if w.config.Sources["db"].WaitsForReplicas() {
-			readable = tx.Replicated
+		w.readAround(tx, keysOf(tx)...)
+	}
+}
+
+func (w *world) readAround(tx testbed.Transaction, keys ...string) {
+	readable := tx.Committed
+	if w.config.Sources["db"].WaitsForReplicas() {
+		readable = tx.Replicated
+	}
+	for _, key := range keys {
+		at := tx.Committed.Add(-time.Millisecond)
+		if w.dice.OneIn(2) {
+			at = readable.Add(time.Duration(w.dice.N(int(10 * time.Second))))
 		}
-		for _, key := range keysOf(tx) {
-			at := tx.Committed.Add(-time.Millisecond)
-			if w.dice.OneIn(2) {
-				at = readable.Add(time.Duration(w.dice.N(int(10 * time.Second))))
-			}
-			time.AfterFunc(time.Until(at), func() { w.cache.Store(key, "old") })
-		}
+		time.AfterFunc(time.Until(at), func() { w.cache.Store(key, "old") })
 	}
 }
 
@@ -122,6 +167,13 @@ type life struct {
 
 func (l life) Checkpoints() state.Store { return mortalStore{l.world.checkpoints, l} }
 func (l life) DeadLetters() state.Store { return mortalStore{l.world.deadLetters, l} }
+
+func (l life) BesideLog() state.Store {
+	if l.member != nil {
+		return nil
+	}
+	return l.Backend.BesideLog()
+}
 
 func (l life) Queue() queue.Queue {
 	if l.member != nil {
@@ -151,6 +203,19 @@ func (s mortalStore) Write(ctx context.Context, values map[string][]byte) error 
 		kind = "letter"
 	}
 	ctx = testbed.Within(ctx, s.life.alive)
+	w := s.life.world
+	if w.full.Load() {
+		return errors.New("the disk is full")
+	}
+	values = maps.Clone(values)
+	for key, value := range values {
+		if w.onLetter != nil && kind == "letter" && value != nil {
+			w.onLetter(value)
+		}
+		if w.tamper != nil {
+			values[key] = w.tamper(key, value)
+		}
+	}
 	return cmp.Or(s.life.dice.Call(ctx, kind), s.Store.Write(ctx, values)) // a call that fails may have had its effect
 }
 
@@ -171,7 +236,7 @@ func (w *world) start() process {
 	l.Backend = embedded.New(w.dir, []string{"cache"}, int64(w.config.QueueLimit))
 	sys := system.New(w.config, slog.New(slog.DiscardHandler), l)
 	sys.Sources = []*capture.Source{{Name: "db", Settings: w.config.Sources["db"], DB: w.db, OnError: func(error) {}}}
-	sink := &testbed.Client{Server: w.cache, Dice: l.dice, Alive: alive, Forgetful: w.blind}
+	sink := &testbed.Client{Fleet: w.cache, Dice: l.dice, Alive: alive, Forgetful: w.blind, Blinkered: w.blinkered}
 	sys.Caches = []*apply.Cache{apply.NewCache("cache", w.config.Caches["cache"], sink, sys.Logger)}
 
 	p := process{Worker: New(sys, All, "")}
@@ -230,12 +295,18 @@ func (w *world) settle(p process) {
 		time.Sleep(time.Second)
 		synctest.Wait()
 		backlog, err := p.Queue.Backlog(context.Background(), "cache")
-		_, letters := w.open()
+		gaps, letters := w.open()
+		stuck := w.stored().Healing("cache").Stuck
+		for _, l := range gaps {
+			if w.config.Rule(l.Rule).OnGap.Purges(l.Kind) && !strings.HasPrefix(stuck[l.ID], repair.ErrObstacle.Error()) {
+				letters = append(letters, l)
+			}
+		}
 		behind := w.stored().RulesBehind("db", w.config.Rules)
 		if err != nil || backlog.Records > 0 || len(letters)+len(behind) > 0 || w.passed() < len(w.db.Log) {
 			quiet = 0
 		}
-		require.True(w.t, time.Now().Before(deadline), "at %d, with %d records, %d letters and %v behind", w.passed(), backlog.Records, len(letters), behind)
+		require.True(w.t, time.Now().Before(deadline), "at %d, with %d records, %d letters (%v) and %v behind", w.passed(), backlog.Records, len(letters), stuck, behind)
 	}
 }
 

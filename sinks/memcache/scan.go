@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	gomemcache "github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/invalidator/invalidator/internal/spool"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
@@ -50,30 +50,63 @@ func (c *conn) list(command string, visit func(line string) error) error {
 	}
 }
 
+// Nodes implements sinks.Sink. A node that has left has taken its keys along: should it return, its marker tells what it missed.
+func (s *Sink) Nodes(ctx context.Context, named string) ([]string, error) {
+	f, err := s.fleet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(f.names(), func(name string) bool { return named != "" && name != named }), nil
+}
+
 // Scan implements sinks.Sink. It calls page for every thousand keys that it
 // passes, whether or not they fit, so that the caller can pace it.
-func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sinks.Entry) error) error {
+func (s *Sink) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Entry) error) error {
 	f, err := s.fleet(ctx)
 	if err != nil {
 		return err
 	}
+	failed := sinks.NodeErrors{}
+	insist := f.away() != nil
 	for _, n := range f.nodes {
-		// A node serves one crawl at a time.
-		failure := wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
-			if err := n.scan(ctx, prefix, page); !errors.Is(err, errBusy) {
-				return true, err
-			}
-			return false, nil
-		})
-		if errors.Is(failure, io.EOF) {
-			failure = errors.New("it hung up; a proxy cannot list keys, so name the nodes behind it")
+		if !of.Covers(n.name) {
+			continue
+		}
+		var enough error
+		failure := n.failure()
+		if failure == nil || insist {
+			failure = n.scanInTurn(ctx, of.Prefix, func(entries []sinks.Entry) error {
+				enough = page(entries)
+				return enough
+			})
+		}
+		if err := cmp.Or(enough, ctx.Err()); err != nil {
+			return err
 		}
 		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("scan memcached at %s: %w", n.name, failure))
+			failed[n.name] = fmt.Errorf("scan memcached at %s: %w", n.name, failure)
 		}
 	}
-	if now, failure := s.resolve(ctx); failure == nil && now != f {
-		return errors.Join(sinks.ErrChanged, err)
+	if now, err := s.resolve(ctx); err == nil && of.Nodes == nil {
+		for _, n := range now.nodes {
+			if !slices.Contains(f.nodes, n) {
+				failed[n.name] = fmt.Errorf("scan memcached at %s: %w", n.name, sinks.ErrChanged)
+			}
+		}
+	}
+	return failed.Err()
+}
+
+// scanInTurn waits for the node's crawler, which serves one reader at a time.
+func (n *node) scanInTurn(ctx context.Context, prefix string, page func([]sinks.Entry) error) error {
+	err := wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+		if err := n.scan(ctx, prefix, page); !errors.Is(err, errBusy) {
+			return true, err
+		}
+		return false, nil
+	})
+	if errors.Is(err, io.EOF) {
+		return errors.New("it hung up; a proxy cannot list keys, so name the nodes behind it")
 	}
 	return err
 }
@@ -81,22 +114,13 @@ func (s *Sink) Scan(ctx context.Context, prefix string, _ bool, page func([]sink
 // scan takes the whole list before it hands on any of it. While the crawler waits
 // for its reader it holds a lock, and so stalls the node's other clients.
 func (n *node) scan(ctx context.Context, prefix string, page func([]sinks.Entry) error) error {
-	spool, err := os.CreateTemp("", "invalidator-keys-")
-	if err != nil {
-		return err
-	}
-	defer spool.Close()
-	if err := os.Remove(spool.Name()); err != nil {
-		return err
-	}
-	if err := n.dump(ctx, prefix, spool); err != nil {
-		return err
-	}
-	if _, err := spool.Seek(0, io.SeekStart); err != nil {
+	var dumped spool.Spool
+	defer dumped.Close()
+	if err := n.dump(ctx, prefix, &dumped); err != nil {
 		return err
 	}
 	var entries []sinks.Entry
-	lines := bufio.NewScanner(spool)
+	lines := bufio.NewScanner(&dumped)
 	for passed := 1; lines.Scan(); passed++ {
 		if entry, _ := n.entry(lines.Text()); entry.Key != "" { // dump has read it before
 			entries = append(entries, entry)

@@ -89,7 +89,7 @@ func (s *Sink) Close() error {
 
 var errOp = errors.New("the Memcached sink takes only whole keys and counters; a pattern needs a scan")
 
-var errUnfitKey = errors.New("memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte")
+var errUnfitKey = fmt.Errorf("%w: memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte", sinks.ErrUnfitKey)
 
 // fit reports whether key can be sent. One that cannot would be read as another
 // command: "a 0" deletes a.

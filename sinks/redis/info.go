@@ -31,6 +31,23 @@ func askInfo(ctx context.Context, client goredis.Cmdable) (info, error) {
 	return parseInfo(text), err
 }
 
+// askCalls returns how often each command has been called, by its name. It is empty for a server that does not tell.
+func askCalls(ctx context.Context, client goredis.Cmdable) (map[string]string, error) {
+	text, err := client.Info(ctx, "commandstats").Result()
+	if err != nil && !answered(err) {
+		return nil, err
+	}
+	calls := map[string]string{}
+	for name, stats := range parseInfo(text) {
+		count, _, _ := strings.Cut(strings.TrimPrefix(stats, "calls="), ",")
+		calls[strings.TrimPrefix(name, "cmdstat_")] = count
+	}
+	return calls, nil
+}
+
+// swapsField is where a probe notes among the server's own fields how often SWAPDB has been called.
+const swapsField = "swapdb_calls"
+
 // refusesCommand reports whether err comes from an ACL, or from a proxy or a service that lacks a command.
 func refusesCommand(err error) bool {
 	return goredis.HasErrorPrefix(err, "NOPERM") || goredis.HasErrorPrefix(err, "unknown command") || goredis.HasErrorPrefix(err, "unsupported command")
@@ -41,16 +58,20 @@ func (i info) promoted() bool { return strings.Trim(i["master_replid2"], "0") !=
 
 // process is a sinks.Node.Process. The replication id alone would not do, since it also changes with the first replica.
 func (i info) process() string {
-	if i["run_id"] != "" && i.promoted() {
-		return i["run_id"] + " " + i["master_replid"]
+	process := i["run_id"]
+	if process != "" && i.promoted() {
+		process += " " + i["master_replid"]
 	}
-	return i["run_id"]
+	if process != "" && i[swapsField] != "" {
+		process += " after " + i[swapsField] + " swaps"
+	}
+	return process
 }
 
 // startedEmpty is a sinks.Node.StartedEmpty. Redis 6 does not tell whether it loaded keys.
 func (i info) startedEmpty() time.Time {
 	uptime, err := strconv.Atoi(i["uptime_in_seconds"])
-	if err != nil || i["rdb_last_load_keys_loaded"] != "0" || i["aof_enabled"] == "1" || i.promoted() {
+	if err != nil || i["rdb_last_load_keys_loaded"] != "0" || i["aof_enabled"] == "1" || i.promoted() || i[swapsField] != "" {
 		return time.Time{}
 	}
 	return time.Now().Add(-time.Duration(uptime+1) * time.Second)

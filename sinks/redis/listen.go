@@ -26,7 +26,7 @@ const invalidations = "__redis__:invalidate"
 type feed struct {
 	sink    *Sink
 	lines   []*line
-	stamps  map[string]stamp
+	stamps  survey
 	reading sync.WaitGroup
 }
 
@@ -186,7 +186,7 @@ func (f *feed) Sync(ctx context.Context) error {
 }
 
 func (f *feed) Verify(ctx context.Context) error {
-	if !f.sink.unchanged(ctx, f.stamps) {
+	if f.stamps.outdated() || f.stamps.hasStrays() || len(f.sink.changed(ctx, f.stamps)) > 0 {
 		return sinks.ErrChanged
 	}
 	return nil

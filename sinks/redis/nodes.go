@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -30,8 +31,65 @@ func (s *Sink) nodes(ctx context.Context) ([]node, error) {
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known = slices.Clone(all)
+	slices.SortFunc(all, func(a, b node) int { return strings.Compare(a.name, b.name) })
+	s.known = all
+	for _, n := range all {
+		s.peers[n.name] = all
+	}
 	return all, s.named(err)
+}
+
+// Nodes implements sinks.Sink.
+func (s *Sink) Nodes(ctx context.Context, named string) (names []string, _ error) {
+	nodes, err := s.heirsOf(ctx, named)
+	for _, n := range nodes {
+		names = append(names, n.name)
+	}
+	return names, err
+}
+
+// heirsOf returns the primaries that have a named node's slots. Those of one that is no longer
+// a primary are with the replica that took over, or else may be anywhere.
+func (s *Sink) heirsOf(ctx context.Context, named string) ([]node, error) {
+	nodes, err := s.knownNodes(ctx)
+	if err != nil || named == "" {
+		return nodes, err
+	}
+	if i := indexOf(nodes, named); i >= 0 {
+		return nodes[i : i+1], nil
+	}
+	s.mu.Lock()
+	peers := s.peers[named]
+	s.mu.Unlock()
+	newcomers := slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return indexOf(peers, n.name) >= 0 })
+	if len(newcomers) == 1 && len(nodes) == len(peers) {
+		if reply, err := askInfo(ctx, newcomers[0].client); err == nil && reply.promoted() {
+			return newcomers, nil
+		}
+	}
+	return nodes, nil
+}
+
+func indexOf(nodes []node, name string) int {
+	return slices.IndexFunc(nodes, func(n node) bool { return n.name == name })
+}
+
+// Share implements sinks.Sharder. If a node has ever handed keys to another, or does not tell, any key may have been its own.
+func (s *Sink) Share(ctx context.Context, named string) (func(key string) bool, error) {
+	heirs, err := s.heirsOf(ctx, named)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range heirs {
+		calls, err := askCalls(ctx, n.client)
+		if err != nil || len(calls) == 0 || calls["migrate"] != "" {
+			return func(string) bool { return true }, s.named(err)
+		}
+	}
+	return func(key string) bool {
+		owner := s.nodeOf(ctx, s.encode(key))
+		return owner == s.name || indexOf(heirs, owner) >= 0
+	}, nil
 }
 
 // knownNodes returns the last list, so that deletes do not wait for a new one.
@@ -66,10 +124,12 @@ func (s *Sink) markDown(ctx context.Context, node string, err error) bool {
 	return !s.allDown(ctx)
 }
 
-func (s *Sink) isDown(node string) bool {
+func (s *Sink) isDown(node string) bool { return s.failureOf(node) != nil }
+
+func (s *Sink) failureOf(node string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.down[node] != nil
+	return s.down[node]
 }
 
 func (s *Sink) allDown(ctx context.Context) bool {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -36,7 +35,6 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 		}
 		return sinks.Health{Nodes: []sinks.Node{{Name: s.name, Err: err}}}
 	}
-	slices.SortFunc(nodes, func(a, b node) int { return strings.Compare(a.name, b.name) })
 
 	health, tags, left := sinks.Health{Nodes: make([]sinks.Node, len(nodes))}, s.tags(ctx, len(nodes)), s.watches
 	s.watches = map[string]*watch{}

@@ -15,41 +15,69 @@ import (
 
 // Scan implements sinks.Sink. It calls page for every step of the cursor, with
 // or without keys, so that the caller can pace it.
-func (s *Sink) Scan(ctx context.Context, prefix string, details bool, page func([]sinks.Entry) error) error {
-	match := glob.Escape(prefix) + "*"
-	if s.opts.JavaKeys {
-		match = javaHeader + "??" + glob.Escape(javaText(prefix)) + "*"
-	}
+func (s *Sink) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Entry) error) error {
 	nodes, err := s.nodes(ctx)
 	if err != nil {
 		return err
 	}
 	before := s.survey(ctx, nodes)
-	whole := true
-	var enough error
+	if before.outdated() {
+		return s.named(errOutdated)
+	}
+	failed := sinks.NodeErrors{}
+	var scanned []string
 	for _, n := range nodes {
+		if !of.Covers(n.name) {
+			continue
+		}
+		var enough error
 		failure := before[n.name].err
-		whole = whole && failure == nil
 		if failure == nil {
-			failure = s.scan(ctx, n, match, details, func(entries []sinks.Entry) error {
+			scanned = append(scanned, n.name)
+			failure = s.scanWithStrays(ctx, n, before[n.name].strays, of, func(entries []sinks.Entry) error {
 				enough = page(entries)
 				return enough
 			})
 		}
-		if enough != nil {
-			return enough
+		if err := cmp.Or(enough, ctx.Err()); err != nil {
+			return err
 		}
 		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("scan redis at %s: %w", n.name, failure))
+			failed[n.name] = failure
 		}
 	}
-	if whole && ctx.Err() == nil && !s.unchanged(ctx, before) {
-		return errors.Join(s.named(sinks.ErrChanged), err)
+	for _, name := range s.spoilt(ctx, before, scanned) {
+		failed[name] = errors.Join(sinks.ErrChanged, failed[name])
 	}
-	return cmp.Or(err, ctx.Err())
+	for name, failure := range failed {
+		failed[name] = fmt.Errorf("scan redis at %s: %w", name, failure)
+	}
+	return cmp.Or(ctx.Err(), failed.Err())
 }
 
-func (s *Sink) scan(ctx context.Context, n node, match string, details bool, page func([]sinks.Entry) error) error {
+var errOutdated = fmt.Errorf("a new primary is not yet known to all the others: %w", sinks.ErrChanged)
+
+// scanWithStrays counts as a node's own the keys that it has begun to move to servers which have no slot yet.
+func (s *Sink) scanWithStrays(ctx context.Context, n node, strays []string, of sinks.Listing, page func([]sinks.Entry) error) error {
+	err := s.scan(ctx, n, of, page)
+	for _, address := range strays {
+		if err != nil {
+			return err
+		}
+		opts := oneConnection(n.client)
+		opts.Addr = address
+		client := goredis.NewClient(opts)
+		err = s.scan(ctx, node{n.name, client}, of, page)
+		_ = client.Close() // nothing is in flight
+	}
+	return err
+}
+
+func (s *Sink) scan(ctx context.Context, n node, of sinks.Listing, page func([]sinks.Entry) error) error {
+	match := glob.Escape(of.Prefix) + "*"
+	if s.opts.JavaKeys {
+		match = javaHeader + "??" + glob.Escape(javaText(of.Prefix)) + "*"
+	}
 	for cursor := uint64(0); ; {
 		keys, next, err := n.client.Scan(ctx, cursor, match, 1000).Result()
 		if err != nil {
@@ -61,7 +89,7 @@ func (s *Sink) scan(ctx context.Context, n node, match string, details bool, pag
 				entries = append(entries, sinks.Entry{Key: key, Node: n.name})
 			}
 		}
-		if details {
+		if of.Details {
 			if err := s.describe(ctx, n, entries); err != nil {
 				return err
 			}

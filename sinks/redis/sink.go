@@ -53,8 +53,9 @@ type Sink struct {
 	silenced atomic.Bool
 
 	mu     sync.Mutex
-	known  []node           // a cluster's primaries, when they were last listed
-	down   map[string]error // those to skip
+	known  []node            // a cluster's primaries, when they were last listed
+	peers  map[string][]node // for each node that has been one, the last such list that had it
+	down   map[string]error  // those to skip
 	stalls map[string]stall
 
 	probing sync.Mutex
@@ -63,7 +64,7 @@ type Sink struct {
 
 // New returns a Sink. It does not connect yet.
 func New(opts Options) *Sink {
-	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), down: map[string]error{}, stalls: map[string]stall{}}
+	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), peers: map[string][]node{}, down: map[string]error{}, stalls: map[string]stall{}}
 	switch common := opts.universal(); {
 	case opts.Cluster:
 		s.oneByOne.Store(true)

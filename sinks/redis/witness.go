@@ -19,12 +19,14 @@ type witness struct {
 	client *goredis.Client
 	// tag puts a marker's key in a slot of the node, in a cluster.
 	tag string
+	// found are the markers that it has read.
+	found map[string]string
 }
 
 var errLinkLost = errors.New("the connection was lost")
 
 func newWitness(like *goredis.Client, tag string) *witness {
-	return &witness{goredis.NewClient(oneConnection(like)), tag}
+	return &witness{client: goredis.NewClient(oneConnection(like)), tag: tag}
 }
 
 // oneConnection returns the options of a client that dials once.
@@ -66,6 +68,13 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 	if t.info, err = askInfo(ctx, w.client); err != nil {
 		return t, err
 	}
+	if t.info["run_id"] != "" {
+		calls, err := askCalls(ctx, w.client)
+		if err != nil {
+			return t, err
+		}
+		t.info[swapsField] = calls["swapdb"]
+	}
 	pipe := w.client.Pipeline()
 	var replies []*goredis.Cmd
 	for _, name := range markers {
@@ -81,6 +90,7 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 		return t, nil
 	}
 	t.markers = map[string]string{}
+	w.found = t.markers
 	for i, name := range markers {
 		switch value, err := replies[i].Text(); {
 		case err == nil:
@@ -95,7 +105,11 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 	pipe := w.client.Pipeline()
 	for name, value := range markers {
-		pipe.Set(ctx, name+w.tag, value, sinks.MarkerLife)
+		args := goredis.SetArgs{TTL: sinks.MarkerLife}
+		if w.found[name] != "" { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
+			args.Mode = "xx"
+		}
+		pipe.SetArgs(ctx, name+w.tag, value, args)
 	}
 	_, err := pipe.Exec(ctx)
 	return err

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/invalidator/invalidator/internal/queue"
@@ -70,10 +71,10 @@ func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.now, c.formerly = now, start.Formerly
-	if end == stored.End {
-		return nil // so that a worker starts on a full disk
+	if end != stored.End {
+		_ = c.write(ctx) // a worker must start on a full disk, and nothing is acknowledged before this is written
 	}
-	return c.write(ctx)
+	return nil
 }
 
 // write needs the lock.
@@ -103,13 +104,22 @@ func (c *cursors) all() map[string]queue.Progress {
 	return maps.Clone(c.now.Caches)
 }
 
-// slowest returns the offset before which every cache is done, and one that stands there. It reports false before open.
-func (c *cursors) slowest() (done int64, cache string, ok bool) {
-	all, done := c.all(), int64(math.MaxInt64)
-	for _, name := range c.caches {
-		if all[name].Done < done {
-			done, cache = all[name].Done, name
+// slowest returns the offset before which some caches are all done, and one that stands there.
+func slowest(of map[string]queue.Progress) (done int64, cache string) {
+	done = math.MaxInt64
+	for _, name := range slices.Sorted(maps.Keys(of)) {
+		if of[name].Done < done {
+			done, cache = of[name].Done, name
 		}
 	}
-	return done, cache, all != nil
+	return done, cache
+}
+
+// configured returns the progress of every cache, also of one that has saved none. It reports false before open.
+func (c *cursors) configured() (map[string]queue.Progress, bool) {
+	all, progress := c.all(), map[string]queue.Progress{}
+	for _, name := range c.caches {
+		progress[name] = all[name]
+	}
+	return progress, all != nil
 }

@@ -45,8 +45,8 @@ func (b *Backend) Checkpoints() state.Store { return b.checkpoints }
 // DeadLetters implements queue.Backend.
 func (b *Backend) DeadLetters() state.Store { return b.deadLetters }
 
-// Notes is a store for what the directory says of itself, which no other backend has.
-func (b *Backend) Notes() state.Store { return newFiles(b.dir) }
+// BesideLog implements queue.Backend.
+func (b *Backend) BesideLog() state.Store { return b.log.cursors.files }
 
 // Election implements queue.Backend.
 func (b *Backend) Election() queue.Election { return b.lock }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -54,26 +55,48 @@ func (f *files) Load(ctx context.Context) (map[string][]byte, error) {
 	return values, err
 }
 
+// read lists the directory again after the files, until the two lists agree. A value that moves from one
+// key to another is written before it is removed, and a single list could miss both.
 func (f *files) read(ctx context.Context) (map[string][]byte, error) {
+	values := map[string][]byte{}
+	var before []string
+	for first := true; ctx.Err() == nil; first = false {
+		keys, err := f.keys()
+		if err != nil {
+			return nil, err
+		}
+		whole := !first && slices.Equal(keys, before)
+		listed := make(map[string][]byte, len(keys))
+		for _, key := range keys {
+			value := values[key]
+			if value == nil {
+				if value, err = f.Get(ctx, key); err != nil {
+					return nil, err
+				}
+			}
+			if value != nil { // else it was removed meanwhile
+				listed[key] = value
+			}
+		}
+		if whole {
+			return listed, nil
+		}
+		values, before = listed, keys
+	}
+	return nil, ctx.Err()
+}
+
+func (f *files) keys() (keys []string, err error) {
 	entries, err := os.ReadDir(f.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	values := map[string][]byte{}
 	for _, entry := range entries {
-		key, ok := strings.CutSuffix(entry.Name(), suffix)
-		if !ok || strings.HasPrefix(key, ".") {
-			continue
-		}
-		value, err := f.Get(ctx, key)
-		if err != nil {
-			return nil, err
-		}
-		if value != nil { // else it was removed meanwhile
-			values[key] = value
+		if key, ok := strings.CutSuffix(entry.Name(), suffix); ok && !strings.HasPrefix(key, ".") {
+			keys = append(keys, key)
 		}
 	}
-	return values, nil
+	return keys, nil
 }
 
 func (f *files) Write(_ context.Context, values map[string][]byte) error {

@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +32,9 @@ type Log struct {
 	room    *semaphore.Weighted
 	// wake starts a sync, and hurry cuts short the wait for more to share it.
 	wake, hurry wait.Signal
+	// dropped is that of Open. Abandoned holds, for each cache whose backlog has been dropped, where it stood.
+	dropped   func(cache, reason string)
+	abandoned map[string]int64
 
 	mu sync.Mutex
 	// unsynced are the entries from the offset synced on.
@@ -47,7 +51,7 @@ type Log struct {
 func NewLog(dir string, caches []string, limit int64) *Log {
 	return &Log{
 		disk: segments{dir: dir}, cursors: cursors{files: newFiles(dir), caches: caches}, limit: limit,
-		room: semaphore.NewWeighted(unsyncedBytes), wake: wait.NewSignal(), hurry: wait.NewSignal(),
+		room: semaphore.NewWeighted(unsyncedBytes), wake: wait.NewSignal(), hurry: wait.NewSignal(), abandoned: map[string]int64{},
 	}
 }
 
@@ -58,7 +62,7 @@ func (l *Log) Open(ctx context.Context, start queue.Start) error {
 		return fmt.Errorf("state_dir: %w", err)
 	}
 	l.mu.Lock()
-	l.synced = end
+	l.synced, l.dropped = end, start.Dropped
 	l.mu.Unlock()
 	return l.cursors.open(ctx, start, end)
 }
@@ -152,10 +156,11 @@ func (l *Log) sync(ctx context.Context) error {
 
 // makeRoom removes finished entries: all of them if there is no room otherwise.
 func (l *Log) makeRoom(failed bool) error {
-	done, slowest, ok := l.cursors.slowest()
+	progress, ok := l.cursors.configured()
 	if !ok {
 		return nil
 	}
+	done, laggard := slowest(progress)
 	keep := l.limit / keptPart
 	if failed {
 		keep = 0
@@ -164,8 +169,33 @@ func (l *Log) makeRoom(failed bool) error {
 	if err == nil && size >= l.limit {
 		size, err = l.disk.Trim(done, 0, 0)
 	}
+	if err == nil && (size >= l.limit || failed) {
+		size, err = l.dropStalled(progress, size)
+	}
 	if err == nil && size >= l.limit {
-		err = fmt.Errorf("the log in state_dir has reached its queue_limit of %s, and waits for cache %s", humanize.IBytes(uint64(l.limit)), slowest)
+		err = fmt.Errorf("the log in state_dir has reached its queue_limit of %s, and waits for cache %s", humanize.IBytes(uint64(l.limit)), laggard)
 	}
 	return err
+}
+
+// dropStalled gives up the backlog of the caches that stand still, if another would have to wait for them. It returns the log's new size.
+func (l *Log) dropStalled(progress map[string]queue.Progress, size int64) (int64, error) {
+	moving := maps.Clone(progress)
+	maps.DeleteFunc(moving, func(_ string, p queue.Progress) bool { return p.Stalled })
+	if len(moving) == 0 || len(moving) == len(progress) || l.dropped == nil {
+		return size, nil
+	}
+	done, _ := slowest(moving)
+	size, err := l.disk.Trim(done, 0, 0)
+	if err != nil {
+		return size, err
+	}
+	first, _, err := l.disk.Span()
+	for cache, p := range progress {
+		if at, told := l.abandoned[cache]; p.Done < first && (!told || at != p.Done) {
+			l.abandoned[cache] = p.Done
+			l.dropped(cache, "its backlog filled the log in state_dir, and was given up so that the other caches can go on")
+		}
+	}
+	return size, err
 }

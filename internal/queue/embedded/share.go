@@ -17,8 +17,15 @@ const pageBytes = 256 << 10
 
 // Consume implements queue.Queue.
 func (l *Log) Consume(ctx context.Context, cache string, serve func(context.Context, queue.Share)) error {
-	serve(ctx, share{l, append([]string{cache}, l.cursors.formerly[cache]...)})
+	serve(ctx, l.shareOf(cache))
 	return ctx.Err()
+}
+
+// Reader implements queue.Queue.
+func (l *Log) Reader(cache string) queue.Reader { return l.shareOf(cache) }
+
+func (l *Log) shareOf(cache string) share {
+	return share{l, append([]string{cache}, l.cursors.formerly[cache]...)}
 }
 
 // Backlog implements queue.Queue.
@@ -60,6 +67,12 @@ func (s share) Resume(context.Context, int) (p queue.Progress, lost string, err 
 
 func (s share) Save(ctx context.Context, progress map[int]queue.Progress) error {
 	return s.cursors.save(ctx, s.names[0], progress[0])
+}
+
+func (s share) End(context.Context, int) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.synced + int64(len(s.unsynced)), nil
 }
 
 func (s share) Read(ctx context.Context, _ int, from int64) (queue.Page, error) {

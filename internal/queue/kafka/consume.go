@@ -38,6 +38,11 @@ func (q *topicQueue) Consume(ctx context.Context, cache string, serve func(conte
 	}, func() {})
 }
 
+// Reader implements queue.Queue.
+func (q *topicQueue) Reader(cache string) queue.Reader {
+	return share{Backend: q.Backend, cache: cache}
+}
+
 // awaitOtherCount returns how many partitions there are, once that has changed or ctx has ended.
 func (q *topicQueue) awaitOtherCount(ctx context.Context, known int) int {
 	for wait.For(ctx, time.Second) == nil {

@@ -72,6 +72,9 @@ func (b *Backend) Checkpoints() state.Store { return b.checkpoints }
 // DeadLetters implements queue.Backend.
 func (b *Backend) DeadLetters() state.Store { return b.deadLetters }
 
+// BesideLog implements queue.Backend. A topic that is made anew has lost its groups' offsets, which tells of that.
+func (*Backend) BesideLog() state.Store { return nil }
+
 // Close implements queue.Backend.
 func (b *Backend) Close() error {
 	go func() {

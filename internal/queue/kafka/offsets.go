@@ -52,22 +52,6 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 	return b.checkpoints.Write(ctx, map[string][]byte{state.GroupKey + cache: []byte(`{"v":1}`)})
 }
 
-// hasConsumed reports whether the group of any cache has.
-func (b *Backend) hasConsumed(ctx context.Context) (bool, error) {
-	for _, cache := range b.opts.Caches {
-		committed, _, err := b.progress(ctx, cache)
-		if err != nil {
-			return false, err
-		}
-		for _, p := range committed {
-			if p.Done > 0 {
-				return true, nil
-			}
-		}
-	}
-	return false, nil
-}
-
 // storedProgress is the metadata of a committed offset. The offset itself is Done.
 type storedProgress struct {
 	Version int `json:"v"`

@@ -85,6 +85,11 @@ func (s share) Read(ctx context.Context, partition int, from int64) (queue.Page,
 	return page, nil
 }
 
+func (s share) End(ctx context.Context, partition int) (int64, error) {
+	spans, err := s.spans(ctx, s.invalidations, partition)
+	return spans[partition].End, s.client.Named(err)
+}
+
 func (s share) decode(r broker.Record) queue.Record {
 	deletes, committed, err := wire.ReadRecord(r.Value)
 	if err == nil && cacheOf(r) == "" {

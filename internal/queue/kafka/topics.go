@@ -94,7 +94,7 @@ func (b *Backend) createTopic(ctx context.Context, topic string) (err error) {
 // Open implements queue.Backend.
 func (b *Backend) Open(ctx context.Context, start queue.Start) error {
 	b.formerly = start.Formerly
-	err := b.retry(ctx, func() error { return b.open(ctx, start.Lost) })
+	err := b.retry(ctx, func() error { return b.open(ctx) })
 	problems, _ := b.Check(ctx) // advice only
 	for _, p := range problems {
 		b.opts.Logger.Warn(p.What, "remedy", p.Remedy)
@@ -102,7 +102,7 @@ func (b *Backend) Open(ctx context.Context, start queue.Start) error {
 	return err
 }
 
-func (b *Backend) open(ctx context.Context, lost func(context.Context, string) error) error {
+func (b *Backend) open(ctx context.Context) error {
 	if err := b.createTopics(ctx); err != nil {
 		return err
 	}
@@ -110,17 +110,7 @@ func (b *Backend) open(ctx context.Context, lost func(context.Context, string) e
 	if err != nil {
 		return err
 	}
-	stored := state.Snapshot(values)
-	enrolled := stored.Names(state.GroupKey)
-	if len(enrolled) == 0 && len(stored.Names(state.SourceKey)) == 0 {
-		consumed, err := b.hasConsumed(ctx)
-		if err == nil && consumed {
-			err = lost(ctx, "the checkpoints in Kafka are gone")
-		}
-		if err != nil {
-			return err
-		}
-	}
+	enrolled := state.Snapshot(values).Names(state.GroupKey)
 	for _, cache := range b.opts.Caches {
 		if !slices.Contains(enrolled, cache) {
 			if err := b.enrol(ctx, cache); err != nil {

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -24,11 +26,13 @@ type Group struct {
 	Cache string `json:"cache"`
 	Shape string `json:"shape"`
 	// Rule is the one that deletes them, if any does.
-	Rule  string `json:"rule"`
-	Keys  int64  `json:"keys"`
-	Bytes int64  `json:"bytes"`
-	Big   int64  `json:"big"`
-	NoTTL int64  `json:"no_ttl"`
+	Rule string `json:"rule"`
+	// Excluded says that they are never deleted, by exclude_keys.
+	Excluded bool  `json:"excluded,omitempty"`
+	Keys     int64 `json:"keys"`
+	Bytes    int64 `json:"bytes"`
+	Big      int64 `json:"big"`
+	NoTTL    int64 `json:"no_ttl"`
 	// These three are 0 if the server does not tell idle times.
 	Hot  int64 `json:"hot"`
 	Warm int64 `json:"warm"`
@@ -66,25 +70,35 @@ func (g *Group) add(o Group) {
 	g.Hot, g.Warm, g.Cold = g.Hot+o.Hot, g.Warm+o.Warm, g.Cold+o.Cold
 }
 
+// A cover is what accounts for a key.
+type cover struct {
+	rule     string
+	excluded bool
+}
+
 // Take scans a cache, and returns its groups, the largest first.
-func Take(ctx context.Context, cache string, scanner *scan.Scanner, planner *scan.Planner, progress func(keys int)) ([]Group, error) {
+func Take(ctx context.Context, cache string, scanner *scan.Scanner, planner *repair.Planner, progress func(keys int)) ([]Group, error) {
 	covers := coverage(ctx, planner, cache)
-	byRule := map[string]*tree{}
-	err := scanner.Walk(ctx, "", true, func(entries []sinks.Entry) error {
+	byCover := map[cover]*tree{}
+	err := scanner.Walk(ctx, sinks.Listing{Details: true}, func(entries []sinks.Entry) error {
 		for _, e := range entries {
-			rule := covers(e.Key)
-			if byRule[rule] == nil {
-				byRule[rule] = &tree{}
+			by := cover{excluded: planner.Config.Caches[cache].Excludes(e.Key)}
+			if !by.excluded {
+				by.rule = covers(e.Key)
 			}
-			byRule[rule].add(segments(e.Key), groupOf(e), maxFamilies)
+			if byCover[by] == nil {
+				byCover[by] = &tree{}
+			}
+			byCover[by].add(segments(e.Key), groupOf(e), maxFamilies)
 		}
 		progress(len(entries))
 		return nil
 	})
 	var groups []Group
-	for rule, t := range byRule {
+	for by, t := range byCover {
 		t.each("", func(shape string, g Group) {
-			g.Cache, g.Shape, g.Rule = cache, shape, rule
+			g.Cache, g.Shape = cache, shape
+			g.Rule, g.Excluded = by.rule, by.excluded
 			groups = append(groups, g)
 		})
 	}
@@ -94,10 +108,10 @@ func Take(ctx context.Context, cache string, scanner *scan.Scanner, planner *sca
 
 // coverage returns a function that names the rule of a key. Exact shapes come
 // first; a template with free text is taken to cover all that it might.
-func coverage(ctx context.Context, planner *scan.Planner, cache string) func(key string) string {
+func coverage(ctx context.Context, planner *repair.Planner, cache string) func(key string) string {
 	var exact, loose []scan.Target
 	for _, r := range planner.Config.Rules {
-		targets, err := planner.Targets(ctx, r.Name, cache)
+		targets, err := planner.Targets(ctx, r.Name, cache, keymap.Scope{})
 		closed := slices.DeleteFunc(slices.Clone(targets), func(t scan.Target) bool { return t.Loose != nil })
 		if exact = append(exact, closed...); err != nil || len(closed) < len(targets) {
 			for _, shape := range planner.Config.Sources[r.Source].Map.Outlines(r.Name, cache) {

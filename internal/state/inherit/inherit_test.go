@@ -1,8 +1,6 @@
 package inherit
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -42,16 +40,4 @@ func TestVersion1OfTheNamesTellsWhatWasRenamed(t *testing.T) {
 
 func TestACacheOfAReleaseThatStoredNoNamesIsKnownByItsGroup(t *testing.T) {
 	require.Equal(t, "new", FindRenames(state.Snapshot{"group.old": []byte(`{"v":1}`)}, withCaches("new")).Cache("old"))
-}
-
-func TestVersion1OfTheNoteTellsThatStateLiesInOtherTopics(t *testing.T) {
-	cfg := &config.Config{Name: "shop", Kafka: &config.Kafka{}, StateDir: t.TempDir()}
-	dir := NewStateDir(cfg)
-	require.NoError(t, dir.Note(t.Context()))
-	written, err := os.ReadFile(filepath.Join(cfg.StateDir, "kafka.json"))
-	require.NoError(t, err)
-	require.Equal(t, golden.Read(t, "kafka.v1.json"), written)
-	require.Empty(t, dir.Left(t.Context()))
-	cfg.Name = "renamed"
-	require.Contains(t, dir.Left(t.Context()), `"shop"`)
 }

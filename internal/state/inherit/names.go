@@ -3,6 +3,7 @@
 package inherit
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -103,9 +104,13 @@ func (r Renames) Formerly() map[string][]string {
 	return formerly
 }
 
-// Save stores the configuration's names, for the next one to be compared with.
+// Save stores the configuration's names, for the next one to be compared with. If they are
+// as they were it writes nothing, so that a worker starts on a full disk.
 func (r Renames) Save(ctx context.Context, store state.Store) error {
 	value, _ := json.Marshal(r.names) // cannot fail
+	if stored, err := store.Get(ctx, namesKey); err != nil || bytes.Equal(stored, value) {
+		return err
+	}
 	return store.Write(ctx, map[string][]byte{namesKey: value})
 }
 

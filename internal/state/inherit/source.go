@@ -3,7 +3,6 @@ package inherit
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -12,16 +11,12 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// ErrUnfit says that a new source may be a renamed one, whose checkpoint it cannot use.
-var ErrUnfit = errors.New("the source is new, and cannot carry on from the checkpoint of one that is no longer configured")
-
 // Source gives a source without a checkpoint the earliest unclaimed one, and all
 // that is stored with it. If that belongs to another server, the stream says so
-// in a gap. With none unclaimed, it returns the zero Checkpoint.
+// in a gap. With none that it can use, it returns the zero Checkpoint.
 func Source(ctx context.Context, store state.Store, stored state.Snapshot, cfg *config.Config, name string, db sources.Source) (state.Checkpoint, error) {
 	var earliest state.Checkpoint
-	unclaimed := Sources(stored, cfg)
-	for _, former := range unclaimed {
+	for _, former := range Sources(stored, cfg) {
 		c, err := stored.Checkpoint(former)
 		fits := err == nil && db.Reached(c.Position, c.Position)
 		if fits && (earliest.Position.IsZero() || c.AsOf.Before(earliest.AsOf)) {
@@ -29,11 +24,8 @@ func Source(ctx context.Context, store state.Store, stored state.Snapshot, cfg *
 			earliest.Formerly = former
 		}
 	}
-	switch {
-	case len(unclaimed) == 0:
+	if earliest.Position.IsZero() {
 		return earliest, nil
-	case earliest.Position.IsZero():
-		return earliest, ErrUnfit
 	}
 
 	copies := map[string][]byte{}

@@ -3,7 +3,6 @@ package inherit
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,16 +19,6 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
-
-// A worker on Kafka leaves a note under this key in state_dir, so that one which
-// later starts there with other topics, or with none, knows that it is not the first.
-const noteKey = "kafka"
-
-type note struct {
-	Version int `json:"v"`
-	// Names are the values of name under which such workers have run.
-	Names []string `json:"names"`
-}
 
 // A StateDir is the directory of the embedded backend, whichever backend runs.
 type StateDir struct {
@@ -52,31 +41,6 @@ func (d StateDir) Lock(ctx context.Context) (unlock func(), ok bool) {
 	return func() { _ = d.files.Close() }, !errors.Is(err, embedded.ErrRunning)
 }
 
-func (d StateDir) names(ctx context.Context) []string {
-	notes, _ := d.files.Notes().Load(ctx) // what cannot be read says nothing
-	var last note
-	_ = json.Unmarshal(notes[noteKey], &last)
-	return last.Names
-}
-
-// Left returns why the state of the last run here is out of reach, or "" if it is not.
-func (d StateDir) Left(ctx context.Context) string {
-	names := d.names(ctx)
-	if len(names) == 0 || d.config.Kafka != nil && slices.Contains(names, d.config.Name) {
-		return ""
-	}
-	return fmt.Sprintf("the last run kept its positions and dead letters in Kafka, under the name %q", names[len(names)-1])
-}
-
-// Note records where this run keeps its state.
-func (d StateDir) Note(ctx context.Context) error {
-	var value []byte
-	if d.config.Kafka != nil {
-		value, _ = json.Marshal(note{version, append(without(d.names(ctx), []string{d.config.Name}), d.config.Name)}) // cannot fail
-	}
-	return d.files.Notes().Write(ctx, map[string][]byte{noteKey: value})
-}
-
 // load returns what an embedded worker has left for one on Kafka.
 func (d StateDir) load(ctx context.Context) (stored state.Snapshot, letters map[string][]byte, err error) {
 	if info, err := os.Stat(d.config.StateDir); d.config.Kafka == nil || err != nil || !info.IsDir() {
@@ -89,12 +53,9 @@ func (d StateDir) load(ctx context.Context) (stored state.Snapshot, letters map[
 	return stored, letters, err
 }
 
-// Unclaimed returns a warning for what the directory holds or points to, and the
+// Unclaimed returns a warning for what the directory holds, and the
 // configured backend does not have.
 func (d StateDir) Unclaimed(ctx context.Context) (found []sources.Problem) {
-	if reason := d.Left(ctx); reason != "" {
-		found = append(found, sources.Problem{Warning: true, What: "state_dir says that " + reason, Remedy: "the next start raises a gap for that"})
-	}
 	if stored, letters, err := d.load(ctx); err != nil || len(stored)+len(letters) > 0 {
 		found = append(found, sources.Problem{
 			Warning: true, What: "state_dir holds positions or dead letters of the embedded queue", Remedy: "start a worker that can read it, which takes them into Kafka",
@@ -111,7 +72,11 @@ func (d StateDir) CopyTo(ctx context.Context, to queue.Backend, lost func(contex
 	if err != nil || len(found)+len(letters) == 0 {
 		return err
 	}
-	if err = d.copyLog(ctx, FindRenames(found, d.config), to.Queue()); errors.Is(err, embedded.ErrDamaged) {
+	err = d.copyLog(ctx, FindRenames(found, d.config), to.Queue())
+	if err == nil {
+		err = d.checkWhole(ctx)
+	}
+	if errors.Is(err, embedded.ErrDamaged) {
 		err = lost(ctx, err.Error())
 	}
 	if err != nil {
@@ -123,6 +88,10 @@ func (d StateDir) CopyTo(ctx context.Context, to queue.Backend, lost func(contex
 	}
 	absent := maps.Clone(found)
 	maps.DeleteFunc(absent, func(key string, _ []byte) bool { return present[key] != nil })
+	for _, own := range []string{state.DeploymentKey, state.WitnessKey} { // these tell of the directory alone
+		delete(absent, own)
+		delete(letters, own)
+	}
 	if err := errors.Join(to.DeadLetters().Write(ctx, letters), to.Checkpoints().Write(ctx, absent)); err != nil {
 		return err
 	}
@@ -132,6 +101,20 @@ func (d StateDir) CopyTo(ctx context.Context, to queue.Backend, lost func(contex
 			if err := state.NewBackfill(source, state.NewRuleSet(rules), from).Save(ctx, to.Checkpoints()); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// checkWhole fails if the dead letters or the log do not belong with the checkpoints.
+func (d StateDir) checkWhole(ctx context.Context) error {
+	want, err := state.LoadDeployment(ctx, d.files.Checkpoints())
+	if err != nil || want == "" {
+		return err
+	}
+	for _, store := range []state.Store{d.files.DeadLetters(), d.files.BesideLog()} {
+		if id, err := state.LoadDeployment(ctx, store); err != nil || id != want {
+			return cmp.Or(err, fmt.Errorf("%w, or its dead letters are", embedded.ErrDamaged))
 		}
 	}
 	return nil
@@ -156,8 +139,9 @@ func (d StateDir) Clear(ctx context.Context) error {
 	if err != nil || len(found)+len(letters) == 0 {
 		return err
 	}
-	return errors.Join(
-		d.files.Log().Remove(),
-		remove(ctx, d.files.DeadLetters(), slices.Collect(maps.Keys(letters))),
-		remove(ctx, d.files.Checkpoints(), slices.Collect(maps.Keys(found))))
+	// The checkpoints go first, so that a stop on the way does not look like the loss of the rest.
+	if err := remove(ctx, d.files.Checkpoints(), slices.Collect(maps.Keys(found))); err != nil {
+		return err
+	}
+	return errors.Join(d.files.Log().Remove(), remove(ctx, d.files.DeadLetters(), slices.Collect(maps.Keys(letters))))
 }

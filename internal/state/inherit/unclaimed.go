@@ -56,8 +56,7 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders 
 			if err := holder.Release(ctx); err != nil {
 				return fmt.Errorf("source %q: %w; stop its workers first", name, err)
 			}
-			// The mark stays, so that a worker that starts after all raises a gap.
-			keys = slices.DeleteFunc(sourceKeys(stored, name), func(key string) bool { return key == state.StartedKey+name })
+			keys = sourceKeys(stored, name)
 		} else if slices.Contains(Sources(stored, cfg), name) {
 			keys = sourceKeys(stored, name)
 			former, _ := state.Snapshot(stored).Checkpoint(name) // one that cannot be read holds nothing
@@ -68,7 +67,7 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders 
 			}
 		}
 		if slices.Contains(caches(stored, cfg), name) {
-			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name)
+			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name, state.RepairKey+name)
 		}
 		if len(keys) == 0 {
 			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what can be forgotten", name)
@@ -88,6 +87,6 @@ func remove(ctx context.Context, store state.Store, keys []string) error {
 
 // sourceKeys returns the keys of all that may be stored about a source.
 func sourceKeys(stored state.Snapshot, name string) []string {
-	return slices.Concat([]string{state.SourceKey + name, state.StartedKey + name, state.ColumnsKey + name},
+	return slices.Concat([]string{state.SourceKey + name, state.ColumnsKey + name},
 		stored.KeysOf(state.RulesKey, name), stored.KeysOf(state.BackfillKey, name), stored.KeysOf(state.SchemaKey, name))
 }

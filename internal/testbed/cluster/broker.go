@@ -2,12 +2,15 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/testbed"
@@ -172,18 +175,50 @@ func (m *Member) eachGeneration(ctx context.Context, name string, visit func(ctx
 	return ctx.Err()
 }
 
-// Stand implements queue.Election.
+// Stand implements queue.Election. A term lasts through the generations, until one changes the member's place.
 func (m *Member) Stand(ctx context.Context, job string, c queue.Candidate) error {
-	return m.eachGeneration(ctx, job, func(ctx, _ context.Context, place, _ int) error {
-		switch {
-		case place == 0:
-			return c.Lead(ctx)
-		case c.Standby != nil:
-			return c.Standby(ctx)
+	terms, ctx := errgroup.WithContext(ctx)
+	var endTerm func()
+	leading := false
+	err := m.eachGeneration(ctx, job, func(_, _ context.Context, place, _ int) error {
+		if endTerm != nil && leading == (place == 0) {
+			return nil
+		}
+		if endTerm != nil {
+			endTerm()
+		}
+		leading = place == 0
+		work := c.Standby
+		if leading {
+			work = c.Lead
+		}
+		endTerm = startTerm(ctx, terms, work)
+		return nil
+	})
+	return cmp.Or(terms.Wait(), err)
+}
+
+func startTerm(ctx context.Context, terms *errgroup.Group, work func(context.Context) error) (end func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	terms.Go(func() error {
+		defer close(ended)
+		if work == nil {
+			return nil
+		}
+		if err := work(ctx); ctx.Err() == nil {
+			return err
 		}
 		return nil
 	})
+	return func() {
+		cancel()
+		<-ended
+	}
 }
+
+// Reader implements queue.Queue.
+func (m *Member) Reader(string) queue.Reader { return share{Member: m} }
 
 // Consume implements queue.Queue.
 func (m *Member) Consume(ctx context.Context, _ string, serve func(context.Context, queue.Share)) error {
@@ -262,6 +297,14 @@ func (s share) Read(ctx context.Context, p int, from int64) (page queue.Page, _ 
 		page.Records, page.Next = append(page.Records, r.Record), r.Offset+1
 	}
 	return page, nil
+}
+
+func (s share) End(ctx context.Context, p int) (int64, error) {
+	if err := s.call(ctx, "end", p); err != nil {
+		return 0, err
+	}
+	defer s.mu.Unlock()
+	return int64(len(s.log[p])), nil
 }
 
 func (s share) Seek(ctx context.Context, p int, since time.Time) (offset int64, whole bool, _ error) {

@@ -85,6 +85,9 @@ func Run(ctx context.Context, sys *system.System) Report {
 	for _, source := range sys.Sources {
 		c.source(ctx, source)
 	}
+	for _, cache := range sys.Caches {
+		c.purgeMatches(ctx, cache)
+	}
 	return c.Report
 }
 

@@ -129,7 +129,7 @@ func (c *checker) render(ctx context.Context, source *capture.Source, rule keyma
 	case strings.Contains(gaps[0].Reason, "lookup"):
 		c.add("rule "+rule.Name, sources.Problem{What: "its lookup fails: " + gaps[0].Reason, Remedy: "mend the lookup, or grant the user the right to read its tables"})
 	default:
-		c.add("rule "+rule.Name, sources.Problem{What: gaps[0].Reason, Remedy: "mend the template; otherwise each change of such a row has all the rule's keys purged"})
+		c.add("rule "+rule.Name, sources.Problem{What: gaps[0].Reason, Remedy: "mend the template; otherwise each change of such a row has all the template's keys purged"})
 	}
 	return deletes, nil
 }

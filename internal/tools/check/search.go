@@ -29,6 +29,7 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	if len(deletes) == 0 {
 		return nil
 	}
+	c.checkExcluded(s, deletes)
 	example := deletes[0]
 	if example.Op == sinks.OpMembers {
 		c.checkSets(ctx, s, deletes)
@@ -88,7 +89,7 @@ func (c *checker) findPatterns(ctx context.Context, cache string, deletes []sink
 	ctx, cancel := context.WithTimeout(ctx, patternTime)
 	defer cancel()
 	found := map[int]bool{}
-	err := c.Cache(cache).Scanner.Find(ctx, scan.Patterns(deletes), func(_ []sinks.Entry, fitted []int) error {
+	err := c.Cache(cache).Scanner.Find(ctx, nil, scan.Patterns(deletes), func(_ []sinks.Entry, fitted []int) error {
 		for _, i := range fitted {
 			found[i] = true
 		}
@@ -142,7 +143,7 @@ func (c *checker) someKeys(ctx context.Context, cache string) []string {
 	}
 	var keys []string
 	// They are only a hint, and a proxy cannot list any.
-	_ = c.Cache(cache).Scanner.Walk(ctx, "", false, func(entries []sinks.Entry) error {
+	_ = c.Cache(cache).Scanner.Walk(ctx, sinks.Listing{}, func(entries []sinks.Entry) error {
 		for _, e := range entries {
 			keys = append(keys, e.Key[:min(len(e.Key), 300)])
 		}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/state"
@@ -141,7 +142,7 @@ func (e events) Deleted(_ bool, report retry.Report) {
 	}
 }
 
-func (e events) Bury(_ bool, dead []retry.Dead, stored func()) {
+func (e events) Bury(_ bool, dead []retry.Dead, _ deadletter.Missed, stored func()) {
 	e.logger.Error("deletes failed", "rule", dead[0].Rule, "node", dead[0].Node, "error", dead[0].Err)
 	e.failed.Add(int64(len(dead)))
 	stored()
@@ -150,7 +151,7 @@ func (e events) Bury(_ bool, dead []retry.Dead, stored func()) {
 func (e events) Lost(_, reason string, stored func()) { e.Unreadable(nil, errors.New(reason), stored) }
 
 func (e events) Unreadable(_ []byte, why error, stored func()) {
-	e.Bury(true, []retry.Dead{{Err: why}}, stored)
+	e.Bury(true, []retry.Dead{{Err: why}}, nil, stored)
 }
 
 // An output stands for the queue and the dead letters.
@@ -192,7 +193,9 @@ func (o *output) publish(ctx context.Context, b queue.Batch) error {
 		o.result.Keys += len(deletes)
 		if o.replay.DryRun != nil {
 			for _, d := range deletes {
-				o.replay.DryRun(cache, d)
+				if d.Op > sinks.OpField || !o.replay.System.Cache(cache).Excludes(d.Key) {
+					o.replay.DryRun(cache, d)
+				}
 			}
 			continue
 		}

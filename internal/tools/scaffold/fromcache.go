@@ -87,7 +87,7 @@ func merged(findings []infer.Finding) (all []infer.Finding) {
 }
 
 func (p *Plan) list(ctx context.Context, sink sinks.Sink) (keys []string, java bool, err error) {
-	err = scan.NewScanner(sink, scanRate, 0, slog.Default()).Walk(ctx, "", false, func(page []sinks.Entry) error {
+	err = scan.NewScanner(sink, scanRate, slog.Default()).Walk(ctx, sinks.Listing{}, func(page []sinks.Entry) error {
 		for _, e := range page {
 			if strings.HasPrefix(e.Key, javaString) {
 				java = true

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -60,9 +59,6 @@ func keyFor(f *infer.Family, columns []string, primary bool) (k keymap.Key, usab
 		p, ok := placeholder(f.Members[0], name)
 		k.Key += ":" + p
 		usable = usable && ok
-	}
-	if usable && !purgeable(f, k) {
-		k.PurgeMatch = tenant + glob.Escape(head) + strings.Repeat(":*", len(columns))
 	}
 	return k, usable
 }

@@ -105,7 +105,7 @@ func (s *Survey) read(ctx context.Context, sys *system.System, stored state.Snap
 	if failure != nil {
 		return failure
 	}
-	s.DeadLetters = sys.Resolver().Describe(ctx, stored, open)
+	s.DeadLetters = sys.Repairer().Describe(ctx, stored, open)
 	return err
 }
 

@@ -1,4 +1,4 @@
-package resolver
+package repair
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/testbed"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
@@ -25,7 +24,7 @@ sources: {db: {type: mysql, address: "db:1", user: u, database: t}}
 rules: [{name: r, table: users, keys: ["user:{id}"]}]`
 
 type fixture struct {
-	*Resolver
+	*Repairer
 	t      *testing.T
 	cache  *testbed.Cache
 	writer *deadletter.Writer
@@ -38,12 +37,12 @@ func run(t *testing.T, test func(f fixture)) {
 	cfg, logger := testbed.Config(t, settings), slog.New(slog.DiscardHandler)
 	synctest.Test(t, func(t *testing.T) {
 		f := fixture{t: t, cache: &testbed.Cache{}}
-		f.Resolver = &Resolver{
+		f.Repairer = &Repairer{
 			Config: cfg, Logger: logger, DeadLetters: deadletter.NewStore(&testbed.Store{}), Checkpoints: &testbed.Store{},
 			Caches:    map[string]*apply.Cache{"cache": apply.NewCache("cache", cfg.Caches["cache"], f.cache, logger)},
 			Databases: map[string]sources.Source{"db": testbed.Database(testbed.Table{Name: "users", Columns: []string{"id"}})},
 		}
-		f.writer = deadletter.NewWriter(f.DeadLetters, cfg, logger, f)
+		f.writer = deadletter.NewWriter(f.DeadLetters, f.Checkpoints, cfg, logger, f)
 		go func() { _ = f.writer.Run(t.Context()) }()
 		test(f)
 	})
@@ -113,7 +112,7 @@ func TestWhatCannotBeResolvedStaysAndSaysWhy(t *testing.T) {
 		run(t, func(f fixture) {
 			f.add(draft)
 			err := f.resolve()
-			require.ErrorIs(f.t, err, scan.ErrObstacle)
+			require.ErrorIs(f.t, err, ErrObstacle)
 			require.ErrorContains(f.t, err, why)
 			require.Len(f.t, f.open(), 1)
 		})

@@ -1,7 +1,6 @@
-package scan
+package repair
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/state/columns"
 	"github.com/invalidator/invalidator/keymap"
@@ -18,8 +18,8 @@ import (
 // ErrObstacle marks what no purge or retry can resolve, however often it is tried.
 var ErrObstacle = errors.New("no retry can resolve it")
 
-// Obstacle marks err, unless it is nil, as an ErrObstacle.
-func Obstacle(err error) error {
+// obstacle marks err, unless it is nil, as an ErrObstacle.
+func obstacle(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -36,49 +36,35 @@ type Planner struct {
 	known map[string]*keymap.Columns
 }
 
-// Targets returns the shapes of a rule's keys in a cache, of which some may be Loose. If some have none, it
-// returns the others and an ErrObstacle. With no name it is about every rule of the cache.
-// Scopes, if any, narrow it.
-func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scopes ...keymap.Scope) ([]Target, error) {
-	if ruleName == "" {
-		return p.allTargets(ctx, cache)
-	}
+// Targets returns the shapes that a rule's keys in a scope have in a cache, of which some may be Loose.
+// If some have none, it returns the others and an ErrObstacle.
+func (p *Planner) Targets(ctx context.Context, ruleName, cache string, scope keymap.Scope) ([]scan.Target, error) {
 	rule := p.Config.Rule(ruleName)
 	if rule == nil {
-		return nil, Obstacle(fmt.Errorf("rule %q is no longer configured", ruleName))
+		return nil, obstacle(fmt.Errorf("rule %q is no longer configured", ruleName))
 	}
 	known, err := p.columnsOf(ctx, rule.Source)
 	if err != nil {
 		return nil, err
 	}
-	if len(scopes) == 0 {
-		scopes = []keymap.Scope{{}}
+	shapes, err := p.Config.Sources[rule.Source].Map.LooseShapes(ruleName, cache, known, scope)
+	targets := make([]scan.Target, len(shapes))
+	for i, shape := range shapes {
+		targets[i] = scan.Target{Rule: ruleName, Shape: shape}
 	}
-	var targets []Target
-	for _, scope := range scopes {
-		shapes, failure := p.Config.Sources[rule.Source].Map.LooseShapes(ruleName, cache, known, scope)
-		err = cmp.Or(err, failure)
-		for _, shape := range shapes {
-			targets = append(targets, Target{Rule: ruleName, Shape: shape})
-		}
-	}
-	return targets, Obstacle(err)
+	return targets, obstacle(err)
 }
 
-// Closed returns the targets of all the rules of a cache that are not Loose.
-func (p *Planner) Closed(ctx context.Context, cache string) []Target {
-	all, _ := p.allTargets(ctx, cache) // what has no shape describes no key
-	return slices.DeleteFunc(all, func(t Target) bool { return t.Loose != nil })
-}
-
-func (p *Planner) allTargets(ctx context.Context, cache string) (all []Target, failures error) {
+// closed returns the targets of all the rules of a cache that are not Loose.
+func (p *Planner) closed(ctx context.Context, cache string) (all []scan.Target) {
 	for _, rule := range p.Config.RulesFor(cache) {
-		targets, err := p.Targets(ctx, rule.Name, cache)
+		targets, _ := p.Targets(ctx, rule.Name, cache, keymap.Scope{}) // what has no shape describes no key
 		all = append(all, targets...)
-		failures = errors.Join(failures, err)
 	}
-	return all, failures
+	return slices.DeleteFunc(all, isLoose)
 }
+
+func isLoose(t scan.Target) bool { return t.Loose != nil }
 
 func (p *Planner) columnsOf(ctx context.Context, source string) (*keymap.Columns, error) {
 	if known := p.known[source]; known != nil {

@@ -1,4 +1,4 @@
-package resolver
+package repair
 
 import (
 	"context"
@@ -8,15 +8,14 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
-	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 )
 
 // Describe says of each letter what an operator can do about it, if one is needed.
-func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
+func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
 	described := make([]status.Letter, len(open))
-	planner, stuck := &scan.Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
+	planner, stuck := &Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
 	for cache := range r.Caches {
 		maps.Copy(stuck, stored.Healing(cache).Stuck)
 		maps.Copy(stuck, stored.Tried(cache))
@@ -26,23 +25,25 @@ func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*
 		d := status.Letter{Summary: l.Summary, Cause: status.CauseOf(l.Summary), Verb: "retry"}
 		switch {
 		case r.Caches[l.Cache] == nil:
-			err = scan.Obstacle(noCache(l))
+			err = obstacle(noCache(l))
 		case l.Type == deadletter.Record:
 			_, err = contents(l)
 		case l.Type != deadletter.Gap:
 		case l.Rule != "" && r.Config.Rule(l.Rule) == nil:
-			err = scan.Obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
+			err = obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
 		case r.heals(l):
 			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""
 		default:
 			// Planning a thousand scopes would be dear, and one tells as a rule.
-			_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Scopes()[0])
+			if l.Rule != "" {
+				_, err = planner.Targets(ctx, l.Rule, l.Cache, l.Occurrences()[0].Scope)
+			}
 			d.Obstacle = stuck[r.attemptAt(l)]
 		}
-		if errors.Is(err, scan.ErrObstacle) {
+		if errors.Is(err, ErrObstacle) {
 			d.Obstacle = err.Error()
 		}
-		if strings.HasPrefix(d.Obstacle, scan.ErrObstacle.Error()) {
+		if strings.HasPrefix(d.Obstacle, ErrObstacle.Error()) {
 			d.Verb = "drop"
 		}
 		d.Command = "invalidator dead-letters " + d.Verb + " " + l.ID
@@ -52,7 +53,7 @@ func (r *Resolver) Describe(ctx context.Context, stored state.Snapshot, open []*
 }
 
 // attemptAt names the retry of a gap as it is now, under its rule as that is now.
-func (r *Resolver) attemptAt(l *deadletter.Letter) string {
+func (r *Repairer) attemptAt(l *deadletter.Letter) string {
 	name := fmt.Sprint(l.ID, " ", l.First.UnixMilli())
 	if rule := r.Config.Rule(l.Rule); rule != nil {
 		name += " " + rule.Digest
@@ -61,10 +62,10 @@ func (r *Resolver) attemptAt(l *deadletter.Letter) string {
 }
 
 // noteObstacles stores which gaps a retry cannot resolve, so that it is not offered again.
-func (r *Resolver) noteObstacles(ctx context.Context, cache string, gaps []*deadletter.Letter, failures map[*deadletter.Letter]error) {
+func (r *Repairer) noteObstacles(ctx context.Context, cache string, open []*deadletter.Letter, failures map[*deadletter.Letter]error) {
 	obstacles := map[string]string{}
-	for _, l := range gaps {
-		if errors.Is(failures[l], scan.ErrObstacle) {
+	for _, l := range open {
+		if l.Type == deadletter.Gap && errors.Is(failures[l], ErrObstacle) {
 			obstacles[r.attemptAt(l)] = r.Config.Redact(failures[l].Error())
 		}
 	}

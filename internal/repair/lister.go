@@ -1,0 +1,118 @@
+package repair
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
+)
+
+// betweenScans lets the passes of gaps that come in quick succession share a scan.
+const betweenScans = 250 * time.Millisecond
+
+// A lister finds the keys of one cache's passes, with one scan for all that wait. It deletes
+// nothing, so no pass waits for the deletes of another, and a scan that fails has done no harm.
+type lister struct {
+	*Repairer
+	cache   *apply.Cache
+	inbox   *inbox[*pass]
+	deleter *deleter
+	speller *speller
+}
+
+func (l *lister) submit(passes ...*pass) {
+	for _, p := range passes {
+		p.working.Add(1)
+	}
+	l.inbox.put(passes...)
+}
+
+// run works until ctx ends.
+func (l *lister) run(ctx context.Context) error {
+	for {
+		if err := l.inbox.wake.Wait(ctx, time.Time{}); err != nil {
+			return err
+		}
+		passes := l.inbox.take()
+		l.list(ctx, slices.DeleteFunc(slices.Clone(passes), func(p *pass) bool { return p.abandoned.Load() }))
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		l.handOn(passes)
+		if err := wait.For(ctx, betweenScans); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *lister) list(ctx context.Context, passes []*pass) {
+	planner := l.Planner()
+	l.plan(ctx, planner, passes)
+	passes = slices.DeleteFunc(passes, func(p *pass) bool { return p.unlisted != nil })
+	if len(passes) == 0 {
+		return
+	}
+	s := newSorter(l.cache, passes)
+	var err error
+	if slices.ContainsFunc(s.targets, isLoose) {
+		err = s.knowOthers(ctx, planner.closed(ctx, l.cache.Name))
+	}
+	if err == nil {
+		err = l.cache.Scanner.Walk(ctx, sinks.Listing{Prefix: s.index.Prefix, Nodes: s.nodes()}, s.sort)
+	}
+	s.end(err)
+}
+
+// plan gives each pass its targets, or else the reason why it has none.
+func (l *lister) plan(ctx context.Context, planner *Planner, passes []*pass) {
+	planned := map[string]*pass{}
+	for _, p := range passes {
+		if twin := planned[p.id]; twin != nil {
+			p.targets, p.unlisted = twin.targets, twin.unlisted
+		} else {
+			p.targets, p.unlisted = l.targetsOf(ctx, planner, p)
+			planned[p.id] = p
+		}
+		if p.purpose == toRecount && !slices.ContainsFunc(p.targets, isLoose) { // its type has become known since
+			p.purpose = toPurge
+		}
+	}
+}
+
+func (l *lister) targetsOf(ctx context.Context, planner *Planner, p *pass) ([]scan.Target, error) {
+	targets, err := planner.Targets(ctx, p.rule, l.cache.Name, p.Scope)
+	if err != nil {
+		return nil, err
+	}
+	if p.purpose == toCheck {
+		keys := l.Config.Rule(p.rule).Spec.Keys
+		template := &keys[slices.IndexFunc(keys, func(k keymap.Key) bool { return k.Name() == p.Template })]
+		for i := range targets {
+			targets[i].Loose = template
+		}
+	}
+	return l.cache.Scanner.Bind(ctx, targets)
+}
+
+func (l *lister) handOn(passes []*pass) {
+	var jobs []*job
+	var doubtful []*pass
+	for _, p := range passes {
+		if p.scanned && p.purpose == toPurge && p.targets != nil {
+			jobs = append(jobs, &p.sure)
+		}
+		if p.doubts.len() > 0 && p.earlier == nil {
+			doubtful = append(doubtful, p)
+		}
+	}
+	l.deleter.submit(jobs...)
+	l.speller.submit(l, doubtful...)
+	for _, p := range passes {
+		p.working.Add(-1)
+	}
+}

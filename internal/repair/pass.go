@@ -1,0 +1,155 @@
+package repair
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/scan"
+	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/keymap"
+)
+
+// A purpose is what a pass does with the keys that fit its scope.
+type purpose int
+
+const (
+	// toPurge deletes those that are sure to be the rule's, and leaves the rest in doubt.
+	toPurge purpose = iota
+	// toRecount deletes nothing, and finds which are still in doubt.
+	toRecount
+	// toCheck deletes nothing, and holds all in doubt that no row spells, whatever their purge_match says.
+	toCheck
+)
+
+// A pass is one round over the keys of a scope. It is handed to the lister, and from there to the deleter
+// and the speller. Only while it is idle may its schedule look at what they have found.
+type pass struct {
+	// id is the same for the passes whose scopes differ only in their node.
+	id   string
+	rule string
+	keymap.Scope
+	node      string
+	purpose   purpose
+	unhurried bool
+	began     time.Time
+
+	// working counts the stages that have it. Abandoned asks them to let it go.
+	working   atomic.Int32
+	abandoned atomic.Bool
+
+	targets []scan.Target
+	// scanned says that its node has listed any key at all, and unlisted why some may have been missed.
+	scanned  bool
+	unlisted error
+	// strayed names the other nodes to which keys have moved during its scan.
+	strayed []string
+	// seen are the keys that the scans so far have found. It is kept only while none was whole.
+	seen *keySet
+
+	// sure has the deletes of the keys that fit, and spelt those of the keys in doubt that a row has spelt.
+	sure, spelt job
+	// doubts are the keys that fit a template with free text. Unspelt is why the rows could not be read for them.
+	doubts  *keySet
+	unspelt error
+	// earlier are the doubts that a recount looks for. Without them it reads the rows again.
+	earlier *keySet
+	// sharers are the passes that delete some of its keys for it.
+	sharers []*pass
+
+	// These are its scope's. Reported is how many of its deletes have been, resumed says that
+	// it has been taken up again after a failure, and settled that it has left no key but those in doubt.
+	reported         int
+	resumed, settled bool
+}
+
+// A job is a list of deletes, which the deleter tries once each.
+type job struct {
+	pass *pass
+	// items are yet to be tried. Those that failed join them when the deleter lets the job go.
+	items, failed list
+	failure       error
+	// lost says that some have gone astray, so that only another scan can find them.
+	lost bool
+	// removed counts those that were made, and ended is when the deleter let it go.
+	removed atomic.Int64
+	ended   time.Time
+	// done says that none is left. Other passes may look at it at any time.
+	done atomic.Bool
+}
+
+func newPass(s *scope, why purpose, began time.Time) *pass {
+	p := &pass{id: s.id, rule: s.rule, Scope: s.Scope, node: s.node, purpose: why, began: began, doubts: &keySet{}}
+	p.sure.pass, p.spelt.pass = p, p
+	return p
+}
+
+func (p *pass) idle() bool { return p.working.Load() == 0 }
+
+func (p *pass) removed() int { return int(p.sure.removed.Load() + p.spelt.removed.Load()) }
+
+// failure returns why an idle pass may have left keys that are not in doubt.
+func (p *pass) failure() error {
+	err := cmp.Or(p.unlisted, p.sure.failure, p.unspelt, p.spelt.failure)
+	if err == nil && p.needsScan() {
+		return errors.New("the list of its keys could not be kept in the temporary directory")
+	}
+	return err
+}
+
+// needsScan reports whether an idle pass may have left keys that are on none of its lists.
+func (p *pass) needsScan() bool { return p.unlisted != nil || p.sure.lost || p.spelt.lost }
+
+// again returns a pass that takes over from an idle one whose listing was not whole. It spares the keys which that has dealt with.
+func (p *pass) again(s *scope) *pass {
+	next := newPass(s, p.purpose, p.began)
+	next.unhurried, next.resumed = p.unhurried, true
+	next.earlier, p.earlier = p.earlier, nil
+	next.scanned = p.scanned
+	if !p.sure.lost {
+		next.seen, p.seen = p.seen, nil
+		next.sure.items, p.sure.items = p.sure.items, list{}
+	}
+	return next
+}
+
+// release frees what an idle pass holds.
+func (p *pass) release() {
+	for _, j := range []*job{&p.sure, &p.spelt} {
+		j.items.clear()
+		j.failed.clear()
+	}
+	p.seen.release()
+	p.doubts.release()
+	p.earlier.release()
+	p.sharers = nil
+}
+
+// An inbox holds the work that waits for one stage.
+type inbox[T any] struct {
+	wake    wait.Signal
+	mu      sync.Mutex
+	waiting []T
+}
+
+func newInbox[T any]() *inbox[T] { return &inbox[T]{wake: wait.NewSignal()} }
+
+func (b *inbox[T]) put(work ...T) {
+	if len(work) == 0 {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.waiting = append(b.waiting, work...)
+	b.wake.Ring()
+}
+
+func (b *inbox[T]) take() []T {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	work := b.waiting
+	b.waiting = nil
+	return work
+}

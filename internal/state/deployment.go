@@ -1,0 +1,62 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+)
+
+// DeploymentKey stands alone, with the checkpoints, with the dead letters and with the log. Each holds the same ID there.
+const DeploymentKey = "deployment"
+
+type deployment struct {
+	Version int    `json:"v"`
+	ID      string `json:"id"`
+}
+
+// LoadDeployment returns the ID of the deployment to which a store belongs, or "" if it has none that can be read.
+func LoadDeployment(ctx context.Context, store Store) (string, error) {
+	value, err := store.Get(ctx, DeploymentKey)
+	var d deployment
+	if json.Unmarshal(value, &d) != nil || d.Version != version {
+		return "", err
+	}
+	return d.ID, err
+}
+
+// SaveDeployment stores that ID.
+func SaveDeployment(ctx context.Context, store Store, id string) error {
+	return write(ctx, store, DeploymentKey, deployment{version, id})
+}
+
+// Before there was an ID, both stores held a key that said only that they had not been emptied,
+// and each source that had had a checkpoint had another.
+const (
+	WitnessKey = "witness"
+	startedKey = "started."
+)
+
+// LostLettersBeforeID reports whether stores that have no ID yet show that the dead letters alone are gone.
+func LostLettersBeforeID(ctx context.Context, checkpoints, letters Store) (bool, error) {
+	kept, err := checkpoints.Get(ctx, WitnessKey)
+	if err != nil || kept == nil {
+		return false, err
+	}
+	other, err := letters.Get(ctx, WitnessKey)
+	return other == nil, err
+}
+
+// RemoveWitnesses removes the keys whose place the ID has taken.
+func RemoveWitnesses(ctx context.Context, store Store) error {
+	stored, err := store.Load(ctx)
+	removals := map[string][]byte{}
+	for _, name := range Snapshot(stored).Names(startedKey) {
+		removals[startedKey+name] = nil
+	}
+	if stored[WitnessKey] != nil {
+		removals[WitnessKey] = nil
+	}
+	if err != nil || len(removals) == 0 {
+		return err
+	}
+	return store.Write(ctx, removals)
+}
