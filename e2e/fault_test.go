@@ -218,16 +218,14 @@ func TestFaultsLeaveNothingStale(t *testing.T) {
 	}
 }
 
-func TestTheFaultTestFailsIfAChangeIsMissedOrEveryStartIsAGap(t *testing.T) {
+func TestTheFaultTestFailsIfAChangeIsMissedOrAGapHasNoCause(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t, binary(), false)
 	p.fill(p.tables[0], 0)
 	p.mysql.InSession("SET sql_log_bin = 0", "INSERT INTO p VALUES (0, 1)")
-	for _, w := range p.workers {
-		w.Write("invalidator-state/kafka.json", `{"v": 1, "names": ["another"]}`)
-	}
 	tr := suffer(p, []string{"cut: redis"}, rand.New(rand.NewPCG(1, 99)))
 	require.NotEmpty(t, tr.missed)
 	require.Empty(t, tr.alarms)
+	p.mongo.Exec(`{"drop": "u"}`)
 	require.NotEmpty(t, suffer(p, []string{"stop: workers"}, rand.New(rand.NewPCG(1, 99))).alarms)
 }

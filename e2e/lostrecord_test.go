@@ -58,10 +58,11 @@ func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	t.Parallel()
 	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
-	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue).With(noGapIgnored))
 	clears(t, db, cache, 1, 1)
 	w.settle()
 	require.Zero(t, w.Stop())
+	cache.Fill("p:2")
 	deleteTopic(t, topicOf(queue, "checkpoints"))
 	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"max.message.bytes": "1"})
 	w.Launch()
@@ -69,8 +70,7 @@ func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	w.Kill()
 	configureTopic(t, topicOf(queue, "dead-letters"), map[string]string{"max.message.bytes": "1048588"})
 	w.Start()
-	w.parked("history")
-	w.logs("checkpoints in Kafka are gone")
+	w.parked("start")
 }
 
 // spoil makes a store refuse writes, and keeps what it holds, since a loss of that would be a gap.

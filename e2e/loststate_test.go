@@ -22,38 +22,43 @@ func TestStateThatIsLostIsAGap(t *testing.T) {
 	for name, c := range map[string]struct {
 		queue lab.Map
 		lose  func(w worker, config lab.Map)
+		kind  string
 	}{
-		"state_dir":        {nil, remove("")},
-		"a checkpoint":     {nil, remove("checkpoints/source.db.json")},
-		"the dead letters": {nil, remove("dead-letters")},
-		"a cache's record": {nil, func(w worker, _ lab.Map) { w.Write("invalidator-state/checkpoints/cache.cache.json", `{"v`) }},
-		"their topic":      {onKafka(t), func(w worker, config lab.Map) { deleteTopic(w.t, fmt.Sprint(config["name"], ".dead-letters")) }},
+		"state_dir":        {nil, remove(""), "start"},
+		"a checkpoint":     {nil, remove("checkpoints/source.db.json"), "start"},
+		"the checkpoints":  {nil, remove("checkpoints"), "start"},
+		"the dead letters": {nil, remove("dead-letters"), "history"},
+		"the log":          {nil, remove("log"), "history"},
+		"their topic":      {onKafka(t), func(w worker, config lab.Map) { deleteTopic(w.t, fmt.Sprint(config["name"], ".dead-letters")) }, "history"},
 		"a chart gains kafka": {lab.Map{"name": onKafka(t)["name"]}, func(w worker, config lab.Map) {
 			remove("")(w, config)
 			w.Configure(config.With(lab.Map{"kafka": broker().Settings()}))
-		}},
+		}, "start"},
 		"a chart loses kafka": {onKafka(t), func(w worker, config lab.Map) {
 			remove("")(w, config)
 			delete(config, "kafka")
 			w.Configure(config)
-		}},
+		}, "start"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cache := lab.StartRedis(t, lab.Redis)
-			config := settings(db.Source(), cache.Settings(), ruleP).With(c.queue)
+			config := settings(db.Source(), cache.Settings(), ruleP).With(c.queue).With(noGapIgnored)
 			w := startWorker(t, config)
-			cache.Nodes[0].AwaitReply("invalidator:served", "keys", "invalidator:served*")
+			cache.Fill("p:1")
 			require.Empty(t, w.settle().DeadLetters)
 			require.Zero(t, w.Stop())
 			c.lose(w, config)
 			w.Start()
-			w.parked("history")
+			w.parked(c.kind)
 		})
 	}
 }
 
-func TestARunningWorkerWritesAgainWhatItKnewOfStateThatIsRemoved(t *testing.T) {
+// noGapIgnored has the gap of a start parked like any other.
+var noGapIgnored = lab.Map{"ignore_gaps": []string{}}
+
+func TestStateThatIsRemovedUnderARunningWorkerIsAGap(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
@@ -67,7 +72,7 @@ func TestARunningWorkerWritesAgainWhatItKnewOfStateThatIsRemoved(t *testing.T) {
 		} else {
 			deleteTopic(t, fmt.Sprint(queue["name"], ".dead-letters"))
 		}
-		w.parked("history", "truncate")
+		w.parked("history")
 		clears(t, db, cache, 2, 2)
 		w.settle()
 		w.Kill()

@@ -140,10 +140,10 @@ func newWorkerOf(t *testing.T, binary string, config lab.Map, args ...string) wo
 // defaults marks a configuration that runs with the default settings.
 var defaults = lab.Map{"defaults": true}
 
-// Configure has gaps parked, and one early repeat, unless config has defaults or settings of its own.
+// Configure has gaps parked, none for a start, and one early repeat, unless config has defaults or settings of its own.
 func (w worker) Configure(config lab.Map) {
 	if config = config.With(nil); config["defaults"] == nil {
-		config = lab.Map{"on_gap": "park", "delete_again_after": "500ms"}.With(config)
+		config = lab.Map{"on_gap": "park", "ignore_gaps": []string{"start"}, "delete_again_after": "500ms"}.With(config)
 	}
 	delete(config, "defaults")
 	w.Worker.Configure(config)

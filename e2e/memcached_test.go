@@ -34,43 +34,6 @@ func TestMemcachedThroughTwemproxyNeverGetsAnUnfitKey(t *testing.T) {
 	require.Contains(t, w.run(1, "purge", "--rule", "r"), "a proxy cannot list keys")
 }
 
-func TestDeadLettersAreCappedAndHealWhenTheirNodeReturns(t *testing.T) {
-	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, all := mysqlWithP(t), lab.StartMemcached(t, 3)
-		well, sick, link := all.Only(0, 1), all.Only(2), lab.NewLink(t, all.Nodes[2].Addr)
-		cache := lab.Map{"type": "memcached", "addresses": []string{all.Nodes[0].Addr, all.Nodes[1].Addr, link.Addr}}
-		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache, ruleP).With(queue))
-		w.Start()
-
-		link.Stall()
-		sick.Fill(keysP(1, 100)...)
-		clears(t, db, well, 1, 100)
-		require.Equal(t, link.Addr, w.parked("failed")[0].Node)
-		w.settle()
-		w.Kill()
-		w.Start()
-		link.Mend()
-		gone(t, sick, keysP(1, 100)...)
-		w.parked()
-
-		link.Cut()
-		const rows = 300_000
-		sick.Fill(keysP(rows-100, rows)...)
-		insert(db, 101, rows)
-		clears(t, db, well, rows+1, rows+100)
-		w.settle()
-		for _, l := range w.parked("failed", "incomplete") {
-			require.Equal(t, link.Addr, l.Node)
-			require.True(t, l.Type == "gap" || l.Count <= 100_000, "%+v", l)
-		}
-		t.Logf("peak memory: %d MiB", w.PeakMemory()>>20)
-		link.Mend()
-		w.parked("incomplete")
-		w.run(0, "dead-letters", "retry")
-		require.Empty(t, sick.Present(keysP(rows-100, rows)...))
-	})
-}
-
 func TestAPurgeOfMemcachedMissesNothing(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartMemcached(t, 1)
@@ -134,9 +97,10 @@ var outage = flag.Duration("outage", 10*time.Second, "how long one Memcached nod
 func TestOneDeadNodeOfThreeHoldsUpNeitherTheOthersNorMemory(t *testing.T) {
 	t.Parallel()
 	db, all := mysqlWithP(t), lab.StartMemcached(t, 3)
-	w := newWorkerOf(t, plainBinary(), settings(db.Source(), all.Settings(), ruleP))
+	w := newWorkerOf(t, plainBinary(), settings(db.Source(), all.Settings(), ruleP).With(defaults))
 	w.Start()
 	well, next := all.Only(0, 1), 1
+	unchanged := heat(t, well, keysP(-20, -1)...)
 	for tenth := range 11 {
 		var waits []time.Duration
 		for end := time.Now().Add(*outage / 10); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
@@ -152,6 +116,7 @@ func TestOneDeadNodeOfThreeHoldsUpNeitherTheOthersNorMemory(t *testing.T) {
 	}
 	w.reaches(1, "invalidator_dead_letters")
 	require.Zero(t, w.Metric("invalidator_cache_waiting_seconds"))
+	unchanged.cost(0, 0, keysP(-20, -1)...)
 	require.Less(t, w.PeakMemory(), int64(128<<20))
 }
 

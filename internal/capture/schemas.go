@@ -38,8 +38,9 @@ func (s *lateSchemas) Get(ctx context.Context, id string) ([]byte, error) {
 
 // Put implements sources.SchemaStore.
 func (s *lateSchemas) Put(ctx context.Context, id string, value []byte) error {
-	if s.safe.Safe() == nil { // the first position is to be saved at once
-		return s.store.Put(ctx, id, value)
+	// The first position is to be saved at once, but a full disk must not keep the stream from starting.
+	if s.safe.Safe() == nil && s.store.Put(ctx, id, value) == nil {
+		return nil
 	}
 	done := s.safe.Add()
 	report := func(err error) {

@@ -37,8 +37,11 @@ func TestNoPositionIsSafeBeforeItsValuesAreStored(t *testing.T) {
 	schemas := newLateSchemas(ctx, store, &safe, slog.New(slog.DiscardHandler))
 
 	go func() { store.outcomes <- down }()
-	require.ErrorIs(t, schemas.Put(ctx, "1", nil), down, "the first is written at once")
+	require.NoError(t, schemas.Put(ctx, "0", nil), "the stream starts though nothing can be written")
 	mark("first")
+	require.Nil(t, safe.Safe())
+	store.outcomes <- nil
+	schemas.wait()
 
 	require.NoError(t, schemas.Put(ctx, "2", nil))
 	mark("second")

@@ -20,7 +20,7 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// failoverTime is how long a command goes on while the nodes of a cache change.
+// failoverTime is how long the nodes of a cache may keep changing before that is an obstacle.
 const failoverTime = time.Minute
 
 // An errand is one pass over the scopes of some gaps, which a command makes and waits for.

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
 )
 
 const (
@@ -318,7 +320,8 @@ func (k *keeper) noteObstacles() {
 	stuck := map[string]string{}
 	for _, l := range k.letters {
 		err := failureOf(l.gaps)
-		if err == nil || l.closed {
+		passing := errors.Is(err, sinks.ErrChanged) && time.Since(l.First) < failoverTime
+		if err == nil || l.closed || passing {
 			continue
 		}
 		stuck[l.ID] = k.Config.Redact(err.Error())
