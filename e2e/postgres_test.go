@@ -66,8 +66,10 @@ func (s *postgresShop) works() { s.t.Helper(); gone(s.t, s.cache, s.write()) }
 // heals expects a gap whose purge takes a key, and a worker that goes on.
 func (s *postgresShop) heals(key, reason string) {
 	s.t.Helper()
-	s.parked("history")
-	s.logs(reason)
+	// The log has the first reason of several that come at once, and the dead letter has the last.
+	lab.Await(s.t, "a gap that says "+reason, func() error {
+		return unless(strings.Contains(s.parked("history")[0].Reason+s.Log(), reason), "there is none")
+	})
 	s.settle()
 	s.run(0, "dead-letters", "retry")
 	gone(s.t, s.cache, key)

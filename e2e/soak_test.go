@@ -280,6 +280,8 @@ type aftermath struct {
 	stale []staleValue
 	open  []letter
 	gone  []string
+	// harmed are the hot keys that have had a delete which was not owed.
+	harmed []string
 }
 
 func (s *soak) run(names []string) (left aftermath) {
@@ -290,6 +292,8 @@ func (s *soak) run(names []string) (left aftermath) {
 		application.Go(func() { s.serve(ctx, table, rand.New(rand.NewPCG(*faultSeed, uint64(i)))) })
 	}
 	looker.Go(func() { _ = wait.Every(looking, time.Second, func() { _ = s.look() }) })
+	hot := s.newResidents()
+	looker.Go(func() { hot.watch(looking, append(slices.Clone(s.workers), s.embedded)...) })
 	time.Sleep(3 * time.Second)
 	s.inject(names)
 	stop()
@@ -310,6 +314,9 @@ func (s *soak) run(names []string) (left aftermath) {
 			left.gone = append(left.gone, fmt.Sprint(name, " has only ", present))
 		}
 	}
+	harmed, misses, paid := hot.harm(s.injected)
+	left.harmed = harmed
+	s.t.Logf("%d hot keys missed %d times, and their gaps pay for %d; %d missed too often", len(hot.all), misses, paid, len(harmed))
 	written := 0
 	for _, table := range s.tables {
 		require.Positive(s.t, table.written)
@@ -330,11 +337,22 @@ func TestTheSoakLeavesNothingStaleWithNobodyOnCall(t *testing.T) {
 	assert.Empty(t, left.stale)
 	assert.Empty(t, left.open)
 	assert.Empty(t, left.gone)
+	assert.Empty(t, left.harmed)
 }
 
 func TestTheSoakFailsWithoutRepeats(t *testing.T) {
 	t.Parallel()
 	require.NotEmpty(t, newSoak(t, false, lab.Map{"delete_again_after": []string{}}).run([]string{"cut: redis"}).stale)
+}
+
+func TestTheSoakFailsIfAPurgeHasNoGap(t *testing.T) {
+	t.Parallel()
+	s := newSoak(t, false, nil)
+	purge := s.workers[0].Command("purge", "--rule", "p")
+	require.NoError(t, purge.Start()) // it waits ten seconds for slow readers
+	left := s.run(slices.Repeat([]string{"cut: redis"}, 6))
+	require.NoError(t, purge.Wait())
+	require.NotEmpty(t, left.harmed)
 }
 
 func TestTheSoakFailsWithoutPurges(t *testing.T) {

@@ -35,6 +35,20 @@ rules:
 `
 
 // load reads text as c.yaml. More files come as names and texts.
+func TestExcludedKeysLieBehindThePrefixAndMustNotRepeatIt(t *testing.T) {
+	cache := Cache{Prefix: "app:", ExcludeKeys: []string{"session:*", "lock"}}
+	for key, excluded := range map[string]bool{"app:session:1": true, "session:1": true, "app:lock": true, "app:locks": false, "app:p:session:1": false} {
+		require.Equal(t, excluded, cache.Excludes(key), key)
+	}
+	for pattern, says := range map[string]string{"app:session:*": "repeats the cache's prefix", "*": "every key"} {
+		path := filepath.Join(t.TempDir(), "invalidator.yaml")
+		require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, `{version: 1, sources: {db: {type: mysql, address: "db:1", user: u}},
+			caches: {c: {type: redis, addresses: "c:1", prefix: "app:", exclude_keys: %q}}, rules: [{name: r, table: t.p, keys: k}]}`, pattern), 0o600))
+		_, err := Load(path, Nothing)
+		require.ErrorContains(t, err, says)
+	}
+}
+
 func load(t *testing.T, text string, more ...string) (*Config, error) {
 	t.Chdir(t.TempDir())
 	for more = append(more, "c.yaml", text); len(more) > 0; more = more[2:] {

@@ -26,6 +26,7 @@ type identity struct {
 	lost func(ctx context.Context, reason string) error
 	// confirmed is the ID that all have been seen to hold.
 	confirmed string
+	migrated  bool
 }
 
 // watchIdentity compares the IDs once a second.
@@ -55,7 +56,7 @@ func (i *identity) check(ctx context.Context) error {
 	}
 	if loss == "" && stored != "" {
 		i.confirmed = stored
-		return nil
+		return i.migrate(ctx)
 	}
 	// The gap comes first, since the missing ID is its evidence.
 	if loss != "" {
@@ -109,5 +110,14 @@ func (i *identity) stamp(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	return errors.Join(state.RemoveWitnesses(ctx, i.checkpoints), state.RemoveWitnesses(ctx, i.letters))
+	return nil
+}
+
+// migrate removes the keys that did the ID's work in the last release.
+func (i *identity) migrate(ctx context.Context) (err error) {
+	if !i.migrated {
+		err = errors.Join(state.RemoveWitnesses(ctx, i.checkpoints), state.RemoveWitnesses(ctx, i.letters))
+		i.migrated = err == nil
+	}
+	return err
 }

@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +17,8 @@ import (
 	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/testbed"
+	"github.com/invalidator/invalidator/internal/testbed/cluster"
+	"github.com/invalidator/invalidator/internal/testbed/golden"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -127,5 +131,74 @@ func TestAStopLeavesTheRepeatsToTheNextWorker(t *testing.T) {
 		w.cache.Store("p:0", "old")
 		w.finish()
 		require.False(t, slices.Contains(w.cache.Keys(), "p:0"))
+	})
+}
+
+func TestANodeWhoseMissedDeletesHaveExpiredIsPurgedAlone(t *testing.T) {
+	cfg := testbed.Config(t, settings)
+	synctest.Test(t, func(t *testing.T) {
+		s := &simulation{world: newWorld(t, cfg, 1, 21)}
+		s.broker = &cluster.Broker{}
+		s.writeBulkDuringAnOutage()
+		s.ledger = newLedger(s.world)
+		s.read()
+		p := s.start()
+		time.Sleep(time.Until(s.db.Log[20].Committed) + 50*time.Second)
+		s.cache.Heat(residents()...)
+		s.broker.Expire()
+		s.settle(p)
+		p.stop()
+		require.Empty(t, s.cache.Keys())
+		for _, key := range residents() {
+			require.Equal(t, s.cache.Home(key).Name == "a", len(s.cache.Deleted(key)) > 0, key)
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestWhatTheLastReleaseStoredOpensAndIsNoGapUnlessItsDeadLettersAreGone(t *testing.T) {
+	cfg, mark := testbed.Config(t, "on_gap: park\n"+settings), []byte(`{"v":1}`)
+	for _, lettersGone := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, cfg, 1, 2)
+			w.read()
+			w.cache.Heat("session:1")
+			require.NoError(t, state.SaveCheckpoint(t.Context(), w.checkpoints, "db", state.Checkpoint{Position: testbed.Position(0)}))
+			require.NoError(t, w.checkpoints.Write(t.Context(), map[string][]byte{"witness": mark, "started.db": mark}))
+			require.NoError(t, os.WriteFile(filepath.Join(w.dir, "kafka.json"), golden.Read(t, "kafka.v1.json"), 0o600))
+			if !lettersGone {
+				require.NoError(t, w.deadLetters.Write(t.Context(), map[string][]byte{"witness": mark}))
+			}
+			w.finish()
+			w.finish()
+			gaps, others := w.open()
+			require.Equal(t, lettersGone, len(gaps) > 0)
+			require.Empty(t, others)
+			require.Empty(t, w.cache.Keys())
+			require.NotContains(t, w.stored(), "witness")
+			require.NotContains(t, w.stored(), "started.db")
+			require.Contains(t, w.stored(), state.DeploymentKey)
+		})
+	}
+}
+
+func TestAGapIsPurgedTwiceAndNoMoreThoughItIsStoredOnlyLater(t *testing.T) {
+	cfg := testbed.Config(t, settings)
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, cfg, 1, 2)
+		w.db.Log[1].Gaps = []sources.Gap{{Kind: sources.GapTruncate, Table: tableOf("g")}}
+		p := w.start()
+		time.Sleep(50 * time.Second)
+		p.stop()
+		w.cache.Heat("g")
+		w.full.Store(true)
+		p = w.start()
+		defer p.stop()
+		time.Sleep(2 * time.Minute)
+		require.Len(t, w.cache.Deleted("g"), 2)
+		require.Less(t, w.passed(), 2)
+		w.full.Store(false)
+		w.settle(p)
+		require.Len(t, w.cache.Deleted("g"), 2)
 	})
 }

@@ -147,3 +147,28 @@ func TestVersion1OfAnEntryAndOfTheCursorsIsReadAndWritten(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, storedCursors{1, 9, map[string]queue.Progress{"c": {Done: 5, First: 8, Marker: "invalidator:a", Nodes: []string{"b"}}}}, stored)
 }
+
+func TestAFullLogGivesUpOnlyTheBacklogOfACacheThatStandsStill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, dropped := NewLog(t.TempDir(), []string{"c", "sick"}, 4<<20), make(chan string, 10)
+		require.NoError(t, log.Open(t.Context(), queue.Start{Dropped: func(cache, _ string) { dropped <- cache }}))
+		defer log.Close()
+		var runner sync.WaitGroup
+		defer runner.Wait()
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		runner.Go(func() { _ = log.Run(ctx) })
+		r := &running{share: log.shareOf("c"), t: t}
+		r.append(large("abcdefgh")...)
+		require.NoError(t, r.Save(ctx, map[int]queue.Progress{0: {Done: 6, First: 8}}))
+		require.NoError(t, r.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{"c": {{Key: "y"}}}, Done: func() {}}))
+		time.Sleep(time.Minute)
+		require.ErrorContains(t, log.Blocked(), "waits for cache sick", "which may only be waiting for a repeat")
+
+		require.NoError(t, log.shareOf("sick").Save(ctx, map[int]queue.Progress{0: {Stalled: true}}))
+		r.append("z")
+		require.Equal(t, "?ghyz", r.keys())
+		require.Equal(t, "sick", <-dropped)
+		require.Empty(t, dropped)
+	})
+}
