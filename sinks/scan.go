@@ -34,7 +34,7 @@ type Entry struct {
 
 // ErrChanged marks a node that was replaced during a scan, or that gave or took keys.
 // The scan may have missed some, and another may succeed.
-var ErrChanged = errors.New("the node changed during the scan")
+var ErrChanged = errors.New("the node changed during the scan or its deletes")
 
 // NodeErrors say, by node, why a scan may have missed some of its keys. The scan of every other node was whole.
 // A node that was not asked for is among them if it has taken keys from one that was.

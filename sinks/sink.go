@@ -99,6 +99,12 @@ const MarkerLife = 7 * 24 * time.Hour
 // ErrUnfitKey is the permanent failure of a key that the cache cannot hold, and so cannot hold stale.
 var ErrUnfitKey = errors.New("the cache cannot hold the key")
 
+// A Replicated Sink has nodes in whose place a replica may step, with keys that had been deleted.
+type Replicated interface {
+	// Process returns the Node.Process of a node that takes deletes. Unlike Probe, it may be called at any time.
+	Process(ctx context.Context, node string) (string, error)
+}
+
 // A Sharder is a Sink whose Delete finds the node of each key itself, whichever node a delete names.
 type Sharder interface {
 	// Share returns a function that tells the keys which a named node may have held from those of the other nodes.

@@ -259,6 +259,32 @@ func (d *deleter) letGo(ctx context.Context, j *job, err error) {
 		err = d.cache.Scanner.Announce(ctx, j.pass.targets)
 	}
 	j.failure = cmp.Or(j.failure, err)
+	if d.dryRun == nil && (j.failure != nil || j.removed.Load() > 0) {
+		d.verify(ctx, j)
+	}
+	j.requeue()
+	j.ended = time.Now()
+	j.done.Store(j.failure == nil)
+	j.pass.working.Add(-1)
+}
+
+// verify fails a job unless its node is known to be the one that was scanned. A replica that has taken over may lack its deletes.
+func (d *deleter) verify(ctx context.Context, j *job) {
+	replicated, ok := sinks.As[sinks.Replicated](d.cache.Sink)
+	if !ok {
+		return
+	}
+	process, err := replicated.Process(ctx, j.pass.node)
+	switch {
+	case err != nil:
+		j.failure = fmt.Errorf("%w: %w", sinks.ErrChanged, err)
+	case process != j.pass.process:
+		j.failure, j.lost = fmt.Errorf("%s: %w", j.pass.node, sinks.ErrChanged), true
+	}
+}
+
+// requeue puts the items that have failed among those that are yet to be tried.
+func (j *job) requeue() {
 	if j.items.len == 0 {
 		j.items.clear()
 		j.items, j.failed = j.failed, list{}
@@ -271,7 +297,4 @@ func (d *deleter) letGo(ctx context.Context, j *job, err error) {
 		}
 	}
 	j.failed.clear()
-	j.ended = time.Now()
-	j.done.Store(j.failure == nil)
-	j.pass.working.Add(-1)
 }

@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -53,6 +54,7 @@ func (l *lister) run(ctx context.Context) error {
 func (l *lister) list(ctx context.Context, passes []*pass) {
 	planner := l.Planner()
 	l.plan(ctx, planner, passes)
+	l.noteProcesses(ctx, passes)
 	passes = slices.DeleteFunc(passes, func(p *pass) bool { return p.unlisted != nil })
 	if len(passes) == 0 {
 		return
@@ -97,6 +99,28 @@ func (l *lister) targetsOf(ctx context.Context, planner *Planner, p *pass) ([]sc
 		}
 	}
 	return l.cache.Scanner.Bind(ctx, targets)
+}
+
+// noteProcesses lets the deleter tell afterwards whether a failover may have undone its deletes.
+func (l *lister) noteProcesses(ctx context.Context, passes []*pass) {
+	replicated, ok := sinks.As[sinks.Replicated](l.cache.Sink)
+	if !ok {
+		return
+	}
+	processes, failures := map[string]string{}, map[string]error{}
+	for _, p := range passes {
+		if _, asked := processes[p.node]; !asked {
+			processes[p.node], failures[p.node] = replicated.Process(ctx, p.node)
+		}
+		if err := failures[p.node]; err != nil {
+			p.unlisted = cmp.Or(p.unlisted, err)
+			continue
+		}
+		if p.process != processes[p.node] {
+			p.seen.release()
+		}
+		p.process = processes[p.node]
+	}
 }
 
 func (l *lister) handOn(passes []*pass) {

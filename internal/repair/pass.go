@@ -41,6 +41,8 @@ type pass struct {
 	abandoned atomic.Bool
 
 	targets []scan.Target
+	// process is that of its node before the scan, if the node can fail over.
+	process string
 	// scanned says that its node has listed any key at all, and unlisted why some may have been missed.
 	scanned  bool
 	unlisted error
@@ -71,7 +73,7 @@ type job struct {
 	// items are yet to be tried. Those that failed join them when the deleter lets the job go.
 	items, failed list
 	failure       error
-	// lost says that some have gone astray, so that only another scan can find them.
+	// lost says that some have gone astray, or may have been undone, so that only another scan can find them.
 	lost bool
 	// removed counts those that were made, and ended is when the deleter let it go.
 	removed atomic.Int64
@@ -107,8 +109,8 @@ func (p *pass) again(s *scope) *pass {
 	next := newPass(s, p.purpose, p.began)
 	next.unhurried, next.resumed = p.unhurried, true
 	next.earlier, p.earlier = p.earlier, nil
-	next.scanned = p.scanned
-	if !p.sure.lost {
+	next.scanned, next.process = p.scanned, p.process
+	if !p.sure.lost && !p.spelt.lost {
 		next.seen, p.seen = p.seen, nil
 		next.sure.items, p.sure.items = p.sure.items, list{}
 	}

@@ -193,15 +193,19 @@ func (w *spelling) cachesOf(rule string) (caches []keymap.Cache) {
 func (w *spelling) take(ctx context.Context, byCache map[string][]sinks.Delete) error {
 	waiting := 0
 	for cache, deletes := range byCache {
+		of := w.listerOf(cache, deletes[0].Rule)
+		deletes, err := scan.Complete(ctx, of.cache.Sink, deletes)
+		if err != nil {
+			return err
+		}
 		for _, each := range deletes {
 			if each.Op == sinks.OpPattern {
-				of := w.listerOf(cache, each.Rule)
 				w.patterns[of] = append(w.patterns[of], each)
-				waiting = max(waiting, len(w.patterns[of]))
-			} else if each.Op == each.Op.Base() {
+			} else {
 				w.settle(cache, each)
 			}
 		}
+		waiting = max(waiting, len(w.patterns[of]))
 	}
 	if waiting >= maxSpeltPatterns {
 		if err := w.findPatterns(ctx); err != nil {

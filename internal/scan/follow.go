@@ -71,6 +71,17 @@ func (f Follower) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Resul
 	return e.result, nil
 }
 
+// Complete returns some deletes with the cache's values put in. One whose values cannot be read is left out.
+func Complete(ctx context.Context, sink sinks.Sink, batch []sinks.Delete) ([]sinks.Delete, error) {
+	e := traversal{Follower: Follower{Sink: sink}, failed: map[blamed]bool{}}
+	all, err := e.complete(ctx, batch)
+	deletes := make([]sinks.Delete, len(all))
+	for i, d := range all {
+		deletes[i] = d.Delete
+	}
+	return deletes, err
+}
+
 // fail notes a failure once, however many members had it.
 func (e *traversal) fail(parent int, f sinks.Failure) {
 	if b := (blamed{parent, f.Node, f.Permanent}); !e.failed[b] {

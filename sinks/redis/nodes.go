@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -72,6 +73,23 @@ func (s *Sink) heirsOf(ctx context.Context, named string) ([]node, error) {
 
 func indexOf(nodes []node, name string) int {
 	return slices.IndexFunc(nodes, func(n node) bool { return n.name == name })
+}
+
+// Process implements sinks.Replicated.
+func (s *Sink) Process(ctx context.Context, name string) (string, error) {
+	nodes, err := s.nodes(ctx)
+	if err != nil {
+		return "", err
+	}
+	i := indexOf(nodes, name)
+	if i < 0 {
+		return "", s.named(fmt.Errorf("%s is no longer a primary", name))
+	}
+	if err := s.failureOf(name); err != nil {
+		return "", s.named(err)
+	}
+	reply, err := s.ask(ctx, nodes[i])
+	return reply.process(), s.named(err)
 }
 
 // Share implements sinks.Sharder. If a node has ever handed keys to another, or does not tell, any key may have been its own.
