@@ -47,9 +47,9 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 		mongo.Exec(`{"createIndexes": "` + name + `", "indexes": [{"key": {"email": 1}, "name": "e", "unique": true}]}`)
 	}
 	w := newWorker(t, lab.Map{})
-	written := func(file string, args ...string) string {
+	written := func(file string, freeText int, args ...string) string {
 		w.run(0, append([]string{"init", "-c", file}, args...)...)
-		require.NotContains(t, w.run(0, "check", "-c", file), "cannot be purged")
+		require.Equal(t, freeText, strings.Count(w.run(0, "check", "-c", file), "cannot be purged by its shape alone"), "the templates with free text")
 		require.Contains(t, w.run(0, "test", "-c", file), "2 of 2 tests passed")
 		require.Contains(t, w.run(1, append([]string{"init", "-c", file}, args...)...), "exists")
 		text, err := os.ReadFile(w.Path(file))
@@ -57,14 +57,15 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 		return string(text)
 	}
 	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
-	text := written("a.yaml", "--database", "mysql://"+lab.User+"@"+db.Addr+"/t", "--cache", "redis://"+redis.Nodes[0].Addr)
-	for _, want := range []string{`- "p:{id}"`, `- "odd: {{name}}:{id|hex}"`, `- {key: "odd: {{name}}:a:b:{a}:{b}", purge_match: "odd: {name}:a:b:*:*"}`, `# "log" has no unique key`} {
+	text := written("a.yaml", 1, "--database", "mysql://"+lab.User+"@"+db.Addr+"/t", "--cache", "redis://"+redis.Nodes[0].Addr)
+	for _, want := range []string{`- "p:{id}"`, `- "odd: {{name}}:{id|hex}"`, `- "odd: {{name}}:a:b:{a}:{b}"`, `# "log" has no unique key`} {
 		require.Contains(t, text, want)
 	}
 	require.NotContains(t, text, lab.Password)
-	text = written("b.yaml", "--database", strings.Replace(mongo.URI, "/?", "/t?", 1), "--cache", "memcached://"+memcached.Nodes[0].Addr+","+memcached.Nodes[1].Addr)
-	require.Contains(t, text, `  - {key: "with:email:{email}", purge_match: "with:email:*"}`)
-	require.Contains(t, text, `# - {key: "without:email:{email}", purge_match: "without:email:*"}`)
+	require.NotContains(t, text, "purge_match", "which needs a look at the cache")
+	text = written("b.yaml", 3, "--database", strings.Replace(mongo.URI, "/?", "/t?", 1), "--cache", "memcached://"+memcached.Nodes[0].Addr+","+memcached.Nodes[1].Addr)
+	require.Contains(t, text, `  - "with:email:{email}"`)
+	require.Contains(t, text, `# - "without:email:{email}"`)
 }
 
 func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {

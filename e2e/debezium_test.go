@@ -234,7 +234,9 @@ func compareMongoDB(t *testing.T, db *lab.Mongo, topics lab.Map) {
 		rules = append(rules, lab.Map{"name": fmt.Sprint("f", i), "collection": "t.u", "keys": fmt.Sprintf("%d:{_id}:{f%[1]d}", i)})
 	}
 	w := newWorker(t, settings(db.Source(), lab.Map{"type": "redis", "addresses": lab.Loopback(lab.Port(t))}, ruleU))
-	from := gjson.Get(w.run(0, "checkpoint", "set", "--to", "now", "--json"), "position").Str
+	moved, err := w.Command("checkpoint", "set", "--to", "now", "--json").Output()
+	require.NoError(t, err)
+	from := gjson.GetBytes(moved, "position").Str
 	for _, id := range []string{`1`, `"text"`, `{"$oid": "650000000000000000000009"}`} {
 		db.Exec(`{"insert": "u", "documents": [{"_id": ` + id + `, "items": [{"sku": "a"}, {"sku": "b"}], ` + strings.Join(first, ", ") + `}]}`)
 		db.Exec(`{"update": "u", "updates": [{"q": {"_id": ` + id + `}, "u": {"$set": {` + strings.Join(second, ", ") + `}, "$pop": {"items": 1}}}]}`)

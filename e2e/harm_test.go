@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -438,16 +437,4 @@ func TestExcludedKeysStayWhateverNamesThem(t *testing.T) {
 		gone(t, cache, "app:page:1", "app:settings:theme", "app:settings:draft", "member")
 		kept(t, cache, excluded...)
 	})
-}
-
-func TestPlainInitWritesNoPurgeMatch(t *testing.T) {
-	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
-	db.Exec("CREATE TABLE settings (name VARCHAR(9) PRIMARY KEY)")
-	w := newWorker(t, lab.Map{})
-	require.NoError(t, os.Remove(w.Path("invalidator.yaml")))
-	w.run(0, "init", "--database", fmt.Sprintf("mysql://%s:%s@%s/t", lab.User, lab.Password, db.Addr), "--cache", "redis://"+cache.Nodes[0].Addr)
-	written := read(t, w.Path("invalidator.yaml"))
-	require.Contains(t, written, `"settings:{name}"`)
-	require.False(t, strings.Contains(written, "purge_match"), written)
 }

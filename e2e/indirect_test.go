@@ -115,8 +115,8 @@ func TestAHugeSetHoldsUpNoOtherKey(t *testing.T) {
 	cache.Nodes[0].AwaitReply("cmdstat_sscan", "info", "commandstats")
 	insert(db, 2, 2)
 	gone(t, cache, "small", "p:2")
-	require.NotEqual(t, "4", cache.Nodes[0].Do("dbsize"), "the large set was waited for")
+	require.NotEqual(t, "3", cache.Nodes[0].Do("dbsize"), "the large set was waited for")
 	require.Empty(t, w.settle().DeadLetters)
-	require.Equal(t, "4", cache.Nodes[0].Do("dbsize"), "the sets and the markers")
+	require.Equal(t, "3", cache.Nodes[0].Do("dbsize"), "the sets and the marker")
 	require.Less(t, w.PeakMemory(), int64(100<<20))
 }

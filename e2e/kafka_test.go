@@ -163,7 +163,7 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	t.Parallel()
 	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	topic := topicOf(queue, "invalidations")
-	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue).With(noGapIgnored))
 
 	clears(t, db, cache, 1, 1)
 	_, err := broker().Client.CreatePartitions(t.Context(), &kafka.CreatePartitionsRequest{Topics: []kafka.TopicPartitionsConfig{{Name: topic, Count: 5}}})
@@ -189,9 +189,9 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	w.settle()
 	require.Zero(t, w.Stop())
 	deleteTopic(t, topicOf(queue, "checkpoints"))
+	cache.Fill("p:1")
 	w.Start()
-	w.parked("history")
-	w.logs("checkpoints in Kafka are gone")
+	w.parked("start")
 }
 
 func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {

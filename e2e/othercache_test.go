@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
@@ -22,16 +23,12 @@ func purgeSlowly(t *testing.T, cache *lab.RedisCache, keys []string) (finish fun
 	return func() { require.Zero(t, w.Wait().ExitCode(), w.Log()) }
 }
 
-// emptied waits until one of the nodes holds at most so many keys, and returns its index.
-func emptied(t *testing.T, most int64, nodes ...*lab.RedisNode) (index int) {
+// emptied waits until a node holds at most so many keys.
+func emptied(t *testing.T, most int64, node *lab.RedisNode) {
 	lab.Await(t, "the purge to get under way", func() error {
-		index = slices.IndexFunc(nodes, func(n *lab.RedisNode) bool {
-			size, err := n.Client.DBSize(t.Context()).Result()
-			return err == nil && size <= most
-		})
-		return unless(index >= 0, "it has not")
+		size, err := node.Client.DBSize(t.Context()).Result()
+		return cmp.Or(err, unless(size <= most, "it has not"))
 	})
-	return index
 }
 
 func TestAPurgeGoesOnUntilAScanMeetsNoFailover(t *testing.T) {
@@ -57,12 +54,11 @@ func TestAPurgeGoesOnUntilAScanMeetsNoReshard(t *testing.T) {
 	t.Parallel()
 	cache, keys := lab.StartRedisCluster(t), keysP(1, 30_000)
 	finish := purgeSlowly(t, cache, keys)
-	done := emptied(t, 0, cache.Nodes...)
-	for i, n := range cache.Nodes {
-		if i != done {
-			cache.MoveSlots(n, cache.Nodes[done], i*16384/3, i*16384/3+50)
-		}
-	}
+	// The nodes are scanned in the order of their addresses. Keys move from the last to the first, once that is done.
+	nodes := slices.SortedFunc(slices.Values(cache.Nodes), func(a, b *lab.RedisNode) int { return strings.Compare(a.Addr, b.Addr) })
+	nodes[1].AwaitReply("cmdstat_scan", "info", "commandstats")
+	first := slices.Index(cache.Nodes, nodes[2])*16384/3 + 1
+	cache.MoveSlots(nodes[2], nodes[0], first, first+50)
 	finish()
 	require.Empty(t, cache.Present(keys...))
 }

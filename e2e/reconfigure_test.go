@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -101,14 +100,10 @@ func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 	require.Empty(t, w.settle().DeadLetters)
 	require.Zero(t, w.Stop())
 
-	w.Configure(embedded)
+	cache.Fill("p:1")
+	w.Configure(embedded.With(noGapIgnored))
 	w.Start()
-	w.parked("history")
-	w.logs("kept its positions and dead letters in Kafka")
-	lab.Await(t, "the worker to have noticed all that it lost", func() error {
-		_, err := os.Stat(w.Path("invalidator-state/checkpoints/cache.cache.json"))
-		return err
-	})
+	w.parked("start")
 	w.run(0, "dead-letters", "retry")
 	require.Zero(t, w.Stop())
 	w.Start()
