@@ -35,8 +35,27 @@ func NewCache(name string, settings *config.Cache, sink sinks.Sink, logger *slog
 	return &Cache{Name: name, Cache: settings, Sink: sink, Scanner: scan.NewScanner(sink, settings.ScanRate, logger), Logger: logger}
 }
 
-// Attempt tries deletes of any kind once, and returns those that failed. An error means that the whole cache is away.
-func (c *Cache) Attempt(ctx context.Context, deletes []sinks.Delete) (failed []retry.Dead, err error) {
+// Attempt makes deletes of any kind, and returns those that failed. It tries them again for as long as they
+// grow fewer, so that many get through a node that always fails some. An error means that the whole cache is away.
+func (c *Cache) Attempt(ctx context.Context, deletes []sinks.Delete) ([]retry.Dead, error) {
+	var refused []retry.Dead
+	for {
+		failed, err := c.tryEach(ctx, deletes)
+		if err != nil || len(failed) == 0 || len(failed) >= len(deletes) {
+			return append(refused, failed...), err
+		}
+		deletes = nil
+		for _, d := range failed {
+			if d.Permanent {
+				refused = append(refused, d)
+			} else {
+				deletes = append(deletes, d.Delete)
+			}
+		}
+	}
+}
+
+func (c *Cache) tryEach(ctx context.Context, deletes []sinks.Delete) (failed []retry.Dead, err error) {
 	var parts [lanes][]sinks.Delete
 	for _, d := range deletes {
 		parts[laneOf(d.Op)] = append(parts[laneOf(d.Op)], d)

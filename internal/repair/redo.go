@@ -16,7 +16,6 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/wire"
 	"github.com/invalidator/invalidator/internal/wait"
-	"github.com/invalidator/invalidator/retry"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -196,24 +195,13 @@ func (c catchingUp) ownOf(deletes []sinks.Delete) (own []sinks.Delete) {
 	return own
 }
 
-// delete tries the deletes that fail a few times more. One that is refused for good has a dead letter of its own.
+// delete passes over a delete that is refused for good, since that has a dead letter of its own.
 func (c catchingUp) delete(ctx context.Context, batch []sinks.Delete) error {
-	const attempts = 5
-	for attempt := 1; ; attempt++ {
-		failed, err := c.cache.Attempt(ctx, batch)
-		failed = slices.DeleteFunc(failed, func(d retry.Dead) bool { return d.Permanent })
-		switch {
-		case err != nil || len(failed) == 0:
-			return err
-		case attempt == attempts:
-			return failed[0].Err
-		}
-		batch = nil
-		for _, d := range failed {
-			batch = append(batch, d.Delete)
-		}
-		if err := wait.For(ctx, time.Duration(attempt)*tick); err != nil {
-			return err
+	failed, err := c.cache.Attempt(ctx, batch)
+	for _, d := range failed {
+		if !d.Permanent {
+			err = cmp.Or(err, d.Err)
 		}
 	}
+	return err
 }

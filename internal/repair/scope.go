@@ -89,7 +89,7 @@ func (s *scope) end(prefix string) {
 	p := s.pass
 	s.working = false
 	s.failure = p.failure()
-	s.backoff.extend()
+	s.extend()
 	if i := slices.IndexFunc(p.targets, isLoose); i >= 0 {
 		s.advice = fmt.Sprintf("give %q the purge_match: %q", p.targets[i].Loose, strings.TrimPrefix(p.targets[i].Glob, glob.Escape(prefix)))
 	}
