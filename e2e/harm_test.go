@@ -74,8 +74,8 @@ func (h *hotKeys) await(misses int, key string) {
 // passesSince is the most that a scope may have had.
 func passesSince(began time.Time) int { return int(time.Since(began)/(10*time.Second)) + 1 }
 
-func numbered(prefix string, count int) []string {
-	keys := make([]string, count)
+func tenKeys(prefix string) []string {
+	keys := make([]string, 10)
 	for i := range keys {
 		keys[i] = fmt.Sprint(prefix, i+1)
 	}
@@ -213,11 +213,11 @@ func TestTenKeysDoNotWaitForAPurgeOfThreeHundredThousand(t *testing.T) {
 			{name: large, table: p, keys: ["p:{id}"]}, {name: beside, table: p, keys: ["beside:{id}"]}, {name: behind, table: q, keys: ["behind:{id}"]}]`).With(queue).With(defaults))
 		w.Start()
 		cache.Nodes[0].Do("eval", "for i = 1, 300000 do redis.call('set', 'p:' .. i, 1) end return 1", 0)
-		cache.Fill(slices.Concat(numbered("beside:", 10), numbered("behind:", 10))...)
+		cache.Fill(slices.Concat(tenKeys("beside:"), tenKeys("behind:"))...)
 		db.Exec("TRUNCATE p")
-		gone(t, cache, numbered("beside:", 10)...)
+		gone(t, cache, tenKeys("beside:")...)
 		db.Exec("TRUNCATE q")
-		gone(t, cache, numbered("behind:", 10)...)
+		gone(t, cache, tenKeys("behind:")...)
 		require.NotEmpty(t, cache.Present(keysP(1, 1000)...), "the large purge has not ended")
 	})
 }
@@ -245,7 +245,7 @@ func TestSlotsThatMoveHoldUpNoPatternAndCostTheOtherNodesNothing(t *testing.T) {
 		gone(t, cache, slices.DeleteFunc(keysP(1, 100), func(key string) bool { return slices.Contains(onIdle, key) })...)
 		added.AwaitReply("[]", "cluster", "getkeysinslot", slot, 10)
 		for id := 1; id <= 10 || hot.read()[onIdle[0]] < 2; id++ {
-			pages := numbered(fmt.Sprint("pages:", id, ":"), 10)
+			pages := tenKeys(fmt.Sprint("pages:", id, ":"))
 			cache.Fill(pages...)
 			db.Exec(fmt.Sprint("INSERT INTO q VALUES (", id, ", 0)"))
 			gone(t, cache, pages...)

@@ -146,7 +146,7 @@ func (l *ledger) harm() (found []string) {
 	}
 	for _, key := range l.keys() {
 		made := 0
-		for _, at := range l.cache.Deleted(key) {
+		for i, at := range l.cache.Deleted(key) {
 			if changed, ok := l.changed[key]; ok && !at.Before(changed) {
 				break
 			}
@@ -154,7 +154,7 @@ func (l *ledger) harm() (found []string) {
 				made++
 			}
 			if paid := l.paid(key, at); made > paid || paid == 0 {
-				found = append(found, fmt.Sprintf("%.20s has had %d deletes by %s, and its gaps pay for %d", key, made, at.Format(time.TimeOnly), paid))
+				found = append(found, fmt.Sprintf("%.20s has had %d deletes by %s, and its gaps pay for %d", key, i+1, at.Format(time.TimeOnly), paid))
 				break
 			}
 		}

@@ -268,12 +268,12 @@ func TestASeedCanBeReplayed(t *testing.T) {
 	}
 }
 
-// forgetting plants a bug that drops some text from the dead letters.
+// forgetting plants a bug that drops some text from the gaps and from the progress of their purges.
 func forgetting(expression string) func(*world) {
 	text := regexp.MustCompile(expression)
 	return func(w *world) {
 		w.tamper = func(_ string, value []byte) []byte {
-			if !strings.Contains(string(value), `"scopes":[`) {
+			if !strings.Contains(string(value), `"scopes":`) {
 				return value
 			}
 			return text.ReplaceAll(value, nil)
@@ -296,21 +296,23 @@ func TestTheSimulationFindsPlantedBugs(t *testing.T) {
 		settings string
 		plant    func(*world)
 		shows    func(outcome) []string
+		// likely is the seed to try first, which saves time.
+		likely uint64
 	}{
-		"repeats end too soon":              {"delete_again_after: [500ms, 2s]\n", nil, stale},
-		"a batch is acknowledged too early": {"", func(w *world) { w.broker.Hasty = true }, stale},
-		"progress forgets the repeats":      {"", func(w *world) { w.broker.Forgetful = true }, stale},
-		"a failover goes unnoticed":         {"", func(w *world) { w.blind = true }, stale},
-		"a purge passes over a node":        {"", func(w *world) { w.blinkered = true }, stale},
-		"a gap forgets its template":        {"", forgetting(`,"template":"[^"]*"`), harm},
-		"a gap forgets its tenant":          {"", forgetting(`,"db":"t","table":"o_."`), harm},
-		"a gap forgets its node":            {"", forgetting(`,"node":"."`), harm},
-		"a healed scope is purged again":    {"", forgetting(`"occurrence":"\w*",`), harm},
-		"a restart repeats a purge":         {"", forgetProgress, harm},
+		"repeats end too soon":              {"delete_again_after: [500ms, 2s]\n", nil, stale, 0},
+		"a batch is acknowledged too early": {"", func(w *world) { w.broker.Hasty = true }, stale, 8},
+		"progress forgets the repeats":      {"", func(w *world) { w.broker.Forgetful = true }, stale, 0},
+		"a failover goes unnoticed":         {"", func(w *world) { w.blind = true }, stale, 2},
+		"a purge passes over a node":        {"", func(w *world) { w.blinkered = true }, stale, 0},
+		"a gap forgets its template":        {"", forgetting(`,"template":"[^"]*"`), harm, 8},
+		"a gap forgets its tenant":          {"", forgetting(`,"db":"t","table":"o_."`), harm, 2},
+		"a gap forgets its node":            {"", forgetting(`,"node":"."`), harm, 0},
+		"a healed scope is purged again":    {"", forgetting(`"occurrence":"[^"]*",|"healed":\[.*?\],`), harm, 8},
+		"a restart repeats a purge":         {"", forgetProgress, harm, 8},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for seed := uint64(0); seed < 80; seed += 2 {
+			for seed := bug.likely; seed < bug.likely+80; seed += 2 {
 				if found := bug.shows(simulate(t, bug.settings+settings, seed, bug.plant)); len(found) > 0 {
 					t.Logf("seed %d finds it: %.80s", seed, found[0])
 					return

@@ -306,7 +306,14 @@ func (w *world) settle(p process) {
 		if err != nil || backlog.Records > 0 || len(letters)+len(behind) > 0 || w.passed() < len(w.db.Log) {
 			quiet = 0
 		}
-		require.True(w.t, time.Now().Before(deadline), "at %d, with %d records, %d letters (%v) and %v behind", w.passed(), backlog.Records, len(letters), stuck, behind)
+		if time.Now().After(deadline) {
+			var reasons []string
+			for _, l := range letters {
+				reasons = append(reasons, fmt.Sprint(l.ID, " ", l.Kind, " of ", l.Rule, ": ", l.Reason, ": ", stuck[l.ID]))
+			}
+			w.t.Errorf("never settled: at %d, with %d records, the letters %q and %v behind", w.passed(), backlog.Records, reasons, behind)
+			return
+		}
 	}
 }
 

@@ -137,6 +137,9 @@ func (m *Member) Run(ctx context.Context) error {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
+			if m.Hasty && wait.For(ctx, 3*time.Second) != nil { // it has been waiting in a buffer
+				return ctx.Err()
+			}
 			if err := wait.Retry(ctx, func(error) {}, func() error { return m.call(ctx, "produce", 0) }); err != nil {
 				return err
 			}
