@@ -195,6 +195,7 @@ func (sc *schedule) collect(s *scope) {
 		sc.changed = sc.changed || !s.recounting || s.inDoubt != doubts
 		if s.inDoubt == 0 {
 			sc.setPass(s, nil)
+			s.backoff = backoff{}
 		}
 	}
 }

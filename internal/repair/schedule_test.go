@@ -195,6 +195,22 @@ func TestANodeWhoseScansAreSpoiltOrFailCostsNoKeyAThirdDelete(t *testing.T) {
 	})
 }
 
+func TestPassesThatFoundNothingDoNotLengthenTheBackoff(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		for n := range 6 {
+			b.raise("small", false)
+			b.until(float64(10*n + 9))
+		}
+		b.Store("small:1", "late")
+		b.Home("small:1").SetAway(true)
+		b.until(60.5)
+		require.NotEmpty(t, b.Keys())
+		b.Home("small:1").SetAway(false)
+		b.until(63)
+		require.Empty(t, b.Keys())
+	})
+}
+
 func TestATableIsReadOnceInTenSecondsForAllWhoWait(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
 		b.Heat("name:ann", "card:ann")
