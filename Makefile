@@ -13,7 +13,7 @@ demo: # KAFKA=1 goes through Kafka, and DATABASE=postgres takes that instead of 
 
 test:
 	go test -race ./...
-	$(E2E) -race -parallel 8 -timeout 28m .
+	$(E2E) -race -parallel 10 -timeout 28m .
 
 lint:
 	go vet ./...
