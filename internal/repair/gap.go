@@ -52,12 +52,13 @@ func failureOf(gaps []*gap) error {
 		if g.unplaced != nil {
 			return g.unplaced
 		}
+		passed := !slices.ContainsFunc(g.scopes, func(s *scope) bool { return s.whole.Before(g.lastRepeat) })
 		for _, s := range g.scopes {
 			switch {
 			case s.serves(g):
 			case s.failure != nil:
 				return s.failure
-			case !s.whole.Before(g.lastRepeat) && s.advice != "":
+			case passed && s.advice != "":
 				doubtful[s] = true
 			}
 		}

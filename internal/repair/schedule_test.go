@@ -27,6 +27,7 @@ rules:
   - {name: small, table: users, keys: ["small:{id}"]}
   - {name: twin, table: users, keys: ["small:{id}"]}
   - {name: names, table: users, keys: ["name:{name}"]}
+  - {name: both, table: users, keys: ["large:{id}", "name:{name}"]}
   - {name: cards, table: users, keys: ["card:{name}"]}`
 
 // A bench is a schedule with default settings, on three nodes that are quick and never fail by themselves.
@@ -208,6 +209,18 @@ func TestPassesThatFoundNothingDoNotLengthenTheBackoff(t *testing.T) {
 		b.Home("small:1").SetAway(false)
 		b.until(63)
 		require.Empty(t, b.Keys())
+	})
+}
+
+func TestKeysInDoubtAreNoObstacleUntilTheRestOfTheirGapIsDone(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		b.fill(append(keys("large:", 3000), "name:lock"))
+		b.raise("both", true)
+		b.until(20)
+		require.NoError(t, failureOf(b.gaps))
+		b.until(50)
+		require.ErrorIs(t, failureOf(b.gaps), errAmbiguousKeys)
+		require.Equal(t, []string{"name:lock"}, b.Keys())
 	})
 }
 
