@@ -108,14 +108,21 @@ func suffer(p *plant, names []string, random *rand.Rand) *trial {
 
 func mayOverlap(first, second string) bool {
 	target := second[strings.LastIndex(second, " "):]
-	return target != " workers" && !strings.Contains(first, target) && first != lossyFailover && second != lossyFailover
+	return target != " workers" && !strings.Contains(first, target) && first != lossyFailover && second != lossyFailover && second != switchover
 }
 
 // inject runs each fault within the one before it.
 func (tr *trial) inject(faults map[string]fault, names []string) {
 	hold := func() { time.Sleep(time.Duration(200+tr.random.IntN(2000)) * time.Millisecond) }
 	tr.t.Log(time.Now().Format(time.TimeOnly), names[0])
+	// Only a leader that has seen the old server to its end can tell a switchover from a failover.
+	if names[0] == switchover {
+		tr.awaitLeader()
+	}
 	end := faults[names[0]](tr.random)
+	if names[0] == switchover {
+		tr.awaitLeader()
+	}
 	hold()
 	if len(names) > 1 {
 		tr.inject(faults, names[1:])
@@ -123,6 +130,15 @@ func (tr *trial) inject(faults map[string]fault, names []string) {
 	end()
 	tr.allow(names[0])
 	hold()
+}
+
+// awaitLeader waits until a new write to MySQL's present server is behind the checkpoint.
+func (tr *trial) awaitLeader() {
+	defer tr.pause()()
+	table := tr.tables[0]
+	table.last++
+	lab.Await(tr.t, "a write", func() error { return table.increment(table.last) })
+	tr.workers[0].settle()
 }
 
 // judge requires that every stale key is covered by an open gap, and that none is

@@ -21,6 +21,7 @@ type fault func(random *rand.Rand) (end func())
 
 const (
 	lossyFailover = "lossy failover: mysql"
+	switchover    = "switchover: mysql"
 	killAll       = "kill all while redis is cut off: workers"
 )
 
@@ -29,7 +30,7 @@ func (p *plant) faults() map[string]fault {
 	all := map[string]fault{
 		"kill: workers": p.signal(syscall.SIGKILL, 0), "stop: workers": p.signal(syscall.SIGTERM, 0), "freeze: workers": p.signal(syscall.SIGSTOP, syscall.SIGCONT),
 		killAll: p.killAllDuringAnOutage, "rolling change of rules: workers": p.rollOutARule,
-		"switchover: mysql": p.switchOver, lossyFailover: p.failOverLossily, "election: replica-set": p.elect,
+		switchover: p.switchOver, lossyFailover: p.failOverLossily, "election: replica-set": p.elect,
 		"failover: sentinel": p.failOverSentinel, "failover: cluster": p.failOverCluster, "reshard: cluster": p.reshard(),
 		"lose one broker: kafka": func(random *rand.Rand) func() {
 			broker := p.servers["kafka"][random.IntN(len(p.servers["kafka"]))]

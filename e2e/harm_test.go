@@ -421,14 +421,14 @@ func TestExcludedKeysStayWhateverNamesThem(t *testing.T) {
 		db.Exec("CREATE TABLE settings (name VARCHAR(9) PRIMARY KEY); INSERT INTO settings VALUES ('theme')")
 		excluding := cache.Settings().With(lab.Map{"prefix": "app:", "exclude_keys": []string{"session:*", "settings:lock", "p:2"}})
 		w := startWorker(t, settings(db.Source(), excluding, `[
-			{name: r, table: p, keys: ["p:{id}", {pattern: "*:{id}"}, {members_of: "set:{id}"}]},
+			{name: r, table: p, keys: ["p:{id}", {pattern: "*:{id}"}, {members_of: "set:{id}:keys"}]},
 			{name: s, table: settings, keys: [{key: "settings:{name}", purge_match: "settings:*"}]}]`).With(queue).With(defaults))
 		excluded := []string{"app:session:1", "session:member", "app:settings:lock", "app:p:2"}
 		cache.Fill(append([]string{"app:page:1", "member", "app:settings:theme", "app:settings:draft", "app:settings:jobs", "named"}, excluded...)...)
 		require.Contains(t, w.run(0, "check"), `no row spells 2 of the keys under the purge_match "settings:*"`)
 		require.Regexp(t, `app:session:<n> +\(excluded\)`, w.run(0, "keys"))
 
-		cache.Nodes[0].Do("sadd", "app:set:2", "member", "session:member")
+		cache.Nodes[0].Do("sadd", "app:set:2:keys", "member", "session:member")
 		db.Exec("INSERT INTO p (id) VALUES (2); INSERT INTO p (id) VALUES (1); TRUNCATE settings")
 		if queue["kafka"] != nil {
 			produce(t, topicOf(queue, "invalidations"), 0, `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["app:session:1", "named"]}]}`)

@@ -157,6 +157,8 @@ func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
 	w.run(0, "test")
 	require.NoError(t, os.WriteFile(w.Path("invalidator.yaml"), []byte(text+"\nhttp: {listen: "+strconv.Quote(w.Addr)+"}\n"), 0o600))
 	w.Start()
+	w.settle()
+	w.parked() // the gap of a first start on a warm cache has healed
 	shop("warm")
 	shop("write")
 	require.Empty(t, w.settle().DeadLetters)
