@@ -11,8 +11,12 @@ demo lint bench image dist: export GOFLAGS += -trimpath
 demo: # KAFKA=1 goes through Kafka, and DATABASE=postgres takes that instead of MySQL
 	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka) -database $(or $(DATABASE),mysql)
 
+# These test the simulation itself, so the race detector would only slow them down.
+CONTROLS := 'TestTheSimulationFindsPlantedBugs|TestASeedCanBeReplayed'
+
 test:
-	go test -race ./...
+	go test -race -skip $(CONTROLS) ./...
+	CGO_ENABLED=0 go test -trimpath -run $(CONTROLS) ./internal/worker
 	$(E2E) -race -parallel 10 -timeout 28m .
 
 lint:
