@@ -52,7 +52,10 @@ func (s *Sink) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Ent
 	for name, failure := range failed {
 		failed[name] = fmt.Errorf("scan redis at %s: %w", name, failure)
 	}
-	return cmp.Or(ctx.Err(), failed.Err())
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return failed.Err()
 }
 
 var errOutdated = fmt.Errorf("a new primary is not yet known to all the others: %w", sinks.ErrChanged)
