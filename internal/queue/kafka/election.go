@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -39,40 +38,24 @@ func (e election) Stand(ctx context.Context, job string, c queue.Candidate) erro
 		case chosen:
 			current.finish()
 			office.since.Store(time.Now().UnixNano())
-			current = startTerm(ctx, terms, true, c.Lead)
+			current = term{leading: true, end: queue.StartTerm(ctx, terms, c.Lead)}
 		default:
 			office.since.Store(0)
 			current.finish()
-			current = startTerm(ctx, terms, false, c.Standby)
+			current = term{leading: false, end: queue.StartTerm(ctx, terms, c.Standby)}
 		}
 		generation.Start(office.awaitChange)
 	}, current.finish)
-	return cmp.Or(terms.Wait(), err)
+	if failure := terms.Wait(); failure != nil {
+		return failure
+	}
+	return err
 }
 
 // A term is a stretch of time as the leader, or as a standby.
 type term struct {
 	leading bool
 	end     func()
-}
-
-func startTerm(ctx context.Context, terms *errgroup.Group, leading bool, work func(context.Context) error) term {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	terms.Go(func() error {
-		defer close(ended)
-		if work == nil {
-			return nil
-		}
-		if err := work(ctx); ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})
-	return term{leading, func() {
-		cancel()
-		<-ended
-	}}
 }
 
 func (t *term) finish() {

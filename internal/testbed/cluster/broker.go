@@ -2,7 +2,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -195,29 +194,13 @@ func (m *Member) Stand(ctx context.Context, job string, c queue.Candidate) error
 		if leading {
 			work = c.Lead
 		}
-		endTerm = startTerm(ctx, terms, work)
+		endTerm = queue.StartTerm(ctx, terms, work)
 		return nil
 	})
-	return cmp.Or(terms.Wait(), err)
-}
-
-func startTerm(ctx context.Context, terms *errgroup.Group, work func(context.Context) error) (end func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	terms.Go(func() error {
-		defer close(ended)
-		if work == nil {
-			return nil
-		}
-		if err := work(ctx); ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})
-	return func() {
-		cancel()
-		<-ended
+	if failure := terms.Wait(); failure != nil {
+		return failure
 	}
+	return err
 }
 
 // Reader implements queue.Queue.
