@@ -101,7 +101,8 @@ type tab struct {
 
 func openTab(t *testing.T, url string) tab {
 	browser := lab.Chromium.Command(t, "chromium")
-	ctx, stop := chromedp.NewExecAllocator(context.Background(), chromedp.ExecPath(browser.Path), chromedp.Env(browser.Env...),
+	scratch := "TMPDIR=" + lab.Dir(t) // a browser that is killed leaves files there
+	ctx, stop := chromedp.NewExecAllocator(context.Background(), chromedp.ExecPath(browser.Path), chromedp.Env(browser.Env...), chromedp.Env(scratch),
 		chromedp.Headless, chromedp.DisableGPU, chromedp.NoFirstRun, chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-sync", true),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("hide-scrollbars", true))

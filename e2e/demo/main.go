@@ -29,7 +29,7 @@ func main() {
 	}
 	programs := []lab.Program{program, lab.MongoDB, lab.Redis, lab.Memcached}
 	if *throughKafka {
-		programs = append(programs, lab.Kafka)
+		programs = append(programs, lab.Java, lab.Kafka)
 	}
 	lab.Get(d, programs...)
 

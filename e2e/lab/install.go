@@ -1,12 +1,20 @@
 package lab
 
 import (
+	"crypto/sha256"
+	_ "embed"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 func run(name string, args ...string) error {
@@ -66,6 +74,48 @@ func debian(packages ...string) func(string) error {
 	}
 }
 
+// kafkaJars lists the broker's libraries as sha256sum does, by their paths in Maven Central.
+//
+//go:embed kafka.sha256
+var kafkaJars string
+
+// jars fetches a fixed list of libraries, for which neither Maven nor Java is needed.
+func jars(list string) func(string) error {
+	return func(dir string) error {
+		lib := filepath.Join(dir, "lib")
+		if err := os.MkdirAll(lib, 0o755); err != nil {
+			return err
+		}
+		var downloads errgroup.Group
+		downloads.SetLimit(4)
+		for line := range strings.Lines(list) {
+			sum, jar, _ := strings.Cut(strings.TrimSpace(line), "  ")
+			downloads.Go(func() error { return download("https://repo.maven.apache.org/maven2/"+jar, sum, lib) })
+		}
+		return downloads.Wait()
+	}
+}
+
+// download stores a file in dir, if it has the SHA-256 sum.
+func download(url, sum, dir string) error {
+	reply, err := (&http.Client{Timeout: 5 * time.Minute}).Get(url)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s", url, reply.Status)
+	}
+	content, err := io.ReadAll(reply.Body)
+	if err != nil {
+		return fmt.Errorf("%s: %w", url, err)
+	}
+	if fmt.Sprintf("%x", sha256.Sum256(content)) != sum {
+		return fmt.Errorf("%s does not have the checksum %s", url, sum)
+	}
+	return os.WriteFile(filepath.Join(dir, path.Base(url)), content, 0o644)
+}
+
 func maven(artifacts ...string) func(string) error {
 	return func(dir string) error {
 		if err := errors.Join(need("install Java 17 or later, and Maven", "java", "mvn"), os.MkdirAll(dir, 0o755)); err != nil {
@@ -76,11 +126,11 @@ func maven(artifacts ...string) func(string) error {
 			id := strings.Split(artifact, ":")
 			pom += fmt.Sprintf("<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>", id[0], id[1], id[2])
 		}
-		path := filepath.Join(dir, "pom.xml")
-		if err := os.WriteFile(path, []byte(pom+"</dependencies></project>"), 0o644); err != nil {
+		file := filepath.Join(dir, "pom.xml")
+		if err := os.WriteFile(file, []byte(pom+"</dependencies></project>"), 0o644); err != nil {
 			return err
 		}
-		return run("mvn", "-B", "-q", "-f", path, "-DoutputDirectory="+filepath.Join(dir, "lib"),
+		return run("mvn", "-B", "-q", "-f", file, "-DoutputDirectory="+filepath.Join(dir, "lib"),
 			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -90,8 +91,8 @@ log.cleaner.dedupe.buffer.size=8388608
 	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
 	const groups = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group.GroupMetadataManager=info"
-	b.Cmd = Kafka.Java(t, quiet, groups, "-Xmx768m", "-XX:+UseSerialGC", "kafka.Kafka", config)
-	if size > 1 { // several that compile their best code at once would starve each other
+	b.Cmd = Kafka.Java(t, quiet, groups, "-Xmx768m", "-XX:+UseSerialGC", "-XX:-UsePerfData", "kafka.Kafka", config)
+	if testing.Testing() { // only a benchmark gains what the JVM's best code costs to compile
 		b.Cmd.Args = slices.Insert(b.Cmd.Args, 1, "-XX:TieredStopAtLevel=1")
 	}
 

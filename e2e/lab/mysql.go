@@ -44,12 +44,16 @@ type MySQL struct {
 	*Process
 	// DB is root's connection to t.
 	DB *sql.DB
+
+	program Program
+	// admin is root's too, in no database.
+	admin *sql.DB
 }
 
 // StartMySQL starts a server as installed, but for flags and its use of memory.
 func StartMySQL(t T, program Program, flags ...string) *MySQL {
 	t.Helper()
-	m := &MySQL{Process: NewProcess(t)}
+	m := &MySQL{Process: NewProcess(t), program: program}
 	me, err := user.Current()
 	Must(t, err)
 	maria := program.name == MariaDB.name
@@ -81,10 +85,10 @@ func StartMySQL(t T, program Program, flags ...string) *MySQL {
 		"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--secure-file-priv=" + m.Dir,
 	}, flags)...)
 
-	admin := m.open("")
-	m.Ready = admin.Ping
+	m.admin = m.open("")
+	m.Ready = m.admin.Ping
 	m.Start()
-	_, err = admin.Exec(fmt.Sprintf(`SET sql_log_bin = 0; CREATE DATABASE t; CREATE USER %[1]s IDENTIFIED BY '%[2]s';
+	_, err = m.admin.Exec(fmt.Sprintf(`SET sql_log_bin = 0; CREATE DATABASE t; CREATE USER %[1]s IDENTIFIED BY '%[2]s';
 		GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %[1]s; GRANT SELECT ON t.* TO %[1]s`, User, Password))
 	Must(t, err)
 	m.DB = m.open("t")

@@ -20,15 +20,19 @@ type Postgres struct {
 	program Program
 }
 
+// postgresSetup prepares the template from which t is made.
 const postgresSetup = `CREATE ROLE ` + User + ` LOGIN REPLICATION PASSWORD '` + Password + `';
-CREATE DATABASE t;
-\c t
+ALTER ROLE postgres SET search_path = t, public;
+CREATE DATABASE blank IS_TEMPLATE true STRATEGY FILE_COPY;
+\c blank
 CREATE SCHEMA t;
 ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO ` + User + `;
 ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO ` + User + `;
 GRANT USAGE ON SCHEMA t TO ` + User + `;
-ALTER ROLE postgres SET search_path = t, public;
-`
+\c postgres
+` + createDatabase
+
+const createDatabase = "CREATE DATABASE t TEMPLATE blank STRATEGY FILE_COPY"
 
 // StartPostgres starts one, with some settings as name=value.
 func StartPostgres(t T, program Program, settings ...string) *Postgres {
@@ -49,20 +53,27 @@ func newPostgres(t T, program Program, settings []string) *Postgres {
 	}
 	p.Cmd = notAsRoot(program.Command(t, "postgres", args...))
 	p.Ready = func() error {
-		conn, err := pgx.Connect(context.Background(), "postgres://postgres@"+p.Addr+"/postgres")
+		conn, err := pgx.Connect(context.Background(), p.superuserURI("postgres"))
 		if err != nil {
 			return err
 		}
 		return conn.Close(context.Background())
 	}
-	var err error
-	p.DB, err = pgxpool.New(context.Background(), "postgres://postgres@"+p.Addr+"/t?pool_max_conns=16&default_query_exec_mode=simple_protocol")
-	Must(t, err)
-	t.Cleanup(func() {
-		p.Halt(syscall.SIGQUIT)
-		go p.DB.Close() // it would wait for the connections that a test holds
-	})
+	p.connect()
+	t.Cleanup(func() { p.Halt(syscall.SIGQUIT) })
 	return p
+}
+
+func (p *Postgres) superuserURI(database string) string {
+	return "postgres://postgres@" + p.Addr + "/" + database
+}
+
+// connect gives p a new DB.
+func (p *Postgres) connect() {
+	db, err := pgxpool.New(context.Background(), p.superuserURI("t")+"?pool_max_conns=16&default_query_exec_mode=simple_protocol")
+	Must(p.t, err)
+	p.DB = db
+	p.t.Cleanup(func() { go db.Close() }) // it would wait for the connections that a test holds
 }
 
 // StartStandby starts a physical copy of p, which has a slot there and goes by a name.

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -58,6 +59,8 @@ type Process struct {
 	t       T
 	running *exec.Cmd
 	exited  chan struct{}
+	// signalled says that it has been stopped or frozen at some time.
+	signalled atomic.Bool
 }
 
 // NewProcess returns a Process with a port and a directory, and no command yet.
@@ -89,7 +92,7 @@ func (p *Process) Write(name, content string) string {
 // Launch starts p and does not wait for it.
 func (p *Process) Launch() {
 	p.t.Helper()
-	log, err := os.OpenFile(p.Path("output.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	log, err := p.OpenLog()
 	Must(p.t, err)
 	defer log.Close()
 	cmd := &exec.Cmd{Path: p.Cmd.Path, Args: p.Cmd.Args, Env: p.Cmd.Env, Err: p.Cmd.Err, Dir: cmp.Or(p.Cmd.Dir, p.Dir), Stdout: log, Stderr: log, SysProcAttr: dieWithParent()}
@@ -125,6 +128,7 @@ func (p *Process) AwaitReady() {
 
 // Signal sends a signal, unless p has exited. After SIGSTOP it returns once p is frozen.
 func (p *Process) Signal(s syscall.Signal) {
+	p.signalled.Store(true)
 	if p.running != nil && p.running.Process.Signal(s) == nil && s == syscall.SIGSTOP {
 		awaitStop(p.PID())
 	}
@@ -152,6 +156,11 @@ func (p *Process) Stop() int {
 
 // PID returns the id of the running process.
 func (p *Process) PID() int { return p.running.Process.Pid }
+
+// OpenLog opens the file of p's output, for adding to it.
+func (p *Process) OpenLog() (*os.File, error) {
+	return os.OpenFile(p.Path("output.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+}
 
 // Log returns all that p has printed.
 func (p *Process) Log() string {

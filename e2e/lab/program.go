@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/gofrs/flock"
 )
@@ -40,7 +41,8 @@ var (
 	Kubernetes  = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
 	Helm3       = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
 	Django      = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
-	Kafka       = Program{name: "kafka-4.1.2", install: maven("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")}
+	Java        = Program{"openjdk-21", "java", `(?m)^(openjdk|java) (1[7-9]|[2-9]\d)`, conda("openjdk=21")}
+	Kafka       = Program{name: "kafka-4.1.2", install: jars(kafkaJars)}
 	Debezium    = Program{name: "debezium-connect-3.6.1", install: maven(
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
 		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "io.debezium:debezium-connector-postgres:3.6.1.Final",
@@ -92,8 +94,16 @@ func Get(t T, programs ...Program) {
 	Must(t, failures)
 }
 
+// found holds, by name, the one search for each program.
+var found sync.Map
+
 // get returns the directory under which p lies.
 func (p Program) get() (string, error) {
+	search, _ := found.LoadOrStore(p.name, sync.OnceValues(p.find))
+	return search.(func() (string, error))()
+}
+
+func (p Program) find() (string, error) {
 	if path, err := exec.LookPath(p.command); err == nil {
 		version, _ := exec.Command(path, "--version").CombinedOutput() // one that fails does not fit
 		if regexp.MustCompile(p.fits).Match(version) {
@@ -168,7 +178,7 @@ func (p Program) Python(t T, args ...string) *exec.Cmd {
 // Java returns a command that runs a class from p's libraries.
 func (p Program) Java(t T, args ...string) *exec.Cmd {
 	t.Helper()
-	return exec.Command("java", append([]string{"-cp", filepath.Join(p.Dir(t), "lib", "*")}, args...)...)
+	return Java.Command(t, "java", append([]string{"-cp", filepath.Join(p.Dir(t), "lib", "*")}, args...)...)
 }
 
 // Output runs cmd and returns what it printed.
