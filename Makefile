@@ -6,18 +6,36 @@ VERSION ?= $(shell git describe --tags --always)
 demo lint bench image dist: export CGO_ENABLED = 0
 demo lint bench image dist: export GOFLAGS += -trimpath
 
-.PHONY: demo test lint soak recipes bench generate image dist
+.PHONY: fetcher compiler demo test test-all lint soak recipes bench generate image dist
 
-demo: # KAFKA=1 goes through Kafka, and DATABASE=postgres takes that instead of MySQL
+# These two say what is missing before anything is compiled or fetched.
+fetcher:
+	@command -v go >/dev/null || { echo "Go is missing: install it from https://go.dev/dl"; exit 1; }
+	@{ command -v micromamba || command -v mamba || command -v conda; } >/dev/null || \
+		{ echo "micromamba is missing: install it, or mamba or conda, to fetch the servers; see https://mamba.readthedocs.io"; exit 1; }
+
+compiler: fetcher
+	@command -v $(firstword $(shell go env CC)) >/dev/null || { echo "The race detector needs a C compiler: install gcc or clang"; exit 1; }
+
+demo: fetcher # KAFKA=1 goes through Kafka, and DATABASE=postgres takes that instead of MySQL
 	go -C e2e run ./demo $(if $(filter-out 0,$(KAFKA)),-kafka) -database $(or $(DATABASE),mysql)
 
+# The simulation takes five times as long under the race detector, so make test gives that only two of its seeds.
+SIMULATION := TestNothingStaysStaleAndNoDeleteIsNeedlessWhateverFails
 # These test the simulation itself, so the race detector would only slow them down.
-CONTROLS := 'TestTheSimulationFindsPlantedBugs|TestASeedCanBeReplayed'
+CONTROLS := TestTheSimulationFindsPlantedBugs|TestASeedCanBeReplayed
+# These are the tests against servers that make test runs.
+MAIN := ^(TestCases|TestTheMainJob|TestEvery(Source|Sink|Queue)KeepsTheContract)$$
 
-test:
-	go test -race -skip $(CONTROLS) ./...
-	CGO_ENABLED=0 go test -trimpath -run $(CONTROLS) ./internal/worker
-	$(E2E) -race -parallel 10 -timeout 28m .
+test: compiler
+	go test -race -skip '$(SIMULATION)|$(CONTROLS)' ./...
+	go test -race ./internal/worker -run $(SIMULATION) -faults 40
+	CGO_ENABLED=0 go test -trimpath ./internal/worker -run '$(SIMULATION)|$(CONTROLS)'
+	$(E2E) -race -parallel 10 -timeout 20m . -run '$(MAIN)'
+
+test-all: test
+	go test -race ./internal/worker -run $(SIMULATION) -seed 2 -faults 360
+	$(E2E) -race -parallel 10 -timeout 40m . -skip '$(MAIN)'
 
 lint:
 	go vet ./...
@@ -27,7 +45,7 @@ lint:
 soak:
 	go test -timeout 2h ./internal/worker -faults 100000
 	go -C e2e test -tags e2e,soak -count=1 -v -timeout 2h . -run 'TestTheSoak|TestOneDeadNode' -faults 500 -outage 10m
-	$(E2E) -parallel 8 -timeout 20m . -run TestCasesOnOtherServers/mysql-8.0 -sample 1
+	$(E2E) -parallel 8 -timeout 20m . -run 'TestCasesOnOtherServers|TestCasesThroughKafka' -sample 1
 
 recipes: # the manual's recipes against their frameworks
 	go -C e2e test -tags e2e,recipes -count=1 -timeout 20m . -run TestRecipes

@@ -199,7 +199,7 @@ func TestRandomCascadesGiveTheRowsThatChanged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db := lab.StartMySQL(t, server.program, server.flags...)
+			db := servers.MySQL(t, server.program, server.flags...)
 			given, needless := 0, 0
 			for seed := range uint64(6) {
 				t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -247,7 +247,7 @@ func awaitSnapshots(t *testing.T, db *lab.MySQL, want string) {
 
 func TestTheSnapshotDoesNotHarmThePrimary(t *testing.T) {
 	t.Parallel()
-	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...)
+	db := servers.MySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...)
 	db.Exec(family)
 
 	t.Run("none is taken where no cascade reaches a rule, or when they are off", func(t *testing.T) {
@@ -293,7 +293,7 @@ func TestTheSnapshotDoesNotHarmThePrimary(t *testing.T) {
 
 func TestALargeCascadeIsExactUpToItsLimit(t *testing.T) {
 	t.Parallel()
-	db := lab.StartMySQL(t, lab.MariaDB)
+	db := servers.MySQL(t, lab.MariaDB)
 	db.Exec(family + `; INSERT INTO p SELECT seq, 0 FROM seq_10_to_5009; INSERT INTO c SELECT seq, 10 + seq % 5000, 0 FROM seq_10_to_20009;
 		INSERT INTO c SELECT seq, 1, 0 FROM seq_100001_to_199999; INSERT INTO c SELECT seq, 2, 0 FROM seq_200001_to_300000`)
 	tl := startTail(t, db, time.Hour, watch("c", "id"))
@@ -324,7 +324,7 @@ func TestALargeCascadeIsExactUpToItsLimit(t *testing.T) {
 
 func TestRowsWithoutAPrimaryKeyDoNotPileUpInCascades(t *testing.T) {
 	t.Parallel()
-	db := lab.StartMySQL(t, lab.MariaDB)
+	db := servers.MySQL(t, lab.MariaDB)
 	db.Exec(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (n INT, p INT REFERENCES p (id) ON UPDATE CASCADE);
 		INSERT INTO p VALUES (1); INSERT INTO c VALUES (7, 1), (7, 1)`)
 	tl := startTail(t, db, time.Minute, watch("c", "n", "p"))
@@ -340,7 +340,7 @@ func TestChildrenAreReadByTheirIndexWhateverTheStatistics(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const children = 20_000
-			db := lab.StartMySQL(t, program)
+			db := servers.MySQL(t, program)
 			db.Exec(`CREATE TABLE p (id INT PRIMARY KEY);
 				CREATE TABLE c (id INT PRIMARY KEY, p INT, n INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)`)
 			insert(db, 1, children)

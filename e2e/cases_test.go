@@ -7,9 +7,9 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,20 +19,24 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-var caseFiles = flag.String("cases", "testdata/cases/*.yaml", "the `files` of the cases; those that the step events names lie in ../events from them")
-
-var sample = flag.Int("sample", 5, "run one case in so many on MySQL 8.0, which differs little from 8.4")
+var (
+	caseFiles = flag.String("cases", "testdata/cases/*.yaml", "the `files` of the cases; those that the step events names lie in ../events from them")
+	sample    = flag.Int("sample", 5, "run one case in so many on MySQL 8.0, and through Kafka")
+)
 
 // A scenario is one case of testdata/cases, which CONTRIBUTING.md describes.
 type scenario struct {
-	Name, Source, Cache string
-	Not                 []string
-	Defaults            bool
-	Settings            lab.Map
-	SourceSettings      lab.Map `yaml:"source_settings"`
-	Rules               []any
-	Setup, Steps        []string
-	Gone, Kept, Parked  []string
+	Name, Source, Cache      string
+	Not                      []string
+	Settings                 lab.Map
+	Why                      string
+	SourceSettings           lab.Map `yaml:"source_settings"`
+	Rules                    []any
+	Setup, Steps             []string
+	Gone, Kept, Gaps, Parked []string
+
+	// server stands in for the one that Source names.
+	server string
 }
 
 func scenarios(t *testing.T) (all []scenario) {
@@ -48,202 +52,190 @@ func scenarios(t *testing.T) (all []scenario) {
 		require.NoError(t, decoder.Decode(&more), file)
 		all = append(all, more...)
 	}
+	for _, s := range all {
+		require.Equal(t, len(s.Settings) > 0, s.Why != "", "%s: a case says why if, and only if, it has settings", s.Name)
+	}
 	return all
 }
 
-// A stage is what the cases of one test share.
-type stage struct {
-	binary  func() string
-	servers *lab.MySQLPool
-}
-
-// beyondT finds the statements that may leave a trace outside the database t. A case that has one gets a server of its own.
-var beyondT = regexp.MustCompile(`(?i)\b(GLOBAL|PERSIST|GRANT|REVOKE|(CREATE|ALTER|DROP) (USER|ROLE|DATABASE|SCHEMA|TABLESPACE)|INSTALL|OUTFILE|XA)\b`)
-
-// TestCases has those for PostgreSQL on version 18.
 func TestCases(t *testing.T) {
 	t.Parallel()
-	on := stage{binary, &lab.MySQLPool{Owner: t}}
-	for _, s := range scenarios(t) {
-		t.Run(s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, lab.MySQL84, lab.Map{}, onKafka(t)) })
-	}
+	runCases(t, scenarios(t), 7, embedded)
 }
 
-// TestCasesOnOtherServers does without the race detector, which has seen the same steps in TestCases.
+// TestCasesThroughKafka has all those that use what is stored, and a sample of the rest.
+func TestCasesThroughKafka(t *testing.T) {
+	t.Parallel()
+	var chosen []scenario
+	for i, s := range scenarios(t) {
+		if i%*sample == 0 || s.hasStep("start", "invalidator") {
+			chosen = append(chosen, s)
+		}
+	}
+	runCases(t, chosen, 20, onKafka)
+}
+
 func TestCasesOnOtherServers(t *testing.T) {
 	t.Parallel()
-	on := stage{plainBinary, &lab.MySQLPool{Owner: t}}
-	for _, s := range scenarios(t) {
-		if s.Source == "postgres" && !slices.Contains(s.Not, "postgres-15") {
-			s.Source = "postgres-15"
-			t.Run("postgres-15/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, lab.PostgreSQL15, lab.Map{}) })
+	var chosen []scenario
+	for i, s := range scenarios(t) {
+		var others []string
+		switch s.Source {
+		case "postgres":
+			others = []string{"postgres-15"}
+		case "mysql", "mysql-stock":
+			others = []string{"mariadb"}
+			if i%*sample == 0 {
+				others = append(others, "mysql-8.0")
+			}
+		}
+		for _, other := range others {
+			if !slices.Contains(s.Not, other) {
+				there := s
+				there.Name = other + "/" + s.Name
+				there.server = other
+				chosen = append(chosen, there)
+			}
 		}
 	}
-	for name, program := range map[string]lab.Program{"mariadb": lab.MariaDB, "mysql-8.0": lab.MySQL80} {
-		for i, s := range scenarios(t) {
-			if name == "mysql-8.0" && i%*sample != 0 {
-				continue
-			}
-			if (s.Source == "mysql" || s.Source == "mysql-stock") && !slices.Contains(s.Not, name) {
-				t.Run(name+"/"+s.Name, func(t *testing.T) { t.Parallel(); s.run(t, on, program, lab.Map{}) })
-			}
+	runCases(t, chosen, 20, embedded)
+}
+
+// runCases lets cases wait for their repeats together. Each kind of server gets as many lanes as it
+// takes for none to have more than so many cases, and those of a lane take turns on one pooled server.
+func runCases(t *testing.T, cases []scenario, perLane int, queue func(*testing.T) lab.Map) {
+	byServer := map[string][]scenario{}
+	for _, s := range cases {
+		byServer[s.Source+s.server] = append(byServer[s.Source+s.server], s)
+	}
+	var lanes sync.WaitGroup
+	defer lanes.Wait()
+	for _, alike := range byServer {
+		// The long ones go first, so that none is left to run alone at the end.
+		slices.SortStableFunc(alike, func(a, b scenario) int { return b.waits() - a.waits() })
+		waiting := make(chan scenario, len(alike))
+		for _, s := range alike {
+			waiting <- s
+		}
+		close(waiting)
+		for range (len(alike) + perLane - 1) / perLane {
+			lanes.Go(func() {
+				for s := range waiting {
+					t.Run(s.Name, func(t *testing.T) { s.run(t, queue(t)) })
+				}
+			})
 		}
 	}
 }
 
-// database starts the source, and returns its settings and a way to run its commands.
-func (s scenario) database(t *testing.T, servers *lab.MySQLPool, program lab.Program) (lab.Map, func(string)) {
-	if slices.Contains([]string{"canal", "debezium", "maxwell"}, s.Source) {
-		feed := newFeed(t, s.Source, 1)
-		return feed.source(), feed.step
-	}
-	if s.Source == "mongodb" {
-		db := lab.StartMongo(t, 1)
-		return db.Source(), func(command string) {
-			if strings.Contains(command, "renameCollection") {
-				db.Admin(command)
-			} else {
-				db.Exec(command)
-			}
+// waits counts the steps that may take seconds.
+func (s scenario) waits() (n int) {
+	for _, step := range s.Steps {
+		if step == "settle" || strings.HasPrefix(step, "sleep ") {
+			n++
 		}
 	}
-	if program, is := map[string]lab.Program{"postgres": lab.PostgreSQL, "postgres-15": lab.PostgreSQL15}[s.Source]; is {
-		db := lab.StartPostgres(t, program)
-		if !slices.ContainsFunc(s.Setup, func(sql string) bool { return strings.HasPrefix(sql, "CREATE PUBLICATION") }) {
-			db.Exec("CREATE PUBLICATION invalidator FOR ALL TABLES")
-		}
-		return db.Source(), func(statement string) {
-			if statement == "SLOTS ARE IDLE" {
-				statement = ""
-				db.Becomes("0", "SELECT count(*) FROM pg_replication_slots WHERE active")
-			}
-			db.Exec(statement)
-		}
-	}
-	var flags []string
-	switch s.Source {
-	case "mysql":
-		flags = program.Recommended()
-	case "mysql-lower":
-		flags = program.Recommended(lab.FoldNames)
-	case "mysql-9":
-		program, flags = lab.MySQL96, lab.MySQL96.Recommended()
-	case "mariadb":
-		program = lab.MariaDB
-	case "mariadb-full":
-		program, flags = lab.MariaDB, lab.MariaDB.Recommended()
-	default:
-		require.Equal(t, "mysql-stock", s.Source)
-	}
-	start := servers.Borrow
-	if slices.ContainsFunc(slices.Concat(s.Setup, s.Steps), beyondT.MatchString) {
-		start = lab.StartMySQL
-	}
-	db := start(t, program, flags...)
-	db.Exec("GRANT SELECT ON `t\\_%`.* TO " + lab.User)
-	first, err := db.DB.Conn(t.Context())
-	require.NoError(t, err)
-	second, err := db.DB.Conn(t.Context())
-	require.NoError(t, err)
-	return db.Source(), func(statement string) {
-		if statement == "PURGE OLD LOGS" {
-			db.PurgeOldLogs()
-			return
-		}
-		conn := first
-		statement, other := strings.CutPrefix(statement, "other ")
-		if other {
-			conn = second
-		}
-		_, err := conn.ExecContext(t.Context(), statement)
-		require.NoError(t, err, statement)
-	}
+	return n
 }
 
-// run has a worker for each queue follow one database.
-func (s scenario) run(t *testing.T, on stage, program lab.Program, queues ...lab.Map) {
-	source, execute := s.database(t, on.servers, program)
+// hasStep reports whether a step starts with one of some texts.
+func (s scenario) hasStep(starts ...string) bool {
+	return slices.ContainsFunc(s.Steps, func(step string) bool {
+		return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(step, start) })
+	})
+}
+
+// A play is one run of a case.
+type play struct {
+	scenario
+	t     *testing.T
+	w     worker
+	cache lab.Cache
+	// execute gives a step to the database, and stop ends the worker that runs.
+	execute func(step string)
+	stop    func()
+	// printed is what the last command did.
+	printed string
+}
+
+func (s scenario) run(t *testing.T, queue lab.Map) {
+	source, execute := s.database(t)
 	for _, command := range s.Setup {
 		execute(command)
 	}
-	var players []player
-	for _, queue := range queues { // on PostgreSQL, the names of their slots differ with their own
-		p := player{scenario: s, printed: new(string)}
-		if s.Cache == "memcached" {
-			p.cache = lab.StartMemcached(t, 3)
-		} else {
-			p.cache = lab.StartRedis(t, lab.Redis)
-		}
-		config := settings(source.With(s.SourceSettings), p.cache.Settings(), "").With(lab.Map{"rules": s.Rules}).With(s.Settings).With(queue)
-		if s.Defaults {
-			config = config.With(defaults)
-		}
-		p.w = newWorkerOf(t, on.binary(), config)
-		players = append(players, p)
+	p := &play{scenario: s, t: t, execute: execute}
+	if s.Cache == "memcached" {
+		p.cache = lab.StartMemcached(t, 3)
+	} else {
+		p.cache = lab.StartRedis(t, lab.Redis)
 	}
-	for _, step := range slices.Concat([]string{"start", "fill"}, s.Steps) {
-		if text, sleeps := strings.CutPrefix(step, "sleep "); sleeps {
-			d, err := time.ParseDuration(text)
-			require.NoError(t, err)
-			time.Sleep(d)
-			continue
-		}
-		for _, p := range players {
-			if !p.take(t, step) {
-				execute(step)
-				break
-			}
-		}
+	config := settings(source.With(s.SourceSettings), p.cache.Settings(), "").With(lab.Map{"rules": s.Rules})
+	p.w = newWorker(t, config.With(s.Settings).With(queue).With(defaults))
+
+	p.start()
+	untouched := p.untouchedKeys()
+	p.cache.Fill(bystander)
+	for _, keys := range untouched {
+		p.cache.Fill(keys...)
 	}
-	for _, p := range players {
-		gone(t, p.cache, s.Gone...)
+	p.take("fill")
+	for _, step := range s.Steps {
+		p.take(step)
+	}
+	p.judge(untouched)
+	p.stop()
+}
+
+func (p *play) start() {
+	if !p.hasStep("kill") && *otherBinary == "" {
+		p.stop = p.w.startInProcess()
+		return
+	}
+	p.w.Start()
+	p.stop = func() { require.Zero(p.t, p.w.Stop()) }
+}
+
+func (p *play) take(step string) {
+	t := p.t
+	switch verb, rest, _ := strings.Cut(step, " "); verb {
+	case "kill":
+		p.w.Kill()
+	case "start":
+		p.start()
+	case "stop":
+		p.stop()
+	case "settle":
 		p.w.settle()
-		p.w.parkedBut(map[bool]string{false: "columns"}[s.Defaults], s.Parked...)
-		kept(t, p.cache, s.Kept...)
-		require.Zero(t, p.w.Stop())
-	}
-}
-
-// A player is one worker of a case, with a cache of its own.
-type player struct {
-	scenario
-	w     worker
-	cache lab.Cache
-	// printed is what its last command did.
-	printed *string
-}
-
-// take reports false for a step that is the database's.
-func (p player) take(t *testing.T, step string) bool {
-	actions := map[string]func(){
-		"kill": p.w.Kill, "start": p.w.Start, "stop": func() { require.Zero(t, p.w.Stop()) }, "settle": func() { p.w.settle() },
-		"fill": func() { p.cache.Fill(slices.Concat(p.Gone, p.Kept)...) }, "await": func() { gone(t, p.cache, p.Gone...) },
-	}
-	switch verb, rest, _ := strings.Cut(step, " "); {
-	case actions[step] != nil:
-		actions[step]()
-	case verb == "await": // with a limit, which a test does not judge
+	case "fill":
+		p.cache.Fill(slices.Concat(p.Gone, p.Kept)...)
+	case "await": // perhaps with a limit, which a test does not judge
 		gone(t, p.cache, p.Gone...)
-	case verb == "store":
+	case "sleep":
+		d, err := time.ParseDuration(rest)
+		require.NoError(t, err)
+		time.Sleep(d)
+	case "store":
 		key, value, _ := strings.Cut(rest, " ")
 		p.cache.Store(key, value)
-	case verb == "differs":
+	case "differs":
 		key, value, _ := strings.Cut(rest, " ")
-		lab.Await(t, step, func() error { now := p.cache.Value(key); return unless(now != value && now != "", "it is %q", now) })
-	case verb == "redis":
+		lab.Await(t, step, func() error {
+			now := p.cache.Value(key)
+			return unless(now != value && now != "", "it is %q", now)
+		})
+	case "redis":
 		var words []any
 		for word := range strings.FieldsSeq(rest) {
 			words = append(words, word)
 		}
 		p.cache.(*lab.RedisCache).Nodes[0].Do(words...)
-	case verb == "invalidator":
-		*p.printed = p.w.run(0, strings.Fields(rest)...)
-	case verb == "fails":
-		*p.printed = p.w.run(1, strings.Fields(rest)...)
-	case verb == "says":
-		require.Contains(t, *p.printed, rest)
+	case "invalidator":
+		p.printed = p.w.run(0, strings.Fields(rest)...)
+	case "fails":
+		p.printed = p.w.run(1, strings.Fields(rest)...)
+	case "says":
+		require.Contains(t, p.printed, rest)
 	default:
-		return false
+		p.execute(step)
 	}
-	return true
 }

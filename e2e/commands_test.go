@@ -70,7 +70,7 @@ func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 
 func TestCheckReportsEveryProblemWithItsRemedy(t *testing.T) {
 	t.Parallel()
-	db, mongo, cache := lab.StartMySQL(t, lab.MySQL84, "--binlog-format=MIXED"), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, mongo, cache := servers.MySQL(t, lab.MySQL84, "--binlog-format=MIXED"), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
 	db.Exec(`CREATE TABLE a (id INT PRIMARY KEY); CREATE VIEW v AS SELECT * FROM a; INSERT INTO a VALUES (1), (2), (3);
 		CREATE TABLE b (id INT, price FLOAT, name VARCHAR(9), FOREIGN KEY (id) REFERENCES a (id) ON DELETE CASCADE);
 		REVOKE REPLICATION SLAVE ON *.* FROM ` + lab.User)
@@ -145,7 +145,7 @@ func TestReplayFromEveryFormOfPosition(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) table{
 		"gtid": func(t *testing.T) table { return mysqlTable(mysqlWithP(t)) },
 		"offset": func(t *testing.T) table {
-			db := lab.StartMySQL(t, lab.MySQL84)
+			db := servers.MySQL(t, lab.MySQL84)
 			db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
 			return mysqlTable(db)
 		},

@@ -37,7 +37,7 @@ type database struct {
 }
 
 func sqlDatabase(t *testing.T, program lab.Program, flags ...string) database {
-	db := lab.StartMySQL(t, program, flags...)
+	db := servers.MySQL(t, program, flags...)
 	db.Exec("CREATE TABLE p (id INT PRIMARY KEY, name VARCHAR(50)); CREATE TABLE other LIKE p")
 	return database{db.Source(), "id", func(table string, id int, _, after string) {
 		if after == "" {
@@ -49,7 +49,7 @@ func sqlDatabase(t *testing.T, program lab.Program, flags ...string) database {
 }
 
 func postgresDatabase(t *testing.T, program lab.Program) database {
-	db := lab.StartPostgres(t, program)
+	db := servers.Postgres(t, program)
 	db.Exec("CREATE TABLE p (id int PRIMARY KEY, name text); ALTER TABLE p REPLICA IDENTITY FULL; CREATE TABLE other (LIKE p INCLUDING ALL); CREATE PUBLICATION invalidator FOR ALL TABLES")
 	return database{db.Source(), "id", func(table string, id int, _, after string) {
 		sql := "INSERT INTO " + table + " VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET name = $2"
@@ -62,7 +62,7 @@ func postgresDatabase(t *testing.T, program lab.Program) database {
 }
 
 func mongoDatabase(t *testing.T) database {
-	db := lab.StartMongo(t, 1)
+	db := servers.Mongo(t)
 	db.Exec(`{"create": "p", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	return database{db.Source(), "_id", func(table string, id int, _, after string) {
 		var err error
@@ -114,38 +114,46 @@ type sourceContract struct {
 func TestEverySourceKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) database{
-		"mysql":       func(t *testing.T) database { return sqlDatabase(t, lab.MySQL84, lab.MySQL84.Recommended()...) },
-		"mariadb":     func(t *testing.T) database { return sqlDatabase(t, lab.MariaDB) },
-		"postgres":    func(t *testing.T) database { return postgresDatabase(t, lab.PostgreSQL) },
-		"postgres-15": func(t *testing.T) database { return postgresDatabase(t, lab.PostgreSQL15) },
-		"mongodb":     mongoDatabase, "topic": topicDatabase,
+		"mysql":    func(t *testing.T) database { return sqlDatabase(t, lab.MySQL84, lab.MySQL84.Recommended()...) },
+		"mariadb":  func(t *testing.T) database { return sqlDatabase(t, lab.MariaDB) },
+		"postgres": func(t *testing.T) database { return postgresDatabase(t, lab.PostgreSQL) },
+		"mongodb":  mongoDatabase, "topic": topicDatabase,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := sourceContract{db: start(t)}
-			cfg := loadConfig(t, settings(c.db.settings, lab.Map{"type": "redis", "addresses": "127.0.0.1:1"}, ruleP))
-			var err error
-			c.source, err = system.OpenSource(cfg.Sources["db"], sources.Watches{{Table: tableP, Fields: c.fields()}}, slog.New(slog.DiscardHandler), nil)
-			require.NoError(t, err)
-			defer func() { require.NoError(t, c.source.Close()) }()
-
-			t.Run("it gives watched rows in order, and resumes from any position", c.streams)
-			t.Run("it stops for its caller, and for a position that it cannot read", c.stops)
-			t.Run("it finds no fault with a good server, and lists its tables", c.describes)
-			if reader, ok := c.source.(sources.Reader); ok {
-				t.Run("it reads rows as the stream spells them", func(t *testing.T) { c.reads(t, reader) })
-			}
-			if log, ok := c.source.(sources.Rewinder); ok {
-				t.Run("it goes back to a position that is typed", func(t *testing.T) { c.rewinds(t, log) })
-			}
-			if replicas, ok := c.source.(sources.ReplicaWaiter); ok {
-				away, err := replicas.AwaitReplicas(t.Context(), c.now(t))
-				require.NoError(t, err)
-				require.Empty(t, away)
-			}
-			t.Run("rows that vanish at once are a gap", c.raisesGaps)
+			keepsTheContract(t, start(t))
 		})
 	}
+}
+
+func TestPostgres15KeepsTheContract(t *testing.T) {
+	t.Parallel()
+	keepsTheContract(t, postgresDatabase(t, lab.PostgreSQL15))
+}
+
+func keepsTheContract(t *testing.T, db database) {
+	c := sourceContract{db: db}
+	cfg := loadConfig(t, settings(c.db.settings, lab.Map{"type": "redis", "addresses": "127.0.0.1:1"}, ruleP))
+	var err error
+	c.source, err = system.OpenSource(cfg.Sources["db"], sources.Watches{{Table: tableP, Fields: c.fields()}}, slog.New(slog.DiscardHandler), nil)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, c.source.Close()) }()
+
+	t.Run("it gives watched rows in order, and resumes from any position", c.streams)
+	t.Run("it stops for its caller, and for a position that it cannot read", c.stops)
+	t.Run("it finds no fault with a good server, and lists its tables", c.describes)
+	if reader, ok := c.source.(sources.Reader); ok {
+		t.Run("it reads rows as the stream spells them", func(t *testing.T) { c.reads(t, reader) })
+	}
+	if log, ok := c.source.(sources.Rewinder); ok {
+		t.Run("it goes back to a position that is typed", func(t *testing.T) { c.rewinds(t, log) })
+	}
+	if replicas, ok := c.source.(sources.ReplicaWaiter); ok {
+		away, err := replicas.AwaitReplicas(t.Context(), c.now(t))
+		require.NoError(t, err)
+		require.Empty(t, away)
+	}
+	t.Run("rows that vanish at once are a gap", c.raisesGaps)
 }
 
 func (c sourceContract) fields() []string { return []string{c.db.id, "name"} }

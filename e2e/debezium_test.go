@@ -76,7 +76,7 @@ func replayed(t *testing.T, source lab.Map, rules []lab.Map, from string) (o out
 
 func TestDebeziumGivesTheKeysOfTheDatabasesOwnLog(t *testing.T) {
 	t.Parallel()
-	db, mongo, postgres := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartPostgres(t, lab.PostgreSQL)
+	db, mongo, postgres := mysqlWithP(t), lab.StartMongo(t, 1), servers.Postgres(t, lab.PostgreSQL)
 	db.Exec("SET GLOBAL sql_mode = ''; CREATE TABLE ready (id INT PRIMARY KEY); INSERT INTO ready VALUES (1)")
 	mongo.Exec(`{"create": "u", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	mongo.Exec(`{"insert": "ready", "documents": [{"_id": 1}]}`)

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 )
 
 var (
@@ -173,7 +174,7 @@ func (tr *trial) judge() {
 }
 
 // quiesce waits until the workers have nothing left to do, and returns the open gaps.
-func (tr *trial) quiesce() (open []letter) {
+func (tr *trial) quiesce() (open []status.Letter) {
 	each(tr.workers, worker.AwaitReady)
 	w := tr.workers[0]
 	for range 2 { // the first round gives every probe the time to notice a failover
@@ -181,7 +182,7 @@ func (tr *trial) quiesce() (open []letter) {
 		each(tr.workers, func(w worker) { w.becomes(0, "invalidator_cache_nodes", `state="down"`) })
 		lab.Await(tr.t, "only gaps to be left", func() error {
 			open = w.settle().DeadLetters
-			return unless(!slices.ContainsFunc(open, func(l letter) bool { return l.Type != "gap" }), "%+v", open)
+			return unless(!slices.ContainsFunc(open, func(l status.Letter) bool { return l.Type != "gap" }), "%+v", open)
 		})
 	}
 	return open

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -105,7 +106,7 @@ func TestANodeThatMissesMoreThanTheCapGetsItsDeletesAndCostsNoOtherKey(t *testin
 		w.Kill()
 		w.Start()
 		open := w.parked("failed")
-		require.True(t, slices.ContainsFunc(open, func(l letter) bool { return l.Rule == "" && l.Node == link.Addr }), "%+v", open)
+		require.True(t, slices.ContainsFunc(open, func(l status.Letter) bool { return l.Rule == "" && l.Node == link.Addr }), "%+v", open)
 		link.Mend()
 		w.parked()
 		require.Empty(t, sick.Present(missed...))

@@ -18,7 +18,7 @@ import (
 
 // shop starts MySQL with goods, which have a category, a maker and a seller, and reviews that no foreign key joins.
 func shop(t *testing.T) *lab.MySQL {
-	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...)
+	db := servers.MySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...)
 	db.Exec(`CREATE TABLE categories (id INT PRIMARY KEY, name VARCHAR(9)); CREATE TABLE firms (id INT PRIMARY KEY);
 		CREATE TABLE reviews (id INT PRIMARY KEY, code INT);
 		CREATE TABLE goods (id INT PRIMARY KEY, code INT, category INT, maker INT, seller INT, FOREIGN KEY (category) REFERENCES categories (id),
@@ -101,7 +101,7 @@ func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
 	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db := lab.StartMySQL(t, program)
+			db := servers.MySQL(t, program)
 			db.Exec("CREATE TABLE v (id INT PRIMARY KEY, tiny TINYINT, big BIGINT, whole BIGINT UNSIGNED, half DECIMAL(5,1), `year` YEAR, KEY (big), KEY (whole))")
 			for n := range int64(200) {
 				db.Exec("INSERT INTO v VALUES (?, ?, ?, ?, ?, ?)", n, n-100, math.MaxInt64-n, n, float64(n)/2, 1950+n)

@@ -89,7 +89,7 @@ func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 		clears(t, db, well, rows+1, rows+1)
 		lab.Await(t, "the checkpoint to pass it all", func() error {
 			s, err := w.stored()
-			return cmp.Or(err, unless(len(s.Sources) == 1 && s.Sources[0].Lag == 0, "%+v", s.Sources))
+			return cmp.Or(err, unless(len(s.Sources) == 1 && s.Sources[0].LagSeconds == 0, "%+v", s.Sources))
 		})
 		link.Mend()
 		gone(t, sick, sample...)

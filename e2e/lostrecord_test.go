@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 )
 
 func TestUnreadableRecordsPastTheCapAreAGapThatARetryResolves(t *testing.T) {
@@ -20,7 +21,7 @@ func TestUnreadableRecordsPastTheCapAreAGapThatARetryResolves(t *testing.T) {
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	cache.Fill("p:1", "session:1")
 	produce(t, topicOf(queue, "invalidations"), 0, slices.Repeat([]string{"junk"}, 3000)...)
-	var gap letter
+	var gap status.Letter
 	counted := 0
 	for _, l := range w.settle().DeadLetters {
 		counted += l.Count

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -28,6 +27,8 @@ import (
 
 var (
 	session *lab.Session
+	// servers lends databases. A test starts its own if it needs one that is new, or one with flags that few others have.
+	servers *lab.Pool
 
 	otherBinary = flag.String("binary", "", "test this build, as to see a new test fail on an old one")
 
@@ -55,7 +56,9 @@ func TestMain(m *testing.M) {
 		crowd(os.Args[2], os.Args[3], os.Args[4])
 		return
 	}
+	time.Local = time.FixedZone("JST", 9*60*60) // as lab.NewWorker has it for the binary
 	session = lab.NewSession()
+	servers = lab.NewPool(session)
 	session.Exit(m.Run())
 }
 
@@ -71,6 +74,9 @@ func topicPrefix(t *testing.T) string {
 func onKafka(t *testing.T) lab.Map {
 	return lab.Map{"name": topicPrefix(t), "kafka": broker().Settings()}
 }
+
+// embedded returns the settings for the embedded queue, which needs none.
+func embedded(*testing.T) lab.Map { return lab.Map{} }
 
 func eachQueue(t *testing.T, test func(t *testing.T, queue lab.Map)) {
 	t.Parallel()
@@ -90,12 +96,15 @@ func settings(source, cache lab.Map, rules string) lab.Map {
 	return lab.Map{"sources": lab.Map{"db": source}, "caches": lab.Map{"cache": cache}, "rules": parse(rules)}
 }
 
+// bystander is the key of another program, which no rule describes.
+const bystander = "session:of:another:program"
+
 const ruleP = `[{name: r, table: t.p, keys: ["p:{id}"]}]`
 const ruleU = `[{name: r, collection: t.u, keys: ["p:{_id}"]}]`
 
-// mysqlWithP starts MySQL with the recommended settings and the table of ruleP.
+// mysqlWithP gets MySQL with the recommended settings and the table of ruleP.
 func mysqlWithP(t *testing.T, flags ...string) *lab.MySQL {
-	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended(flags...)...)
+	db := servers.MySQL(t, lab.MySQL84, lab.MySQL84.Recommended(flags...)...)
 	db.Exec("CREATE TABLE p (id INT PRIMARY KEY, n INT DEFAULT 0)")
 	return db
 }
@@ -166,88 +175,6 @@ func (w worker) run(status int, args ...string) string {
 	}
 	require.Equal(w.t, status, cmd.ProcessState.ExitCode(), "%v:\n%s", args, out)
 	return string(out)
-}
-
-type letter struct {
-	ID, Type, Kind, Rule, Node, Reason, Obstacle string
-	Count                                        int
-	Cache                                        string
-	Healing                                      bool
-}
-
-type stored struct {
-	Sources []struct {
-		Name, Position, Error string
-		Lag                   float64 `json:"lag_seconds"`
-	}
-	Caches      []struct{ Backlog int }
-	DeadLetters []letter `json:"dead_letters"`
-}
-
-func (w worker) stored() (s stored, err error) {
-	cmd := w.Command("status", "--json")
-	cmd.Path = plainBinary() // tests ask often, and the race detector makes a start dear
-	out, err := cmd.Output()
-	if err == nil {
-		err = json.Unmarshal(out, &s)
-	}
-	return s, err
-}
-
-// settle waits until the last delete of all that has been written is done.
-func (w worker) settle() (s stored) {
-	w.t.Helper()
-	lab.Await(w.t, "the worker to settle", func() (err error) {
-		s, err = w.stored()
-		if err != nil {
-			return err
-		}
-		for _, source := range s.Sources {
-			if source.Lag > 0 || source.Error != "" || source.Position == "" {
-				err = fmt.Errorf("%+v", source)
-			}
-		}
-		for _, c := range s.Caches {
-			if c.Backlog > 0 {
-				err = fmt.Errorf("%d records are queued", c.Backlog)
-			}
-		}
-		if err != nil {
-			time.Sleep(200 * time.Millisecond) // each look starts a process
-		}
-		return err
-	})
-	return s
-}
-
-// parked waits until the dead letters are of just these kinds of gap, or types.
-func (w worker) parked(want ...string) []letter {
-	w.t.Helper()
-	return w.parkedBut("", want...)
-}
-
-// parkedBut passes over one kind of gap. It also waits for gaps to stop healing.
-func (w worker) parkedBut(ignored string, want ...string) (open []letter) {
-	w.t.Helper()
-	lab.Await(w.t, fmt.Sprint("the dead letters to be ", want), func() error {
-		s, err := w.stored()
-		var have []string
-		for _, l := range s.DeadLetters {
-			if l.Healing {
-				have = append(have, "healing")
-			} else if kind := cmp.Or(l.Kind, l.Type); kind != ignored {
-				have = append(have, kind)
-			}
-		}
-		slices.Sort(have)
-		if err == nil && !slices.Equal(slices.Compact(have), want) {
-			time.Sleep(200 * time.Millisecond)
-			err = fmt.Errorf("they are %+v", s.DeadLetters)
-		}
-		open = s.DeadLetters
-		return err
-	})
-	return open
 }
 
 // shows waits until a path of /status holds text or, if that is empty, nothing.

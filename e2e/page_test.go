@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 )
 
 func (b tab) evaluate(script string) string {
@@ -123,7 +124,7 @@ func TestThePageTellsCausesApartAndOffersWhatWorks(t *testing.T) {
 
 	letters := v.parked("truncate")
 	id := func(rule string) string {
-		return letters[slices.IndexFunc(letters, func(l letter) bool { return l.Rule == rule })].ID
+		return letters[slices.IndexFunc(letters, func(l status.Letter) bool { return l.Rule == rule })].ID
 	}
 	v.run(0, "dead-letters", "retry", id("p"), id("q"))
 	require.Contains(t, v.run(0, "dead-letters", "retry", id("p"), id("q")), "Nothing is open")

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -32,7 +33,7 @@ func eachPostgres(t *testing.T, test func(t *testing.T, program lab.Program)) {
 
 // postgresWithP starts PostgreSQL with the table of ruleP, and publishes that.
 func postgresWithP(t *testing.T, program lab.Program, settings ...string) *lab.Postgres {
-	db := lab.StartPostgres(t, program, settings...)
+	db := servers.Postgres(t, program, settings...)
 	db.Exec("CREATE TABLE p (id int PRIMARY KEY, n int DEFAULT 0); CREATE PUBLICATION invalidator FOR TABLE p")
 	return db
 }
@@ -297,7 +298,7 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 	}
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		// Under a root, not even the TRUNCATE of a partition is sent.
-		db, cache := lab.StartPostgres(t, program), lab.StartRedis(t, lab.Redis)
+		db, cache := servers.Postgres(t, program), lab.StartRedis(t, lab.Redis)
 		db.Exec("CREATE PUBLICATION invalidator WITH (publish_via_partition_root)")
 		run := func(sql, table string) { db.Exec(strings.Split(strings.ReplaceAll(sql, "$", table), "|")...) }
 		var rules []lab.Map
@@ -322,10 +323,10 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 		}
 		w.Start()
 		lab.Await(t, "the gaps", func() error {
-			have, others := map[string]string{}, []letter(nil)
+			have, others := map[string]string{}, []status.Letter(nil)
 			for _, l := range w.settle().DeadLetters {
-				have[l.Rule] = l.Kind
-				if want[l.Rule] != l.Kind {
+				have[l.Rule] = string(l.Kind)
+				if want[l.Rule] != string(l.Kind) {
 					others = append(others, l)
 				}
 			}
@@ -373,7 +374,7 @@ func TestAPublicationThatIsMissingIsWaitedForAndThenAGap(t *testing.T) {
 
 func TestTheStatementsOfInitAndCheckLeaveEveryTableWritable(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
-		db, cache := lab.StartPostgres(t, program), lab.StartRedis(t, lab.Redis)
+		db, cache := servers.Postgres(t, program), lab.StartRedis(t, lab.Redis)
 		tables := map[string]string{
 			"keyless": "(id int, n int)", "deferred": "(id int PRIMARY KEY DEFERRABLE, n int)", "unindexed": "(id int NOT NULL, n int)", "filtered": "(id int PRIMARY KEY, n int)",
 			"listed": "(id int PRIMARY KEY, n int)", "computed": "(id int PRIMARY KEY, n int UNIQUE, m int GENERATED ALWAYS AS (n) STORED)",
@@ -470,7 +471,7 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 
 func TestInitWorksRulesAndJoinsOutFromACacheOfPostgres(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartPostgres(t, lab.PostgreSQL), lab.StartRedis(t, lab.Redis)
+	db, cache := servers.Postgres(t, lab.PostgreSQL), lab.StartRedis(t, lab.Redis)
 	db.Exec(`CREATE TABLE public.brands (id uuid PRIMARY KEY, name text);
 		CREATE TABLE public.goods (id smallint PRIMARY KEY, brand uuid REFERENCES brands, name text, made date UNIQUE);
 		INSERT INTO brands SELECT md5(n::text)::uuid, 'Brand ' || left(md5('b' || n), 8) FROM generate_series(0, 9) n;
@@ -510,7 +511,7 @@ func TestEveryTypeOfPostgresGivesOneValueFromTheLogAndFromAQuery(t *testing.T) {
 		"timestamp": "2026-01-02 03:04:05.1", "timestamptz": "2026-01-01 19:04:05.1", "interval": "1 day 02:00:00", "float8": "0.30000000000000004", "jsonb": "s", "moment": "infinity", "text": samples["text"],
 	}
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
-		db := lab.StartPostgres(t, program)
+		db := servers.Postgres(t, program)
 		for name := range strings.FieldsSeq(db.Text(`SELECT string_agg(typname, ' ') FROM pg_type WHERE typtype IN ('b', 'r', 'm') AND typarray <> 0 AND typname !~ '^reg|^gts'`)) {
 			require.Contains(t, samples, name, "a built-in type")
 		}

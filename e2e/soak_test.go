@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -278,7 +279,7 @@ func (s *soak) inject(names []string) {
 // An aftermath is what a soak has left, once the workers have done all that they will.
 type aftermath struct {
 	stale []staleValue
-	open  []letter
+	open  []status.Letter
 	gone  []string
 	// harmed are the hot keys that have had a delete which was not owed.
 	harmed []string
@@ -302,7 +303,7 @@ func (s *soak) run(names []string) (left aftermath) {
 		w.AwaitReady()
 		lab.Await(s.t, "all to heal that does", func() error {
 			open := w.settle().DeadLetters
-			return unless(!slices.ContainsFunc(open, func(l letter) bool { return l.Healing || l.Type == "failed" }), "%+v", open)
+			return unless(!slices.ContainsFunc(open, func(l status.Letter) bool { return l.Healing || l.Type == "failed" }), "%+v", open)
 		})
 	}
 	stopLooking()

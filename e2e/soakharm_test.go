@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
@@ -32,8 +33,8 @@ type resident struct {
 
 // A sighting is one gap, from its first occurrence until it has healed.
 type sighting struct {
-	letter
-	First, lastSeen time.Time
+	status.Letter
+	lastSeen time.Time
 }
 
 type residents struct {

@@ -20,7 +20,7 @@ func TestASweepMissesNoRowWhateverTheKey(t *testing.T) {
 	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db := lab.StartMySQL(t, program)
+			db := servers.MySQL(t, program)
 			db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
 			insert(db, 1, rows)
 			source, err := binlog.New(binlog.Options{Address: db.Addr, User: lab.User, Password: lab.Secret})

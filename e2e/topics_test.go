@@ -207,7 +207,7 @@ func TestTheCommandsOnTopics(t *testing.T) {
 	w.run(0, "checkpoint", "set", "--to", "1h")
 	behind, err := w.stored()
 	require.NoError(t, err)
-	require.Positive(t, behind.Sources[0].Lag)
+	require.Positive(t, behind.Sources[0].LagSeconds)
 	w.Start()
 	gone(t, cache, "p:1")
 	require.Equal(t, fmt.Sprintf("%s:0:0,%[1]s:1:1", f.topic), w.settle().Sources[0].Position)

@@ -133,7 +133,7 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, random := lab.StartMySQL(t, server.program, append(server.flags, "--sql-mode=")...), rand.New(rand.NewPCG(3, 4))
+			db, random := servers.MySQL(t, server.program, append(server.flags, "--sql-mode=")...), rand.New(rand.NewPCG(3, 4))
 			columns := sampledColumns(t, db, random)
 			var fields, declarations, oracles []string
 			for i, c := range columns {

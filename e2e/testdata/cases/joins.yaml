@@ -9,7 +9,6 @@
   steps: ["UPDATE categories SET views=1", "UPDATE categories SET name='c' WHERE id=1"]
   gone: ["g:10", "g:11", "s:pen", "s:ink"]
   kept: ["g:12", "s:cup", "g:1"]
-  parked: []
 
 - name: a-child-that-moves-clears-both-owners
   source: mysql-stock
@@ -22,7 +21,6 @@
   steps: ["UPDATE reviews SET goods_id=11"]
   gone: ["s:pen", "s:ink"]
   kept: ["s:cup"]
-  parked: []
 
 - name: many-to-many
   source: mysql
@@ -37,17 +35,15 @@
   steps: ["UPDATE tags SET name='c' WHERE id=1", "DELETE FROM goods_tags WHERE g=11"]
   gone: ["g:10", "g:11"]
   kept: ["g:12"]
-  parked: []
 
 - name: a-truncated-dependency-is-purged-by-the-type-of-the-key
   source: mysql
-  settings: {on_gap: {default: park, truncate: purge}}
   setup: ["CREATE TABLE goods (id INT PRIMARY KEY)", "CREATE TABLE reviews (goods_id INT)"]
   rules: [{name: r, table: t.goods, keys: ["g:{id}"], depends_on: [{table: reviews, match: {goods_id: id}}]}]
   steps: ["TRUNCATE reviews"]
   gone: ["g:10"]
   kept: ["g:count"]
-  parked: []
+  gaps: [truncate]
 
 - name: references-in-an-array
   source: mongodb
@@ -58,7 +54,6 @@
   steps: ['{"update":"users","updates":[{"q":{"_id":1},"u":{"$set":{"name":"a"}}}]}']
   gone: ["p:10"]
   kept: ["p:11"]
-  parked: []
 
 - name: a-locked-lookup-holds-up-no-other-rule
   source: mysql
@@ -71,6 +66,8 @@
 
 - name: a-kill-while-lookups-wait-loses-nothing
   source: mysql
+  settings: {delete_again_after: 500ms}
+  why: A later repeat would take the key that is filled again, and so hide a missing delete
   setup:
     - "CREATE TABLE categories (id INT PRIMARY KEY, name TEXT)"
     - "CREATE TABLE goods (id INT PRIMARY KEY, category_id INT, FOREIGN KEY (category_id) REFERENCES categories(id))"
@@ -96,7 +93,6 @@
 
 - name: joins-stay-within-a-tenant
   source: mysql-stock
-  settings: {on_gap: purge}
   setup:
     - "CREATE DATABASE t_a"
     - "CREATE DATABASE t_b"
@@ -129,7 +125,6 @@
 
 - name: a-tenants-truncated-dependency-costs-only-its-keys
   source: mysql
-  settings: {on_gap: purge}
   setup:
     - "CREATE DATABASE t_a"
     - "CREATE DATABASE t_b"
@@ -141,6 +136,7 @@
   steps: ["DROP TABLE t_a.reviews"]
   gone: ["g:a:1"]
   kept: ["g:b:1", "g:a:count"]
+  gaps: [truncate]
 
 - name: a-cascade-through-link-tables
   source: mysql
@@ -217,7 +213,7 @@
     - "CREATE TABLE mail (id INT PRIMARY KEY, a INT, b INT, FOREIGN KEY (a) REFERENCES users(id), FOREIGN KEY (b) REFERENCES users(id))"
   rules: [{name: r, table: t.mail, keys: ["m:{id}"], depends_on: [users]}]
   steps: ["INSERT INTO users VALUES (1)"]
-  parked: [incomplete]
+  gaps: [incomplete]
 
 - name: max-rows-counts-for-each-changed-row
   source: mysql
@@ -234,12 +230,12 @@
 
 - name: a-lookups-keys-are-purged-by-their-type
   source: mysql
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE c (id INT PRIMARY KEY)", "CREATE TABLE g (id INT PRIMARY KEY, c INT)"]
   rules: [{name: l, table: t.c, keys: ["g:{g}"], lookup: {sql: "SELECT id AS g FROM t.g WHERE c = {id}"}}]
   steps: ["TRUNCATE c"]
   gone: ["g:1"]
   kept: ["g:count"]
+  gaps: [truncate]
 
 - name: collections-of-one-tenant
   source: mongodb

@@ -12,6 +12,8 @@
 
 - name: mongo-compound-id
   source: mongodb
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ['{"insert":"u","documents":[{"_id":{"a":1,"b":"x"}}]}']
   rules: [{name: r, collection: t.u, keys: ["u:{_id.a}:{_id.b}", "whole:{_id}"]}]
   steps: ['{"delete":"u","deletes":[{"q":{},"limit":1}]}']
@@ -20,6 +22,8 @@
 
 - name: mongo-missing-pre-image
   source: mongodb
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup:
     - '{"create":"u","changeStreamPreAndPostImages":{"enabled":true}}'
     - '{"insert":"u","documents":[{"_id":1,"email":"a"}]}'
@@ -43,6 +47,8 @@
 
 - name: mongo-drop-rename-and-invalidate
   source: mongodb
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ['{"insert":"u","documents":[{"_id":0}]}']
   rules: [{name: r, collection: t.u, keys: ["u:{_id}"]}]
   steps:

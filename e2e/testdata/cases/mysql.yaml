@@ -42,6 +42,8 @@
 
 - name: minimal-image-names-what-it-can
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ["CREATE TABLE p (id INT PRIMARY KEY, uid INT, n INT)", "INSERT INTO p VALUES (1,7,0)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}", "u:{uid}"]}]
   steps: ["SET binlog_row_image=MINIMAL", "UPDATE p SET n=1"]
@@ -59,6 +61,8 @@
 
 - name: a-key-from-partial-json-is-a-gap
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   not: [mariadb]
   setup: ["CREATE TABLE p (id INT PRIMARY KEY, j JSON)", "INSERT INTO p VALUES (1, JSON_OBJECT('a', REPEAT('x',200), 'b', 1))"]
   rules: [{name: r, table: t.p, keys: ["b:{j.b}"]}]
@@ -81,10 +85,12 @@
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps: ["XA START 'a'; INSERT INTO p VALUES (1); XA END 'a'; XA PREPARE 'a'", settle, stop, start, "XA COMMIT 'a'"]
-  parked: [incomplete]
+  gaps: [incomplete]
 
 - name: a-write-logged-as-a-statement
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)", "CREATE VIEW v AS SELECT * FROM p"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps: ["SET binlog_format=STATEMENT", "INSERT INTO v VALUES (1)"]
@@ -105,6 +111,8 @@
 
 - name: harmless-ddl-is-no-gap
   source: mysql-stock
+  settings: {ignore_gaps: [columns]}
+  why: The purge for a new column would hide which keys the rows name
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)", "CREATE TABLE q (id INT)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps:
@@ -118,6 +126,8 @@
 
 - name: ddl-that-changes-rows
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup:
     - CREATE TABLE p (id INT PRIMARY KEY, d DECIMAL(8,2)) PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (5), PARTITION b VALUES LESS THAN (9))
     - CREATE TABLE shadow LIKE p
@@ -128,15 +138,16 @@
 
 - name: ddl-in-ansi-quotes-and-latin1
   source: mysql
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE café (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.café, keys: ["p:{id}"]}]
   steps: ["SET sql_mode=ANSI_QUOTES; SET NAMES latin1; SET @q=CONCAT(_latin1'DROP TABLE \"caf', _latin1 x'e9', _latin1'\"'); PREPARE s FROM @q; EXECUTE s"]
   gone: ["p:1"]
+  gaps: [truncate]
 
 - name: an-ignored-gap-is-not-stored
   source: mysql
-  settings: {ignore_gaps: [rename], on_gap: purge}
+  settings: {ignore_gaps: [rename]}
+  why: It tests the setting
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)", "CREATE TABLE shadow LIKE p"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps: ["RENAME TABLE p TO old, shadow TO p", "INSERT INTO p VALUES (2)"]
@@ -145,7 +156,6 @@
 
 - name: free-text-stays-parked
   source: mysql
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE p (id INT PRIMARY KEY, name VARCHAR(9))"]
   rules: [{name: r, table: t.p, keys: ["p:{id}", "name:{name}"]}]
   steps: ["DROP DATABASE t"]
@@ -176,6 +186,8 @@
 
 - name: a-reset-log-is-a-gap
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   not: [mariadb, mysql-8.0]
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
@@ -193,6 +205,8 @@
 
 - name: writes-while-gtids-were-off
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   not: [mariadb]
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
@@ -209,6 +223,8 @@
 
 - name: a-column-that-the-table-lacks-or-a-float
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ["CREATE TABLE p (id INT PRIMARY KEY, f DOUBLE)"]
   rules: [{name: r, table: t.p, keys: ["x:{nope}", "f:{f}", "p:{ID}"]}]
   steps: ["INSERT INTO p VALUES (1, 0.5)"]
@@ -226,6 +242,8 @@
 
 - name: a-lookup-keeps-text-as-text-and-has-a-limit
   source: mysql
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup:
     - CREATE TABLE tags (name VARCHAR(40) PRIMARY KEY)
     - CREATE TABLE posts (id INT PRIMARY KEY, tag VARCHAR(40))
@@ -247,9 +265,9 @@
 
 - name: purge-match-with-a-placeholder
   source: mysql
-  settings: {on_gap: purge}
   rules: [{name: r, table: "users_*", keys: [{key: "{$1}:user:{name}", purge_match: "{$1}:user:*"}]}]
   setup: ["CREATE TABLE users_a (name VARCHAR(9) PRIMARY KEY)"]
   steps: ["TRUNCATE users_a"]
   gone: ["a:user:ann"]
   kept: ["other:user:ann", "a:session:1"]
+  gaps: [truncate]

@@ -8,12 +8,12 @@
 
 - name: pg-an-old-value-outside-the-identity-heals
   source: postgres
-  defaults: true
   setup: ["CREATE TABLE o (id int PRIMARY KEY, owner int)", "INSERT INTO o VALUES (1,7)"]
   rules: [{name: r, table: o, keys: ["of:{owner}"]}]
   steps: [invalidator check, 'says ALTER TABLE "t"."o" REPLICA IDENTITY FULL', "UPDATE o SET owner = 8"]
   gone: ["of:7", "of:8"]
   kept: ["of:all"]
+  gaps: [incomplete]
 
 - name: pg-an-index-as-the-identity-and-large-values
   source: postgres
@@ -31,6 +31,8 @@
 
 - name: pg-a-large-value-that-is-left-out-is-not-null
   source: postgres
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ["CREATE TABLE d (id int PRIMARY KEY, body text, n int); ALTER TABLE d ALTER body SET STORAGE EXTERNAL", "INSERT INTO d VALUES (1, repeat('x', 9000), 0)"]
   rules: [{name: r, table: d, keys: ["d:{id}", "body:{body|md5}"]}]
   steps: ["UPDATE d SET n = 1", "INSERT INTO d VALUES (2, repeat('x', 34000000), 0), (3, '', 0)"]
@@ -73,6 +75,8 @@
 
 - name: pg-a-lookup-cannot-write
   source: postgres
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
   setup: ["CREATE TABLE p (id int PRIMARY KEY); CREATE SEQUENCE s; GRANT ALL ON s TO invalidator"]
   rules: [{name: r, table: p, keys: ["n:{n}"], lookup: {sql: "SELECT nextval('s') AS n FROM p WHERE id = {id}"}}]
   steps: ["INSERT INTO p VALUES (1)"]
@@ -81,6 +85,8 @@
 
 - name: pg-partitions-come-under-their-root
   source: postgres
+  settings: {delete_again_after: 500ms}
+  why: A later repeat would take the key that is filled again, and so hide a missing delete
   setup:
     - "CREATE TABLE e (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE e_1 PARTITION OF e FOR VALUES FROM (0) TO (10)"
     - "CREATE PUBLICATION invalidator FOR TABLE e"
@@ -109,6 +115,7 @@
   steps: ["DELETE FROM e WHERE id = 1", await, settle, fill, "UPDATE e SET owner = 7", "INSERT INTO e VALUES (1,1)"]
   gone: ["of:9", "of:8", "e:1"]
   kept: ["e:3"]
+  gaps: [incomplete]
 
 - name: pg-maintenance-is-no-gap
   source: postgres

@@ -26,7 +26,6 @@
 
 - name: stock-server-column-moves-during-an-outage
   source: mysql-stock
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE p (id INT PRIMARY KEY, uid INT)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps: [kill, "INSERT INTO p VALUES (1,500)", "ALTER TABLE p MODIFY uid INT FIRST", "INSERT INTO p (id,uid) VALUES (2,600)", start]
@@ -43,6 +42,8 @@
 
 - name: xa-deletes-after-the-commit
   source: mysql
+  settings: {delete_again_after: 500ms}
+  why: A later repeat would take the key that is filled again, and so hide a missing delete
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
   steps: ["XA START 'a'", "INSERT INTO p VALUES (1)", "XA END 'a'", "XA PREPARE 'a'", sleep 1500ms, fill, "XA COMMIT 'a'"]
@@ -50,15 +51,17 @@
 
 - name: truncate-purges-only-what-fits
   source: mysql
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["user:{id}"]}]
   steps: ["TRUNCATE /* nightly */ p"]
   gone: ["user:1", "user:-1"]
   kept: ["user:count", "user:1:settings", "lock:user:1"]
+  gaps: [truncate]
 
 - name: lost-history-waits-among-the-dead-letters
   source: mysql
+  settings: {on_gap: park}
+  why: It tests the command that resolves a parked gap
   cache: memcached
   setup: ["CREATE TABLE p (id INT PRIMARY KEY)"]
   rules: [{name: r, table: t.p, keys: ["p:{id}"]}]
@@ -68,7 +71,6 @@
 
 - name: cascade
   source: mysql
-  settings: {on_gap: purge}
   setup:
     - "CREATE TABLE a (id INT PRIMARY KEY)"
     - "CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a(id) ON DELETE CASCADE)"
@@ -81,6 +83,8 @@
 
 - name: replay-beside-the-live-worker
   source: mongodb
+  settings: {delete_again_after: 500ms}
+  why: A later repeat would take the key that is filled again, and so hide a missing delete
   setup: ['{"create":"u"}']
   rules: [{name: r, collection: t.u, keys: ["u:{_id}"]}]
   steps: [sleep 16s, '{"insert":"u","documents":[{"_id":1}]}', await, sleep 1s, fill, invalidator replay --source db --from 15s]
@@ -99,9 +103,9 @@
 
 - name: mongo-out-replaces-the-collection
   source: mongodb
-  settings: {on_gap: purge}
   setup: ['{"insert":"u","documents":[{"_id":1}]}', '{"insert":"next","documents":[{"_id":2}]}']
   rules: [{name: r, collection: t.u, keys: [{key: "u:{_id}", purge_match: "u:*"}]}]
   steps: ['{"aggregate":"next","pipeline":[{"$out":"u"}],"cursor":{}}']
   gone: ["u:1", "u:2"]
   kept: ["next:2"]
+  gaps: [rename]

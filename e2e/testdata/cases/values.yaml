@@ -4,7 +4,6 @@
   rules: [{name: r, table: t.p, when: "state in ['1', '2']", keys: ["p:{id}"]}]
   steps: ["INSERT INTO p VALUES (1,1)"]
   gone: ["p:1"]
-  parked: []
 
 - name: in-still-narrows-when-the-types-agree
   source: mysql
@@ -20,7 +19,6 @@
   rules: [{name: r, table: t.u, keys: ["u:{id}"]}]
   steps: ["INSERT INTO u VALUES ('550e8400-e29b-41d4-a716-446655440000')"]
   gone: ["u:550e8400-e29b-41d4-a716-446655440000"]
-  parked: []
 
 - name: mariadb-inet6-is-its-printed-text
   source: mariadb-full
@@ -28,7 +26,6 @@
   rules: [{name: r, table: t.bans, keys: ["ban:{ip}"]}]
   steps: ["INSERT INTO bans VALUES ('2001:db8::7')"]
   gone: ["ban:2001:db8::7"]
-  parked: []
 
 - name: mariadb-binary-16-stays-bytes
   source: mariadb-full
@@ -36,7 +33,6 @@
   rules: [{name: r, table: t.u, keys: ["hex:{id|hex}", "u:{id|uuid}"]}]
   steps: ["INSERT INTO u VALUES (x'550e8400e29b41d4a716446655440000')"]
   gone: ["hex:550e8400e29b41d4a716446655440000", "u:550e8400-e29b-41d4-a716-446655440000"]
-  parked: []
 
 - name: text-after-a-vector-keeps-its-character-set
   source: mysql-9
@@ -44,7 +40,6 @@
   rules: [{name: r, table: t.d, keys: ["city:{city}", "slug:{slug}"]}]
   steps: ["INSERT INTO d VALUES (1, STRING_TO_VECTOR('[1,2]'), 'Zürich', 'café')"]
   gone: ["city:Zürich", "slug:café"]
-  parked: []
 
 # Most drivers hand a ZEROFILL column over as a number; an application that keeps the zeros uses pad.
 - name: zerofill-is-plain-digits
@@ -53,7 +48,6 @@
   rules: [{name: r, table: t.inv, keys: ["inv:{no}", "printed:{no|pad:6}"]}]
   steps: ["INSERT INTO inv VALUES (42)"]
   gone: ["inv:42", "printed:000042"]
-  parked: []
 
 # SELECT j->>'$.day' gives 2026-03-01.
 - name: a-date-in-json-has-no-time
@@ -62,7 +56,6 @@
   rules: [{name: r, table: t.e, keys: ["day:{j.day}"]}]
   steps: ["INSERT INTO e VALUES (1, JSON_OBJECT('day', DATE '2026-03-01'))"]
   gone: ["day:2026-03-01"]
-  parked: []
 
 # Tables made before MariaDB 10.1 keep this format until they are rebuilt.
 - name: mariadb-old-format-datetime-with-a-fraction
@@ -74,7 +67,6 @@
   rules: [{name: r, table: t.e, keys: ["at:{at}"]}]
   steps: ["INSERT INTO e VALUES (1, '2026-03-01 10:20:30.123456')"]
   gone: ["at:2026-03-01 10:20:30.123456"]
-  parked: []
 
 # The log shows this DELETE as an update of the row's end time.
 - name: delete-from-a-system-versioned-table-is-a-delete
@@ -84,7 +76,6 @@
   steps: ["DELETE FROM p WHERE id=1"]
   gone: ["p:1"]
   kept: ["p:2"]
-  parked: []
 
 - name: mariadb-compressed-column-beside-the-key
   source: mariadb
@@ -92,7 +83,6 @@
   rules: [{name: r, table: t.a, keys: ["a:{id}"]}]
   steps: ["INSERT INTO a VALUES (REPEAT('text ',200), 1)"]
   gone: ["a:1"]
-  parked: []
 
 - name: mariadb-compressed-column-in-a-key
   source: mariadb-full
@@ -100,7 +90,6 @@
   rules: [{name: r, table: t.a, keys: ["slug:{slug}"]}]
   steps: ["INSERT INTO a VALUES (1,'short')"]
   gone: ["slug:short"]
-  parked: []
 
 - name: mariadb-hidden-column-of-a-long-unique-key
   source: mariadb
@@ -108,7 +97,6 @@
   rules: [{name: r, table: t.links, keys: ["link:{id}"]}]
   steps: ["INSERT INTO links VALUES (1,'/home')"]
   gone: ["link:1"]
-  parked: []
 
 - name: mixed-case-rule-on-a-server-that-folds-names
   source: mysql-lower
@@ -116,7 +104,6 @@
   rules: [{name: r, table: t.UserProfiles, keys: ["profile:{id}"]}]
   steps: ["INSERT INTO UserProfiles VALUES (1)"]
   gone: ["profile:1"]
-  parked: []
 
 - name: case-tells-tables-apart-on-other-servers
   source: mysql
@@ -125,11 +112,9 @@
   steps: ["INSERT INTO users VALUES (2)", "TRUNCATE users", "INSERT INTO Users VALUES (1)"]
   gone: ["u:1"]
   kept: ["u:2"]
-  parked: []
 
 - name: merge-table-changes-with-the-tables-under-it
   source: mysql-stock
-  settings: {on_gap: purge}
   setup:
     - "CREATE TABLE log_2026 (id INT PRIMARY KEY, v INT) ENGINE=MyISAM"
     - "CREATE TABLE logs (id INT PRIMARY KEY, v INT) ENGINE=MERGE UNION=(log_2026) INSERT_METHOD=LAST"
@@ -145,7 +130,6 @@
   rules: [{name: r, collection: t.hosts, keys: ["app:{app.name}"]}]
   steps: ['{"insert":"hosts","documents":[{"_id":1,"app.name":"shop"},{"_id":2,"app":{"name":"blog"}}]}']
   gone: ["app:shop", "app:blog"]
-  parked: []
 
 - name: mongo-id-of-a-dbref
   source: mongodb
@@ -153,7 +137,6 @@
   rules: [{name: r, collection: t.posts, keys: ["posts_by:{author.$id}"]}]
   steps: ['{"insert":"posts","documents":[{"_id":1,"author":{"$ref":"users","$id":7}}]}']
   gone: ["posts_by:7"]
-  parked: []
 
 - name: mariadb-uuid-keeps-its-filtered-keys
   source: mariadb-full
@@ -161,7 +144,6 @@
   rules: [{name: r, table: t.u, keys: ["hex:{id|hex}", "u:{id|uuid}", "s:{id|uuid_swapped}"]}]
   steps: ["INSERT INTO u VALUES ('550e8400-e29b-11d4-a716-446655440000')"]
   gone: ["hex:550e8400e29b11d4a716446655440000", "u:550e8400-e29b-11d4-a716-446655440000", "s:e29b11d4-8400-550e-a716-446655440000"]
-  parked: []
 
 - name: a-versioned-table-without-column-names
   source: mariadb
@@ -172,7 +154,6 @@
   steps: ["UPDATE p SET views=1 WHERE id=2", "DELETE FROM p WHERE id=1"]
   gone: ["p:1"]
   kept: ["p:2"]
-  parked: []
 
 - name: dates-deep-in-a-large-json-document
   source: mysql
@@ -183,17 +164,15 @@
     - "INSERT INTO e VALUES (1, JSON_OBJECT('pad', REPEAT('x', 70000), 'n', 70000, 'days', JSON_ARRAY(JSON_OBJECT('at', DATE '2026-03-01'), JSON_OBJECT('at', TIMESTAMP '2026-03-02 00:00:00')), 'price', 10.50))"
   gone: ["at:2026-03-01", "at:2026-03-02 00:00:00.000000", "n:70000:10.50"]
   kept: ["at:2026-03-02"]
-  parked: []
 
 - name: a-mixed-case-glob-and-its-gaps-on-a-server-that-folds-names
   source: mysql-lower
-  settings: {on_gap: purge}
   setup: ["CREATE TABLE Users_EU (id INT PRIMARY KEY)", "CREATE TABLE Users_US (id INT PRIMARY KEY)"]
   rules: [{name: r, table: "T.Users_*", keys: ["u:{$1}:{id}"]}]
   steps: ["INSERT INTO users_us VALUES (1)", "TRUNCATE USERS_EU"]
   gone: ["u:us:1", "u:eu:5"]
   kept: ["u:us:5"]
-  parked: []
+  gaps: [truncate]
 
 - name: a-write-through-a-merge-table
   source: mysql
@@ -203,7 +182,6 @@
   rules: [{name: r, table: t.log_2026, keys: ["log:{id}"]}]
   steps: ["INSERT INTO logs VALUES (1)"]
   gone: ["log:1"]
-  parked: []
 
 - name: in-counts-as-true-for-a-number-against-text
   source: mysql
@@ -211,7 +189,6 @@
   rules: [{name: r, table: t.p, when: "code in [1, 2]", keys: ["p:{id}"]}]
   steps: ["INSERT INTO p VALUES (1,'1')"]
   gone: ["p:1"]
-  parked: []
 
 - name: mariadb-inet6-keeps-its-bytes-under-hex
   source: mariadb
@@ -219,4 +196,3 @@
   rules: [{name: r, table: t.bans, keys: ["ban:{ip|hex}"]}]
   steps: ["INSERT INTO bans VALUES ('2001:db8::')"]
   gone: ["ban:20010db8000000000000000000000000"]
-  parked: []
