@@ -53,7 +53,8 @@ recipes: # the manual's recipes against their frameworks
 bench:
 	go -C e2e run ./bench $(ARGS)
 
-generate: # the schema, the reference of settings, the plain manifests and the screenshot
+generate: # the schema, the reference of settings, the plain manifests, the screenshot and the recordings of servers
+	go -C e2e run ./record
 	go test ./internal/config -update
 	$(E2E) . -run 'TestThePlainManifests|TestTheStatusPage' -update
 

@@ -97,7 +97,7 @@ func each(ctx context.Context, db interface {
 	return err
 }
 
-func oids[T any](of map[uint32]T) []any { return []any{slices.Collect(maps.Keys(of))} }
+func oids[T any](of map[uint32]T) []any { return []any{slices.Sorted(maps.Keys(of))} }
 
 var globToLike = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`, "*", "%")
 
