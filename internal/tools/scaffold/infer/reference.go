@@ -2,6 +2,7 @@ package infer
 
 import (
 	"context"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -72,8 +73,9 @@ func plain(v sources.Value) []sources.Value {
 // joined returns, for each sample, some rows of a table whose field equals one of its rows'.
 func (n *Inference) joined(ctx context.Context, db string, from map[*sample][]row, ours int, to *table, its int) (map[*sample][]row, error) {
 	var s search
-	for one, rows := range from {
-		for _, r := range rows {
+	byText := func(a, b *sample) int { return strings.Compare(a.text, b.text) }
+	for _, one := range slices.SortedFunc(maps.Keys(from), byText) { // so that each run asks the same, and meets the same limits
+		for _, r := range from[one] {
 			for _, v := range plain(r[ours]) {
 				s.add(one, v)
 			}
