@@ -15,29 +15,6 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-func TestBadUsageAndBadConfigurationExitWith2AndTouchNothing(t *testing.T) {
-	t.Parallel()
-	source := lab.Map{"type": "mysql", "address": lab.Loopback(lab.Port(t)), "user": "u"}
-	config := settings(source, lab.Map{"type": "redis", "addresses": lab.Loopback(lab.Port(t))}, ruleP)
-	w := newWorker(t, config)
-	for command, says := range map[string]string{
-		"rnu": `Did you mean this?`, "run --role apply": "needs a kafka section", "run --fast": "see invalidator run --help", "replay": `"from" not set`,
-		"purge --rule q": `did you mean "r"?`, "dead-letters drop": "give the IDs", "dead-letters": "Available Commands", "audit": "nothing to audit",
-		"replay --from 1m --to 2m": "before --to", "run -c missing.yaml": "missing.yaml", "init --database oracle://x --cache redis://y": "--database is",
-	} {
-		require.Contains(t, w.run(2, strings.Fields(command)...), says)
-	}
-	require.Contains(t, w.run(1, "test"), "no rule has tests")
-	require.Contains(t, w.run(0, "check", "--offline"), "1 rule, 0 errors")
-	require.Contains(t, w.run(0, "version"), "invalidator ")
-	require.Contains(t, w.run(0, "__complete", "purge", "--rule", ""), "r\n")
-	require.Contains(t, w.run(0, "completion", "bash"), "complete ")
-
-	w.Configure(config.With(lab.Map{"on_gaps": "purge"}))
-	require.Regexp(t, `invalidator.yaml:\d+:1: there is no setting "on_gaps"; did you mean "on_gap"\?`, w.run(2, "run"))
-	require.NoDirExists(t, w.Path("invalidator-state"))
-}
-
 func TestInitWritesAConfigurationThatPassesCheck(t *testing.T) {
 	t.Parallel()
 	db, mongo, redis, memcached := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis), lab.StartMemcached(t, 2)

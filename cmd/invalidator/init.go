@@ -46,9 +46,9 @@ func (a *app) init() *cobra.Command {
 		if *fromCache {
 			advice = "its last lines list the keys that have none; read those"
 		}
-		fmt.Printf("wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"), advice)
+		fmt.Fprintf(a.stdout, "wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"), advice)
 		if plan.Preparations != nil {
-			fmt.Printf("\nFor those rules, the owner of the tables must run this, in this order:\n\n%s;\n", strings.Join(plan.Preparations, ";\n"))
+			fmt.Fprintf(a.stdout, "\nFor those rules, the owner of the tables must run this, in this order:\n\n%s;\n", strings.Join(plan.Preparations, ";\n"))
 		}
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -21,7 +22,7 @@ func main() {
 	logging.Disable() // what matters of go-redis's own log comes back as errors
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	os.Exit(exitStatus(newRoot().ExecuteContext(ctx)))
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // A failure is an error that is not the fault of the command line or the
@@ -31,11 +32,15 @@ type failure struct{ error }
 // A usage error is one that is.
 type usage struct{ error }
 
-func exitStatus(err error) int {
+// execute runs a command line, and returns its exit status.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRoot(&app{stdout: stdout, stderr: stderr})
+	root.SetArgs(args)
+	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, err)
+	fmt.Fprintln(stderr, err)
 	if _, ok := errors.AsType[failure](err); ok {
 		return 1
 	}
@@ -44,12 +49,13 @@ func exitStatus(err error) int {
 
 // An app is what the commands share.
 type app struct {
+	stdout, stderr io.Writer
+
 	configPath string
 	json       bool
 }
 
-func newRoot() *cobra.Command {
-	a := &app{}
+func newRoot(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "invalidator",
 		Short: "Deletes cache keys when the MySQL or PostgreSQL rows, or MongoDB documents, behind them change",
@@ -58,6 +64,8 @@ func newRoot() *cobra.Command {
   invalidator run`,
 		Version: version(), SilenceErrors: true, SilenceUsage: true,
 	}
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "invalidator.yaml", "the configuration `file`")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
@@ -81,7 +89,7 @@ func (a *app) with(cmd *cobra.Command, f body) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		sys, err := system.Open(cfg, os.Stderr, true)
+		sys, err := system.Open(cfg, a.stderr, true)
 		if err != nil {
 			return err
 		}

@@ -25,11 +25,11 @@ func (a *app) reports(cmd *cobra.Command) *cobra.Command {
 // text separate columns.
 func (a *app) print(v any, text func(w io.Writer)) error {
 	if a.json {
-		out := json.NewEncoder(os.Stdout)
+		out := json.NewEncoder(a.stdout)
 		out.SetEscapeHTML(false)
 		return out.Encode(v)
 	}
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
 	text(w)
 	return w.Flush()
 }

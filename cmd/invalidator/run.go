@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime"
@@ -35,7 +36,7 @@ func (a *app) run() *cobra.Command {
 			return fmt.Errorf("--role: %q is not all, capture or apply", *role)
 		}
 		defer runtime.KeepAlive(paceCollector())
-		s := &service{configPath: a.configPath, role: worker.Role(*role)}
+		s := &service{configPath: a.configPath, role: worker.Role(*role), log: a.stderr}
 		return s.run(cmd.Context())
 	}
 	return cmd
@@ -46,6 +47,7 @@ func (a *app) run() *cobra.Command {
 type service struct {
 	configPath string
 	role       worker.Role
+	log        io.Writer
 	page       page
 }
 
@@ -73,7 +75,7 @@ func (s *service) prepare() (*worker.Worker, error) {
 	if s.role != worker.All && cfg.Kafka == nil {
 		return nil, errors.New("--role needs a kafka section: the embedded queue lies within one process")
 	}
-	sys, err := system.Open(cfg, os.Stderr, reach == config.Everything)
+	sys, err := system.Open(cfg, s.log, reach == config.Everything)
 	if err != nil {
 		return nil, err
 	}

@@ -1,14 +1,12 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/invalidator/invalidator/internal/config"
 )
 
-func (*app) schema() *cobra.Command {
+func (a *app) schema() *cobra.Command {
 	return &cobra.Command{
 		Use:     "schema",
 		Short:   "Print the JSON Schema of the configuration, for editors",
@@ -17,7 +15,7 @@ func (*app) schema() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			schema, err := config.Schema()
 			if err == nil {
-				_, err = os.Stdout.Write(schema)
+				_, err = a.stdout.Write(schema)
 			}
 			return err
 		},

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"time"
 
@@ -37,7 +36,7 @@ func (a *app) tail() *cobra.Command {
 			}
 			mapper := s.Settings.Map.NewMapper()
 			mapper.Only = rule.value
-			started := sync.OnceFunc(func() { fmt.Fprintf(os.Stderr, "tailing %s\n", s.Name) })
+			started := sync.OnceFunc(func() { fmt.Fprintf(a.stderr, "tailing %s\n", s.Name) })
 			g.Go(func() error {
 				return s.DB.Stream(ctx, sources.Range{}, func(b sources.Batch) error {
 					started()

@@ -87,6 +87,12 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 			err = errors.Join(err, p.Error)
 		}
 	}
+	if errors.Is(err, kafkago.GroupIdNotFound) { // as some brokers say of a group with no offsets
+		err = nil
+		for _, p := range partitions {
+			committed[p] = readProgress(-1, "")
+		}
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the offsets of group %s: %w", b.applyGroup(cache), err)
 	}
