@@ -18,7 +18,7 @@ const chartLimit = 256 << 20
 
 func TestNoStatementOutgrowsTheWorker(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t, "--max-allowed-packet=200M"), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t, "--max-allowed-packet=200M"), redisThatKeeps(t, bystander, unchanged)
 	db.Exec("CREATE DATABASE other; CREATE TABLE other.q (n INT, b LONGTEXT); CREATE TABLE j (ids JSON)")
 	w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), `[{name: r, table: t.p, keys: ["p:{id}"]}, {name: j, table: t.j, keys: ["j:{ids}"]}]`))
 	w.Start()
@@ -36,7 +36,7 @@ func TestNoStatementOutgrowsTheWorker(t *testing.T) {
 
 func TestNoRecordOutgrowsTheWorker(t *testing.T) {
 	t.Parallel()
-	f, cache := newFeed(t, "canal", 1), lab.StartRedis(t, lab.Redis)
+	f, cache := newFeed(t, "canal", 1), redisThatKeeps(t, bystander, unchanged)
 	w := newWorkerOf(t, plainBinary(), settings(f.source(), cache.Settings(), ruleP))
 	w.Start()
 	for i, c := range []struct{ record, says string }{
@@ -55,7 +55,7 @@ func TestNoRecordOutgrowsTheWorker(t *testing.T) {
 func TestAStreamOfGapsWaitsForAFullDisk(t *testing.T) {
 	t.Parallel()
 	const gaps = 20_000
-	db, cache := mysqlWithP(t, "--binlog-row-image=MINIMAL"), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t, "--binlog-row-image=MINIMAL"), redisThatKeeps(t, bystander, unchanged)
 	insert(db, 1, 1)
 	w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), `[{name: r, table: t.p, keys: ["n:{n}"]}]`))
 	w.Start()

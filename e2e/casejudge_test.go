@@ -11,9 +11,6 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-// unwritten is a value that no case writes.
-const unwritten = "8675309"
-
 // untouchedKeys returns, by rule, the keys that it would give for a row that the case never writes.
 // A template without a placeholder has no such key.
 func (p *play) untouchedKeys() map[string][]string {

@@ -81,7 +81,7 @@ func TestASentinelsPasswordRotates(t *testing.T) {
 
 func TestMySQLsOwnCertificateIsVerifiedByItsAuthority(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t, "--require-secure-transport=ON"), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t, "--require-secure-transport=ON"), redisThatKeeps(t, bystander, unchanged)
 	with := func(tls lab.Map) lab.Map {
 		return settings(db.Source().With(lab.Map{"tls": tls}), cache.Settings(), ruleP)
 	}

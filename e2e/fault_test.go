@@ -7,6 +7,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/tools/survey"
 )
 
 var (
@@ -139,7 +142,11 @@ func (tr *trial) awaitLeader() {
 	table := tr.tables[0]
 	table.last++
 	lab.Await(tr.t, "a write", func() error { return table.increment(table.last) })
-	tr.workers[0].settle()
+	w := tr.workers[0]
+	sys := w.open(io.Discard)
+	defer sys.Close()
+	sys.Sources = []*capture.Source{sys.Source("p")} // the others may lag
+	w.awaitSurvey("the leader", sys, func(s survey.Survey) error { return hasCaughtUp(s.Sources[0]) })
 }
 
 // judge requires that every stale key is covered by an open gap, and that none is

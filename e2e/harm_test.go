@@ -126,7 +126,7 @@ func TestKeysThatMemcachedCannotHoldCostNoOtherKeyHoweverManyCome(t *testing.T) 
 		clears(t, db, cache, 101_001, 101_010)
 		open := w.settle().DeadLetters
 		require.Len(t, open, 1)
-		require.Equal(t, "refused", open[0].Type)
+		require.EqualValues(t, "refused", open[0].Type)
 		require.GreaterOrEqual(t, open[0].Count, 101_010)
 		require.Zero(t, w.Metric("invalidator_gaps_total"))
 		hot.cost(0, 0, "p:0")

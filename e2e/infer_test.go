@@ -155,6 +155,7 @@ func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
 	require.Contains(t, text, `purge_match: ":1:login:*"`)
 	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
 	w.run(0, "test")
+	text = strings.ReplaceAll(text, "${MYSQL_PASSWORD}", lab.Password) // the test's own process reads it too
 	require.NoError(t, os.WriteFile(w.Path("invalidator.yaml"), []byte(text+"\nhttp: {listen: "+strconv.Quote(w.Addr)+"}\n"), 0o600))
 	w.Start()
 	w.settle()

@@ -52,7 +52,7 @@ func TestOneQueryServesManyRows(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+			db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 			insert(db, 1, rows)
 			db.Exec("CREATE TABLE q (id INT PRIMARY KEY, p INT, KEY (p)) SELECT id, id AS p FROM p")
 			w := startWorker(t, settings(db.Source(), cache.Settings(), rule))
@@ -76,7 +76,7 @@ func TestOneQueryServesManyRows(t *testing.T) {
 func TestDDLReadsOnlyItsOwnTableAgain(t *testing.T) {
 	t.Parallel()
 	const tables = 300
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	for i := range tables {
 		db.Exec(fmt.Sprintf("CREATE TABLE p%d LIKE p", i))
 	}
@@ -98,7 +98,7 @@ func TestDDLReadsOnlyItsOwnTableAgain(t *testing.T) {
 
 func TestACheckpointDoesNotGrowWithTheCollections(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 1), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, collection: "t.u*", keys: ["p:{_id}"]}]`))
 	create := func(from, to int) int {
 		cache.Fill(keysP(from, to)...)
@@ -118,7 +118,7 @@ func TestACheckpointDoesNotGrowWithTheCollections(t *testing.T) {
 
 func TestPatternsThatWaitForAScanHoldUpNoKey(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 		db.Exec("CREATE TABLE feeds LIKE p")
 		cache.Fill(keysP(-50_000, -1)...)
 		// A scan takes hours, and the patterns 40 MiB.
@@ -135,7 +135,7 @@ func TestPatternsThatWaitForAScanHoldUpNoKey(t *testing.T) {
 
 func TestAFrozenBrokerAtTheHeadOfTheListHoldsUpNothing(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
 	frozen := lab.NewLink(t, broker().Addr)
 	frozen.Stall()
 	queue["kafka"] = lab.Map{"brokers": []string{frozen.Addr, broker().Addr}}
@@ -164,7 +164,7 @@ func TestAClusterNodeThatTakesNoWritesIsPassedOverUntilItDoes(t *testing.T) {
 
 func TestMongoDBResumesBehindALongRunOfUnwatchedWrites(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 1, "--setParameter", "enableTestCommands=1"), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 1, "--setParameter", "enableTestCommands=1"), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleU))
 	w.settle()
 	require.Zero(t, w.Stop())
@@ -180,7 +180,7 @@ func TestMongoDBResumesBehindALongRunOfUnwatchedWrites(t *testing.T) {
 
 func TestATransactionalProducerInOurTopicRaisesNoGap(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	record := func(key string) string {
 		return `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["` + key + `"]}]}`
@@ -197,7 +197,7 @@ func TestHugeRowsAndTransactionsTakeBoundedMemory(t *testing.T) {
 	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMySQL(t, program, program.Recommended("--max-allowed-packet=1G")...), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMySQL(t, program, program.Recommended("--max-allowed-packet=1G")...), redisThatKeeps(t, bystander, unchanged)
 			db.Exec("CREATE TABLE p (id INT PRIMARY KEY, b LONGBLOB)")
 			db.Exec("CREATE TABLE other LIKE p")
 			w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), ruleP))

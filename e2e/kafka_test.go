@@ -39,7 +39,7 @@ func leader(t *testing.T, replicas ...worker) (index int) {
 
 func TestAStandbyTakesOverAndAJoinerDoesNot(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	replicas := []worker{startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)
@@ -74,7 +74,7 @@ func TestAStandbyTakesOverAndAJoinerDoesNot(t *testing.T) {
 
 func TestARebalanceLosesNoPendingSecondDelete(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t)).With(lab.Map{"delete_again_after": "1h"})
 	startWorker(t, config, "--role", "capture")
 	// Applying needs no database.
@@ -164,6 +164,7 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
 	topic := topicOf(queue, "invalidations")
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue).With(noGapIgnored))
+	keeps(t, cache, bystander)
 
 	clears(t, db, cache, 1, 1)
 	_, err := broker().Client.CreatePartitions(t.Context(), &kafka.CreatePartitionsRequest{Topics: []kafka.TopicPartitionsConfig{{Name: topic, Count: 5}}})
@@ -196,7 +197,7 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 
 func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 	for _, suffix := range []string{"checkpoints", "dead-letters"} {
 		configureTopic(t, topicOf(queue, suffix), map[string]string{"segment.ms": "100", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1"})
@@ -226,7 +227,7 @@ func TestCheckpointsAndDeadLettersSurviveCompaction(t *testing.T) {
 
 func TestARollingRestartLeavesNoKeyStale(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	replicas := []worker{startWorker(t, config), startWorker(t, config), startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)

@@ -74,31 +74,39 @@ func keepWriting(t *testing.T, to table, cache *lab.RedisCache) (stop func() []s
 
 func TestNoKeyIsStaleAfterTwentyKills(t *testing.T) {
 	t.Parallel()
+	// With Kafka each kill costs a session's timeout, so all of these wait together.
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
 	for name, start := range map[string]func(*testing.T) table{
 		"mysql":    func(t *testing.T) table { return mysqlTable(mysqlWithP(t)) },
 		"mongodb":  func(t *testing.T) table { return mongoTable(lab.StartMongo(t, 1)) },
 		"postgres": func(t *testing.T) table { return postgresTable(postgresWithP(t, lab.PostgreSQL)) },
 		"topics":   func(t *testing.T) table { return newFeed(t, "canal", 3).table() },
 	} {
-		t.Run(name, func(t *testing.T) {
-			eachQueue(t, func(t *testing.T, queue lab.Map) {
-				db, cache, random := start(t), lab.StartRedis(t, lab.Redis), rand.New(rand.NewPCG(1, 2))
-				w := startWorker(t, settings(db.source, cache.Settings(), db.rules).With(queue))
-				stop := keepWriting(t, db, cache)
-				for range 20 {
-					// Some kills come while it starts, some while it catches up, some later.
-					if random.IntN(3) > 0 {
-						w.AwaitReady()
-					}
-					time.Sleep(time.Duration(math.Pow(1500, random.Float64())) * time.Millisecond)
-					w.Kill()
-					w.Launch()
-				}
-				gone(t, cache, stop()...)
-				w.parked()
+		for queueName, queue := range map[string]func(*testing.T) lab.Map{"embedded": embedded, "kafka": onKafka} {
+			waiting.Go(func() {
+				t.Run(name+"/"+queueName, func(t *testing.T) { killTwentyTimes(t, start(t), queue(t)) })
 			})
-		})
+		}
 	}
+}
+
+func killTwentyTimes(t *testing.T, db table, queue lab.Map) {
+	cache := redisThatKeeps(t, bystander, unchanged)
+	random := rand.New(rand.NewPCG(1, 2))
+	w := startWorker(t, settings(db.source, cache.Settings(), db.rules).With(queue))
+	stop := keepWriting(t, db, cache)
+	for range 20 {
+		// Some kills come while it starts, some while it catches up, some later.
+		if random.IntN(3) > 0 {
+			w.AwaitReady()
+		}
+		time.Sleep(time.Duration(math.Pow(1500, random.Float64())) * time.Millisecond)
+		w.Kill()
+		w.Launch()
+	}
+	gone(t, cache, stop()...)
+	w.parked()
 }
 
 func TestAStopSavesItsPlace(t *testing.T) {
@@ -144,7 +152,7 @@ func TestServersThatAreAwayAtTheStartAreWaitedFor(t *testing.T) {
 
 func TestACacheThatIsAwayHoldsItsPlaceAndSpendsNoRetry(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, sick, well := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)
+		db, sick, well := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), redisThatKeeps(t, bystander, unchanged)
 		link := lab.NewLink(t, sick.Nodes[0].Addr)
 		w := startWorker(t, queue.With(lab.Map{
 			"sources": lab.Map{"db": db.Source()}, "retry": lab.Map{"max_retries": 0},
@@ -166,7 +174,7 @@ func TestACacheThatIsAwayHoldsItsPlaceAndSpendsNoRetry(t *testing.T) {
 
 func TestASecondWorkerOnTheSameStateIsRefused(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(lab.Map{"state_dir": lab.Dir(t)})
 	startWorker(t, config)
 	require.Contains(t, newWorker(t, config).run(1, "run"), "a worker is running on")

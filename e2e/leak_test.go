@@ -18,7 +18,7 @@ import (
 
 // It is not parallel, so that every new goroutine is the worker's.
 func TestAWorkerThatStopsLeavesNoGoroutine(t *testing.T) {
-	db, mongo, redis, memcached := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis), lab.StartMemcached(t, 2)
+	db, mongo, redis, memcached := mysqlWithP(t), lab.StartMongo(t, 1), redisThatKeeps(t, bystander, unchanged), lab.StartMemcached(t, 2)
 	require.NoError(t, mongo.DB.Client().Disconnect(t.Context())) // its monitors start goroutines all the time
 	link := lab.NewLink(t, db.Addr)
 	for id, queue := range []lab.Map{{}, onKafka(t)} {

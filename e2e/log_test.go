@@ -49,7 +49,7 @@ func TestTheLastRepeatOfEverySortOfKeyOutlivesAStopAndAKill(t *testing.T) {
 
 func TestAReloadDoesNotWaitForASlowScan(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 		cache.Fill(keysP(1000, 10_000)...)
 		slow := cache.Settings().With(lab.Map{"scan_rate": 1})
 		config := settings(db.Source(), slow, `[{name: r, table: p, keys: ["p:{id}", {pattern: "pages:{id}:*"}]}]`).With(queue).With(lab.Map{"shutdown_timeout": "1h"})
@@ -69,7 +69,7 @@ var long = strings.Repeat("x", 190) + ":"
 func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		const rows = 500_000
-		db, well, sick := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)
+		db, well, sick := mysqlWithP(t), redisThatKeeps(t, bystander), redisThatKeeps(t, bystander)
 		db.Exec("CREATE TABLE q (id INT PRIMARY KEY, p INT, KEY (p))")
 		insert(db, 1, rows)
 		db.Exec("INSERT INTO q SELECT id, id FROM p")
@@ -101,7 +101,7 @@ func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 func TestSourcesWaitWhileTheLogIsFull(t *testing.T) {
 	t.Parallel()
 	const rows = 150_000
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	link := lab.NewLink(t, cache.Nodes[0].Addr)
 	w := newWorkerOf(t, plainBinary(), settings(db.Source(), lab.Map{"type": "redis", "addresses": link.Addr}, `[{name: r, table: p, keys: ["`+long+`{id}"]}]`).With(lab.Map{"queue_limit": "8MiB"}))
 	w.Start()
@@ -118,7 +118,7 @@ func TestSourcesWaitWhileTheLogIsFull(t *testing.T) {
 
 func TestAFullDiskAndATornEndLoseNothing(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 	limit := func(bytes uint64) {
 		require.NoError(t, unix.Prlimit(w.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))

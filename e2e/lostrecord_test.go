@@ -37,7 +37,7 @@ func TestUnreadableRecordsPastTheCapAreAGapThatARetryResolves(t *testing.T) {
 
 func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 		mend := spoil(t, w, queue, "checkpoints")
 		clears(t, db, cache, 1, 1)
@@ -58,7 +58,7 @@ func TestStateThatCannotBeSavedShowsInStatus(t *testing.T) {
 
 func TestLostTopicsAreAGapThoughTheWorkerDiesBeforeItIsStored(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue).With(noGapIgnored))
 	clears(t, db, cache, 1, 1)
 	w.settle()

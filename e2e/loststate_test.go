@@ -45,12 +45,13 @@ func TestStateThatIsLostIsAGap(t *testing.T) {
 			cache := lab.StartRedis(t, lab.Redis)
 			config := settings(db.Source(), cache.Settings(), ruleP).With(c.queue).With(noGapIgnored)
 			w := startWorker(t, config)
-			cache.Fill("p:1")
+			cache.Fill("p:1", bystander)
 			require.Empty(t, w.settle().DeadLetters)
 			require.Zero(t, w.Stop())
 			c.lose(w, config)
 			w.Start()
 			w.parked(c.kind)
+			kept(t, cache, "p:1", bystander)
 		})
 	}
 }
@@ -60,7 +61,7 @@ var noGapIgnored = lab.Map{"ignore_gaps": []string{}}
 
 func TestStateThatIsRemovedUnderARunningWorkerIsAGap(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
 		db.Exec("TRUNCATE p")
 		w.parked("truncate")

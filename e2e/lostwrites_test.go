@@ -19,7 +19,7 @@ import (
 
 func TestAMongoElectionIsAGapOnlyIfWritesMayHaveBeenRolledBack(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongoWithArbiter(t), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongoWithArbiter(t), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	w := startWorker(t, settings(lab.Map{"type": "mongodb", "uri": db.URI + "&readConcernLevel=local"}, cache.Settings(), u.rules))
 	require.Contains(t, w.run(0, "check"), "wait_for_secondaries")
@@ -52,7 +52,7 @@ func TestAMongoElectionIsAGapOnlyIfWritesMayHaveBeenRolledBack(t *testing.T) {
 
 func TestMongoFilesThatArePutBackAreAGapAndACleanRestartIsNone(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 1), redisThatKeeps(t, bystander, unchanged)
 	u, node := mongoTable(db), db.Nodes[0]
 	w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 	clearsOne := func(id int) {
@@ -76,7 +76,7 @@ func TestMongoFilesThatArePutBackAreAGapAndACleanRestartIsNone(t *testing.T) {
 
 func TestAFailoverBetweenMariaDBsThatLookAlikeIsAGap(t *testing.T) {
 	t.Parallel()
-	first, second, cache := lab.StartMySQL(t, lab.MariaDB), lab.StartMySQL(t, lab.MariaDB), lab.StartRedis(t, lab.Redis)
+	first, second, cache := lab.StartMySQL(t, lab.MariaDB), lab.StartMySQL(t, lab.MariaDB), redisThatKeeps(t, bystander, unchanged)
 	both := []*lab.MySQL{first, second}
 	each(both, func(db *lab.MySQL) { db.Exec("CREATE TABLE p (id INT PRIMARY KEY)") })
 	each(both, func(db *lab.MySQL) { db.InSession("SET timestamp = 1800000000", "RESET MASTER") })
@@ -99,7 +99,7 @@ func TestWithoutGTIDsTheWorkerWaitsForACommitThatSemiSyncHolds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMySQL(t, lab.MySQL84), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMySQL(t, lab.MySQL84), redisThatKeeps(t, bystander, unchanged)
 			db.Exec(`CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (id INT PRIMARY KEY, p INT, n INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
 				INSERT INTO p VALUES (1); INSERT INTO c VALUES (10, 1, 0)`)
 			w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: t.c, keys: ["c:{id}"]}]`))
@@ -127,7 +127,7 @@ func TestADumpThatIsRestoredOutsideTheLogIsAGap(t *testing.T) {
 	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mariadb": lab.MariaDB} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := lab.StartMySQL(t, program), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMySQL(t, program), redisThatKeeps(t, bystander)
 			db.Exec("CREATE TABLE p (id INT PRIMARY KEY, n INT)")
 			w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 			inALaterSecond := func(statements ...string) {

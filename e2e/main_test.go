@@ -96,8 +96,13 @@ func settings(source, cache lab.Map, rules string) lab.Map {
 	return lab.Map{"sources": lab.Map{"db": source}, "caches": lab.Map{"cache": cache}, "rules": parse(rules)}
 }
 
-// bystander is the key of another program, which no rule describes.
-const bystander = "session:of:another:program"
+const (
+	// bystander is the key of another program, which no rule describes.
+	bystander = "session:of:another:program"
+	// unwritten is a value that no test writes, and unchanged is its key under ruleP and ruleU.
+	unwritten = "8675309"
+	unchanged = "p:" + unwritten
+)
 
 const ruleP = `[{name: r, table: t.p, keys: ["p:{id}"]}]`
 const ruleU = `[{name: r, collection: t.u, keys: ["p:{_id}"]}]`
@@ -230,6 +235,19 @@ func gone(t *testing.T, cache lab.Cache, keys ...string) {
 func kept(t *testing.T, cache lab.Cache, keys ...string) {
 	t.Helper()
 	require.ElementsMatch(t, keys, cache.Present(keys...), "keys that must stay")
+}
+
+// keeps stores some keys, which must still be there when the test ends.
+func keeps(t *testing.T, cache lab.Cache, keys ...string) {
+	cache.Fill(keys...)
+	t.Cleanup(func() { kept(t, cache, keys...) })
+}
+
+// redisThatKeeps starts Redis with some such keys.
+func redisThatKeeps(t *testing.T, keys ...string) *lab.RedisCache {
+	cache := lab.StartRedis(t, lab.Redis)
+	keeps(t, cache, keys...)
+	return cache
 }
 
 // clears shows that a row written now loses its key.

@@ -26,7 +26,7 @@ func TestTheMainJob(t *testing.T) {
 		sources := lab.Map{}
 		var rules []lab.Map
 		var changed []string
-		unchanged := []string{bystander}
+		untouched := []string{bystander}
 		for name, db := range databases {
 			sources[name] = db.settings
 			table := "table"
@@ -38,7 +38,7 @@ func TestTheMainJob(t *testing.T) {
 				"keys": []string{name + ":{" + db.id + "}", name + ":named:{name}"},
 			})
 			changed = append(changed, name+":1", name+":named:new", name+":2", name+":named:before", name+":named:after", name+":3", name+":named:doomed")
-			unchanged = append(unchanged, name+":4", name+":named:untouched")
+			untouched = append(untouched, name+":4", name+":named:untouched")
 		}
 		config := lab.Map{"sources": sources, "caches": lab.Map{"redis": redis.Settings(), "memcached": memcached.Settings()}, "rules": rules}
 		for _, db := range databases {
@@ -49,7 +49,7 @@ func TestTheMainJob(t *testing.T) {
 		w := startWorker(t, config.With(queue).With(defaults))
 
 		for _, cache := range caches {
-			cache.Fill(slices.Concat(changed, unchanged)...)
+			cache.Fill(slices.Concat(changed, untouched)...)
 		}
 		for _, db := range databases {
 			db.write("p", 1, "", "new")
@@ -63,7 +63,7 @@ func TestTheMainJob(t *testing.T) {
 		require.Empty(t, w.settle().DeadLetters)
 		require.Empty(t, w.healed(), "no key needed a purge")
 		for _, cache := range caches {
-			kept(t, cache, unchanged...)
+			kept(t, cache, untouched...)
 		}
 		require.Contains(t, w.run(0, "status", "--check"), "no problems")
 		require.Zero(t, w.Stop())

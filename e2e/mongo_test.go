@@ -20,7 +20,7 @@ import (
 
 func TestAReplicaSetThatLosesItsPrimaryLosesNoKey(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 3), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 3), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 	stop := keepWriting(t, u, cache)
@@ -35,7 +35,7 @@ func TestAReplicaSetThatLosesItsPrimaryLosesNoKey(t *testing.T) {
 
 func TestAShardedClusterLosesNoKey(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartShardedMongo(t), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartShardedMongo(t), redisThatKeeps(t, bystander, unchanged)
 	db.Admin(`{"shardCollection": "t.u", "key": {"_id": "hashed"}}`)
 	u := mongoTable(db)
 	w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
@@ -94,7 +94,7 @@ func TestMongoTransactionsAndHugeDocuments(t *testing.T) {
 
 func TestMongoResumesUnderOtherRulesAndAfterAFreeze(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 1), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	w := startWorker(t, settings(u.source, cache.Settings(), `[{name: r, collection: t.other, keys: ["o:{_id}"]}]`))
 	db.Exec(`{"insert": "other", "documents": [{"_id": 1}]}`)
@@ -122,7 +122,7 @@ func TestMongoResumesUnderOtherRulesAndAfterAFreeze(t *testing.T) {
 
 func TestAFirstPositionInAQuietClusterIsNoGapAndClaimsNoWrite(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 1, "--setParameter=writePeriodicNoops=false"), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 1, "--setParameter=writePeriodicNoops=false"), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	lastWrite := func() (seconds, increment uint32) {
 		reply, err := db.DB.RunCommand(t.Context(), bson.M{"ping": 1}).Raw()
@@ -171,7 +171,7 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			// The oplog is cut only after a checkpoint, which syncdelay hastens.
-			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--syncdelay", "1"), lab.StartRedis(t, lab.Redis)
+			db, cache := lab.StartMongo(t, 1, "--oplogSize", "1", "--syncdelay", "1"), redisThatKeeps(t, bystander, unchanged)
 			u := mongoTable(db)
 			w := startWorker(t, settings(u.source, cache.Settings(), u.rules))
 			db.Exec(`{"insert": "other", "documents": [{"_id": 1}]}`) // an idle token, which a rebuilt cluster accepts
@@ -194,7 +194,7 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 
 func TestDeletesFollowASecondaryThatLags(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartMongo(t, 3), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartMongo(t, 3), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	w := startWorker(t, settings(u.source.With(lab.Map{"wait_for_secondaries": true}), cache.Settings(), u.rules))
 	primary, err := db.Primary()

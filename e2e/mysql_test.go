@@ -48,7 +48,7 @@ func TestTheFirstDeleteWaitsUntilTheChangeIsReadable(t *testing.T) {
 func TestTwoMillionRowsInOneTransactionFitIn200MiB(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		const rows = 2_000_000
-		db, cache := mysqlWithP(t, "--net-write-timeout=1"), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t, "--net-write-timeout=1"), redisThatKeeps(t, bystander, unchanged)
 		db.Exec("ALTER TABLE p ADD filler CHAR(30) DEFAULT 'xxxxxxxxxxxxxxxxxxxxxxxxxxxxxx'; CREATE TABLE d (n INT)")
 		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), ruleP).With(queue).With(lab.Map{"queue_limit": "8MiB"}))
 		w.Start()
@@ -76,7 +76,7 @@ func TestTwoMillionRowsInOneTransactionFitIn200MiB(t *testing.T) {
 
 func TestAnXATransactionPastItsBufferIsAGap(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: big, keys: ["b:{body|md5}"]}]`))
 	insert(db, 1, 40)
 	db.Exec("CREATE TABLE big (body LONGTEXT); XA START 'x'; INSERT INTO big SELECT REPEAT('x', 1 << 20) FROM p; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'")
@@ -85,7 +85,7 @@ func TestAnXATransactionPastItsBufferIsAGap(t *testing.T) {
 
 func TestAHalfOpenLinkIsNoticed(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	link := lab.NewLink(t, db.Addr)
 	w := startWorker(t, settings(db.Source().With(lab.Map{"address": link.Addr}), cache.Settings(), ruleP))
 	w.settle()
@@ -134,7 +134,7 @@ func TestAFailoverResumesByGTIDAndIsAGapUnlessTheOldPrimaryWasReadToItsEnd(t *te
 	for _, name := range []string{"read-only first", "loses a write that was read", "loses a write that was not"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			primary, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+			primary, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 			replica, link := replicaOf(t, primary, 0), lab.NewLink(t, primary.Addr)
 			w := startWorker(t, settings(primary.Source().With(lab.Map{"address": link.Addr}), cache.Settings(), ruleP))
 			require.Contains(t, w.run(0, "check"), "can refill a key with an old value: server_id 2")
@@ -168,7 +168,7 @@ func TestAFailoverResumesByGTIDAndIsAGapUnlessTheOldPrimaryWasReadToItsEnd(t *te
 
 func TestAnotherServerBehindTheAddressIsAGap(t *testing.T) {
 	t.Parallel()
-	first, second, cache := lab.StartMySQL(t, lab.MySQL84), lab.StartMySQL(t, lab.MySQL84), lab.StartRedis(t, lab.Redis)
+	first, second, cache := lab.StartMySQL(t, lab.MySQL84), lab.StartMySQL(t, lab.MySQL84), redisThatKeeps(t, bystander, unchanged)
 	for _, db := range []*lab.MySQL{first, second} {
 		db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
 	}

@@ -55,7 +55,7 @@ func TestCascadesStayExactThroughAReloadAndACutLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+			db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 			withChildren(db, cache, 20_000)
 			w := startWorker(t, settings(db.Source(), cache.Settings(), ruleC))
 			stop := keepCascading(t, db)

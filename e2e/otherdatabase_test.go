@@ -20,7 +20,7 @@ func behind(alias *lab.Alias, db *lab.MySQL) lab.Map {
 
 func TestASwitchoverIsFollowedThoughTheOldPrimaryLivesOn(t *testing.T) {
 	t.Parallel()
-	old, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	old, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	next, alias := replicaOf(t, old, 0), lab.NewAlias(t, old.Addr)
 	w := startWorker(t, settings(behind(alias, old), cache.Settings(),
 		`[{name: r, table: p, lookup: {sql: "SELECT n AS found FROM p WHERE id = {id}"}, keys: ["p:{id}", "n:{found}"]}]`))
@@ -41,7 +41,7 @@ func TestASwitchoverIsFollowedThoughTheOldPrimaryLivesOn(t *testing.T) {
 
 func TestASwitchoverOfMariaDBIsFollowedAndIsAGap(t *testing.T) {
 	t.Parallel()
-	old, next, cache := lab.StartMySQL(t, lab.MariaDB), lab.StartMySQL(t, lab.MariaDB, "--server-id=2"), lab.StartRedis(t, lab.Redis)
+	old, next, cache := lab.StartMySQL(t, lab.MariaDB), lab.StartMySQL(t, lab.MariaDB, "--server-id=2"), redisThatKeeps(t, bystander, unchanged)
 	for _, db := range []*lab.MySQL{old, next} {
 		db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
 	}
@@ -59,7 +59,7 @@ func TestAFailoverThatLosesATransactionWhichWasReadIsAGap(t *testing.T) {
 	for _, name := range []string{"unreadable", "unreadable, then a restart", "pending, then a restart"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			old, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+			old, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 			next, alias := replicaOf(t, old, 0), lab.NewAlias(t, old.Addr)
 			next.Exec("STOP REPLICA")
 			w := startWorker(t, settings(behind(alias, old), cache.Settings(), ruleP).With(lab.Map{"delete_again_after": "1h", "shutdown_timeout": "1s"}))
@@ -85,7 +85,7 @@ func TestAFailoverThatLosesATransactionWhichWasReadIsAGap(t *testing.T) {
 
 func TestReplicasAreNotAwaitedForATransactionThatAFailoverLost(t *testing.T) {
 	t.Parallel()
-	old, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	old, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	next, link := replicaOf(t, old, 0), lab.NewLink(t, old.Addr)
 	next.Exec("STOP REPLICA")
 	w := startWorker(t, settings(old.Source().With(lab.Map{"address": link.Addr, "wait_for_replicas": next.Addr}), cache.Settings(), ruleP))
@@ -113,7 +113,7 @@ func TestAReplicaThatLogsNoReplicatedWriteIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			replica, cache := start(t), lab.StartRedis(t, lab.Redis)
+			replica, cache := start(t), redisThatKeeps(t, bystander, unchanged)
 			w := newWorker(t, settings(replica.Source(), cache.Settings(), ruleP))
 			require.Contains(t, w.run(1, "check"), name+" is OFF")
 			w.Launch()
@@ -133,7 +133,7 @@ func TestAReplicaThatLogsNoReplicatedWriteIsRefused(t *testing.T) {
 
 func TestAFilterThatHidesATableIsAGapWhenItComesAndWhenItGoes(t *testing.T) {
 	t.Parallel()
-	primary, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	primary, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 	primary.Exec("CREATE TABLE q_1 (id INT PRIMARY KEY)")
 	replica := replicaOf(t, primary, 0)
 	filter := func(text string) {
@@ -159,7 +159,7 @@ func TestAFilterThatHidesATableIsAGapWhenItComesAndWhenItGoes(t *testing.T) {
 
 func TestABinlogFilterThatHidesEveryTableIsRefused(t *testing.T) {
 	t.Parallel()
-	w := newWorker(t, settings(mysqlWithP(t, "--binlog-do-db=other").Source(), lab.StartRedis(t, lab.Redis).Settings(), ruleP))
+	w := newWorker(t, settings(mysqlWithP(t, "--binlog-do-db=other").Source(), redisThatKeeps(t, bystander, unchanged).Settings(), ruleP))
 	require.Contains(t, w.run(1, "check"), "t.p is missing from the log")
 	w.Launch()
 	w.shows("sources.0.error", "binlog-do-db")
@@ -168,7 +168,7 @@ func TestABinlogFilterThatHidesEveryTableIsRefused(t *testing.T) {
 
 func TestTransactionsThatWereNeverLoggedAreAGap(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 	restore := func(set string) { db.Exec("SET GLOBAL gtid_purged = ?", "+aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:"+set) }
 	restore("1-5")
@@ -191,7 +191,7 @@ func TestTransactionsThatWereNeverLoggedAreAGap(t *testing.T) {
 
 func TestARuleThatCanSeeNoChangeShowsInStatus(t *testing.T) {
 	t.Parallel()
-	db, mongo, cache := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, mongo, cache := mysqlWithP(t), lab.StartMongo(t, 1), redisThatKeeps(t, bystander, unchanged)
 	db.Exec("CREATE VIEW v AS SELECT * FROM p")
 	mongo.Exec(`{"create": "series", "timeseries": {"timeField": "at"}}`)
 	w := startWorker(t, lab.Map{
@@ -213,7 +213,7 @@ func TestARuleThatCanSeeNoChangeShowsInStatus(t *testing.T) {
 
 func TestACollectionThatAClusterMovesIsNoGap(t *testing.T) {
 	t.Parallel()
-	db, cache := lab.StartShardedMongo(t), lab.StartRedis(t, lab.Redis)
+	db, cache := lab.StartShardedMongo(t), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	require.NoError(t, u.insert(0))
 	id := func() string {

@@ -26,7 +26,7 @@ func (b tab) evaluate(script string) string {
 
 func TestEveryWorkerSaysWhoLeadsAndWhatNobodyApplies(t *testing.T) {
 	t.Parallel()
-	db, cache, other := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)
+	db, cache, other := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), redisThatKeeps(t, bystander, unchanged)
 	older := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	newer := older.With(lab.Map{"caches": lab.Map{"cache": cache.Settings(), "other": other.Settings()}, "rules": parse(`[{name: r, table: p, cache: [cache, other], keys: ["p:{id}"]}]`)})
 	leader, applier := startWorker(t, newer, "--role", "capture"), startWorker(t, older, "--role", "apply")
@@ -45,7 +45,7 @@ func TestEveryWorkerSaysWhoLeadsAndWhatNobodyApplies(t *testing.T) {
 
 func TestAWorkerIsNotGreenUntilItHasRead(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 	require.Zero(t, w.Stop())
 	db.Signal(syscall.SIGSTOP)
@@ -63,7 +63,7 @@ func TestAWorkerIsNotGreenUntilItHasRead(t *testing.T) {
 
 func TestThePageFollowsACacheAndAnAuditBothWays(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	insert(db, 1, 2)
 	cache.Nodes[0].Do("acl", "setuser", "worker", "on", ">its-secret", "~*", "&*", "+@all")
 	v := viewsOf(startWorker(t, settings(db.Source(), cache.Settings().With(lab.Map{"user": "worker", "password": "its-secret"}),
@@ -94,7 +94,7 @@ func TestThePageFollowsACacheAndAnAuditBothWays(t *testing.T) {
 
 func TestThePageTellsCausesApartAndOffersWhatWorks(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 	db.Exec("CREATE TABLE q (id INT); CREATE TABLE named (name VARCHAR(20)); CREATE TABLE healing (id INT)")
 	v := viewsOf(startWorker(t, settings(db.Source(), cache.Settings().With(lab.Map{"purge_rate": 200}), `[{name: p, table: p, keys: ["p:{id}"]}, {name: q, table: q, keys: ["q:{id}"]},
 		{name: named, table: named, keys: ["named:{name}"]}, {name: healing, table: healing, on_gap: purge, keys: ["p:healing:{id}"]}]`)))

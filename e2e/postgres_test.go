@@ -47,7 +47,7 @@ type postgresShop struct {
 }
 
 func startPostgresShop(t *testing.T, db *lab.Postgres, source lab.Map) *postgresShop {
-	s := &postgresShop{db: db, cache: lab.StartRedis(t, lab.Redis)}
+	s := &postgresShop{db: db, cache: redisThatKeeps(t, bystander)}
 	s.worker = startWorker(t, settings(db.Source().With(source), s.cache.Settings(), ruleP))
 	s.works()
 	return s
@@ -148,7 +148,7 @@ func TestASlotFollowsOtherWritesAndGoesWithItsSource(t *testing.T) {
 
 func TestAFastShutdownWaitsForNoWorkerAndIsNoGap(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
-		db, cache := postgresWithP(t, program), lab.StartRedis(t, lab.Redis)
+		db, cache := postgresWithP(t, program), redisThatKeeps(t, bystander, unchanged)
 		w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: t.p, keys: ["p:{id}", "{id|sha256}{id|sha1}{id|md5}"]}]`).With(lab.Map{"queue_limit": "8MiB"}))
 		cache.Fill("p:1", "p:100000")
 		cache.Nodes[0].Signal(syscall.SIGSTOP)
@@ -298,7 +298,7 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 	}
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		// Under a root, not even the TRUNCATE of a partition is sent.
-		db, cache := servers.Postgres(t, program), lab.StartRedis(t, lab.Redis)
+		db, cache := servers.Postgres(t, program), redisThatKeeps(t, bystander)
 		db.Exec("CREATE PUBLICATION invalidator WITH (publish_via_partition_root)")
 		run := func(sql, table string) { db.Exec(strings.Split(strings.ReplaceAll(sql, "$", table), "|")...) }
 		var rules []lab.Map
@@ -344,7 +344,7 @@ func TestWhatPostgresDoesNotLogIsAGap(t *testing.T) {
 func TestAPublicationThatIsMissingIsWaitedForAndThenAGap(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		const create = "CREATE PUBLICATION invalidator FOR TABLE p"
-		s := &postgresShop{db: postgresWithP(t, program), cache: lab.StartRedis(t, lab.Redis)}
+		s := &postgresShop{db: postgresWithP(t, program), cache: redisThatKeeps(t, bystander)}
 		s.db.Exec("DROP PUBLICATION invalidator")
 		writer, err := s.db.DB.Begin(t.Context())
 		require.NoError(t, err)
@@ -374,7 +374,7 @@ func TestAPublicationThatIsMissingIsWaitedForAndThenAGap(t *testing.T) {
 
 func TestTheStatementsOfInitAndCheckLeaveEveryTableWritable(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
-		db, cache := servers.Postgres(t, program), lab.StartRedis(t, lab.Redis)
+		db, cache := servers.Postgres(t, program), redisThatKeeps(t, bystander, unchanged)
 		tables := map[string]string{
 			"keyless": "(id int, n int)", "deferred": "(id int PRIMARY KEY DEFERRABLE, n int)", "unindexed": "(id int NOT NULL, n int)", "filtered": "(id int PRIMARY KEY, n int)",
 			"listed": "(id int PRIMARY KEY, n int)", "computed": "(id int PRIMARY KEY, n int UNIQUE, m int GENERATED ALWAYS AS (n) STORED)",
@@ -429,7 +429,7 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 	db := postgresWithP(t, lab.PostgreSQL, "ssl=on", "ssl_cert_file="+certs.Cert, "ssl_key_file="+certs.Key)
 	db.Write("data/pg_hba.conf", "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n")
 	db.Exec("SELECT pg_reload_conf()")
-	s := &postgresShop{db: db, cache: lab.StartRedis(t, lab.Redis)}
+	s := &postgresShop{db: db, cache: redisThatKeeps(t, bystander)}
 	source := lab.Map{"type": "postgres", "uri_file": db.Write("uri", lab.PostgresURI(db.Addr)+"?sslmode=disable\n"), "tls": lab.Map{"ca_file": certs.CA}}
 	config := settings(source, s.cache.Settings(), `[{name: r, table: t.p, keys: [{key: "p:{id}", audit: {compare: {n: n}}}]}]`).With(onKafka(t))
 	leader := startWorker(t, config)

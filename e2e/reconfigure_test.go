@@ -78,7 +78,7 @@ func TestARuleCountsFromTheFirstReplicaThatHasIt(t *testing.T) {
 
 func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 	embedded := settings(db.Source(), cache.Settings(), ruleP)
 	w := startWorker(t, embedded)
 	db.Exec("TRUNCATE p")
@@ -112,7 +112,7 @@ func TestAddingKafkaCarriesOnAndRemovingItIsAGap(t *testing.T) {
 
 func TestStateIsTakenInThoughAnotherReplicaReachedKafkaFirst(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP)
 	w := startWorker(t, config)
 	require.Zero(t, w.Stop())
@@ -161,7 +161,7 @@ func TestStoredWorkOutlivesTheNamesOfItsSourceCacheAndRule(t *testing.T) {
 
 func TestStateThatNoNameClaimsIsListedAndWhatIsInDoubtIsAGap(t *testing.T) {
 	t.Parallel()
-	db, cache, queue := mysqlWithP(t), lab.StartRedis(t, lab.Redis), onKafka(t)
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
 	named := func(sources []string, caches ...string) lab.Map {
 		config := queue.With(lab.Map{"sources": lab.Map{}, "caches": lab.Map{}})
 		var rules []lab.Map
@@ -192,7 +192,7 @@ func TestStateThatNoNameClaimsIsListedAndWhatIsInDoubtIsAGap(t *testing.T) {
 
 func TestAStandbyProvesItsLoginAndAFailingLeaderGivesWay(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config, link := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t)), lab.NewLink(t, db.Addr)
 	with := func(source lab.Map) lab.Map {
 		return config.With(lab.Map{"sources": lab.Map{"db": db.Source().With(source)}})
@@ -222,7 +222,7 @@ func TestAStandbyProvesItsLoginAndAFailingLeaderGivesWay(t *testing.T) {
 
 func TestSIGHUPReadsTheFilesAgainAndKeepsWhatWorksIfTheyAreFaulty(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
-		db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+		db, cache := mysqlWithP(t), redisThatKeeps(t, bystander)
 		config := settings(db.Source(), cache.Settings(), ruleP).With(queue).With(lab.Map{"delete_again_after": "3s"})
 		w := startWorker(t, config)
 		page, err := w.Get("/status")
@@ -255,7 +255,7 @@ func TestSIGHUPReadsTheFilesAgainAndKeepsWhatWorksIfTheyAreFaulty(t *testing.T) 
 // A broker makes the first member of an empty group wait, by default for 3 s.
 func TestSIGHUPLeavesNoGroupOfKafkaEmpty(t *testing.T) {
 	t.Parallel()
-	db, cache, broker := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartKafka(t, nil)
+	db, cache, broker := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), lab.StartKafka(t, nil)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(lab.Map{"kafka": broker.Settings()})
 	w := startWorker(t, config)
 	clears(t, db, cache, 1, 1)

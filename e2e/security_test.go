@@ -191,7 +191,7 @@ func (f fortress) readsChangeTopics(t *testing.T, certs lab.Certs) {
 func TestNoPasswordReachesALogAnErrorAPageOrADeadLetter(t *testing.T) {
 	t.Parallel()
 	const secret = "hunter2-s3cret"
-	db, mongo, cache := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis)
+	db, mongo, cache := mysqlWithP(t), lab.StartMongo(t, 1), redisThatKeeps(t, bystander)
 	uri := strings.Replace(mongo.URI, "//", "//someone:"+secret+"@", 1)
 	config := lab.Map{
 		"log": lab.Map{"level": "debug", "format": "json"}, "shutdown_timeout": "1s",

@@ -68,8 +68,8 @@ func (w worker) settle() survey.Survey {
 	defer sys.Close()
 	return w.awaitSurvey("the worker to settle", sys, func(s survey.Survey) error {
 		for _, source := range s.Sources {
-			if source.LagSeconds > 0 || source.Error != "" || source.Position == "" {
-				return fmt.Errorf("%+v", source)
+			if err := hasCaughtUp(source); err != nil {
+				return err
 			}
 		}
 		for _, c := range s.Caches {
@@ -80,6 +80,10 @@ func (w worker) settle() survey.Survey {
 		}
 		return nil
 	})
+}
+
+func hasCaughtUp(s survey.Source) error {
+	return unless(s.LagSeconds <= 0 && s.Error == "" && s.Position != "", "%+v", s)
 }
 
 // awaitBacklog waits out the repeats in a cache, at less cost than surveys have.

@@ -167,7 +167,7 @@ func TestRecordsThatWereNeverReadAreAGap(t *testing.T) {
 
 func TestAStandbyTakesOverTheTopics(t *testing.T) {
 	t.Parallel()
-	f, cache := newFeed(t, "canal", 3), lab.StartRedis(t, lab.Redis)
+	f, cache := newFeed(t, "canal", 3), redisThatKeeps(t, bystander, unchanged)
 	source := f.source()
 	delete(source, "brokers")
 	config := settings(source, cache.Settings(), ruleP).With(onKafka(t))
@@ -183,7 +183,7 @@ func TestAStandbyTakesOverTheTopics(t *testing.T) {
 
 func TestTheCommandsOnTopics(t *testing.T) {
 	t.Parallel()
-	f, cache := newFeed(t, "canal", 2), lab.StartRedis(t, lab.Redis)
+	f, cache := newFeed(t, "canal", 2), redisThatKeeps(t, bystander, unchanged)
 	f.write(1, canalInsert(1))
 	w := newWorker(t, lab.Map{})
 	require.NoError(t, os.Remove(w.Path("invalidator.yaml")))

@@ -83,6 +83,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		cache.Fill(keysP(100, 100_000)...)
 		db.Exec("INSERT INTO feeds VALUES (1)")
 		shows("pattern", func() { cache.Nodes[0].Do("flushall") })
+		cache.Fill(bystander)
 
 		mend := spoil(t, w, queue, "checkpoints")
 		insert(db, 3, 3)
@@ -91,6 +92,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		cacheRow(t, cache, 1, 99)
 		db.Exec("UPDATE p SET seen = 1 WHERE id = 1")
 		shows("audit", func() { w.run(0, "purge", "--rule", "r") })
+		kept(t, cache, bystander)
 
 		// A delete that the cache holds up keeps the worker from ending.
 		cache.Nodes[0].Do("client", "pause", 300_000, "write")
@@ -104,6 +106,7 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 func TestEveryReplicaKnowsThatNothingApplies(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	cache.Fill(bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	leader := viewsOf(startWorker(t, config, "--role", "capture"))
 	standby := viewsOf(startWorker(t, config, "--role", "capture"))
@@ -111,6 +114,7 @@ func TestEveryReplicaKnowsThatNothingApplies(t *testing.T) {
 	both("unapplied")
 	applier := startWorker(t, config, "--role", "apply")
 	both("")
+	kept(t, cache, bystander, unchanged)
 	cache.Nodes[0].Kill()
 	insert(db, 1, 1)
 	both("cache")
@@ -120,7 +124,7 @@ func TestEveryReplicaKnowsThatNothingApplies(t *testing.T) {
 
 func TestNoProblemShowsUnderLoadOrInARollingRestart(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	config := settings(db.Source(), cache.Settings(), ruleP).With(onKafka(t))
 	workers := []worker{startWorker(t, config), startWorker(t, config)}
 	stop := keepWriting(t, mysqlTable(db), cache)
@@ -150,7 +154,7 @@ func TestNoProblemShowsUnderLoadOrInARollingRestart(t *testing.T) {
 
 func TestLostHistoryShowsWhileTheWorkerIsDown(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP))
 	w.reaches(0.001, "invalidator_source_history_seconds", `source="db"`)
 	require.Zero(t, w.Stop())
@@ -164,7 +168,7 @@ func TestLostHistoryShowsWhileTheWorkerIsDown(t *testing.T) {
 
 func TestThePageGroupsGapsCopiesAndFitsAPhone(t *testing.T) {
 	t.Parallel()
-	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	var rules []lab.Map
 	for i := range 60 {
 		rules = append(rules, lab.Map{"name": fmt.Sprint("r", i), "table": "p", "keys": fmt.Sprint("k", i, ":{id}")})

@@ -99,12 +99,13 @@ func (s *Server) replayStream(ctx context.Context, client net.Conn, r request) {
 	var last []byte
 	sent := 0
 	for len(messages) > 0 || ctx.Err() == nil {
-		if len(messages) > 0 && s.hasReached(messages[0].Scene) {
+		switch {
+		case len(messages) > 0 && s.hasReached(messages[0].Scene):
 			last = messages[0].Bytes
 			messages = messages[1:]
-		} else if wait.For(ctx, heartbeat) != nil {
+		case wait.For(ctx, heartbeat) != nil:
 			return
-		} else if last == nil || !s.protocol.isHeartbeat(last) {
+		case last == nil || !s.protocol.isHeartbeat(last):
 			continue
 		}
 		if cutAt >= 0 && sent+len(last) >= cutAt {
