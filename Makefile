@@ -6,7 +6,7 @@ VERSION ?= $(shell git describe --tags --always)
 demo lint bench image dist: export CGO_ENABLED = 0
 demo lint bench image dist: export GOFLAGS += -trimpath
 
-.PHONY: fetcher compiler demo test test-all lint soak recipes bench generate image dist
+.PHONY: fetcher compiler demo test test-all other-seeds other-servers lint soak recipes bench generate image dist
 
 # These two say what is missing before anything is compiled or fetched.
 fetcher:
@@ -33,9 +33,15 @@ test: compiler
 	CGO_ENABLED=0 go test -trimpath ./internal/worker -run '$(SIMULATION)|$(CONTROLS)'
 	$(E2E) -race -parallel 10 -timeout 20m . -run '$(MAIN)'
 
+# The simulation takes the time that the tests against servers leave.
 test-all: test
-	go test -race ./internal/worker -run $(SIMULATION) -seed 2 -faults 360
-	$(E2E) -race -parallel 10 -timeout 40m . -skip '$(MAIN)'
+	$(MAKE) -j2 other-seeds other-servers
+
+other-seeds:
+	nice go test -race -timeout 40m ./internal/worker -run $(SIMULATION) -seed 2 -faults 360
+
+other-servers:
+	$(E2E) -race -parallel 24 -timeout 40m . -skip '$(MAIN)'
 
 lint:
 	go vet ./...

@@ -69,7 +69,7 @@ var long = strings.Repeat("x", 190) + ":"
 func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		const rows = 500_000
-		db, well, sick := mysqlWithP(t), redisThatKeeps(t, bystander), redisThatKeeps(t, bystander)
+		db, well, sick := mysqlWithP(t), lab.StartRedis(t, lab.Redis), lab.StartRedis(t, lab.Redis)
 		db.Exec("CREATE TABLE q (id INT PRIMARY KEY, p INT, KEY (p))")
 		insert(db, 1, rows)
 		db.Exec("INSERT INTO q SELECT id, id FROM p")
@@ -79,6 +79,8 @@ func TestACacheThatIsAwayHoldsUpNoOtherAndCatchesUpWhole(t *testing.T) {
 			"rules": parse(`[{name: r, table: p, cache: well, keys: ["p:{id}"]}, {name: j, table: q, cache: sick, keys: ["` + long + `{id}"], depends_on: [{table: p, match: {id: p}}]}]`),
 		}.With(queue).With(defaults))
 		w.Start()
+		keeps(t, well, bystander, unchanged)
+		keeps(t, sick, bystander)
 		var sample []string
 		for id := 1; id <= rows; id += 97 {
 			sample = append(sample, fmt.Sprint(long, id))

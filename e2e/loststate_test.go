@@ -74,6 +74,7 @@ func TestStateThatIsRemovedUnderARunningWorkerIsAGap(t *testing.T) {
 			deleteTopic(t, fmt.Sprint(queue["name"], ".dead-letters"))
 		}
 		w.parked("history")
+		w.settle() // a change before its new position would be left to the gap
 		clears(t, db, cache, 2, 2)
 		w.settle()
 		w.Kill()

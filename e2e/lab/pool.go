@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxIdle bounds the servers that a Pool keeps between borrowers.
-	maxIdle = 8
+	maxIdle = 16
 	// wipeTimeout is how long a server has to become as new, before it is thrown away.
 	wipeTimeout = 20 * time.Second
 )
@@ -80,6 +80,7 @@ func (p *Pool) Mongo(t T) *Mongo {
 
 func borrow[S lendable](p *Pool, t T, kind string, start func(T) S) S {
 	t.Helper()
+	tests.admit(t)
 	s := p.take(kind)
 	if s == nil {
 		s = &stock{T: t, kind: kind}

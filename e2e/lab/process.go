@@ -66,6 +66,7 @@ type Process struct {
 // NewProcess returns a Process with a port and a directory, and no command yet.
 func NewProcess(t T) *Process {
 	t.Helper()
+	tests.admit(t)
 	p := &Process{t: t, Port: Port(t), Dir: Dir(t)}
 	p.Addr = Loopback(p.Port)
 	p.Ready = func() error {
