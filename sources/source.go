@@ -42,6 +42,8 @@ type Range struct {
 	// Saved is set for the one stream whose positions are stored, and returns the last that is. A
 	// server that keeps its log for a reader may be told to drop what lies before that, and no more.
 	Saved func() Position
+	// Remainder asks a Holder for only that part of the range which its server still has. That the rest is missing is then no gap.
+	Remainder bool
 }
 
 // A SchemaStore keeps values that never change. An id stands in the State of each
@@ -88,6 +90,8 @@ type Batch struct {
 	Partial bool
 	// Seen holds what the log has shown of the columns or fields of tables, when that is news.
 	Seen []TableInfo
+	// Recheck says that Check may have something new to say.
+	Recheck bool
 	// Schema is set if a watch is Joined.
 	Schema Schema
 

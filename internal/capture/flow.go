@@ -28,9 +28,10 @@ type FlowOptions struct {
 	From   state.Checkpoint
 	// Until is zero for no end.
 	Until sources.Position
-	// Schemas and Saved are those of a sources.Range, and may be nil.
-	Schemas sources.SchemaStore
-	Saved   func() sources.Position
+	// These three are those of a sources.Range, and may be zero.
+	Schemas   sources.SchemaStore
+	Saved     func() sources.Position
+	Remainder bool
 
 	// Publish and Raise are as queue.Queue's and deadletter.Writer's. They are called from several goroutines.
 	Publish func(context.Context, queue.Batch) error
@@ -85,7 +86,7 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	finishing, finished := context.WithCancel(finishing)
-	r := sources.Range{From: f.opts.From.Position, Until: f.opts.Until, Saved: f.opts.Saved}
+	r := sources.Range{From: f.opts.From.Position, Until: f.opts.Until, Saved: f.opts.Saved, Remainder: f.opts.Remainder}
 	if f.opts.Schemas != nil {
 		schemas := newLateSchemas(finishing, f.opts.Schemas, &f.safe, f.opts.Logger)
 		defer schemas.wait()
@@ -139,6 +140,7 @@ func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 	}
 	if !b.Position.IsZero() {
 		f.latest.Position = b.Position
+		f.latest.ReadAt = time.Now()
 		f.read.Mark(b.Position)
 	}
 	f.latest.AsOf = cmp.Or(b.AsOf, f.latest.AsOf)

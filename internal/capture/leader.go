@@ -92,6 +92,7 @@ func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) err
 		Report: func(problems []sources.Problem) { c.opts.Board.Problems(c.source.Name, problems) },
 	})
 	saver := &saver{source: c.source.Name, store: c.opts.Checkpoints, show: c.show, logger: c.opts.Logger, saving: semaphore.NewWeighted(1)}
+	_, saver.leavesTrail = c.source.DB.(sources.Holder)
 	saver.saved.Store(&saved)
 	first := from.Position.IsZero()
 

@@ -25,6 +25,8 @@ type saver struct {
 	flow   *Flow
 	show   func(func(*status.Source))
 	logger *slog.Logger
+	// leavesTrail says that the source cannot go back, so that a replay must find its deletes in their log.
+	leavesTrail bool
 
 	saving *semaphore.Weighted // a mutex whose wait can be cancelled
 	saved  atomic.Pointer[state.Checkpoint]
@@ -47,6 +49,10 @@ func (s *saver) save(ctx context.Context) {
 	unchanged := bytes.Equal(next.Position.State, saved.Position.State) && next.Rules == saved.Rules
 	if next.Position.IsZero() || unchanged && next.AsOf.Sub(saved.AsOf) < idleSave {
 		return
+	}
+	next.Trail = saved.Trail
+	if s.leavesTrail {
+		next.Trail = saved.Trail.With(state.Step{Position: next.Position.Text, ReadAt: next.ReadAt.UTC(), Rules: next.Rules})
 	}
 	err := state.SaveCheckpoint(ctx, s.store, s.source, next)
 	switch {

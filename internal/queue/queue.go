@@ -75,6 +75,12 @@ type Queue interface {
 	Settle(ctx context.Context, cache string) error
 }
 
+// A History is a Queue whose log any process can read, finished records too.
+type History interface {
+	// Since visits the records of a cache that were appended at a time or later, and reports whether the log has them all.
+	Since(ctx context.Context, cache string, since time.Time, visit func(Record) error) (whole bool, err error)
+}
+
 // A Backlog is the unfinished records of one cache.
 type Backlog struct {
 	Records int64

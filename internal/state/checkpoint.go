@@ -22,6 +22,10 @@ type Checkpoint struct {
 	Rules string
 	// Formerly is the name of the source from which it was taken over, if any.
 	Formerly string
+	// Trail is kept for a source that cannot go back in its log.
+	Trail Trail
+	// ReadAt is when this worker read the Position. It is not stored.
+	ReadAt time.Time
 }
 
 type stored struct {
@@ -31,14 +35,15 @@ type stored struct {
 	AsOf     time.Time       `json:"as_of,omitzero"`
 	Rules    string          `json:"rules,omitempty"`
 	Formerly string          `json:"formerly,omitempty"`
+	Trail    Trail           `json:"trail,omitempty"`
 }
 
 func (c Checkpoint) stored() stored {
-	return stored{version, c.Position.Text, c.Position.State, c.AsOf.UTC(), c.Rules, c.Formerly}
+	return stored{version, c.Position.Text, c.Position.State, c.AsOf.UTC(), c.Rules, c.Formerly, c.Trail}
 }
 
 func (s stored) checkpoint() Checkpoint {
-	return Checkpoint{sources.Position{Text: s.Position, State: s.State}, s.AsOf, s.Rules, s.Formerly}
+	return Checkpoint{Position: sources.Position{Text: s.Position, State: s.State}, AsOf: s.AsOf, Rules: s.Rules, Formerly: s.Formerly, Trail: s.Trail}
 }
 
 // Checkpoint returns the zero Checkpoint if the source has none.

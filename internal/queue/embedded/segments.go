@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -79,11 +78,11 @@ func cutTornEnd(path string) error {
 		return err
 	}
 	for rest := data; len(rest) > 0; {
-		size, n := binary.Uvarint(rest)
-		if n <= 0 || size > uint64(len(rest)-n) || !intact(rest[n:][:size]) {
+		encoded, after := cutEntry(rest)
+		if !intact(encoded) {
 			return os.Truncate(path, int64(len(data)-len(rest)))
 		}
-		rest = rest[n:][size:]
+		rest = after
 	}
 	return nil
 }

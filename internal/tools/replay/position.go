@@ -29,13 +29,20 @@ func ParseTarget(text string, now time.Time) sources.Target {
 // ErrRange marks a range that can hold nothing.
 var ErrRange = errors.New("--from must name a place before --to, and not in the future")
 
+// A Range is a stretch of a source's log, and how its ends were typed. End is zero for the present.
+type Range struct {
+	sources.Range
+	Start, End sources.Target
+}
+
 // Locate returns the range between two typed positions. It ends now at the latest.
-func Locate(ctx context.Context, db *capture.Source, from, to string) (r sources.Range, err error) {
+func Locate(ctx context.Context, db *capture.Source, from, to string) (r Range, err error) {
 	now := time.Now()
 	start, end := ParseTarget(from, now), ParseTarget(to, now)
 	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
 		return r, ErrRange
 	}
+	r.Start = start
 	r.From, err = db.Locate(ctx, start)
 	if err != nil {
 		return r, err
@@ -47,6 +54,7 @@ func Locate(ctx context.Context, db *capture.Source, from, to string) (r sources
 	until, err := db.Locate(ctx, end)
 	if !end.Time.IsZero() || db.DB.Reached(r.Until, until) {
 		r.Until = until
+		r.End = end
 	}
 	return r, err
 }

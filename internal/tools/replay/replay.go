@@ -36,7 +36,7 @@ const logBytes = 64 << 20
 type Replay struct {
 	System *system.System
 	Source *capture.Source
-	Range  sources.Range
+	Range  Range
 	// Rule and Cache, if set, narrow it.
 	Rule, Cache string
 	// Rate is in keys a second, or 0 for no limit.
@@ -111,16 +111,23 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	if r.Rate > 0 {
 		out.pace = rate.NewLimiter(rate.Limit(r.Rate), r.Rate/20+1)
 	}
+	history, err := r.openHistory(ctx)
+	if err != nil {
+		return Result{}, err
+	}
 	changes, mapper := 0, r.Source.Settings.Map.NewMapper()
 	mapper.Only = r.Rule
 	err = capture.NewFlow(capture.FlowOptions{
-		Source: r.Source, Mapper: mapper, From: state.Checkpoint{Position: r.Range.From}, Until: r.Range.Until,
+		Source: r.Source, Mapper: mapper, From: state.Checkpoint{Position: r.Range.From}, Until: r.Range.Until, Remainder: history != nil,
 		Publish: out.publish, Raise: out.raise, Logger: slog.New(slog.DiscardHandler), // whose advice is for a worker
 		Before: func(_ context.Context, b sources.Batch) {
 			changes += len(b.Changes)
 			r.Progress(b.AsOf)
 		},
 	}).Run(ctx, ctx)
+	if err == nil && history != nil { // only now, since the source's own stream has gone on meanwhile
+		err = history.serve(ctx, out)
+	}
 	for _, name := range names {
 		err = cmp.Or(err, log.Settle(ctx, name))
 	}
