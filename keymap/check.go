@@ -109,6 +109,9 @@ func (s *step) check(t sources.TableInfo, report reporter) {
 		return len(index) > 0 && slices.ContainsFunc(matched.fields, func(c string) bool { return matched.sameName(c, index[0]) })
 	}
 	spared := s.unasked && !slices.ContainsFunc(s.named, func(f namedField) bool { return len(f.exact) == 0 })
+	if !spared && t.Unreadable != "" {
+		report(false, t.Unreadable, "its join cannot read %s, so each change that needs it is a gap", t.Table)
+	}
 	if !spared && !slices.ContainsFunc(t.Indexes, serves) {
 		columns := strings.Join(matched.fields, ", ")
 		report(true, fmt.Sprintf("add an index on %s (%s)", t.Table, columns), "%s has no index on %s, so each join reads all of it", t.Table, columns)

@@ -59,6 +59,7 @@ func (b *bound) queryOf() sources.Query {
 	if q.SQL == "" {
 		q.Table = b.spell(q.Table)
 	}
+	q.From = b.table
 	return q
 }
 

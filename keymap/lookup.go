@@ -70,11 +70,14 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 		return err
 	}
 	var sql strings.Builder
+	var marks []int // the offset of each
 	for _, p := range parts {
 		sql.WriteString(p.text)
 		if p.name != "" {
+			marks = append(marks, sql.Len())
 			sql.WriteByte('?')
 			l.args = append(l.args, argument{part: p})
+			l.query.Origins = append(l.query.Origins, l.originOf(p))
 		}
 	}
 	l.query.SQL = sql.String()
@@ -83,22 +86,46 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 	if err != nil {
 		return err
 	}
-	marks := 0
+	var found []int
 	for _, t := range tokens {
 		switch {
 		case t.Is("?"):
-			marks++
+			found = append(found, t.Offset)
 		case t.Is(";"):
 			return errors.New("a lookup is one SELECT")
 		}
 	}
 	l.tables = tablesIn(tokens, spec.DB)
-	if marks != len(l.args) {
-		return errors.New("placeholders become bound parameters: write {id} without quotes around it, and no ? of your own")
+	hasOwn := len(found) > len(marks)
+	if hasOwn && !b.rule.opts.SQL.Postgres || slices.ContainsFunc(marks, func(at int) bool { return !slices.Contains(found, at) }) {
+		return errors.New("placeholders become bound parameters: write {id} without quotes around it, and no ? for a parameter")
+	}
+	if hasOwn {
+		l.query.SQL = withOwnMarksDoubled(l.query.SQL, found, marks)
 	}
 	l.columns, err = selectList(tokens)
 	l.query.Fields = l.columns
 	return err
+}
+
+// originOf returns the column whose very value a placeholder is, or "".
+func (l *lookup) originOf(p part) string {
+	if p.axis < 0 || len(p.filters) > 0 || l.params.axes[p.axis].from != fromRow {
+		return ""
+	}
+	return l.params.axes[p.axis].name
+}
+
+// withOwnMarksDoubled takes the offsets of every ? in some SQL, and of those that stand for arguments. It sets those apart by spaces.
+func withOwnMarksDoubled(sql string, all, arguments []int) string {
+	for _, at := range slices.Backward(all) {
+		mark := "??"
+		if slices.Contains(arguments, at) {
+			mark = " ? "
+		}
+		sql = sql[:at] + mark + sql[at+1:]
+	}
+	return sql
 }
 
 // tablesIn lists those that a SELECT reads, without its own common table expressions.

@@ -77,7 +77,8 @@ func (h *hop) routesTo(schema sources.Schema, own *bound, far sources.Table) (ro
 	}
 	for _, p := range pairings {
 		for _, rest := range onward {
-			s := &step{hop: h, own: own, next: rest.first, query: sources.Query{Table: near, Match: p.near, Fields: rest.from, Limit: h.maxRows + 1}}
+			query := sources.Query{Table: near, Match: p.near, Fields: rest.from, From: far, Origins: p.far, Limit: h.maxRows + 1}
+			s := &step{hop: h, own: own, next: rest.first, query: query}
 			s.group = fmt.Sprintf("%p %s %q %q", h, own.table, p.near, rest.from)
 			if s.next == nil {
 				s.named, s.unasked = namedBy(schema, own, p.near)

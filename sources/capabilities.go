@@ -27,12 +27,16 @@ type Reader interface {
 }
 
 // A Query selects rows either by SQL, with a ? for each argument, or from Table,
-// with one argument for each field of Match.
+// with one argument for each field of Match. In PostgreSQL's SQL, ?? stands for a ? of its own.
 type Query struct {
 	SQL    string
 	Table  Table
 	Match  []string
 	Fields []string
+	// From, if set, is the table from whose rows the arguments come, and Origins has the column of each, or "". The
+	// types of those decide what equals them.
+	From    Table
+	Origins []string
 	// Limit is the most rows to return, for all sets of arguments together.
 	Limit int
 }

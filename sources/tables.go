@@ -16,6 +16,8 @@ type TableInfo struct {
 	ForeignKeys []ForeignKey
 	// KeyOnly says that the log has only the primary key of an old row.
 	KeyOnly bool
+	// Unreadable, if set, says why a query of it fails, and what to do.
+	Unreadable string
 	// Unlisted says that the source cannot list its tables, so a glob may fit others too.
 	Unlisted bool
 }

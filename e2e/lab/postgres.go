@@ -48,7 +48,7 @@ func StartPostgres(t T, program Program, settings ...string) *Postgres {
 func newPostgres(t T, program Program, settings []string) *Postgres {
 	p := &Postgres{Process: NewProcess(t), program: program}
 	args := []string{"-D", p.Data(), "-h", "127.0.0.1", "-p", p.Port, "-k", "", "-F"}
-	for _, setting := range append([]string{"wal_level=logical", "shared_buffers=32MB"}, settings...) {
+	for _, setting := range append([]string{"wal_level=logical", "shared_buffers=32MB", "max_slot_wal_keep_size=20GB"}, settings...) {
 		args = append(args, "-c", setting)
 	}
 	p.Cmd = notAsRoot(program.Command(t, "postgres", args...))

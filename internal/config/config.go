@@ -89,6 +89,7 @@ type Source struct {
 	URIFile            string            `yaml:"uri_file" for:"mongodb or postgres" doc:"Instead: a file that holds it. When that changes, new connections are made."`
 	Publication        string            `yaml:"publication" for:"postgres" doc:"The publication that lists the tables. By default, invalidator."`
 	Slot               string            `yaml:"slot" for:"postgres" doc:"The replication slot, which the worker makes. By default the top-level name, an underscore, and the source's name."`
+	MaxHeld            Bytes             `yaml:"max_held" for:"postgres" doc:"How much of its log the server may keep for the slot, before a running worker drops that, which is a gap. By default 10GiB. Unless it is set, a first start needs the server's max_slot_wal_keep_size."`
 	Format             string            `yaml:"format,required" for:"kafka" enum:"canal debezium maxwell" doc:"Who writes the records."`
 	Topics             []string          `yaml:"topics,required" for:"kafka" doc:"Names or globs; topics that appear later count too."`
 	Brokers            []string          `yaml:"brokers" for:"kafka" doc:"host:port of some brokers. By default those of the section kafka, with its sasl and tls."`

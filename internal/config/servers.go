@@ -135,6 +135,9 @@ func (d *decoder) checkPostgres(path string, s *Source) {
 	}
 	s.Database, s.Publication = cmp.Or(s.Database, "public"), cmp.Or(s.Publication, DefaultPublication)
 	s.Slot = cmp.Or(s.Slot, strings.NewReplacer(".", "_", "-", "_").Replace(strings.ToLower(d.name+"_"+strings.TrimPrefix(path, "sources."))))
+	if s.MaxHeld != 0 && s.MaxHeld < 8<<20 {
+		d.report(path+".max_held", "it must be at least 8MiB")
+	}
 	if !slotName.MatchString(s.Slot) {
 		d.report(path+".slot", "%q is not a name of up to 63 small letters, digits and underscores; give the source a slot that is", s.Slot)
 	}

@@ -47,8 +47,8 @@ func openMySQL(s *config.Source, watches sources.Watches, logger *slog.Logger, o
 
 func openPostgres(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
 	return postgres.New(postgres.Options{
-		URI: s.Secret(), TLS: s.TLS.Config(), Publication: s.Publication, Slot: s.Slot, Location: s.Location, Watches: watches,
-		Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		URI: s.Secret(), TLS: s.TLS.Config(), Publication: s.Publication, Slot: s.Slot, MaxHeld: int64(s.MaxHeld),
+		Location: s.Location, Watches: watches, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
 	})
 }
 

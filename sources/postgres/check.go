@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/postgres/internal/link"
@@ -21,22 +22,18 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, _ error
 	report := func(warning bool, what, remedy string) {
 		problems = append(problems, sources.Problem{Warning: warning, What: what, Remedy: remedy})
 	}
-	var level, limit, user string
+	var level, user string
 	var freeSlots int
-	err = s.db.QueryRow(ctx, `SELECT current_setting('wal_level'), current_setting('max_slot_wal_keep_size'), quote_ident(current_user),
-		current_setting('max_replication_slots')::int - count(*) FILTER (WHERE slot_name <> $1) FROM pg_replication_slots`, s.opts.Slot).Scan(&level, &limit, &user, &freeSlots)
+	err = s.db.QueryRow(ctx, `SELECT current_setting('wal_level'), quote_ident(current_user),
+		current_setting('max_replication_slots')::int - count(*) FILTER (WHERE slot_name <> $1) FROM pg_replication_slots`, s.opts.Slot).Scan(&level, &user, &freeSlots)
 	if err != nil {
 		return nil, err
 	}
 	if level != "logical" {
-		report(false, "wal_level is "+level, "run ALTER SYSTEM SET wal_level = logical, and restart the server")
+		report(false, "wal_level is "+level, setting("wal_level", "logical")+", and restart the server")
 	}
 	if freeSlots < 2 {
 		report(freeSlots == 1, "the server lacks room for the worker's slot, or for the temporary copy that standbys, tail and replay read", "raise max_replication_slots, and restart the server")
-	}
-	if limit == "-1" {
-		report(true, "max_slot_wal_keep_size sets no limit, so the slot fills the server's disk if no worker runs",
-			"run ALTER SYSTEM SET max_slot_wal_keep_size = '20GB', or what the disk can spare, and reload; past it the worker raises a gap")
 	}
 	if pulse.WouldWait {
 		problems = append(problems, sources.Problem{
@@ -49,14 +46,51 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, _ error
 	} else {
 		l.Close()
 	}
-	if _, err := server.ReadSlot(ctx, s.db, s.opts.Slot); err != nil {
+	ofSlot, err := s.checkSlot(ctx)
+	if err != nil {
 		return problems, err
 	}
-	p, err := s.plan(ctx)
-	if err == nil && !p.Publication.Exists {
-		report(false, "the publication "+p.name+" does not exist", p.remedy(p.Tables...))
+	ofTables, err := s.checkTables(ctx, pulse)
+	return slices.Concat(problems, ofSlot, ofTables), err
+}
+
+// setting returns the remedy for a setting of the server. Most services and operators refuse ALTER SYSTEM.
+func setting(name, value string) string {
+	return fmt.Sprintf("set %s to %s, in the parameters of your service or operator, or else with ALTER SYSTEM SET %[1]s = '%[2]s'", name, value)
+}
+
+func (s *Source) checkSlot(ctx context.Context) (problems []sources.Problem, _ error) {
+	slot, err := server.ReadSlot(ctx, s.db, s.opts.Slot)
+	if err != nil {
+		return nil, err
+	}
+	if slot.Foreign {
+		problems = append(problems, sources.Problem{
+			What:   "the slot " + slot.Name + " belongs to another database or program",
+			Remedy: "give the source another slot; if a copy of its database has taken that one's name, the worker replaces the slot by itself",
+		})
+	}
+	limited, err := s.hasLimit(ctx)
+	if !limited {
+		problems = append(problems, sources.Problem{Warning: slot.Exists || s.opts.MaxHeld != 0, What: noLimit, Remedy: limitRemedy()})
+	}
+	if s.mayHaveLeftover() {
+		problems = append(problems, s.leftoverProblem())
 	}
 	return problems, err
+}
+
+// checkTables also judges the published tables that no rule names, since the publication can harm those too.
+func (s *Source) checkTables(ctx context.Context, pulse server.Pulse) ([]sources.Problem, error) {
+	suspects, err := s.catalog.Suspects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := s.catalog.Read(ctx, append(s.watched(), suspects...))
+	if err != nil {
+		return nil, err
+	}
+	return s.planFor(c.Catalog, pulse).Problems(), nil
 }
 
 // otherReaders reports idle slots, such as one of a source that has been removed, and standbys that nobody waits for.

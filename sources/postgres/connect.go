@@ -5,14 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
 	"github.com/invalidator/invalidator/sources/postgres/internal/link"
+	"github.com/invalidator/invalidator/sources/postgres/internal/plan"
 	"github.com/invalidator/invalidator/sources/postgres/internal/row"
 	"github.com/invalidator/invalidator/sources/postgres/internal/server"
 )
@@ -27,6 +32,14 @@ type stream struct {
 	// saved is nil unless the stream reads the source's own slot. Store may be nil.
 	saved func() sources.Position
 	store sources.SchemaStore
+	// remainder is that of the sources.Range.
+	remainder bool
+	// slot names the one that is read, once that is known. Overflowed says that it was dropped for its size, since the last gap.
+	slot       atomic.Pointer[string]
+	overflowed atomic.Bool
+	// planFor judges the catalogues of the present session. Faults is what it last found wrong.
+	planFor func(*catalog.Catalog) plan.Plan
+	faults  []sources.Problem
 
 	// sent is the last position that was emitted, and known the catalogue that goes with it, or nil.
 	sent  position
@@ -61,6 +74,16 @@ func (st *stream) confirmable(epoch int) pglogrepl.LSN {
 	return 0
 }
 
+// hasNewFaults reports whether Check would say other things of a catalogue than of the last.
+func (st *stream) hasNewFaults(c *catalog.Catalog) bool {
+	if st.saved == nil {
+		return false
+	}
+	before := st.faults
+	st.faults = st.planFor(c).Problems()
+	return !slices.Equal(before, st.faults)
+}
+
 // connect runs one session.
 func (s *Source) connect(ctx context.Context, st *stream) error {
 	l, timeline, err := link.Dial(ctx, s.endpoint)
@@ -68,14 +91,18 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 		return err
 	}
 	defer l.Close()
-	pulse, err := server.ReadPulse(ctx, s.db)
+	pulse, err := s.pulseBeside(ctx, l)
 	if err != nil {
 		return err
 	}
-	if pulse.Version < oldestVersion {
-		return errors.New("the server is older than PostgreSQL 15")
+	if st.sent.brokenBy(pulse, timeline) != "" {
+		s.lookups.Reset() // which may lead to the former server
+	}
+	if st.saved != nil && st.sent.System == pulse.System && st.sent.Timeline != 0 && st.sent.Timeline != timeline {
+		s.failedOver.Store(new(time.Now()))
 	}
 	s.catalog.Types.Forget()
+	st.planFor = func(c *catalog.Catalog) plan.Plan { return s.planFor(c, pulse) }
 	begun, err := s.start(ctx, st, l, pulse, timeline)
 	if err != nil {
 		return err
@@ -84,7 +111,7 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	if err != nil {
 		return err
 	}
-	watcher := catalog.NewWatcher(s.catalog, s.watched(), known)
+	watcher := catalog.NewWatcher(s.catalog, s.db, s.watched(), known)
 	if err := watcher.Look(ctx); err != nil {
 		return err
 	}
@@ -94,7 +121,11 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	k := &keeper{db: s.db, link: l, first: pulse, stream: st, epoch: begun.at.Epoch}
 	k.pulse.Store(&pulse)
 	g.Go(func() error { return k.run(ctx) })
+	g.Go(func() error { return k.followAddress(ctx, s.endpoint) })
 	g.Go(func() error { return watcher.Run(ctx) })
+	if s.opts.Watches.Joined() {
+		g.Go(func() error { return keepWarm(ctx, s.lookups) })
+	}
 	var own error
 	g.Go(func() error {
 		own = newSession(ctx, st, begun, l, k, watcher, row.NewLayouts(s.opts.Watches, s.opts.Location, s.catalog, watcher)).run()
@@ -103,12 +134,29 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	if err = g.Wait(); wait.IsFinal(own) {
 		return own
 	}
-	const noPublication = "42704"
-	if server.Code(own) == noPublication || server.IsDataError(own) { // it would fail at the same change for ever
-		st.stuck = "the server cannot decode part of its log: the publication did not exist, or a value is not in its encoding"
-		return fmt.Errorf("%s (SQLSTATE %s)", st.stuck, server.Code(own))
+	if errors.Is(own, link.ErrUndecodable) {
+		st.stuck = own.Error() + ", as when the publication did not exist, or a value is not in its encoding"
+		return errors.New(st.stuck)
 	}
 	return cmp.Or(context.Cause(ctx), err)
+}
+
+// pulseBeside returns the pulse of l's server, once it is sure that the other connections lead there too.
+func (s *Source) pulseBeside(ctx context.Context, l *link.Link) (server.Pulse, error) {
+	for _, db := range []*pgxpool.Pool{s.db, s.catalog.DB} {
+		serves, err := server.Serves(ctx, db, l.PID())
+		if err != nil {
+			return server.Pulse{}, err
+		}
+		if !serves {
+			return server.Pulse{}, errOtherServer
+		}
+	}
+	pulse, err := server.ReadPulse(ctx, s.db)
+	if err == nil && pulse.Version < oldestVersion {
+		err = errors.New("the server is older than PostgreSQL 15")
+	}
+	return pulse, err
 }
 
 // A beginning is where a session starts.
@@ -122,17 +170,8 @@ type beginning struct {
 
 // start takes a slot, and has the server stream from it.
 func (s *Source) start(ctx context.Context, st *stream, l *link.Link, pulse server.Pulse, timeline int32) (b beginning, err error) {
-	from, name := st.sent, s.opts.Slot
-	if from.isZero() {
-		err = s.needPublication(ctx) // the server looks for it as of each change, so it must be older than the slot
-	}
-	switch {
-	case err != nil:
-	case st.saved != nil:
-		err = s.ownSlot(ctx, l, pulse, from)
-	default:
-		name, err = s.temporarySlot(ctx, l)
-	}
+	from := st.sent
+	name, err := s.takeSlot(ctx, st, l, pulse)
 	if err != nil {
 		return b, err
 	}
@@ -154,7 +193,10 @@ func (s *Source) start(ctx context.Context, st *stream, l *link.Link, pulse serv
 	if b.lost == "" && st.saved != nil && slot.Confirmed <= from.Last.LSN {
 		b.expected = from.Last
 	}
-	if err := cmp.Or(err, l.Start(name, s.opts.Publication, cmp.Or(b.expected.LSN, b.at.LSN))); err != nil {
+	if err != nil {
+		return b, err
+	}
+	if err := l.Start(name, s.opts.Publication, cmp.Or(b.expected.LSN, b.at.LSN)); err != nil {
 		return b, err
 	}
 
@@ -163,14 +205,18 @@ func (s *Source) start(ctx context.Context, st *stream, l *link.Link, pulse serv
 	case err != nil:
 		return b, err
 	case slot.Reader != l.PID():
-		return b, errors.New("the address leads to more than one server; connect to the primary itself, with no pooler in between")
-	case b.lost == "" && !from.isZero() && from.Time.IsZero() && slot.Confirmed > from.LSN:
-		b.lost = passed(s.opts.Slot)
+		return b, errOtherServer
+	case b.lost == "" && !from.isZero() && from.Time.IsZero() && slot.Confirmed > from.LSN && !st.remainder:
+		b.lost = s.whyPassed(st)
 	case slot.Confirmed > b.expected.LSN:
 		b.expected = commit{}
 	}
-	b.at.Version, b.at.Identity, b.at.Timeline, b.at.Slot = positionVersion, pulse.Identity, timeline, s.opts.Slot
-	b.at.LSN, b.at.Epoch = max(b.at.LSN, slot.Confirmed), from.Epoch+1
+	b.at.Version = positionVersion
+	b.at.Identity = pulse.Identity
+	b.at.Timeline = timeline
+	b.at.Slot = s.opts.Slot
+	b.at.LSN = max(b.at.LSN, slot.Confirmed)
+	b.at.Epoch = from.Epoch + 1
 	if b.lost != "" {
 		b.at.Last, b.expected = commit{}, commit{}
 	}

@@ -29,6 +29,10 @@ const (
 type output struct {
 	rows row.Buffer
 	gaps []sources.Gap
+	// recheck is that of the next sources.Batch.
+	recheck bool
+	// tallies count the inserts and deletes among the rows.
+	tallies []catalog.Tally
 	// hidden are the transactions among those that have not been seen to be readable, and committed is when the first was.
 	hidden    []uint32
 	committed time.Time
@@ -49,7 +53,22 @@ func (o *output) note(t *pglogrepl.BeginMessage) {
 		o.begun = time.Now()
 	}
 	if t != nil && (len(o.hidden) == 0 || o.hidden[len(o.hidden)-1] != t.Xid) {
-		o.hidden, o.committed = append(o.hidden, t.Xid), cmp.Or(o.committed, t.CommitTime)
+		o.hidden = append(o.hidden, t.Xid)
+		o.committed = cmp.Or(o.committed, t.CommitTime)
+	}
+}
+
+func (o *output) tally(relation uint32, t *pglogrepl.BeginMessage, image row.Image) {
+	if t == nil || !image.Insert && image.New != nil {
+		return
+	}
+	if n := len(o.tallies); n == 0 || o.tallies[n-1].Relation != relation || o.tallies[n-1].XID != t.Xid {
+		o.tallies = append(o.tallies, catalog.Tally{Relation: relation, XID: t.Xid})
+	}
+	if last := &o.tallies[len(o.tallies)-1]; image.Insert {
+		last.Inserted++
+	} else {
+		last.Deleted++
 	}
 }
 
@@ -79,6 +98,8 @@ func (s *session) flush(last bool) error {
 	if err := s.awaitReadable(); err != nil {
 		return err
 	}
+	s.watcher.Carried(o.tallies)
+	o.tallies = o.tallies[:0]
 	b := sources.Batch{Changes: o.rows.Changes, Committed: o.committed, Partial: s.open != nil && !o.isEmpty(), Schema: s.layouts.Schema()}
 	known := st.known
 	if s.open == nil && s.expected == (commit{}) {
@@ -90,9 +111,13 @@ func (s *session) flush(last bool) error {
 		if known, b.Seen, err = s.takeNews(); err != nil {
 			return err
 		}
+		if known != st.known && st.hasNewFaults(known) {
+			o.recheck = true
+		}
 	}
+	b.Recheck = o.recheck
 	b.Gaps, b.AsOf = o.gaps, o.asOf
-	if o.isEmpty() && s.at == st.sent && !b.CaughtUp && time.Since(o.emitted) < time.Second {
+	if o.isEmpty() && s.at == st.sent && known == st.known && !b.CaughtUp && time.Since(o.emitted) < time.Second {
 		return nil
 	}
 	// A position must not be stored before the catalogue that it goes with, nor before a time that was asked for is settled.
@@ -104,10 +129,13 @@ func (s *session) flush(last bool) error {
 		return err
 	}
 	if placed {
-		st.sent, st.known, st.stuck = s.at, known, ""
+		st.sent = s.at
+		st.known = known
+		st.stuck = ""
 		s.keeper.emitted.Store(uint64(s.at.LSN))
 	}
 	o.rows.Reset()
+	o.recheck = false
 	o.gaps, o.committed, o.emitted = nil, time.Time{}, time.Now()
 	s.layouts.Refresh()
 	return nil
@@ -157,6 +185,14 @@ func (s *session) takeNews() (known *catalog.Catalog, seen []sources.TableInfo, 
 }
 
 var errNotReadable = errors.New("a logged commit is not readable yet; is it waiting for a synchronous standby?")
+
+// awaitOpen waits until readers see the transaction that is being read.
+func (s *session) awaitOpen() error {
+	if s.open != nil {
+		s.out.hidden = append(s.out.hidden, s.open.Xid)
+	}
+	return s.awaitReadable()
+}
 
 // awaitReadable waits until readers see what has been read. The server sends a commit before
 // it makes it visible, and a key deleted in between would be refilled with the old row.

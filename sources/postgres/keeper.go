@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +15,9 @@ import (
 
 // mutedFor is how long a connection lasts that may confirm nothing. The slot is moved between two of them.
 const mutedFor = time.Minute
+
+// addressEvery is how often the source's address is dialled anew.
+const addressEvery = time.Minute
 
 // A keeper talks to the server beside a session, also while that waits for room in the queue.
 // A server that shuts down ends the keeper's connection first, and so the session's.
@@ -43,7 +45,7 @@ func (k *keeper) run(ctx context.Context) error {
 		case err != nil:
 			return false, err
 		case pulse.Identity != k.first.Identity:
-			return false, errors.New("the address has come to lead to another server")
+			return false, errOtherServer
 		case pulse.WouldWait != k.first.WouldWait:
 			return false, errReconnect
 		case k.first.WouldWait: // a reader that has confirmed nothing does not count as a standby
@@ -51,6 +53,34 @@ func (k *keeper) run(ctx context.Context) error {
 		}
 		k.pulse.Store(&pulse)
 		return false, k.link.Confirm(ctx, at)
+	})
+}
+
+// followAddress fails once a new connection leads to another server than the session's, which may still be running.
+// It gives up no connection to find that out, and is content if the server has none to spare.
+func (k *keeper) followAddress(ctx context.Context, e server.Endpoint) error {
+	for {
+		if err := wait.For(ctx, addressEvery); err != nil {
+			return err
+		}
+		conn, err := e.Connect(ctx)
+		if err != nil {
+			continue
+		}
+		pulse, err := server.ReadPulse(ctx, conn)
+		_ = conn.Close(ctx) // it has only read
+		if err == nil && pulse.Identity != k.first.Identity {
+			return errOtherServer
+		}
+	}
+}
+
+// keepWarm sees to it that a lookup finds a connection, also when the application has taken all others.
+func keepWarm(ctx context.Context, lookups *pgxpool.Pool) error {
+	return wait.Every(ctx, time.Minute, func() {
+		ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
+		defer cancel()
+		_ = lookups.Ping(ctx) // a lookup reports what fails
 	})
 }
 

@@ -25,7 +25,7 @@ func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]strin
 			at.LSN = min(at.LSN, primary.Flushed)
 		}
 		states := make([]replicas.State, len(s.opts.Replicas))
-		for i, db := range s.pools[2:] {
+		for i, db := range s.replicas {
 			states[i].Name = s.opts.Replicas[i]
 			states[i].Applied, states[i].Err = replayed(ctx, db, at, primary.Identity)
 		}

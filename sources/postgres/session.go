@@ -1,9 +1,8 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -98,15 +97,16 @@ func (s *session) handle(message any) error {
 		s.out.asOf = m.CommitTime
 	case *pglogrepl.RelationMessage:
 		s.layouts.Define(m)
+		// A table with no replica identity takes inserts, and refuses updates. No rule need name it.
+		s.out.recheck = s.out.recheck || !slices.ContainsFunc(m.Columns, row.IsInIdentity)
 	case *pglogrepl.TruncateMessage:
-		if s.skips {
+		return s.truncate(m.RelationIDs)
+	case link.Unreadable:
+		if m.Definition {
+			s.layouts.Undefine(m.Relation)
 			return nil
 		}
-		// The files are read once the TRUNCATE shows.
-		s.out.note(s.open)
-		return cmp.Or(s.awaitReadable(), s.watcher.Truncated(s.ctx, m.RelationIDs), s.gapIn(sources.GapTruncate, "the table was truncated", m.RelationIDs...))
-	case link.Oversized:
-		return s.gapIn(sources.GapIncomplete, fmt.Sprintf("a change is longer than %d MiB", link.MaxMessage>>20), uint32(m))
+		return s.gapIn(sources.GapIncomplete, m.Reason, m.Relation)
 	case link.Unpublished:
 		s.lose("the publication did not exist when some changes were made")
 	case link.Keepalive:
@@ -152,32 +152,59 @@ func (s *session) missExpected() {
 }
 
 func (s *session) missTime() {
-	if !s.at.Time.IsZero() {
+	if !s.at.Time.IsZero() && !s.stream.remainder {
 		s.lose("a slot cannot go back, and is not known to reach to " + s.at.Time.UTC().Format(time.RFC3339))
-		s.at.Time = time.Time{}
 	}
+	s.at.Time = time.Time{}
 }
 
 func (s *session) lose(reason string) {
 	s.out.add(sources.Gap{Kind: sources.GapHistory, Reason: reason})
 }
 
+// layoutsOf returns none in a transaction that is passed over.
+func (s *session) layoutsOf(relation uint32) ([]*row.Layout, error) {
+	if s.skips {
+		return nil, nil
+	}
+	if s.layouts.IsStrange(relation) { // this very transaction may have made it
+		if err := s.awaitOpen(); err != nil {
+			return nil, err
+		}
+	}
+	return s.layouts.Of(s.ctx, relation)
+}
+
 func (s *session) change(relation uint32, image row.Image) error {
+	layouts, err := s.layoutsOf(relation)
+	if len(layouts) == 0 {
+		return err
+	}
+	s.out.note(s.open)
+	s.out.tally(relation, s.open, image)
+	for _, l := range layouts {
+		s.out.rows.Add(l, image)
+	}
+	return nil
+}
+
+func (s *session) truncate(relations []uint32) error {
 	if s.skips {
 		return nil
 	}
-	layouts, err := s.layouts.Of(s.ctx, relation)
-	for _, l := range layouts {
-		s.out.note(s.open)
-		s.out.rows.Add(l, image)
+	if err := s.awaitOpen(); err != nil { // so that their new files show
+		return err
 	}
-	return err
+	if err := s.watcher.Truncated(s.ctx, relations); err != nil {
+		return err
+	}
+	return s.gapIn(sources.GapTruncate, "the table was truncated", relations...)
 }
 
 func (s *session) gapIn(kind sources.GapKind, reason string, relations ...uint32) error {
 	for _, relation := range relations {
-		layouts, err := s.layouts.Of(s.ctx, relation)
-		if err != nil || s.skips {
+		layouts, err := s.layoutsOf(relation)
+		if err != nil {
 			return err
 		}
 		for _, l := range layouts {

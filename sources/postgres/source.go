@@ -7,6 +7,7 @@
 //	link     the replication protocol
 //	value    text to values, and back
 //	catalog  the definitions of tables, and the gaps between two readings of them
+//	plan     what an administrator must do so that the log has all that the rules need
 //	row      the rows of the log to changes
 //	query    rows as they are now
 package postgres
@@ -17,6 +18,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -30,8 +33,8 @@ import (
 	"github.com/invalidator/invalidator/sources/postgres/internal/value"
 )
 
-// The stream has connections of its own, so that slow lookups cannot hold it up.
-const ownConnections, lookupConnections = 4, 16
+// DefaultMaxHeld applies unless Options.MaxHeld is set.
+const DefaultMaxHeld = 10 << 30
 
 // Options configure a Source.
 type Options struct {
@@ -40,6 +43,9 @@ type Options struct {
 	TLS *tls.Config
 
 	Publication, Slot string
+	// MaxHeld is how many bytes of its log the server may keep for a slot, before the worker drops that.
+	// Unless it is set, no first slot is made on a server that has no limit of its own.
+	MaxHeld int64
 	// Location is the zone in which timestamptz is printed. The default is UTC.
 	Location *time.Location
 	Watches  sources.Watches
@@ -61,11 +67,15 @@ type Source struct {
 
 	opts     Options
 	endpoint server.Endpoint
-	// pools are db, that of the Reader, and those of the replicas.
+	// db serves quick questions. The catalogues and the lookups have connections of their own, so that neither can hold up the stream.
+	db, lookups *pgxpool.Pool
+	replicas    []*pgxpool.Pool
+	// pools are all of those.
 	pools   []*pgxpool.Pool
-	db      *pgxpool.Pool
 	catalog catalog.Reader
 	waiter  replicas.Waiter
+	// failedOver is when the stream found a new timeline, until the slot of the former primary is known to be gone.
+	failedOver atomic.Pointer[time.Time]
 }
 
 // New returns a Source. It does not connect yet.
@@ -76,29 +86,46 @@ func New(opts Options) (*Source, error) {
 		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
 	}
 	s := &Source{opts: opts, endpoint: server.Endpoint{URI: opts.URI, TLS: opts.TLS}}
-	err := cmp.Or(s.addPool("", ownConnections), s.addPool("", lookupConnections))
-	for _, address := range opts.Replicas {
-		err = cmp.Or(err, s.addPool(address, 1))
-	}
-	if err != nil {
+	if err := s.openPools(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.db = s.pools[0]
-	s.catalog = catalog.Reader{DB: s.db, Types: &value.Types{DB: s.db}, Publication: opts.Publication}
-	s.Reader = query.NewReader(s.pools[1], s.catalog, opts.Location)
+	s.Reader = query.NewReader(catalog.Reader{DB: s.lookups, Types: s.catalog.Types}, opts.Location)
 	s.waiter.Timeout = opts.ReplicaTimeout
 	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
 	return s, nil
 }
 
-func (s *Source) addPool(replica string, size int32) error {
-	e := s.endpoint
-	e.Replica = replica
-	pool, err := e.Pool(size)
-	if err == nil {
+func (s *Source) openPools() (err error) {
+	open := func(replica string, purpose server.Purpose) *pgxpool.Pool {
+		pool, failure := s.endpointOf(replica).Pool(purpose)
+		if failure != nil {
+			err = failure
+			return nil
+		}
 		s.pools = append(s.pools, pool)
+		return pool
+	}
+	s.db = open("", server.Own)
+	s.lookups = open("", server.Lookups)
+	s.catalog = catalog.Reader{DB: open("", server.Own), Types: &value.Types{DB: s.db}, Publication: s.opts.Publication}
+	for _, address := range s.opts.Replicas {
+		s.replicas = append(s.replicas, open(address, server.Following))
 	}
 	return err
+}
+
+// endpointOf returns that of one host, or for "" that of the primary.
+func (s *Source) endpointOf(address string) server.Endpoint {
+	e := s.endpoint
+	e.Replica = address
+	return e
+}
+
+// resetPools gives up every connection, for the address has come to lead to another server.
+func (s *Source) resetPools() {
+	for _, pool := range s.pools {
+		pool.Reset()
+	}
 }
 
 // Close implements sources.Source.
@@ -120,29 +147,42 @@ func (s *Source) Close() error {
 var (
 	errEndOfRange = errors.New("end of range")
 	// errReconnect ends a connection that has not failed.
-	errReconnect = errors.New("reconnect")
+	errReconnect   = errors.New("reconnect")
+	errOtherServer = errors.New("the address has come to lead to another server, or leads to several; connect to the primary itself, with no pooler in between")
 )
 
 // Stream implements sources.Source. Only the stream that has r.Saved reads the source's
 // slot. Any other reads a temporary copy, and what lies before that is a gap.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) (err error) {
-	st := &stream{emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, saved: r.Saved, store: r.Schemas}
+	st := &stream{emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, saved: r.Saved, store: r.Schemas, remainder: r.Remainder}
 	if st.sent, err = decode(r.From); err != nil {
 		return err
 	}
 	if st.until, err = decode(r.Until); err != nil {
 		return err
 	}
+	var guarding sync.WaitGroup
+	defer guarding.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if st.saved != nil {
+		st.slot.Store(&s.opts.Slot)
+		guarding.Go(func() { s.keepDroppingLeftovers(ctx) })
+	}
+	guarding.Go(func() { s.keepLimitingSlot(ctx, st) })
+
 	return wait.Retry(ctx, s.opts.OnError, func() error {
-		for {
-			switch err := s.connect(ctx, st); {
-			case errors.Is(err, errEndOfRange):
-				return nil
-			case !errors.Is(err, errReconnect):
-				s.db.Reset() // its connections have most likely gone the same way
-				return err
-			}
+		err := errReconnect
+		for errors.Is(err, errReconnect) {
+			err = s.connect(ctx, st)
 		}
+		if errors.Is(err, errOtherServer) {
+			s.resetPools()
+		}
+		if errors.Is(err, errEndOfRange) {
+			return nil
+		}
+		return err
 	})
 }
 

@@ -84,6 +84,9 @@ func (i *Inspector) Note(ctx context.Context, b sources.Batch) {
 		case <-ctx.Done():
 		}
 	}
+	if b.Recheck {
+		i.ask(sources.Table{})
+	}
 	for _, t := range b.Seen {
 		i.ask(t.Table)
 	}

@@ -19,8 +19,8 @@ type Dialect interface {
 	Quote(name string) string
 	// Columns returns the quoted column that holds each of some fields.
 	Columns(ctx context.Context, t sources.Table, fields []string) ([]string, error)
-	// Matching returns the condition that some fields equal one of the sets, of which there is at least one.
-	Matching(ctx context.Context, t sources.Table, fields []string, sets [][]sources.Value) (Statement, error)
+	// Matching returns the condition that the fields q.Match equal one of the sets, of which there is at least one.
+	Matching(ctx context.Context, q sources.Query, sets [][]sources.Value) (Statement, error)
 	// EachRow runs a statement that stands for q, read-only, and visits q.Fields of each row until visit returns false.
 	EachRow(ctx context.Context, q sources.Query, st Statement, visit func([]sources.Value) bool) error
 	// MayUnite reports whether q.SQL gives the same values in a UNION as it does alone.
@@ -46,7 +46,7 @@ func (r Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Va
 	case len(sets) == 0:
 		return nil, nil
 	default:
-		condition, err = r.dialect.Matching(ctx, q.Table, q.Match, sets)
+		condition, err = r.dialect.Matching(ctx, q, sets)
 	}
 	if err != nil {
 		return nil, err

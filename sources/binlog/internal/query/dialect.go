@@ -33,9 +33,9 @@ func quoteColumns(fields []string) []string {
 }
 
 // Matching implements sqlquery.Dialect.
-func (r *Reader) Matching(ctx context.Context, t sources.Table, fields []string, sets [][]sources.Value) (sqlquery.Statement, error) {
-	types, err := r.typesOf(ctx, t, fields)
-	switch columns := quoteColumns(fields); {
+func (r *Reader) Matching(ctx context.Context, q sources.Query, sets [][]sources.Value) (sqlquery.Statement, error) {
+	types, err := r.typesOf(ctx, q.Table, q.Match)
+	switch columns := quoteColumns(q.Match); {
 	case err != nil:
 		return sqlquery.Statement{}, r.server.Named(err)
 	case slices.Contains(types, "json"), slices.Contains(types, "longtext"): // which is what MariaDB makes of JSON

@@ -24,8 +24,15 @@ const (
 	Foreign     = "f"
 )
 
+// The kinds of generated column, as pg_attribute has them.
+const (
+	Stored  = "s"
+	Virtual = "v"
+)
+
 // A Catalog is the watched tables at one moment. It never changes. Its JSON is a stored format, and has what Compare needs.
 type Catalog struct {
+	// Version 1 lacks Writes, a Column's Composition, and a Member's Owner, SentAs and Expressions.
 	Version int `json:"v"`
 	// Watched are the names and globs that were asked for.
 	Watched     []sources.Table `json:"watched"`
@@ -34,6 +41,8 @@ type Catalog struct {
 	Tables []*Table `json:"tables"`
 	// Labels holds those of each enum, by their ids.
 	Labels map[uint32]map[uint32]string `json:"labels,omitempty"`
+	// Writes counts the changes of each blind member, as the server's statistics have them.
+	Writes map[uint32]int64 `json:"writes,omitempty"`
 }
 
 // A Publication says which changes the server sends.
@@ -41,12 +50,14 @@ type Publication struct {
 	Exists bool `json:"exists"`
 	// Whole says that it has all four kinds of change.
 	Whole bool `json:"whole"`
-	// ViaRoot says that the rows of partitions come under the name of their root.
+	// ViaRoot says that the rows of partitions come under the name of their topmost published ancestor.
 	ViaRoot bool `json:"via_root,omitempty"`
 	// Generated says that it has stored generated columns, which a server can send from version 18.
 	Generated bool `json:"generated,omitempty"`
-	// Entries are the values that a Member's Entry can have.
-	Entries []string `json:"entries"`
+	// NeedsIdentity says that it has updates or deletes, which the server refuses to a table without a fit replica identity.
+	NeedsIdentity bool `json:"-"`
+	// Triggered says that an event trigger has its name, as one can that has outlived it.
+	Triggered bool `json:"-"`
 }
 
 // A Table is one that a rule can name.
@@ -58,8 +69,8 @@ type Table struct {
 
 	Keys, Indexes [][]string           `json:"-"`
 	ForeignKeys   []sources.ForeignKey `json:"-"`
-	// Primary says that the first of Keys is the primary key, and Readable that the user may select from the table.
-	Primary, Readable bool `json:"-"`
+	// Readable says that the user may select from the table, and Guarded that row-level security would hide rows of it.
+	Readable, Guarded bool `json:"-"`
 }
 
 // A Column is one of a Table.
@@ -69,9 +80,18 @@ type Column struct {
 	Type   value.Type `json:"type"`
 	// Altered is the last transaction that changed its definition.
 	Altered uint32 `json:"altered"`
-	// Generated is "s" if it is stored, "v" if it is virtual, and otherwise "".
+	// Composition is a digest of the attributes of each composite type within its own.
+	Composition string `json:"composition,omitempty"`
+
+	// Enums are all that lie within its type.
+	Enums []uint32 `json:"-"`
+	// Generated is Stored, Virtual or "".
 	Generated string `json:"-"`
 	NotNull   bool   `json:"-"`
+	// Collation is set, and quoted, if under it different texts can be equal.
+	Collation string `json:"-"`
+	// Period says that a foreign key matches it by overlap.
+	Period bool `json:"-"`
 }
 
 // A Member is one relation that holds rows of a Table.
@@ -81,18 +101,44 @@ type Member struct {
 	Kind string        `json:"kind"`
 	// File changes whenever all its rows are written anew.
 	File uint32 `json:"file"`
-	// Born is the transaction that made it. Joined is that which gave the Table its name, or attached this member.
-	Born   uint32 `json:"-"`
+	// Joined is the transaction that attached this member. For the table itself, it is the last that changed its name or its Owner.
 	Joined uint32 `json:"joined"`
-	// Entry stands for the entry of the publication that covers it, and is another whenever that is made again
-	// or altered. Entered is the transaction that made the entry.
-	Entry   string `json:"entry,omitempty"`
-	Entered uint32 `json:"-"`
+	Owner  uint32 `json:"owner,omitempty"`
+	// Expressions has, by generated column, an id that is another whenever its expression is.
+	Expressions map[string]uint32 `json:"expressions,omitempty"`
+
+	// Entry stands for the entry of the publication that covers it, and is another whenever that is made again or altered.
+	Entry string `json:"entry,omitempty"`
+	// Listed says that the publication names this very relation. The server then refuses to make it unlogged.
+	Listed bool `json:"-"`
+	// SentAs, if set, is the ancestor under whose id its rows come.
+	SentAs uint32 `json:"sent_as,omitempty"`
+	// Limits are those of the entry by which its rows are sent, or nil.
+	Limits *Limits `json:"-"`
 	// Blind, if set, is why the log lacks some of its changes.
 	Blind Blindness `json:"blind,omitempty"`
+
 	// Full says that the log has the whole of each old row. Otherwise it has the columns of Identity.
 	Full     bool     `json:"full,omitempty"`
 	Identity []string `json:"-"`
+	// PrimaryKey says that it has one that can serve as an identity, as a deferrable one cannot.
+	PrimaryKey bool `json:"-"`
+}
+
+// Limits are the row filter and the column list of an entry of a publication.
+type Limits struct {
+	// Of is the relation that the entry names.
+	Of sources.Table
+	// Filters says that there is a row filter, which reads the columns FilterReads.
+	Filters     bool
+	FilterReads []string
+	// Columns is nil if all are sent.
+	Columns []string
+}
+
+// Omits reports whether a column is left out of the log. Nil Limits leave out none.
+func (l *Limits) Omits(column string) bool {
+	return l != nil && l.Columns != nil && !slices.Contains(l.Columns, column)
 }
 
 // A Blindness says why the log lacks changes. It completes a sentence that begins with a table's name.
@@ -101,10 +147,11 @@ type Blindness string
 // The reasons.
 const (
 	Unpublished  Blindness = "is not in the publication"
-	Filtered     Blindness = "is published with a row filter or a column list"
+	Filtered     Blindness = "is published with a row filter"
 	PartlyLogged Blindness = "is in a publication that leaves out some kinds of change"
 	Unlogged     Blindness = "is unlogged"
 	Materialized Blindness = "is a materialized view"
+	Distributed  Blindness = "is managed by Citus"
 )
 
 // Root returns the member that is the table itself.
@@ -131,6 +178,9 @@ func (c *Catalog) Table(name sources.Table) *Table {
 	return nil
 }
 
+// BypassRemedy is that for row-level security.
+const BypassRemedy = "row-level security hides rows from the worker's role; give that role BYPASSRLS, with ALTER ROLE"
+
 // Describe returns a table as rules know it.
 func (c *Catalog) Describe(t *Table) sources.TableInfo {
 	info := sources.TableInfo{Table: t.Name, Columns: []sources.Column{}, Keys: t.Keys, Indexes: t.Indexes, ForeignKeys: t.ForeignKeys}
@@ -138,13 +188,16 @@ func (c *Catalog) Describe(t *Table) sources.TableInfo {
 		labels := slices.Sorted(maps.Values(c.Labels[column.Type.Base]))
 		info.Columns = append(info.Columns, column.Type.Describe(column.Name, labels))
 	}
+	if t.Guarded {
+		info.Unreadable = BypassRemedy
+	}
 	return info
 }
 
 // Quote returns the name of a table for use in SQL.
 func Quote(t sources.Table) string { return pgx.Identifier{t.DB, t.Name}.Sanitize() }
 
-const version = 1
+const version = 2
 
 // Encode returns the stored form of c, which is JSON in gzip.
 func (c *Catalog) Encode() []byte {
@@ -156,9 +209,15 @@ func (c *Catalog) Encode() []byte {
 
 // Decode returns nil if a stored form cannot be read.
 func Decode(stored []byte) *Catalog {
-	var c Catalog
 	r, err := gzip.NewReader(bytes.NewReader(stored))
-	if err != nil || json.NewDecoder(r).Decode(&c) != nil || c.Version != version || slices.ContainsFunc(c.Tables, func(t *Table) bool { return t == nil || len(t.Members) == 0 }) {
+	if err != nil {
+		return nil
+	}
+	var c Catalog
+	if json.NewDecoder(r).Decode(&c) != nil || c.Version < 1 || c.Version > version {
+		return nil
+	}
+	if slices.ContainsFunc(c.Tables, func(t *Table) bool { return t == nil || len(t.Members) == 0 }) {
 		return nil
 	}
 	return &c

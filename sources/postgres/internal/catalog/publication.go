@@ -6,57 +6,114 @@ import (
 	"fmt"
 )
 
+// This file works out what the view pg_publication_tables shows. The view itself locks every published
+// table from version 16, so that it would stall the worker for as long as any ALTER TABLE runs.
+
 // An entry of a publication covers one table, one schema, or everything.
 type entry struct {
-	id       string
-	made     uint32
-	filtered bool
+	id     string
+	limits *Limits
 }
 
-// readPublication finds the entry that covers each relation.
-func (rd *read) readPublication(ctx context.Context, name string) error {
-	p := &rd.Publication
-	var oid, altered uint32
-	var all bool
-	err := each(ctx, rd.tx, `SELECT oid, xmin, puballtables, pubinsert AND pubupdate AND pubdelete AND pubtruncate, pubviaroot, coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
-		FROM pg_publication p WHERE pubname = $1`, []any{name}, []any{&oid, &altered, &all, &p.Whole, &p.ViaRoot, &p.Generated}, func() { p.Exists = true })
+// entries are by the id of a table or a schema. Zero stands for everything.
+type entries map[uint32]entry
+
+// readPublication finds out how the changes of each relation are sent.
+func (rd *read) readPublication(ctx context.Context) error {
+	if rd.publication == "" {
+		return nil
+	}
+	all, err := rd.readEntries(ctx)
 	if err != nil {
 		return err
 	}
-	entries := map[uint32]entry{} // by the id of a table or a schema; 0 stands for all
-	var covered, row uint32
-	var e entry
-	add := func() {
-		e.id = fmt.Sprint(oid, ".", altered, ".", row, ".", e.made)
-		entries[covered], p.Entries = e, append(p.Entries, e.id)
-	}
-	if all {
-		add()
-	}
-	err = each(ctx, rd.tx, `SELECT prrelid, oid, xmin, prqual IS NOT NULL OR prattrs IS NOT NULL FROM pg_publication_rel WHERE prrelid = ANY ($1) AND prpubid = $2
-		UNION ALL SELECT pnnspid, oid, xmin, false FROM pg_publication_namespace WHERE pnpubid = $2 ORDER BY 2`,
-		append(oids(rd.relations), oid), []any{&covered, &row, &e.made, &e.filtered}, add)
 	for _, r := range rd.relations {
-		e := r.entryAmong(entries)
-		r.Entry, r.Entered = e.id, e.made
+		r.Entry = all.widest(r).id
+		r.Listed = all[r.OID].id != ""
+		sent := r
+		if rd.Publication.ViaRoot {
+			sent = cmp.Or(all.topmost(r), r)
+		}
+		if sent != r {
+			r.SentAs = sent.OID
+		}
+		if all[0].id == "" && all[sent.schema].id == "" { // either of which overrides a row filter
+			r.Limits = all[sent.OID].limits
+		}
+		if r.Limits != nil && all[sent.OID].id != r.Entry {
+			r.Entry += "+" + all[sent.OID].id
+		}
 		switch {
 		case r.Kind != Plain && r.Kind != Partitioned, r.Blind != "":
-		case e.id == "":
+		case r.Kind == Partitioned && r.Entry == "": // it has no rows, and its partitions may be listed one by one
+		case r.Entry == "":
 			r.Blind = Unpublished
-		case e.filtered:
+		case r.Limits != nil && r.Limits.Filters:
 			r.Blind = Filtered
-		case !p.Whole:
+		case !rd.Publication.Whole:
 			r.Blind = PartlyLogged
 		}
 	}
-	return err
+	return nil
 }
 
-// entryAmong prefers the widest entry. That of a partitioned table covers its partitions.
-func (r *relation) entryAmong(entries map[uint32]entry) entry {
-	var above entry
-	if len(r.parents) == 1 && r.parents[0].Kind == Partitioned {
-		above = r.parents[0].entryAmong(entries)
+func (rd *read) readEntries(ctx context.Context) (entries, error) {
+	p := &rd.Publication
+	var oid, altered uint32
+	var everything bool
+	err := each(ctx, rd.tx, `SELECT oid, xmin, puballtables, pubinsert AND pubupdate AND pubdelete AND pubtruncate, pubupdate OR pubdelete, pubviaroot,
+			coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
+		FROM pg_publication p WHERE pubname = $1`,
+		[]any{rd.publication}, []any{&oid, &altered, &everything, &p.Whole, &p.NeedsIdentity, &p.ViaRoot, &p.Generated}, func() { p.Exists = true })
+	if err != nil {
+		return nil, err
 	}
-	return cmp.Or(entries[0], entries[r.schema], above, entries[r.OID])
+	all := entries{}
+	var covered, row, made uint32
+	var limits Limits
+	add := func() {
+		e := entry{id: fmt.Sprint(oid, ".", altered, ".", row, ".", made)}
+		if limits.Filters || limits.Columns != nil {
+			e.limits = new(limits)
+			e.limits.Of = rd.relations[covered].Name
+		}
+		all[covered] = e
+	}
+	if everything {
+		add()
+	}
+	err = each(ctx, rd.tx, `SELECT prrelid, oid, xmin, prqual IS NOT NULL,
+			(SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute WHERE attrelid = prrelid AND prqual::text LIKE '%:varattno ' || attnum || ' %'),
+			(SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute WHERE attrelid = prrelid AND attnum = ANY (prattrs::int2[]))
+		FROM pg_publication_rel WHERE prrelid = ANY ($1) AND prpubid = $2
+		UNION ALL SELECT pnnspid, oid, xmin, false, NULL, NULL FROM pg_publication_namespace WHERE pnpubid = $2`,
+		append(oids(rd.relations), oid), []any{&covered, &row, &made, &limits.Filters, &limits.FilterReads, &limits.Columns}, add)
+	return all, err
+}
+
+// widest returns the entry that covers r and the most besides. That of a partitioned table covers its partitions.
+func (all entries) widest(r *relation) entry {
+	var above entry
+	if parent := r.partitionOf(); parent != nil {
+		above = all.widest(parent)
+	}
+	return cmp.Or(all[0], all[r.schema], above, all[r.OID])
+}
+
+// topmost returns the highest of r and its ancestors that is published itself, or nil.
+func (all entries) topmost(r *relation) (top *relation) {
+	for ; r != nil; r = r.partitionOf() {
+		if cmp.Or(all[0], all[r.schema], all[r.OID]).id != "" {
+			top = r
+		}
+	}
+	return top
+}
+
+// partitionOf returns nil if r is no partition.
+func (r *relation) partitionOf() *relation {
+	if len(r.parents) == 1 && r.parents[0].Kind == Partitioned {
+		return r.parents[0].relation
+	}
+	return nil
 }

@@ -20,8 +20,9 @@ const readTimeout = time.Minute
 
 // A Reader reads the catalogues of one database. It locks no table.
 type Reader struct {
-	DB          *pgxpool.Pool
-	Types       *value.Types
+	DB    *pgxpool.Pool
+	Types *value.Types
+	// Publication is empty if only the tables themselves are of interest.
 	Publication string
 }
 
@@ -29,8 +30,6 @@ type Reader struct {
 type Reading struct {
 	*Catalog
 	Snapshot server.Snapshot
-	// Writes counts the changes of each blind member.
-	Writes map[uint32]int64
 }
 
 // A relation is one that is watched, or lies above or below one that is.
@@ -38,7 +37,7 @@ type relation struct {
 	Member
 	schema            uint32
 	writes            int64
-	readable          bool
+	readable, guarded bool
 	parents, children []link
 }
 
@@ -50,10 +49,13 @@ type link struct {
 
 // A read is the work on one Reading.
 type read struct {
-	tx        pgx.Tx
-	relations map[uint32]*relation
-	tables    map[uint32]*Table
+	tx          pgx.Tx
+	publication string
+	relations   map[uint32]*relation
+	tables      map[uint32]*Table
 	Reading
+	// citus says that the database has that extension.
+	citus bool
 }
 
 // Read describes the tables that fit some names or globs.
@@ -61,15 +63,14 @@ func (r Reader) Read(ctx context.Context, watched []sources.Table) (Reading, err
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	watched = slices.Compact(slices.SortedFunc(slices.Values(watched), sources.Table.Compare))
-	rd := read{relations: map[uint32]*relation{}, tables: map[uint32]*Table{}}
-	rd.Catalog, rd.Writes = &Catalog{Version: version, Watched: watched}, map[uint32]int64{}
+	rd := read{publication: r.Publication, relations: map[uint32]*relation{}, tables: map[uint32]*Table{}}
+	rd.Catalog = &Catalog{Version: version, Watched: watched, Writes: map[uint32]int64{}}
 	err := pgx.BeginTxFunc(ctx, r.DB, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
 		rd.tx = tx
-		if err := tx.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&rd.Snapshot); err != nil {
-			return err
-		}
-		published := func(ctx context.Context) error { return rd.readPublication(ctx, r.Publication) }
-		for _, step := range []func(context.Context) error{rd.readRelations, rd.readLinks, published, rd.readIndexes, rd.readColumns, rd.readForeignKeys} {
+		for _, step := range []func(context.Context) error{
+			rd.readDatabase, rd.readRelations, rd.readLinks, rd.readPublication, rd.readIndexes,
+			rd.readColumns, rd.readExpressions, rd.readCompositions, rd.readLabels, rd.readForeignKeys,
+		} {
 			if err := step(ctx); err != nil {
 				return err
 			}
@@ -80,7 +81,7 @@ func (r Reader) Read(ctx context.Context, watched []sources.Table) (Reading, err
 		return Reading{}, err
 	}
 	for oid, t := range rd.tables {
-		rd.addMembers(t, link{rd.relations[oid], rd.relations[oid].Joined})
+		rd.addMembers(t, link{rd.relations[oid], rd.relations[oid].Joined}, map[uint32]bool{})
 		rd.Tables = append(rd.Tables, t)
 	}
 	slices.SortFunc(rd.Tables, func(a, b *Table) int { return a.Name.Compare(b.Name) })
@@ -99,32 +100,38 @@ func each(ctx context.Context, db interface {
 
 func oids[T any](of map[uint32]T) []any { return []any{slices.Sorted(maps.Keys(of))} }
 
-var globToLike = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`, "*", "%")
+func (rd *read) readDatabase(ctx context.Context) error {
+	return rd.tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text, to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL,
+		EXISTS (SELECT FROM pg_event_trigger WHERE evtname = replace($1, '$', '_'))`, rd.publication).Scan(&rd.Snapshot, &rd.citus, &rd.Publication.Triggered)
+}
+
+// GlobToLike turns a glob of a rule into a pattern for LIKE.
+var GlobToLike = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`, "*", "%")
 
 func (rd *read) readRelations(ctx context.Context) error {
 	var names, globs, schemas []string
 	for _, w := range rd.Watched {
-		schemas = append(schemas, globToLike.Replace(w.DB))
+		schemas = append(schemas, GlobToLike.Replace(w.DB))
 		if strings.Contains(w.Name, "*") {
-			globs = append(globs, globToLike.Replace(w.Name))
+			globs = append(globs, GlobToLike.Replace(w.Name))
 		} else {
 			names = append(names, w.Name)
 		}
 	}
 	var r relation
 	var logged bool
-	return each(ctx, rd.tx, `WITH RECURSIVE below AS (
+	err := each(ctx, rd.tx, `WITH RECURSIVE below AS (
 			SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 			WHERE (relname = ANY ($1) OR relname LIKE ANY ($2)) AND nspname LIKE ANY ($3) AND nspname NOT IN ('pg_catalog', 'information_schema')
 				AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'
 			UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid
 		), related AS (SELECT oid FROM below UNION SELECT inhparent FROM pg_inherits JOIN related ON inhrelid = related.oid)
 		SELECT c.oid, nspname, relname, n.oid, relkind::text, relpersistence = 'p', relreplident = 'f', relfilenode, t.xmin,
-			coalesce((SELECT a.xmin FROM pg_attribute a WHERE attrelid = c.oid AND attnum = -1), t.xmin), coalesce(has_table_privilege(c.oid, 'SELECT'), true),
+			relowner, coalesce(has_table_privilege(c.oid, 'SELECT'), true), relrowsecurity AND row_security_active(c.oid),
 			pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)
 		FROM related JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_type t ON t.oid = c.reltype`,
 		[]any{names, globs, slices.Compact(schemas)},
-		[]any{&r.OID, &r.Name.DB, &r.Name.Name, &r.schema, &r.Kind, &logged, &r.Full, &r.File, &r.Joined, &r.Born, &r.readable, &r.writes}, func() {
+		[]any{&r.OID, &r.Name.DB, &r.Name.Name, &r.schema, &r.Kind, &logged, &r.Full, &r.File, &r.Joined, &r.Owner, &r.readable, &r.guarded, &r.writes}, func() {
 			found := r
 			if r.Kind == "m" {
 				found.Blind = Materialized
@@ -133,6 +140,13 @@ func (rd *read) readRelations(ctx context.Context) error {
 			}
 			rd.relations[r.OID] = &found
 		})
+	if err != nil || !rd.citus {
+		return err
+	}
+	// The rows of such a table lie in shards, which have other names and are mostly on other servers.
+	var oid uint32
+	return each(ctx, rd.tx, "SELECT logicalrelid::oid FROM pg_catalog.pg_dist_partition WHERE logicalrelid::oid = ANY ($1)",
+		oids(rd.relations), []any{&oid}, func() { rd.relations[oid].Blind = Distributed })
 }
 
 // readLinks also picks the watched relations. A glob does not take a partition whose parent it has taken.
@@ -149,20 +163,26 @@ func (rd *read) readLinks(ctx context.Context) error {
 			return w.Matches(r.Name) && !slices.ContainsFunc(r.parents, func(p link) bool { return p.Kind == Partitioned && w.Matches(p.Name) })
 		}
 		if _, named := slices.BinarySearchFunc(rd.Watched, r.Name, sources.Table.Compare); named || slices.ContainsFunc(globs, takes) {
-			rd.tables[oid] = &Table{Name: r.Name, Readable: r.readable}
+			rd.tables[oid] = &Table{Name: r.Name, Readable: r.readable, Guarded: r.guarded}
 		}
 	}
 	return err
 }
 
-func (rd *read) addMembers(t *Table, l link) {
+// addMembers adds a relation and all below it. An heir of several of those is added once.
+func (rd *read) addMembers(t *Table, l link, added map[uint32]bool) {
+	if added[l.OID] {
+		return
+	}
+	added[l.OID] = true
 	m := l.Member
 	m.Joined = l.made
-	if t.Members = append(t.Members, m); m.Blind != "" {
+	t.Members = append(t.Members, m)
+	if m.Blind != "" {
 		rd.Writes[m.OID] = l.writes
 	}
 	for _, child := range l.children {
-		rd.addMembers(t, child)
+		rd.addMembers(t, child, added)
 	}
 }
 
@@ -170,7 +190,7 @@ func (rd *read) readIndexes(ctx context.Context) error {
 	var oid uint32
 	var columns []string
 	var unique, primary, identity bool
-	return each(ctx, rd.tx, `SELECT indrelid, indisunique AND indpred IS NULL AND indexprs IS NULL, indisprimary,
+	return each(ctx, rd.tx, `SELECT indrelid, indisunique AND indpred IS NULL AND indexprs IS NULL, indisprimary AND indimmediate,
 			indimmediate AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident),
 			ARRAY(SELECT coalesce((SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[n]), '') FROM generate_series(0, indnkeyatts - 1) n ORDER BY n)
 		FROM pg_index JOIN pg_class c ON c.oid = indrelid WHERE indrelid = ANY ($1) AND indisvalid ORDER BY NOT indisprimary, indexrelid`,
@@ -178,8 +198,11 @@ func (rd *read) readIndexes(ctx context.Context) error {
 			if identity {
 				rd.relations[oid].Identity = columns
 			}
+			if primary {
+				rd.relations[oid].PrimaryKey = true
+			}
 			if t := rd.tables[oid]; t != nil {
-				t.Indexes, t.Primary = append(t.Indexes, columns), t.Primary || primary
+				t.Indexes = append(t.Indexes, columns)
 				if unique {
 					t.Keys = append(t.Keys, columns)
 				}
@@ -187,46 +210,49 @@ func (rd *read) readIndexes(ctx context.Context) error {
 		})
 }
 
-func (rd *read) readColumns(ctx context.Context) error {
-	var oid uint32
-	var c Column
-	return each(ctx, rd.tx, `SELECT attrelid, attnum, attname, atttypid, xmin, attgenerated::text, attnotnull FROM pg_attribute
-		WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped ORDER BY 1, 2`,
-		oids(rd.tables), []any{&oid, &c.Number, &c.Name, &c.Type.Base, &c.Altered, &c.Generated, &c.NotNull}, func() {
-			rd.tables[oid].Columns = append(rd.tables[oid].Columns, c)
-		})
-}
-
+// readForeignKeys lists those between watched tables, and marks the columns that any foreign key matches by overlap.
 func (rd *read) readForeignKeys(ctx context.Context) error {
 	const names = "ARRAY(SELECT attname::text FROM unnest(%s) WITH ORDINALITY k (attnum, n) JOIN pg_attribute USING (attnum) WHERE attrelid = %s ORDER BY n)"
-	var oid uint32
+	var child, parent uint32
+	var period bool
 	var k sources.ForeignKey
-	return each(ctx, rd.tx, "SELECT conrelid, nspname, relname, "+fmt.Sprintf(names, "conkey", "conrelid")+", "+fmt.Sprintf(names, "confkey", "confrelid")+`
+	// From version 18 a key may end in a period, and then compares by an operator that is not equality.
+	return each(ctx, rd.tx, "SELECT conrelid, confrelid, nspname, relname, "+fmt.Sprintf(names, "conkey", "conrelid")+", "+fmt.Sprintf(names, "confkey", "confrelid")+`,
+			(SELECT oprname = '&&' FROM pg_operator WHERE oid = conpfeqop[cardinality(conpfeqop)])
 		FROM pg_constraint JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE contype = 'f' AND conrelid = ANY ($1) AND confrelid = ANY ($1) ORDER BY conname`,
-		oids(rd.tables), []any{&oid, &k.Parent.DB, &k.Parent.Name, &k.Columns, &k.Refers}, func() {
-			rd.tables[oid].ForeignKeys = append(rd.tables[oid].ForeignKeys, k)
+		WHERE contype = 'f' AND (conrelid = ANY ($1) OR confrelid = ANY ($1)) ORDER BY conname`,
+		oids(rd.tables), []any{&child, &parent, &k.Parent.DB, &k.Parent.Name, &k.Columns, &k.Refers, &period}, func() {
+			if period {
+				rd.markPeriod(child, k.Columns)
+				rd.markPeriod(parent, k.Refers)
+			}
+			if rd.tables[child] != nil && rd.tables[parent] != nil {
+				rd.tables[child].ForeignKeys = append(rd.tables[child].ForeignKeys, k)
+			}
 		})
 }
 
-// resolveTypes takes the domains off the types of c's columns, and reads the labels of their enums.
-func (r Reader) resolveTypes(ctx context.Context, c *Catalog) (err error) {
-	c.Labels = map[uint32]map[uint32]string{}
-	for _, t := range c.Tables {
-		for i := range t.Columns {
-			of := &t.Columns[i].Type
-			if *of, err = r.Types.Resolve(ctx, of.Base); err != nil {
-				return err
-			}
-			if of.Enum {
-				c.Labels[of.Base] = map[uint32]string{}
-			}
-		}
+// markPeriod marks the last column of a key, if its table is watched.
+func (rd *read) markPeriod(oid uint32, key []string) {
+	if t := rd.tables[oid]; t != nil {
+		i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == key[len(key)-1] })
+		t.Columns[i].Period = true
 	}
-	if len(c.Labels) == 0 {
-		return nil
-	}
-	var enum, id uint32
-	var label string
-	return each(ctx, r.DB, "SELECT enumtypid, oid, enumlabel FROM pg_enum WHERE enumtypid = ANY ($1)", oids(c.Labels), []any{&enum, &id, &label}, func() { c.Labels[enum][id] = label })
+}
+
+// Suspects lists some tables of the database to which a publication might refuse updates. They need not be watched, or published.
+func (r Reader) Suspects(ctx context.Context) (names []sources.Table, err error) {
+	var name sources.Table
+	err = each(ctx, r.DB, `SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, pg_publication p
+		WHERE pubname = $1 AND relkind = 'r' AND relpersistence = 'p' AND c.oid >= 16384
+			AND (puballtables OR relispartition
+				OR n.oid IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = p.oid) OR c.oid IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid))
+			AND (c.oid IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid AND (prqual IS NOT NULL OR prattrs IS NOT NULL))
+				OR CASE relreplident
+					WHEN 'f' THEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '')
+					ELSE NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
+						AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident))
+				END)
+		ORDER BY relispartition, 1, 2 LIMIT 1000`, []any{r.Publication}, []any{&name.DB, &name.Name}, func() { names = append(names, name) })
+	return names, err
 }

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,19 +35,28 @@ const (
 type (
 	// A Keepalive says that all before a place has been sent.
 	Keepalive pglogrepl.LSN
-	// An Oversized is the table of a change that was longer than MaxMessage.
-	Oversized uint32
+	// An Unreadable is a change of one relation, or its definition, that cannot be had.
+	Unreadable struct {
+		Relation   uint32
+		Definition bool
+		Reason     string
+	}
 	// Unpublished says that the server passes over changes, since the publication did not exist when they were made.
 	Unpublished struct{}
 
 	started struct{}
 )
 
+// ErrUndecodable says that each stream from the same place would end in the same way.
+var ErrUndecodable = errors.New("part of the server's log cannot be decoded")
+
 // A Link is one replication connection. Confirm and Close may be called beside the other methods.
 type Link struct {
 	conn  *pgconn.PgConn
 	in    *bufio.Reader
 	quiet time.Duration
+	// streaming says that Start has succeeded.
+	streaming bool
 }
 
 // Dial returns a Link, and the timeline on which its server writes.
@@ -75,13 +84,14 @@ func (l *Link) Close() { _ = l.conn.Conn().Close() } // nothing is owed to the s
 
 func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
-// CreateSlot waits for the transactions that are writing. A slot for failover is copied to standbys that ask for that.
-func (l *Link) CreateSlot(ctx context.Context, name string, temporary, failover bool) error {
-	options := strconv.FormatBool(temporary)
-	if failover {
-		options += ", failover => true"
-	}
-	return l.conn.Exec(ctx, fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput', %s)", literal(name), options)).Close()
+// CreateSlot waits for the transactions that are writing.
+func (l *Link) CreateSlot(ctx context.Context, name string, temporary bool) error {
+	return l.conn.Exec(ctx, fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput', %t)", literal(name), temporary)).Close()
+}
+
+// ClearFailover takes that flag off a slot.
+func (l *Link) ClearFailover(ctx context.Context, name string) error {
+	return l.conn.Exec(ctx, "ALTER_REPLICATION_SLOT "+pgx.Identifier{name}.Sanitize()+" (FAILOVER false)").Close()
 }
 
 // CopySlot makes a slot at the place of another.
@@ -100,6 +110,7 @@ func (l *Link) Start(slot, publication string, from pglogrepl.LSN) error {
 	for m := any(nil); err == nil && m != (started{}); {
 		m, err = l.Next(silence)
 	}
+	l.streaming = err == nil
 	return err
 }
 
@@ -140,7 +151,17 @@ func (l *Link) Next(within time.Duration) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decode(kind, whole[headerSize:])
+	m, err := decode(kind, whole[headerSize:])
+	if l.streaming && isLasting(err) { // whose message may quote a value
+		return nil, fmt.Errorf("%w (SQLSTATE %s)", ErrUndecodable, server.Code(err))
+	}
+	return m, err
+}
+
+// isLasting reports whether the server has failed at something in its log, and not at the slot, its files or its own running.
+func isLasting(err error) bool {
+	code := server.Code(err)
+	return code != "" && !server.IsPassing(err) && code[:2] != "55" && code[:2] != "58"
 }
 
 func (l *Link) peek(n int, within time.Duration) ([]byte, error) {
@@ -170,23 +191,24 @@ func (l *Link) take(n int) ([]byte, error) {
 }
 
 // skip passes over a change, which begins with its type and its table.
-func (l *Link) skip(size int) (table Oversized, _ error) {
+func (l *Link) skip(size int) (Unreadable, error) {
+	skipped := Unreadable{Reason: fmt.Sprintf("a change is longer than %d MiB", MaxMessage>>20)}
 	for left := size; left > 0; left -= bufferSize {
 		part, err := l.take(min(left, bufferSize))
 		if err != nil {
-			return 0, err
+			return skipped, err
 		}
 		if left == size {
-			table = Oversized(binary.BigEndian.Uint32(part[headerSize+dataHeaderSize+1:]))
+			skipped.Relation = binary.BigEndian.Uint32(part[headerSize+dataHeaderSize+1:])
 		}
 	}
-	return table, nil
+	return skipped, nil
 }
 
 func decode(kind byte, body []byte) (m any, err error) {
 	switch {
 	case kind == 'd' && len(body) > dataHeaderSize && body[0] == pglogrepl.XLogDataByteID:
-		return pglogrepl.Parse(body[dataHeaderSize:])
+		return decodeData(body[dataHeaderSize:])
 	case kind == 'd' && len(body) > 0 && body[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
 		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(body[1:])
 		return Keepalive(k.ServerWALEnd), err
@@ -204,4 +226,30 @@ func decode(kind byte, body []byte) (m any, err error) {
 		}
 	}
 	return m, err
+}
+
+// decodeData reads a message of pgoutput. Those of one relation begin with their type and its id.
+func decodeData(data []byte) (any, error) {
+	m, err := parse(data)
+	if err == nil {
+		return m, nil
+	}
+	kind := pglogrepl.MessageType(data[0])
+	ofRelation := []pglogrepl.MessageType{pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete, pglogrepl.MessageTypeRelation}
+	switch {
+	case slices.Contains(ofRelation, kind) && len(data) > 4:
+		return Unreadable{binary.BigEndian.Uint32(data[1:]), kind == pglogrepl.MessageTypeRelation, "the log has a change that cannot be read"}, nil
+	case kind == pglogrepl.MessageTypeType, kind == pglogrepl.MessageTypeOrigin: // which say nothing that is needed
+		return nil, nil //nolint:nilnil // as in Next
+	}
+	return nil, fmt.Errorf("%w (a message of type %q)", ErrUndecodable, data[0])
+}
+
+func parse(data []byte) (m pglogrepl.Message, err error) {
+	defer func() {
+		if recover() != nil { // the library trusts the lengths in a message
+			err = ErrUndecodable
+		}
+	}()
+	return pglogrepl.Parse(data)
 }

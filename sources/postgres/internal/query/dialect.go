@@ -55,26 +55,78 @@ func (r *Reader) Columns(ctx context.Context, t sources.Table, fields []string) 
 	return quoted, err
 }
 
-// Matching implements sqlquery.Dialect. An array, also one of JSON, matches by any element.
-func (r *Reader) Matching(ctx context.Context, t sources.Table, fields []string, sets [][]sources.Value) (sqlquery.Statement, error) {
-	columns, quoted, err := r.columns(ctx, t, fields)
+// origins returns the column from which each argument of q comes. It is the zero Column where that is not known.
+func (r *Reader) origins(ctx context.Context, q sources.Query) ([]catalog.Column, error) {
+	columns := make([]catalog.Column, max(len(q.Origins), len(q.Match)))
+	if !slices.ContainsFunc(q.Origins, func(name string) bool { return name != "" }) {
+		return columns, nil
+	}
+	t, err := r.table(ctx, q.From)
+	if errors.Is(err, errNoTable) { // it has been dropped since
+		return columns, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i, name := range q.Origins {
+		if c, found := t.Column(name); found && !c.Type.IsJSON() {
+			columns[i] = c
+		}
+	}
+	return columns, nil
+}
+
+// Matching implements sqlquery.Dialect.
+func (r *Reader) Matching(ctx context.Context, q sources.Query, sets [][]sources.Value) (sqlquery.Statement, error) {
+	columns, quoted, err := r.columns(ctx, q.Table, q.Match)
 	if err != nil {
 		return sqlquery.Statement{}, err
 	}
-	if len(columns) > 1 && !slices.ContainsFunc(columns, func(c catalog.Column) bool { return c.Type.Kind() == sources.List }) {
+	origins, err := r.origins(ctx, q)
+	if err != nil {
+		return sqlquery.Statement{}, err
+	}
+	conditions := make([]string, len(columns))
+	allPlain := true
+	for i, c := range columns {
+		conditions[i] = equalsAny(quoted[i], c, origins[i])
+		allPlain = allPlain && conditions[i] == quoted[i]+plainEquality
+	}
+	if len(columns) > 1 && allPlain {
 		return sqlquery.Among(quoted, sets), nil
 	}
 	return sqlquery.ColumnByColumn(sets, func(i int, values [][]sources.Value) sqlquery.Statement {
-		switch of := columns[i].Type; {
-		case of.Depth > 0:
-			return sqlquery.Statement{Text: quoted[i] + " && ?", Args: []sources.Value{value.Array(values)}}
-		case of.IsJSON():
-			return sqlquery.Statement{Text: quoted[i] + "::jsonb @> ANY (ARRAY(SELECT jsonb_array_elements(?::jsonb)))", Args: []sources.Value{sqlquery.JSONArray(values)}}
-		case of.Enum: // the server has no operator for a domain over one
-			return sqlquery.Statement{Text: quoted[i] + "::text = ANY (?)", Args: []sources.Value{value.Array(values)}}
+		if columns[i].Type.Depth == 0 && columns[i].Type.IsJSON() {
+			return sqlquery.Statement{Text: conditions[i], Args: []sources.Value{sqlquery.JSONArray(values)}}
 		}
-		return sqlquery.Statement{Text: quoted[i] + " = ANY (?)", Args: []sources.Value{value.Array(values)}}
+		return sqlquery.Statement{Text: conditions[i], Args: []sources.Value{value.Array(values)}}
 	}), nil
+}
+
+const plainEquality = " = ANY (?)"
+
+// equalsAny returns the condition that a column equals an element of an array, whose values come from some origin.
+// It takes all rows that a join of the two columns would, or a foreign key between them.
+func equalsAny(quoted string, c, origin catalog.Column) string {
+	if origin.Type.IsPadded() && !c.Type.IsPadded() && c.Type.Depth == 0 && c.Type.HasCollation() {
+		quoted += "::bpchar"
+	}
+	if origin.Collation != "" && c.Collation == "" && c.Type.Depth == 0 && c.Type.HasCollation() {
+		quoted += " COLLATE " + origin.Collation
+	}
+	switch {
+	case c.Type.Depth > 0: // which matches by any element, as an array of JSON does
+		return quoted + " && ?"
+	case c.Type.IsJSON():
+		return quoted + "::jsonb @> ANY (ARRAY(SELECT jsonb_array_elements(?::jsonb)))"
+	case c.Type.Enum: // the server has no operator for a domain over one
+		return quoted + "::text = ANY (?)"
+	case c.Period:
+		return quoted + " && ANY (?::" + c.Type.Name + "[])"
+	case c.Type.Schema != "": // which need not be on the search path
+		return quoted + " OPERATOR(" + c.Type.Schema + ".=) ANY (?::" + c.Type.Name + "[])"
+	}
+	return quoted + plainEquality
 }
 
 // MayUnite implements sqlquery.Dialect. Every copy of a query has the same types.

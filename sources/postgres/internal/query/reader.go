@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -30,11 +31,13 @@ type Reader struct {
 	catalog catalog.Reader
 	zone    *time.Location
 	tables  sqlquery.Recent[*catalog.Table]
+	// untyped holds the SQL of the lookups that the server takes only if it may infer the types of their arguments.
+	untyped sync.Map
 }
 
-// NewReader returns one that runs the queries of rules on db, and prints instants in a zone.
-func NewReader(db *pgxpool.Pool, c catalog.Reader, zone *time.Location) *Reader {
-	r := &Reader{db: db, catalog: c, zone: zone}
+// NewReader returns one that runs the queries of rules on the connections of c, and prints instants in a zone.
+func NewReader(c catalog.Reader, zone *time.Location) *Reader {
+	r := &Reader{db: c.DB, catalog: c, zone: zone}
 	r.Reader = sqlquery.NewReader(r)
 	return r
 }
@@ -65,7 +68,7 @@ var (
 
 // EachRow implements sqlquery.Dialect.
 func (r *Reader) EachRow(ctx context.Context, q sources.Query, st sqlquery.Statement, visit func([]sources.Value) bool) error {
-	return r.run(ctx, q.Table.DB, st, func(result *pgconn.ResultReader) (more bool, err error) {
+	return r.run(ctx, q, st, func(result *pgconn.ResultReader) (more bool, err error) {
 		columns := result.FieldDescriptions()
 		fields, types := make([]sqlvalue.Field, len(q.Fields)), make([]value.Type, len(q.Fields))
 		for i, name := range q.Fields {
@@ -93,16 +96,48 @@ func (r *Reader) EachRow(ctx context.Context, q sources.Query, st sqlquery.State
 	})
 }
 
-// run sends a statement in a transaction that cannot write, with a schema first on the search path, and all in one
-// round trip. Read reports whether it has come to the end of the result; if not, the connection is given up.
-func (r *Reader) run(ctx context.Context, schema string, st sqlquery.Statement, read func(*pgconn.ResultReader) (bool, error)) error {
+// A reading takes a result, and reports whether it has come to the end of that. If not, the connection is given up.
+type reading func(*pgconn.ResultReader) (bool, error)
+
+// run sends a statement that stands for q. The arguments of a lookup have the types of their columns, unless
+// the statement makes no sense with those, as when it compares a text with the value of an integer column.
+func (r *Reader) run(ctx context.Context, q sources.Query, st sqlquery.Statement, read reading) error {
+	if _, untyped := r.untyped.Load(q.SQL); untyped || q.SQL == "" {
+		return r.send(ctx, q.Table.DB, st, nil, read)
+	}
+	origins, err := r.origins(ctx, q)
+	if err != nil {
+		return err
+	}
+	err = r.send(ctx, q.Table.DB, st, origins, read)
+	const noOperator, ambiguous, mismatch, noCast = "42883", "42725", "42804", "42846"
+	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(err)) || r.send(ctx, q.Table.DB, st, nil, read) != nil {
+		return err
+	}
+	r.untyped.Store(q.SQL, true)
+	return nil
+}
+
+// send runs a statement in a transaction that cannot write, and all in one round trip. A schema comes first on the search path, and
+// those with the operators of its arguments last. The statement may hold several sets of arguments, each of which has the origins.
+func (r *Reader) send(ctx context.Context, schema string, st sqlquery.Statement, origins []catalog.Column, read reading) error {
 	text, err := numberMarks(st.Text)
 	if err != nil {
 		return err
 	}
-	args, oids := make([][]byte, len(st.Args)), make([]uint32, len(st.Args))
+	args := make([][]byte, len(st.Args))
+	oids := make([]uint32, len(st.Args))
 	for i, v := range st.Args {
 		args[i], oids[i] = value.Parameter(v)
+		if oids[i] == 0 && len(origins) > 0 {
+			oids[i] = origins[i%len(origins)].Type.ParameterOID()
+		}
+	}
+	var ofOperators []string
+	for _, c := range origins {
+		if c.Type.Schema != "" {
+			ofOperators = append(ofOperators, c.Type.Schema)
+		}
 	}
 	conn, err := r.db.Acquire(ctx)
 	if err != nil {
@@ -111,7 +146,8 @@ func (r *Reader) run(ctx context.Context, schema string, st sqlquery.Statement, 
 	defer conn.Release()
 	var batch pgconn.Batch
 	batch.ExecParams(`SELECT set_config('transaction_read_only', 'on', true), set_config('jit', 'off', true),
-		set_config('search_path', concat_ws(',', quote_ident(nullif($1, '')), nullif(current_setting('search_path'), '')), true)`, [][]byte{append([]byte{}, schema...)}, nil, nil, nil)
+		set_config('search_path', concat_ws(',', quote_ident(nullif($1, '')), nullif(current_setting('search_path'), ''), nullif($2, '')), true)`,
+		[][]byte{[]byte(schema), []byte(strings.Join(ofOperators, ","))}, nil, nil, nil)
 	batch.ExecParams(text, args, oids, nil, nil)
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
 	if results.NextResult() && results.ResultReader().Read().Err == nil && results.NextResult() && results.ResultReader().FieldDescriptions() != nil {
@@ -121,12 +157,14 @@ func (r *Reader) run(ctx context.Context, schema string, st sqlquery.Statement, 
 			return err
 		}
 	}
-	return withoutValues(results.Close())
+	return explain(results.Close())
 }
 
-// withoutValues replaces the errors that quote a value, which may be personal data.
-func withoutValues(err error) error {
+// explain replaces the errors that quote a value, which may be personal data, and adds the remedy for row-level security.
+func explain(err error) error {
 	switch e, _ := errors.AsType[*pgconn.PgError](err); {
+	case e != nil && e.Routine == "check_enable_rls":
+		return fmt.Errorf("%w; %s", err, catalog.BypassRemedy)
 	case !server.IsDataError(err):
 		return err
 	case strings.Contains(e.Where, "$"):
@@ -136,13 +174,18 @@ func withoutValues(err error) error {
 	}
 }
 
-// numberMarks writes each ? as the server wants it.
+// numberMarks writes each ? as the server wants it, and each ?? as the operator ?.
 func numberMarks(sql string) (string, error) {
 	tokens, err := sqltext.Split(sql, sqltext.Mode{Postgres: true})
 	var text strings.Builder
 	n, copied := 0, 0
 	for _, t := range tokens {
-		if t.Is("?") {
+		switch {
+		case !t.Is("?"), t.Offset < copied:
+		case strings.HasPrefix(sql[t.Offset:], "??"):
+			text.WriteString(sql[copied:t.Offset] + "?")
+			copied = t.Offset + 2
+		default:
 			n++
 			text.WriteString(sql[copied:t.Offset] + " $" + strconv.Itoa(n) + " ")
 			copied = t.Offset + 1
@@ -160,7 +203,7 @@ func (r *Reader) Describe(ctx context.Context, q sources.Query, args []sources.V
 		args = nil
 	}
 	nulls := slices.Repeat([]sources.Value{{Kind: sources.Null}}, len(args))
-	err = r.run(ctx, q.Table.DB, sqlquery.Statement{Text: "SELECT q.* FROM (" + q.SQL + "\n) AS q LIMIT 0", Args: nulls}, func(result *pgconn.ResultReader) (bool, error) {
+	err = r.run(ctx, q, sqlquery.Statement{Text: "SELECT q.* FROM (" + q.SQL + "\n) AS q LIMIT 0", Args: nulls}, func(result *pgconn.ResultReader) (bool, error) {
 		for _, c := range result.FieldDescriptions() {
 			of, err := r.catalog.Types.Resolve(ctx, c.DataTypeOID)
 			if err != nil {
@@ -187,11 +230,10 @@ func (r *Reader) Estimate(ctx context.Context, name sources.Table) (rows int64, 
 	return rows, err
 }
 
-// Transient implements sources.Reader. The classes are those of a connection, a deadlock,
-// a server that is short of something or is stopping, and a lock.
+// Transient implements sources.Reader.
 func (*Reader) Transient(err error) bool {
-	if code := server.Code(err); code != "" {
-		return slices.Contains([]string{"08", "40", "53", "57"}, code[:2]) || code == "55P03"
+	if server.Code(err) != "" {
+		return server.IsPassing(err)
 	}
 	return !slices.ContainsFunc([]error{sqlquery.ErrNoColumn, errNoTable, errUnfit, errData}, func(final error) bool { return errors.Is(err, final) })
 }

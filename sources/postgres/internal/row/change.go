@@ -52,7 +52,7 @@ func (b *Buffer) Add(l *Layout, image Image) {
 	b.Changes = append(b.Changes, c)
 }
 
-var absent = sqlvalue.Unknown("the log lacks the column, which does not exist or is generated")
+var absent = sqlvalue.Unknown("the log lacks the column, which does not exist, is generated or is not published")
 
 // row converts the cells of l's fields. Where there is no cell, it takes the value that says why.
 func (b *Buffer) row(l *Layout, cellOf func(column int) (*pglogrepl.TupleDataColumn, sources.Value)) []sources.Value {

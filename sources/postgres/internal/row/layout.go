@@ -47,7 +47,7 @@ func (ls *Layouts) newLayout(ctx context.Context, r *pglogrepl.RelationMessage, 
 		unkeyed: sqlvalue.Unknown("the log lacks its old value" + remedy), unloaded: sqlvalue.Unknown("the log leaves out a large value that has not changed" + remedy),
 	}
 	for _, c := range r.Columns {
-		l.keyed = append(l.keyed, c.Flags&1 != 0)
+		l.keyed = append(l.keyed, IsInIdentity(c))
 	}
 	if t != nil {
 		l.adapt(t, r.RelationID)
@@ -79,11 +79,11 @@ func (l *Layout) adapt(t *catalog.Table, oid uint32) {
 			l.unlogged = append(l.unlogged, c.Name)
 		}
 	}
-	if slices.ContainsFunc(t.Leaves(), func(m catalog.Member) bool { return m.OID == oid }) || t.Root().Kind != catalog.Partitioned {
-		return
-	}
-	// Rows that come under the name of a root have its identity, and were logged by that of their partitions.
+	// Rows that come under the id of an ancestor have its identity, and were logged by that of their partitions.
 	for _, m := range t.Leaves() {
+		if m.SentAs != oid {
+			continue
+		}
 		l.falseNulls = l.falseNulls || !m.Full
 		for i, c := range l.columns {
 			l.keyed[i] = l.keyed[i] && (m.Full || slices.Contains(m.Identity, c.Name))
@@ -109,3 +109,6 @@ func linkedColumns(c *catalog.Catalog, t *catalog.Table) (columns []string) {
 	slices.Sort(columns)
 	return slices.Compact(columns)
 }
+
+// IsInIdentity reports whether a column is one of its relation's replica identity.
+func IsInIdentity(c *pglogrepl.RelationMessageColumn) bool { return c.Flags&1 != 0 }

@@ -1,8 +1,8 @@
 package row
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -45,7 +45,11 @@ func (ls *Layouts) Refresh() {
 	var described []sources.TableInfo
 	for _, t := range latest.Tables {
 		for _, m := range t.Members {
-			ls.owners[m.OID] = append(ls.owners[m.OID], t)
+			for _, oid := range []uint32{m.OID, m.SentAs} {
+				if oid != 0 && !slices.Contains(ls.owners[oid], t) {
+					ls.owners[oid] = append(ls.owners[oid], t)
+				}
+			}
 		}
 		if ls.watches.Joined() {
 			described = append(described, latest.Describe(t))
@@ -65,15 +69,24 @@ func (ls *Layouts) Define(r *pglogrepl.RelationMessage) {
 	delete(ls.known, r.RelationID)
 }
 
-// Of returns a Layout for each watched table of a relation.
+// Undefine takes a definition that cannot be read.
+func (ls *Layouts) Undefine(oid uint32) {
+	delete(ls.relations, oid)
+	delete(ls.known, oid)
+}
+
+// IsStrange reports whether Of would have to ask the database what a relation is.
+func (ls *Layouts) IsStrange(oid uint32) bool {
+	_, known := ls.known[oid]
+	return !known && ls.owners[oid] == nil
+}
+
+// Of returns a Layout for each watched table of a relation. Without its definition, all their values are unknown.
 func (ls *Layouts) Of(ctx context.Context, oid uint32) ([]*Layout, error) {
 	if layouts, known := ls.known[oid]; known {
 		return layouts, nil
 	}
-	r := ls.relations[oid]
-	if r == nil {
-		return nil, fmt.Errorf("the server sent a row of relation %d before its definition", oid)
-	}
+	r := cmp.Or(ls.relations[oid], &pglogrepl.RelationMessage{RelationID: oid})
 	names, err := ls.tablesOf(ctx, r)
 	if err != nil {
 		return nil, err
@@ -92,9 +105,10 @@ func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (
 	own := sources.Table{DB: r.Namespace, Name: r.RelationName}
 	exists := true
 	if ls.owners[r.RelationID] == nil {
-		var isPart bool
-		exists, isPart, err = ls.reader.Whereabouts(ctx, r.RelationID)
-		if err == nil && exists && (isPart || ls.watches.Cover(own)) { // it may be newer than the catalogue
+		var lineage []sources.Table
+		lineage, err = ls.watcher.Lineage(ctx, r.RelationID)
+		exists = lineage != nil
+		if err == nil && slices.ContainsFunc(lineage, ls.watches.Cover) { // it is newer than the catalogue
 			err = ls.watcher.Look(ctx)
 			ls.Refresh()
 		}
@@ -106,7 +120,7 @@ func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (
 	isRenamed := func(t *catalog.Table) bool {
 		return slices.ContainsFunc(t.Members, func(m catalog.Member) bool { return m.OID == r.RelationID && m.Name != own })
 	}
-	if ls.watches.Cover(own) && !slices.Contains(names, own) && (owners == nil || slices.ContainsFunc(owners, isRenamed)) {
+	if own.Name != "" && ls.watches.Cover(own) && !slices.Contains(names, own) && (owners == nil || slices.ContainsFunc(owners, isRenamed)) {
 		names = append(names, own)
 	}
 	for _, t := range ls.catalog.Tables {
@@ -118,6 +132,16 @@ func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (
 	return names, err
 }
 
+// hasColumns reports whether a relation has just those of t, as a partition must. The log may leave out generated ones.
 func hasColumns(t *catalog.Table, r *pglogrepl.RelationMessage) bool {
-	return !slices.ContainsFunc(r.Columns, func(c *pglogrepl.RelationMessageColumn) bool { _, has := t.Column(c.Name); return !has })
+	found := 0
+	for _, c := range t.Columns {
+		switch {
+		case slices.ContainsFunc(r.Columns, func(logged *pglogrepl.RelationMessageColumn) bool { return logged.Name == c.Name }):
+			found++
+		case c.Generated == "":
+			return false
+		}
+	}
+	return found == len(r.Columns)
 }

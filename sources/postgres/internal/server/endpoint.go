@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,7 +25,8 @@ const AskTimeout = 10 * time.Second
 var pinned = map[string]string{
 	"datestyle": "ISO", "timezone": "UTC", "intervalstyle": "postgres", "bytea_output": "hex", "extra_float_digits": "3", "lc_monetary": "C",
 	"client_encoding": "UTF8", "standard_conforming_strings": "on", "client_min_messages": "warning",
-	"row_security": "off", // a policy that would hide rows is then an error
+	"idle_session_timeout": "0",   // a connection that is given up may not be had again
+	"row_security":         "off", // a policy that would hide rows is then an error
 }
 
 // An Endpoint says how to reach a server.
@@ -76,14 +78,71 @@ func (e Endpoint) adapt(h *pgconn.FallbackConfig) {
 	}
 }
 
-// Pool returns up to size connections, which are made when they are needed.
-func (e Endpoint) Pool(size int32) (*pgxpool.Pool, error) {
+// Hosts lists the addresses in the URI.
+func (e Endpoint) Hosts() (addresses []string, _ error) {
+	c, err := e.config()
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port}}, c.Fallbacks...) {
+		addresses = append(addresses, net.JoinHostPort(h.Host, strconv.Itoa(int(h.Port))))
+	}
+	return slices.Compact(addresses), nil // each is there twice if TLS is only preferred
+}
+
+// Connect opens one connection.
+func (e Endpoint) Connect(ctx context.Context) (*pgx.Conn, error) {
+	c, err := e.config()
+	if err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, c)
+}
+
+// withoutTimeouts lifts those that the database sets for its applications. The worker has its own.
+// It is a query since transaction_timeout exists only from version 17.
+const withoutTimeouts = `SELECT set_config(name, '0', false) FROM pg_settings
+	WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')`
+
+// A Purpose says what the connections of a pool are for.
+type Purpose int
+
+// The purposes.
+const (
+	// Own is one connection for the worker's own questions. It is kept for good, since an application may take all others.
+	Own Purpose = iota
+	// Lookups are those for the queries of rules, under the database's own timeouts. They are kept while they are used.
+	Lookups
+	// Following is one that is renewed each minute, so that it follows an address that comes to lead to another server.
+	Following
+)
+
+const (
+	maxLookupConnections = 16
+	forGood              = 100 * 365 * 24 * time.Hour
+)
+
+// Pool returns connections that are made when they are needed.
+func (e Endpoint) Pool(purpose Purpose) (*pgxpool.Pool, error) {
 	c, err := pgxpool.ParseConfig("")
 	if err != nil {
 		return nil, err
 	}
-	// A short life has the pool follow an address that comes to lead to another server.
-	c.MaxConns, c.MaxConnLifetime, c.HealthCheckPeriod = size, time.Minute, 10*time.Second
+	c.MaxConns = 1
+	c.MaxConnLifetime = forGood
+	c.HealthCheckPeriod = 10 * time.Second
+	switch purpose {
+	case Own:
+		c.MaxConnIdleTime = forGood
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.PgConn().Exec(ctx, withoutTimeouts).Close()
+		}
+	case Lookups:
+		c.MaxConns = maxLookupConnections
+		c.MaxConnIdleTime = 5 * time.Minute
+	case Following:
+		c.MaxConnLifetime = time.Minute
+	}
 	c.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
 		now, err := e.config()
 		if err == nil {
@@ -103,7 +162,9 @@ func (e Endpoint) Replicate(ctx context.Context) (*pgconn.PgConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(c.RuntimeParams, map[string]string{"replication": "database", "wal_sender_timeout": SenderTimeout.String(), "statement_timeout": "0", "lock_timeout": "0"})
+	c.RuntimeParams["replication"] = "database"
+	c.RuntimeParams["wal_sender_timeout"] = SenderTimeout.String()
+	c.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, withoutTimeouts).Close() }
 	return pgconn.ConnectConfig(ctx, &c.Config)
 }
 
@@ -117,3 +178,10 @@ func Code(err error) string {
 
 // IsDataError reports whether the server could not read or print some value. Such an error quotes the value.
 func IsDataError(err error) bool { return strings.HasPrefix(Code(err), "22") }
+
+// IsPassing reports whether what the server refused may succeed when it is tried again. The classes are those of a connection,
+// a deadlock, a server that is short of something or is stopping, and a lock.
+func IsPassing(err error) bool {
+	code := Code(err)
+	return code == "55P03" || code != "" && slices.Contains([]string{"08", "40", "53", "57"}, code[:2])
+}

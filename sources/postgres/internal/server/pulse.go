@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -16,6 +17,7 @@ type Identity struct {
 	// System is the same for a cluster and all its physical copies.
 	System string `json:"system"`
 	// Recovered changes when the server starts from anything but a clean stop, for it then resets its statistics.
+	// Neon resets them at every start, and keeps its log elsewhere. There it is the id of the branch's history, which a restore changes.
 	Recovered string `json:"recovered,omitempty"`
 }
 
@@ -31,13 +33,19 @@ type Pulse struct {
 	Version   int
 }
 
+// A Querier is a connection, or a pool of them.
+type Querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
 // ReadPulse asks for one.
-func ReadPulse(ctx context.Context, db *pgxpool.Pool) (Pulse, error) {
+func ReadPulse(ctx context.Context, db Querier) (Pulse, error) {
 	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
 	defer cancel()
 	p := Pulse{At: time.Now()}
 	var standbys, own string
-	err := db.QueryRow(ctx, `SELECT (SELECT system_identifier::text FROM pg_control_system()), coalesce((SELECT stats_reset::text FROM pg_stat_archiver), ''),
+	err := db.QueryRow(ctx, `SELECT (SELECT system_identifier::text FROM pg_control_system()),
+		coalesce(nullif(current_setting('neon.timeline_id', true), ''), (SELECT stats_reset::text FROM pg_stat_archiver), ''),
 		pg_current_wal_flush_lsn()::text, pg_current_snapshot()::text, current_setting('server_version_num')::int,
 		lower(current_setting('synchronous_standby_names')), lower(current_setting('application_name'))`,
 	).Scan(&p.System, &p.Recovered, &p.Flushed, &p.Snapshot, &p.Version, &standbys, &own)
@@ -67,6 +75,9 @@ func (s Snapshot) xids() (all []uint32) {
 
 // Horizon returns a transaction before which all have ended.
 func (s Snapshot) Horizon() uint32 { return s.xids()[0] }
+
+// Shows reports whether a reader would see a committed transaction.
+func (s Snapshot) Shows(xid uint32) bool { return len(s.Hides([]uint32{xid})) == 0 }
 
 // Hides returns those of some committed transactions that a reader would not see yet. It reuses the slice.
 func (s Snapshot) Hides(committed []uint32) []uint32 {

@@ -33,6 +33,8 @@ type Type struct {
 	Base  uint32 `json:"base"`
 	Depth int    `json:"depth,omitempty"`
 	Enum  bool   `json:"enum,omitempty"`
+	// Name is that of Base, in SQL. Schema, if set, is where Base has an operator = of its own, as the type of an extension does.
+	Name, Schema string `json:"-"`
 }
 
 // IsJSON reports whether t, or each of its elements, is json or jsonb.
@@ -44,6 +46,23 @@ func (t Type) RoundTrips() bool {
 		pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID, pgtype.UUIDOID, pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.ByteaOID,
 		pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID,
 	}, t.Base)
+}
+
+// IsPadded reports whether t is char(n), under which trailing spaces do not count.
+func (t Type) IsPadded() bool { return t.Base == pgtype.BPCharOID }
+
+// HasCollation reports whether t is one of the server's own types of text.
+func (t Type) HasCollation() bool {
+	return t.Base == pgtype.TextOID || t.Base == pgtype.VarcharOID || t.IsPadded()
+}
+
+// ParameterOID returns the type with which to send a value of t, or an element of it. It is 0, for the
+// server to infer, if the value is text, which fits anywhere, or is not spelt as the server would.
+func (t Type) ParameterOID() uint32 {
+	if t.IsJSON() || slices.Contains([]uint32{pgtype.TextOID, pgtype.VarcharOID, pgtype.BitOID, pgtype.VarbitOID}, t.Base) {
+		return 0
+	}
+	return t.Base
 }
 
 // Kind returns that of a value of t or, for an array, List.
@@ -85,8 +104,10 @@ func (ts *Types) Resolve(ctx context.Context, oid uint32) (Type, error) {
 	defer cancel()
 	t := Type{Base: oid}
 	var under, element uint32
-	err := ts.DB.QueryRow(ctx, "SELECT typtype = 'e', typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END FROM pg_type WHERE oid = $1", oid).
-		Scan(&t.Enum, &under, &element)
+	err := ts.DB.QueryRow(ctx, `SELECT typtype = 'e', typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END,
+			typnamespace::regnamespace || '.' || quote_ident(typname),
+			coalesce((SELECT min(oprnamespace)::regnamespace::text FROM pg_operator WHERE oprname = '=' AND oprleft = $1 AND oprright = $1 AND oid >= 16384), '')
+		FROM pg_type WHERE oid = $1`, oid).Scan(&t.Enum, &under, &element, &t.Name, &t.Schema)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return t, nil
