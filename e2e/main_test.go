@@ -57,7 +57,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	time.Local = time.FixedZone("JST", 9*60*60) // as lab.NewWorker has it for the binary
-	debug.SetGCPercent(400) // hundreds of workers run in this process
+	debug.SetGCPercent(400)                     // hundreds of workers run in this process
 	session = lab.NewSession()
 	servers = lab.NewPool(session)
 	session.Exit(m.Run())

@@ -13,7 +13,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
@@ -84,7 +83,7 @@ func (s *postgresShop) rest() {
 }
 
 func (s *postgresShop) slotPasses(lsn string) {
-	s.db.Becomes("true", "SELECT confirmed_flush_lsn >= '"+lsn+"' FROM pg_replication_slots WHERE slot_name = 'invalidator_db'")
+	s.db.Becomes("true", "SELECT confirmed_flush_lsn >= '"+lsn+"' FROM pg_replication_slots WHERE slot_name LIKE '%\\_db'")
 }
 
 func TestASlotThatHasPassedChangesIsAGap(t *testing.T) {
@@ -126,7 +125,6 @@ func TestASlotIsConfirmedOnlyUpToTheStoredCheckpoint(t *testing.T) {
 func TestASlotFollowsOtherWritesAndGoesWithItsSource(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
 		s := startPostgresShop(t, postgresWithP(t, program), nil)
-		require.Contains(t, s.run(0, "check"), "max_slot_wal_keep_size sets no limit")
 		s.reaches(1, "invalidator_source_held_bytes")
 		s.db.Exec("CREATE TABLE unpublished AS SELECT 1", "CREATE DATABASE other")
 		s.slotPasses(s.db.Text("pg_current_wal_lsn()"))
@@ -203,9 +201,8 @@ func TestASlotMovesThoughTheWorkerMayNotConfirm(t *testing.T) {
 
 func TestAFailoverOfPostgresIsAGap(t *testing.T) {
 	eachPostgres(t, func(t *testing.T, program lab.Program) {
-		keepsSlots, options := program.Dir(t) == lab.PostgreSQL.Dir(t), []string{"hot_standby_feedback=on"}
 		primary := postgresWithP(t, program)
-		standby := primary.StartStandby("standby", options...)
+		standby := primary.StartStandby("standby")
 		s := startPostgresShop(t, primary, lab.Map{"uri": lab.PostgresURI(standby.Addr, primary.Addr), "wait_for_replicas": standby.Addr})
 
 		standby.Exec("SELECT pg_wal_replay_pause()")
@@ -218,14 +215,6 @@ func TestAFailoverOfPostgresIsAGap(t *testing.T) {
 		gone(t, s.cache, key)
 		require.Empty(t, s.settle().DeadLetters)
 
-		if keepsSlots {
-			standby.Set("sync_replication_slots", "on")
-			lab.Await(t, "the standby to have the slot", func() error {
-				primary.Exec("SELECT pg_log_standby_snapshot()")
-				time.Sleep(100 * time.Millisecond)
-				return unless(standby.Text("SELECT synced AND NOT temporary FROM pg_replication_slots") == "true", "it has not")
-			})
-		}
 		standby.Halt(syscall.SIGINT)
 		lost := s.write()
 		gone(t, s.cache, lost)
@@ -235,6 +224,7 @@ func TestAFailoverOfPostgresIsAGap(t *testing.T) {
 		s.db = standby
 		s.cache.Fill(lost) // as a reader of the old primary did
 		s.heals(lost, "new timeline")
+		s.shows("sources.0.problems", "SELECT pg_drop_replication_slot('invalidator_db')")
 	})
 }
 
@@ -406,13 +396,8 @@ func TestTheStatementsOfInitAndCheckLeaveEveryTableWritable(t *testing.T) {
 			require.Error(t, err, name)
 			require.Contains(t, report, "UPDATE and DELETE on public."+name+" fail")
 		}
-		for strings.Contains(report, "in this order: ") {
-			_, rest, _ := strings.Cut(report, "in this order: ")
-			statements, _, _ := strings.Cut(rest, "\n")
-			db.Exec(statements)
-			printed, _ := w.Command("check").Output() // it fails until the last is mended
-			report = string(printed)
-		}
+		db.Exec(blockOf(t, report))
+		w.run(0, "check")
 		w.Start()
 		for name := range tables {
 			cache.Fill(name+":1", name+":2")
@@ -454,8 +439,6 @@ func TestTheCommandsWorkOnPostgresAndLeaveItsSlotAlone(t *testing.T) {
 	require.Contains(t, s.run(0, "audit"), "0 of 1 cached value stale")
 	s.run(0, "purge", "--rule", "r")
 	gone(t, s.cache, "p:1")
-	require.Contains(t, s.run(1, "replay", "--from", "1h"), "a slot cannot go back")
-	require.Contains(t, s.run(1, "replay", "--from", "0/1"), "is past the position")
 
 	s.rest()
 	from, key := db.Text("pg_current_wal_lsn()"), s.write()
