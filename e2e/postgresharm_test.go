@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -37,6 +38,14 @@ func TestASlotThatHoldsMoreThanMaxHeldIsDropped(t *testing.T) {
 	mend()
 	s.cache.Fill("p:100")
 	s.heals("p:100", "more than max_held")
+
+	// So does a worker that has never reached its queue.
+	s.rest()
+	away := lab.Map{"kafka": lab.Map{"brokers": lab.Loopback(lab.Port(t))}}
+	s.Configure(settings(s.db.Source().With(lab.Map{"max_held": "8MiB"}), s.cache.Settings(), ruleP).With(away))
+	s.Launch()
+	s.db.Exec("INSERT INTO filler TABLE filler")
+	s.db.Becomes("0", slots)
 }
 
 func TestAFirstStartNeedsALimitOnItsSlot(t *testing.T) {
@@ -253,13 +262,13 @@ func TestPartitionsThatNoRuleNamesCostNoReadingOfTheCatalogues(t *testing.T) {
 	}
 	s := startPostgresShop(t, db, nil)
 	readings := func() int { return strings.Count(db.Log(), "WITH RECURSIVE below") }
-	before := readings()
+	before, started := readings(), time.Now()
 	require.Positive(t, before)
 	for i := range partitions {
 		db.Exec("INSERT INTO e VALUES (" + strconv.Itoa(i) + ")")
 		s.works()
 	}
-	require.Less(t, readings()-before, partitions/2, "which are those of each second")
+	require.Less(t, readings()-before, int(time.Since(started).Seconds())+10, "there is one each second, and a few at the start")
 }
 
 func TestTheWorkerReadsAPublicationAsTheServerDoes(t *testing.T) {

@@ -112,6 +112,9 @@ type Advisor interface {
 
 // A Holder has the server keep its log until the worker has read it, which fills the server's disk if no worker runs.
 type Holder interface {
+	// KeepLimiting ends the source's own hold whenever that has grown too large, which is a gap for its stream. It runs until ctx
+	// ends, and needs no stream: a hold grows just when there is none.
+	KeepLimiting(ctx context.Context)
 	// Release ends the source's own hold. It fails while a worker reads.
 	Release(ctx context.Context) error
 	// ReleaseFormer ends that of a source that is no longer configured, if its last position was on this server.

@@ -103,6 +103,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, run := range []func(context.Context) error{w.Queue.Run, w.writer.Run, w.watchStores} {
 		back.Go(func() { _ = run(finishing) }) // only its context ends each
 	}
+	for _, source := range w.captured() { // also while the queue is away
+		if holder, holds := source.DB.(sources.Holder); holds {
+			back.Go(func() { holder.KeepLimiting(finishing) })
+		}
+	}
 	formerly, err := w.start(ctx)
 	if err != nil {
 		return unlessCancelled(err)

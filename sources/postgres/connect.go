@@ -34,9 +34,8 @@ type stream struct {
 	store sources.SchemaStore
 	// remainder is that of the sources.Range.
 	remainder bool
-	// slot names the one that is read, once that is known. Overflowed says that it was dropped for its size, since the last gap.
-	slot       atomic.Pointer[string]
-	overflowed atomic.Bool
+	// temporary names the slot that is read, unless that is the source's own.
+	temporary atomic.Pointer[string]
 	// planFor judges the catalogues of the present session. Faults is what it last found wrong.
 	planFor func(*catalog.Catalog) plan.Plan
 	faults  []sources.Problem
@@ -123,9 +122,7 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	g.Go(func() error { return k.run(ctx) })
 	g.Go(func() error { return k.followAddress(ctx, s.endpoint) })
 	g.Go(func() error { return watcher.Run(ctx) })
-	if s.opts.Watches.Joined() {
-		g.Go(func() error { return keepWarm(ctx, s.lookups) })
-	}
+	g.Go(func() error { return keepWarm(ctx, s.lookups, s.opts.Watches.Joined()) })
 	var own error
 	g.Go(func() error {
 		own = newSession(ctx, st, begun, l, k, watcher, row.NewLayouts(s.opts.Watches, s.opts.Location, s.catalog, watcher)).run()

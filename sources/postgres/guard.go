@@ -37,27 +37,38 @@ func (s *Source) needLimit(ctx context.Context) error {
 	return errors.New(noLimit + "; " + limitRemedy())
 }
 
-// keepLimitingSlot drops a stream's slot once it holds too much. The next session makes another, which is a gap.
-func (s *Source) keepLimitingSlot(ctx context.Context, st *stream) {
-	limit := cmp.Or(s.opts.MaxHeld, DefaultMaxHeld)
+// KeepLimiting implements sources.Holder. The next session makes another slot.
+func (s *Source) KeepLimiting(ctx context.Context) {
 	for wait.For(ctx, time.Second) == nil {
-		name := st.slot.Load()
-		if name == nil {
-			continue
+		s.limit(ctx, s.opts.Slot)
+	}
+}
+
+// keepLimitingTemporary does the same for the slot of a stream that has one of its own.
+func (s *Source) keepLimitingTemporary(ctx context.Context, st *stream) {
+	for wait.For(ctx, time.Second) == nil {
+		if name := st.temporary.Load(); name != nil {
+			s.limit(ctx, *name)
 		}
-		slot, err := server.ReadSlot(ctx, s.db, *name)
-		if err != nil || slot.Foreign || slot.Held <= limit { // the session reports an outage
-			continue
-		}
-		s.opts.Logger.Warn("dropping the slot, which holds more than max_held", "slot", slot.Name, "bytes", slot.Held)
-		st.overflowed.Store(true)
-		err = server.EndReader(ctx, s.db, slot)
-		if err == nil {
-			err = server.DropSlot(ctx, s.db, slot.Name)
-		}
-		if err != nil {
-			s.opts.Logger.Warn("cannot drop the slot yet", "slot", slot.Name, "error", err)
-		}
+	}
+}
+
+// limit drops a slot that holds too much.
+func (s *Source) limit(ctx context.Context, name string) {
+	slot, err := server.ReadSlot(ctx, s.db, name)
+	if err != nil || slot.Foreign || slot.Held <= cmp.Or(s.opts.MaxHeld, DefaultMaxHeld) { // a session reports an outage
+		return
+	}
+	s.opts.Logger.Warn("dropping the slot, which holds more than max_held", "slot", name, "bytes", slot.Held)
+	if name == s.opts.Slot {
+		s.overflowed.Store(true)
+	}
+	err = server.EndReader(ctx, s.db, slot)
+	if err == nil {
+		err = server.DropSlot(ctx, s.db, name)
+	}
+	if err != nil {
+		s.opts.Logger.Warn("cannot drop the slot yet", "slot", name, "error", err)
 	}
 }
 

@@ -76,8 +76,12 @@ func (k *keeper) followAddress(ctx context.Context, e server.Endpoint) error {
 }
 
 // keepWarm sees to it that a lookup finds a connection, also when the application has taken all others.
-func keepWarm(ctx context.Context, lookups *pgxpool.Pool) error {
+// Unless rules have joins, it only keeps one that has been made.
+func keepWarm(ctx context.Context, lookups *pgxpool.Pool, joins bool) error {
 	return wait.Every(ctx, time.Minute, func() {
+		if !joins && lookups.Stat().TotalConns() == 0 {
+			return
+		}
 		ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
 		defer cancel()
 		_ = lookups.Ping(ctx) // a lookup reports what fails

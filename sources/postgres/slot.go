@@ -29,7 +29,7 @@ func (s *Source) takeSlot(ctx context.Context, st *stream, l *link.Link, pulse s
 	}
 	// A temporary one lasts as long as l. It begins at the place of the source's own, if there is that.
 	name = fmt.Sprint("invalidator_temporary_", l.PID())
-	st.slot.Store(&name)
+	st.temporary.Store(&name)
 	if own.Usable() {
 		return name, l.CopySlot(ctx, own.Name, name, true)
 	}
@@ -147,7 +147,7 @@ func passed(slot string) string {
 
 // whyPassed returns the reason of the gap when a stream finds its slot past its position.
 func (s *Source) whyPassed(st *stream) string {
-	if st.overflowed.Swap(false) {
+	if st.saved != nil && s.overflowed.Swap(false) {
 		return "the slot held more than max_held, and was dropped to spare the server's disk"
 	}
 	return passed(s.opts.Slot)

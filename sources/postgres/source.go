@@ -74,6 +74,8 @@ type Source struct {
 	pools   []*pgxpool.Pool
 	catalog catalog.Reader
 	waiter  replicas.Waiter
+	// overflowed says that the slot was dropped for its size, and that no gap has said so yet.
+	overflowed atomic.Bool
 	// failedOver is when the stream found a new timeline, until the slot of the former primary is known to be gone.
 	failedOver atomic.Pointer[time.Time]
 }
@@ -166,10 +168,10 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if st.saved != nil {
-		st.slot.Store(&s.opts.Slot)
 		guarding.Go(func() { s.keepDroppingLeftovers(ctx) })
+	} else {
+		guarding.Go(func() { s.keepLimitingTemporary(ctx, st) })
 	}
-	guarding.Go(func() { s.keepLimitingSlot(ctx, st) })
 
 	return wait.Retry(ctx, s.opts.OnError, func() error {
 		err := errReconnect

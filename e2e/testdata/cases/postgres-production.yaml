@@ -290,6 +290,7 @@
 
 - name: pg-a-join-takes-the-collation-of-either-column
   source: postgres
+  not: [postgres-15] # whose build lacks ICU
   setup:
     - "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
     - "CREATE TABLE teams (slug text COLLATE caseless PRIMARY KEY, motto text); CREATE TABLE players (id int PRIMARY KEY, team text)"

@@ -122,3 +122,23 @@ func TestANewPartitionIsNoGapOnlyIfTheLogCarriedJustItsRows(t *testing.T) {
 		assert.Empty(t, l.arrivals)
 	}
 }
+
+func TestAPartitionThatLeavesIsNoGapOnlyIfNothingCameAfterItWasSeenEmpty(t *testing.T) {
+	for name, c := range map[string]struct {
+		during, after func(*Watcher)
+		explained     bool
+	}{
+		"nothing":                        {func(*Watcher) {}, func(*Watcher) {}, true},
+		"an insert while it is examined": {func(w *Watcher) { w.Carried([]Tally{{2, 850, 1, 0}}) }, func(*Watcher) {}, false},
+		"a later insert":                 {func(*Watcher) {}, func(w *Watcher) { w.Carried([]Tally{{2, 850, 1, 0}}) }, false},
+		"one that is read too late":      {func(*Watcher) {}, func(w *Watcher) { w.Strayed(2) }, false},
+	} {
+		w := &Watcher{ledger: newLedger()}
+		fresh, _ := w.ledger.beginExamining(stored(t, "catalog.v2.json"))
+		require.Equal(t, []uint32{2}, fresh)
+		c.during(w)
+		w.ledger.endExamining(2, true)
+		c.after(w)
+		assert.Equal(t, c.explained, w.ledger.explains(Finding{Left: 2}), name)
+	}
+}

@@ -134,6 +134,9 @@ func (w *Watcher) Latest() *Catalog {
 // Carried notes changes that the stream has taken as those of watched tables. They must be readable.
 func (w *Watcher) Carried(tallies []Tally) { w.ledger.carried(tallies) }
 
+// Strayed notes a change of a relation that is no member of any table now. It may have been one at the time.
+func (w *Watcher) Strayed(relation uint32) { w.ledger.carried([]Tally{{Relation: relation}}) }
+
 // Truncated notes that a gap is about to be raised for some relations, which covers all that has happened to them so far.
 func (w *Watcher) Truncated(ctx context.Context, relations []uint32) error {
 	ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)

@@ -114,6 +114,9 @@ func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (
 		}
 	}
 	owners := ls.owners[r.RelationID]
+	if owners == nil {
+		ls.watcher.Strayed(r.RelationID)
+	}
 	for _, t := range owners {
 		names = append(names, t.Name)
 	}
