@@ -125,7 +125,7 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	g.Go(func() error { return keepWarm(ctx, s.lookups, s.opts.Watches.Joined()) })
 	var own error
 	g.Go(func() error {
-		own = newSession(ctx, st, begun, l, k, watcher, row.NewLayouts(s.opts.Watches, s.opts.Location, s.catalog, watcher)).run()
+		own = newSession(ctx, st, begun, l, k, watcher, row.NewLayouts(s.opts.Watches, s.opts.Location, s.catalog.Types, watcher)).run()
 		return own
 	})
 	if err = g.Wait(); wait.IsFinal(own) {

@@ -32,7 +32,7 @@ func (rd *read) readPublication(ctx context.Context) error {
 		r.Listed = all[r.OID].id != ""
 		sent := r
 		if rd.Publication.ViaRoot {
-			sent = cmp.Or(all.topmost(r), r)
+			sent = all.topmost(r)
 		}
 		if sent != r {
 			r.SentAs = sent.OID
@@ -100,8 +100,9 @@ func (all entries) widest(r *relation) entry {
 	return cmp.Or(all[0], all[r.schema], above, all[r.OID])
 }
 
-// topmost returns the highest of r and its ancestors that is published itself, or nil.
-func (all entries) topmost(r *relation) (top *relation) {
+// topmost returns the highest ancestor of r that is published itself, or r if none is.
+func (all entries) topmost(r *relation) *relation {
+	top := r
 	for ; r != nil; r = r.partitionOf() {
 		if cmp.Or(all[0], all[r.schema], all[r.OID]).id != "" {
 			top = r

@@ -36,7 +36,7 @@ func (p Plan) Problems() []sources.Problem {
 		}
 	}
 	faults := slices.Concat(firstFew(refusing), firstFew(blind), firstFew(unlisted))
-	all := append(faults, firstFew(unkeyed)...) //nolint:gocritic // faults is not appended to again
+	all := slices.Concat(faults, firstFew(unkeyed))
 	if len(all) == 0 {
 		return nil
 	}

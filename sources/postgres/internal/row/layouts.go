@@ -10,6 +10,7 @@ import (
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
+	"github.com/invalidator/invalidator/sources/postgres/internal/value"
 )
 
 // Layouts knows, for each relation of one connection, the watched tables in which its rows show.
@@ -17,7 +18,7 @@ import (
 type Layouts struct {
 	watches sources.Watches
 	zone    *time.Location
-	reader  catalog.Reader
+	types   *value.Types
 	watcher *catalog.Watcher
 
 	relations map[uint32]*pglogrepl.RelationMessage
@@ -29,8 +30,8 @@ type Layouts struct {
 }
 
 // NewLayouts returns Layouts that print instants in a zone. The Watcher must have looked.
-func NewLayouts(watches sources.Watches, zone *time.Location, reader catalog.Reader, watcher *catalog.Watcher) *Layouts {
-	ls := &Layouts{watches: watches, zone: zone, reader: reader, watcher: watcher, relations: map[uint32]*pglogrepl.RelationMessage{}}
+func NewLayouts(watches sources.Watches, zone *time.Location, types *value.Types, watcher *catalog.Watcher) *Layouts {
+	ls := &Layouts{watches: watches, zone: zone, types: types, watcher: watcher, relations: map[uint32]*pglogrepl.RelationMessage{}}
 	ls.Refresh()
 	return ls
 }
