@@ -10,6 +10,13 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+const (
+	// replyTimeout outlasts a busy machine. The library takes it for writes too.
+	replyTimeout = 30 * time.Second
+	// keysPerPipeline keeps each exchange short, however many keys a test has.
+	keysPerPipeline = 5000
+)
+
 // A Cache is what tests need of Redis and of Memcached alike.
 type Cache interface {
 	// Fill stores the keys.
@@ -61,7 +68,7 @@ func (c *RedisCache) startNode(program Program, flags ...string) *RedisNode {
 	t.Helper()
 	n := &RedisNode{Process: NewProcess(t)}
 	n.Cmd = program.Command(t, program.command, slices.Concat(c.listen(n.Port), []string{"--save", "", "--repl-diskless-sync-delay", "0"}, flags)...)
-	n.Client = redis.NewClient(&redis.Options{Addr: n.Addr, MaxRetries: -1, DialerRetries: 1, TLSConfig: c.certs.client(t)})
+	n.Client = redis.NewClient(&redis.Options{Addr: n.Addr, MaxRetries: -1, DialerRetries: 1, ReadTimeout: replyTimeout, TLSConfig: c.certs.client(t)})
 	t.Cleanup(func() { _ = n.Client.Close() })
 	listens := n.Ready
 	n.Ready = func() error {
@@ -134,7 +141,7 @@ func (c *RedisCache) startSentinel() *RedisCache {
 	sentinel.Client = redis.NewClient(&redis.Options{Addr: sentinel.Addr, TLSConfig: c.certs.client(t)})
 	sentinel.AwaitReply("master-link-status:ok", "sentinel", "replicas", "main")
 	c.Nodes = []*RedisNode{primary, replica, sentinel}
-	c.Client = redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}, TLSConfig: c.certs.client(t)})
+	c.Client = redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}, ReadTimeout: replyTimeout, TLSConfig: c.certs.client(t)})
 	c.settings = Map{"mode": "sentinel", "master_name": "main", "addresses": []string{sentinel.Addr}}
 	t.Cleanup(func() { _, _ = c.Client.Close(), sentinel.Client.Close() })
 	return c
@@ -143,7 +150,7 @@ func (c *RedisCache) startSentinel() *RedisCache {
 // Fill implements Cache.
 func (c *RedisCache) Fill(keys ...string) {
 	c.t.Helper()
-	for part := range slices.Chunk(keys, 5000) {
+	for part := range slices.Chunk(keys, keysPerPipeline) {
 		pipe := c.Client.Pipeline()
 		for _, key := range part {
 			pipe.Set(context.Background(), key, "cached", 0)
@@ -172,17 +179,19 @@ func (c *RedisCache) Present(keys ...string) []string {
 
 // Find implements Cache.
 func (c *RedisCache) Find(keys ...string) (present []string, err error) {
-	pipe := c.Client.Pipeline()
-	for _, key := range keys {
-		pipe.Exists(context.Background(), key)
-	}
-	replies, err := pipe.Exec(context.Background())
-	if err != nil {
-		return nil, err
-	}
-	for i, reply := range replies {
-		if reply.(*redis.IntCmd).Val() > 0 {
-			present = append(present, keys[i])
+	for part := range slices.Chunk(keys, keysPerPipeline) {
+		pipe := c.Client.Pipeline()
+		for _, key := range part {
+			pipe.Exists(context.Background(), key)
+		}
+		replies, err := pipe.Exec(context.Background())
+		if err != nil {
+			return nil, err
+		}
+		for i, reply := range replies {
+			if reply.(*redis.IntCmd).Val() > 0 {
+				present = append(present, part[i])
+			}
 		}
 	}
 	return present, nil

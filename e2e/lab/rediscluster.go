@@ -35,7 +35,7 @@ func (c *RedisCache) startCluster(flags []string) *RedisCache {
 	}
 	c.AwaitWhole()
 	addresses := []string{c.Nodes[0].Addr, c.Nodes[1].Addr}
-	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses, TLSConfig: c.certs.client(t)}), Map{"mode": "cluster", "addresses": addresses}
+	c.Client, c.settings = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addresses, ReadTimeout: replyTimeout, TLSConfig: c.certs.client(t)}), Map{"mode": "cluster", "addresses": addresses}
 	t.Cleanup(func() { _ = c.Client.Close() })
 	return c
 }

@@ -34,8 +34,8 @@ func NewWorker(t T, binary string, config Map, args ...string) *Worker {
 	w := &Worker{NewProcess(t)}
 	w.Configure(config)
 	w.Cmd = exec.Command(binary, append([]string{"run"}, args...)...)
-	// A zone unlike the servers' shows where local time leaks into a key.
-	w.Cmd.Env = append(os.Environ(), "TZ=Asia/Tokyo", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	// A zone unlike the servers' shows where local time leaks into a key. The collector runs as it does by default.
+	w.Cmd.Env = append(os.Environ(), "TZ=Asia/Tokyo", "GOGC=", "GOMEMLIMIT=", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	w.Ready = func() error {
 		_, err := w.Get("/readyz")
 		return err
