@@ -2,9 +2,7 @@
 package condition
 
 import (
-	"cmp"
 	"errors"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +11,7 @@ import (
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 	"github.com/expr-lang/expr/vm"
+	"github.com/expr-lang/expr/vm/runtime"
 
 	"github.com/invalidator/invalidator/sources"
 )
@@ -25,20 +24,32 @@ type Condition struct {
 	program *vm.Program
 }
 
-// The functions that a condition is rewritten to call. No column has these names.
-const equalFunc, inFunc, truthFunc = "(equal)", "(in)", "(truth)"
+// functions are those that a condition is rewritten to call. No column has their names.
+var functions = map[string]func(args ...any) (any, error){
+	"(truth)":      func(args ...any) (any, error) { return truth(args[0]) },
+	"(==)":         binary(equal),
+	"(in)":         binary(among),
+	"(<)":          binary(ordered(runtime.Less)),
+	"(<=)":         binary(ordered(runtime.LessOrEqual)),
+	"(>)":          binary(ordered(runtime.More)),
+	"(>=)":         binary(ordered(runtime.MoreOrEqual)),
+	"(contains)":   binary(searched(strings.Contains)),
+	"(startsWith)": binary(searched(strings.HasPrefix)),
+	"(endsWith)":   binary(searched(strings.HasSuffix)),
+	"(matches)":    binary(matches),
+}
 
-func isOurs(name string) bool { return name == equalFunc || name == inFunc || name == truthFunc }
+func binary(judge func(a, b any) (bool, error)) func(args ...any) (any, error) {
+	return func(args ...any) (any, error) { return judge(args[0], args[1]) }
+}
 
-var errUnjudged = errors.New("the values cannot be compared")
+func isOurs(name string) bool { return functions[name] != nil }
 
 // Compile reads a condition in expr-lang.
 func Compile(text string) (*Condition, error) {
-	opts := []expr.Option{
-		expr.Patch(rewriter{}), expr.Optimize(false),
-		expr.Function(equalFunc, func(args ...any) (any, error) { return equal(args[0], args[1]) }),
-		expr.Function(inFunc, func(args ...any) (any, error) { return among(args[0], args[1]) }),
-		expr.Function(truthFunc, func(args ...any) (any, error) { return truth(args[0]) }),
+	opts := []expr.Option{expr.Patch(rewriter{}), expr.Optimize(false)}
+	for name, function := range functions {
+		opts = append(opts, expr.Function(name, function))
 	}
 	// A column may be called count, type or first, as functions of expr are.
 	if tree, err := parser.Parse(text); err == nil {
@@ -73,13 +84,13 @@ func Compile(text string) (*Condition, error) {
 }
 
 // A rewriter makes a.b one name, so that only that path is read from the row. It
-// also takes over equality, `in` and truth: expr holds values of different types to be
-// unequal, and `deleted == false` on a TINYINT would then skip every row.
+// also takes over comparisons and truth, since expr's are stricter than a database's:
+// `deleted == false` on a TINYINT would skip every row, and `status == "paid"` one with PAID.
 type rewriter struct{}
 
 func (rewriter) Visit(node *ast.Node) {
 	call := func(name string, args ...ast.Node) ast.Node {
-		return &ast.CallNode{Callee: &ast.IdentifierNode{Value: name}, Arguments: args}
+		return &ast.CallNode{Callee: &ast.IdentifierNode{Value: "(" + name + ")"}, Arguments: args}
 	}
 	switch n := (*node).(type) {
 	case *ast.MemberNode:
@@ -93,18 +104,26 @@ func (rewriter) Visit(node *ast.Node) {
 		}
 	case *ast.UnaryNode:
 		if n.Operator == "!" || n.Operator == "not" {
-			n.Node = call(truthFunc, n.Node)
+			n.Node = call("truth", n.Node)
+		}
+	case *ast.BuiltinNode:
+		if operator := map[string]string{"hasPrefix": "startsWith", "hasSuffix": "endsWith"}[n.Name]; operator != "" && len(n.Arguments) == 2 {
+			ast.Patch(node, call(operator, n.Arguments...))
 		}
 	case *ast.BinaryNode:
 		switch n.Operator {
-		case "==":
-			ast.Patch(node, call(equalFunc, n.Left, n.Right))
-		case "in":
-			ast.Patch(node, call(inFunc, n.Left, n.Right))
+		case "==", "in", "<", "<=", ">", ">=", "contains", "startsWith", "endsWith":
+			ast.Patch(node, call(n.Operator, n.Left, n.Right))
+		case "matches":
+			if pattern, isText := n.Right.(*ast.StringNode); !isText {
+				ast.Patch(node, call(n.Operator, n.Left, n.Right))
+			} else if e, err := compileExpression(pattern.Value); err == nil { // else expr reports it
+				ast.Patch(node, call(n.Operator, n.Left, &ast.ConstantNode{Value: e}))
+			}
 		case "!=":
-			ast.Patch(node, &ast.UnaryNode{Operator: "!", Node: call(equalFunc, n.Left, n.Right)})
+			ast.Patch(node, &ast.UnaryNode{Operator: "!", Node: call("==", n.Left, n.Right)})
 		case "&&", "and", "||", "or":
-			n.Left, n.Right = call(truthFunc, n.Left), call(truthFunc, n.Right)
+			n.Left, n.Right = call("truth", n.Left), call("truth", n.Right)
 		}
 	}
 }
@@ -155,7 +174,8 @@ func operand(v sources.Value) (any, bool) {
 			return n, true
 		}
 		f, err := strconv.ParseFloat(v.Text, 64)
-		return f, err == nil
+		const exactDigits = 15
+		return f, err == nil && (v.Kind == sources.Float || len(strings.Trim(v.Text, "-0.")) <= exactDigits)
 	case sources.List:
 		if v.Subtype == sources.OneOf {
 			return nil, false
@@ -172,64 +192,4 @@ func operand(v sources.Value) (any, bool) {
 	default:
 		return v.Text, true
 	}
-}
-
-func number(v any) (float64, bool) {
-	switch v := v.(type) {
-	case int:
-		return float64(v), true
-	case float64:
-		return v, true
-	case bool:
-		if v {
-			return 1, true
-		}
-		return 0, true
-	}
-	return 0, false
-}
-
-func truth(v any) (bool, error) {
-	if n, ok := number(v); ok || v == nil {
-		return n != 0, nil
-	}
-	return false, errUnjudged
-}
-
-func equal(a, b any) (bool, error) {
-	if a == nil || b == nil || reflect.TypeOf(a) == reflect.TypeOf(b) {
-		return reflect.DeepEqual(a, b), nil
-	}
-	x, okA := number(a)
-	y, okB := number(b)
-	if !okA || !okB {
-		return false, errUnjudged
-	}
-	return x == y, nil
-}
-
-// among is false only if the value could be compared with every element of a list,
-// or every key of a map.
-func among(v, collection any) (bool, error) {
-	var elements []reflect.Value
-	switch c := reflect.ValueOf(collection); c.Kind() {
-	case reflect.Invalid:
-	case reflect.Map:
-		elements = c.MapKeys()
-	case reflect.Slice:
-		for _, element := range c.Seq2() {
-			elements = append(elements, element)
-		}
-	default:
-		return false, errUnjudged
-	}
-	var doubt error
-	for _, element := range elements {
-		same, err := equal(v, element.Interface())
-		if same {
-			return true, nil
-		}
-		doubt = cmp.Or(doubt, err)
-	}
-	return false, doubt
 }
