@@ -277,14 +277,17 @@ func (c sourceContract) reads(t *testing.T, reader sources.Reader) {
 		return all
 	}
 	q := sources.Query{Table: tableP, Match: []string{"name"}, Fields: c.fields(), Limit: 10}
-	require.Equal(t, []string{"4 " + hostile}, texts(reader.Query(t.Context(), q, name(hostile))))
-	require.ElementsMatch(t, []string{"3 名", "4 " + hostile}, texts(reader.Query(t.Context(), q, name("名"), name(hostile), name("absent"))))
-	require.Empty(t, texts(reader.Query(t.Context(), q)))
-	each, err := reader.QueryEach(t.Context(), q, name("名"))
-	require.Len(t, each, 1)
+	require.Equal(t, []string{"4 " + hostile}, texts(sources.Collect(t.Context(), reader, q, name(hostile))))
+	require.ElementsMatch(t, []string{"3 名", "4 " + hostile}, texts(sources.Collect(t.Context(), reader, q, name("名"), name(hostile), name("absent"))))
+	require.Empty(t, texts(sources.Collect(t.Context(), reader, q)))
+	var each [1][][]sources.Value
+	err := reader.QueryEach(t.Context(), q, [][]sources.Value{name("名")}, func(set int, row []sources.Value) error {
+		each[set] = append(each[set], row)
+		return nil
+	})
 	require.Equal(t, []string{"3 名"}, texts(each[0], err))
 	q.Limit = 1
-	require.Len(t, texts(reader.Query(t.Context(), q, name("名"), name(hostile))), 1)
+	require.Len(t, texts(sources.Collect(t.Context(), reader, q, name("名"), name(hostile))), 1)
 
 	var swept []string
 	require.NoError(t, reader.Sweep(t.Context(), tableP, c.fields()[:1], func(rows [][]sources.Value) error {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -119,7 +120,7 @@ func TestANodeThatMissesMoreThanTheCapGetsItsDeletesAndCostsNoOtherKey(t *testin
 func TestKeysThatMemcachedCannotHoldCostNoOtherKeyHoweverManyCome(t *testing.T) {
 	eachQueue(t, func(t *testing.T, queue lab.Map) {
 		db, cache := mysqlWithP(t), lab.StartMemcached(t, 1)
-		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", "a space {id}"]}]`).With(queue).With(defaults))
+		w := newWorkerOf(t, plainBinary(), settings(db.Source(), cache.Settings(), `[{name: r, table: p, keys: ["p:{id}", "{id}`+strings.Repeat("x", 250)+`"]}]`).With(queue).With(defaults))
 		w.Start()
 		hot := heat(t, cache, "p:0")
 		insert(db, 1, 101_000)

@@ -113,11 +113,11 @@ func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
 			sets := runsAround(rand.New(rand.NewPCG(1, 1)), -100, 1950, math.MaxInt64-199)
 			for _, column := range []string{"tiny", "big", "whole", "half", "year"} {
 				q := sources.Query{Table: sources.Table{DB: "t", Name: "v"}, Match: []string{column}, Fields: []string{"id"}, Limit: 1000}
-				together, err := source.Query(t.Context(), q, sets...)
+				together, err := sources.Collect(t.Context(), source, q, sets...)
 				require.NoError(t, err)
 				var alone [][]sources.Value
 				for _, set := range sets {
-					rows, err := source.Query(t.Context(), q, set)
+					rows, err := sources.Collect(t.Context(), source, q, set)
 					require.NoError(t, err)
 					alone = append(alone, rows...)
 				}

@@ -525,7 +525,7 @@ func TestEveryTypeOfPostgresGivesOneValueFromTheLogAndFromAQuery(t *testing.T) {
 			return errEnough
 		}), errEnough)
 		reader := source.(sources.Reader)
-		rows, err := reader.Query(t.Context(), sources.Query{Table: tableP, Fields: fields, Limit: 1})
+		rows, err := sources.Collect(t.Context(), reader, sources.Query{Table: tableP, Fields: fields, Limit: 1})
 		require.NoError(t, err)
 		for i, name := range fields {
 			assert.Equal(t, rows[0][i], logged[i], name)
@@ -538,7 +538,7 @@ func TestEveryTypeOfPostgresGivesOneValueFromTheLogAndFromAQuery(t *testing.T) {
 		for _, name := range strings.Fields("bool bytea int8 text bpchar numeric uuid date time timestamp timestamptz interval inet mood moment jsonb") {
 			for _, column := range []string{name, name + "_array"} {
 				if column != "jsonb_array" {
-					found, err := reader.Query(t.Context(), sources.Query{Table: tableP, Match: []string{column}, Limit: 2},
+					found, err := sources.Collect(t.Context(), reader, sources.Query{Table: tableP, Match: []string{column}, Limit: 2},
 						[]sources.Value{logged[slices.Index(fields, name)]}, []sources.Value{{Kind: sources.Text, Text: "no \x00 such"}})
 					assert.NoError(t, err, column)
 					assert.Len(t, found, 1, column)

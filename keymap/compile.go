@@ -215,6 +215,8 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 		return k, errors.New("a field belongs to a key, not to a pattern, a set or a counter")
 	case spec.MembersOf == "" && spec.MemberPrefix != "":
 		return k, errors.New("member_prefix belongs to members_of")
+	case spec.Bump == "" && spec.Create != 0:
+		return k, errors.New("create belongs to bump")
 	}
 	b := binder{rule: r, key: k}
 	var err error

@@ -116,7 +116,7 @@ func (r *renderer) arguments(l *lookup) ([]sources.Value, error) {
 }
 
 // Joins returns the queries that the changes so far call for, and forgets them.
-// Each must be run and passed to Resolve, of any Mapper of the same Map.
+// Each must be run, and its outcome passed to AddFound and Conclude, of any Mappers of the same Map.
 func (mp *Mapper) Joins() []*Join {
 	joins := mp.joins
 	mp.joins = nil
@@ -124,43 +124,52 @@ func (mp *Mapper) Joins() []*Join {
 	return joins
 }
 
-// Resolve adds the keys of a query's rows, or a gap if it failed. The rows of a
-// dependency may call for further Joins. It calls between, if set, whenever the
-// caller may want to Take.
-func (mp *Mapper) Resolve(j *Join, rows [][]sources.Value, failure error, between func()) {
-	if between == nil {
-		between = func() {}
-	}
+// AddFound adds the keys of one row that a query has found. That of a dependency may call for further Joins.
+// It calls between whenever the caller may want to Take.
+func (mp *Mapper) AddFound(j *Join, row []sources.Value, between func()) {
 	if j.step != nil {
-		mp.resolveStep(j.step, rows, failure, between)
+		mp.addFoundByStep(j.step, row)
+		between()
 	}
 	for _, a := range j.askers {
-		mp.resolveAsker(a, rows, failure)
+		mp.addFoundByLookup(a, row)
 		between()
 	}
 }
 
-func (mp *Mapper) resolveAsker(a asker, rows [][]sources.Value, failure error) {
-	if limit := a.Lookup.MaxRows; len(rows) > limit {
-		failure = fmt.Errorf("it gave more than max_rows (%d)", limit)
+func (mp *Mapper) addFoundByLookup(a asker, found []sources.Value) {
+	if len(found) < len(a.lookup.query.Fields) {
+		mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
+		return
 	}
-	if failure != nil {
-		mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, failure))
-	} else if len(rows) == 0 {
-		mp.explain(a.bound, "its lookup found no rows")
-	}
-	// max_rows bounds the number of rows, and the budget in bytes all of them.
 	mp.spent = budget{}
-	for _, joined := range rows {
-		if len(joined) < len(a.lookup.query.Fields) {
-			mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
-			continue
+	for _, k := range a.keys {
+		if k.joined {
+			mp.addKey(a.bound, k, a.row, found)
 		}
-		mp.spent.keys = 0
-		for _, k := range a.keys {
-			if k.joined {
-				mp.addKey(a.bound, k, a.row, joined)
-			}
+	}
+}
+
+// Conclude ends a query that has found so many rows. It adds a gap if the query failed, or may have left some out.
+func (mp *Mapper) Conclude(j *Join, rows int, failure error) {
+	failureWithin := func(maxRows int) error {
+		if rows > maxRows {
+			return fmt.Errorf("it gave more than max_rows (%d)", maxRows)
+		}
+		return failure
+	}
+	if s := j.step; s != nil {
+		if err := failureWithin(s.maxRows); err != nil {
+			mp.stepFailed(s, err)
+		} else if rows == 0 {
+			mp.explain(s.own, "no row of "+s.query.Table.String()+" is joined to it")
+		}
+	}
+	for _, a := range j.askers {
+		if err := failureWithin(a.Lookup.MaxRows); err != nil {
+			mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, err))
+		} else if rows == 0 {
+			mp.explain(a.bound, "its lookup found no rows")
 		}
 	}
 }

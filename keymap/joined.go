@@ -133,31 +133,27 @@ func (mp *Mapper) followEach(s *step, columns []string, values []sources.Value) 
 	return nil
 }
 
-// resolveStep takes the rows that a step has found.
-func (mp *Mapper) resolveStep(s *step, rows [][]sources.Value, failure error, between func()) {
-	if len(rows) > s.maxRows {
-		failure = fmt.Errorf("it gave more than max_rows (%d)", s.maxRows)
-	}
-	if failure == nil && len(rows) == 0 {
-		mp.explain(s.own, "no row of "+s.query.Table.String()+" is joined to it")
-	}
-	for _, row := range rows {
+// addFoundByStep takes a row that a step has found.
+func (mp *Mapper) addFoundByStep(s *step, row []sources.Value) {
+	var err error
+	switch {
+	case len(row) < len(s.query.Fields):
+		err = errShortRow
+	case s.next == nil:
 		mp.spent = budget{}
-		switch {
-		case len(row) < len(s.query.Fields):
-			failure = errShortRow
-		case s.next == nil:
-			mp.addRow(s.own, row, "joined")
-		case s.walks:
-			failure = cmp.Or(failure, mp.follow(s.next, s.query.Fields[1:], row[1:]))
-		default:
-			failure = cmp.Or(failure, mp.follow(s.next, s.query.Fields, row))
-		}
-		between()
+		mp.addRow(s.own, row, "joined")
+	case s.walks:
+		err = mp.follow(s.next, s.query.Fields[1:], row[1:])
+	default:
+		err = mp.follow(s.next, s.query.Fields, row)
 	}
-	if failure != nil {
-		mp.incomplete(s.own, fmt.Sprintf("the join to %s failed: %v", s.query.Table, failure))
+	if err != nil {
+		mp.stepFailed(s, err)
 	}
+}
+
+func (mp *Mapper) stepFailed(s *step, err error) {
+	mp.incomplete(s.own, fmt.Sprintf("the join to %s failed: %v", s.query.Table, err))
 }
 
 // addJoinedGap passes a gap in a joined table on to the own tables.

@@ -152,7 +152,7 @@ func TestIdenticalLookupsInABatchRunOnce(t *testing.T) {
 	require.Len(t, joins, 1)
 	require.Equal(t, "SELECT g.id AS goods FROM goods g WHERE category = ?", joins[0].Query.SQL)
 	require.Equal(t, []sources.Value{integer(7)}, joins[0].Args)
-	mp.Resolve(joins[0], [][]sources.Value{{integer(9)}}, nil, func() {})
+	mp.AddFound(joins[0], []sources.Value{integer(9)}, func() {})
 	keys, _ := take(mp)
 	require.Equal(t, []string{"0:9", "1:9"}, keys)
 }

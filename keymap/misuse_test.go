@@ -36,7 +36,9 @@ func TestARowThatLacksItsFieldsIsAGapOrAnError(t *testing.T) {
 	require.Len(t, gaps, 1)
 
 	mp.Add(m.change(nil, row{"id": integer(1)}))
-	mp.Resolve(mp.Joins()[0], [][]sources.Value{{}, {integer(2)}}, nil, nil)
+	join := mp.Joins()[0]
+	mp.AddFound(join, nil, func() {})
+	mp.AddFound(join, []sources.Value{integer(2)}, func() {})
 	keys, gaps := take(mp)
 	require.Equal(t, []string{"p:1", "q:2"}, keys)
 	require.Len(t, gaps, 1)

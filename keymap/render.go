@@ -90,7 +90,7 @@ func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
 	if k.op&sinks.OpCached != 0 {
 		appendParts = (*renderer).appendDraft
 	}
-	d.Op, d.Field = k.op, k.MemberPrefix
+	d.Op, d.Field = k.op, k.fixedField()
 	r.key, err = appendParts(r, r.key[:0], k.text, k.Pattern != "")
 	if err == nil && k.Field != "" {
 		r.buf, err = appendParts(r, r.buf[:0], k.field, false)

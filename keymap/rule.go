@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/invalidator/invalidator/sinks"
@@ -91,6 +93,8 @@ type Key struct {
 	MembersOf, MemberPrefix string `json:",omitempty"`
 	// Bump names a counter that other keys contain.
 	Bump string `json:",omitempty"`
+	// Create, if set, is the TTL with which a missing counter is made.
+	Create time.Duration `json:",omitempty"`
 	// PurgeMatch is a glob for all that the template can render. It may name
 	// placeholders of the template, vars, and parts of the table's name.
 	PurgeMatch string
@@ -109,6 +113,14 @@ func (k Key) Name() string {
 		return k.String()
 	}
 	return k.String() + " " + k.Field
+}
+
+// fixedField is the sinks.Delete.Field of a set or a counter.
+func (k Key) fixedField() string {
+	if k.Create > 0 {
+		return strconv.Itoa(int(math.Ceil(k.Create.Seconds())))
+	}
+	return k.MemberPrefix
 }
 
 func (k Key) op() sinks.Op {

@@ -92,7 +92,7 @@ func (s shaper) whole(prefix string) (Shape, error) {
 	shape, err := s.shape(prefix)
 	shape.Glob = s.agreeing(prefix)
 	if op := s.key.op.Base(); op == sinks.OpMembers || op == sinks.OpBump {
-		shape.Follow = &sinks.Delete{Op: op, Field: s.key.MemberPrefix}
+		shape.Follow = &sinks.Delete{Op: op, Field: s.key.fixedField()}
 	}
 	if !waits(s.key.text) && (s.key.match == nil || !waits(s.key.match.text)) {
 		return shape, err

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sinks/packed"
@@ -24,7 +25,7 @@ type Options struct {
 	MaxRetries int
 	// Backoff is the wait before the first retry. It doubles up to MaxBackoff.
 	Backoff, MaxBackoff time.Duration
-	// MaxBytes bounds the memory of unfinished jobs. The default is 2 MiB.
+	// MaxBytes bounds the memory of unfinished jobs, or an eighth of it does while the process is short. The default is 2 MiB.
 	MaxBytes int64
 	// MaxBatch is the size at which no further job joins a batch. The default is 4096.
 	MaxBatch int
@@ -67,10 +68,11 @@ type Report struct {
 
 // An Engine makes one call to its cache at a time, for all the jobs that wait.
 type Engine struct {
-	cache sinks.Deleter
-	opts  Options
-	room  *semaphore.Weighted
-	wake  wait.Signal
+	cache  sinks.Deleter
+	opts   Options
+	room   *semaphore.Weighted
+	memory *memory.Account
+	wake   wait.Signal
 
 	mu sync.Mutex
 	// Both lists are in the order in which they are due.
@@ -104,17 +106,24 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 	if opts.Observe == nil {
 		opts.Observe = func(Report) {}
 	}
-	return &Engine{cache: cache, opts: opts, room: semaphore.NewWeighted(opts.MaxBytes), wake: wait.NewSignal()}
+	return &Engine{cache: cache, opts: opts, room: semaphore.NewWeighted(opts.MaxBytes), memory: memory.Batches.Open(), wake: wait.NewSignal()}
 }
 
 // Submit hands over a job. It blocks while the engine is full.
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
-	weight, done := min(int64(perJob+len(job.Deletes)), e.opts.MaxBytes), job.Done
+	bytes, done := perJob+len(job.Deletes), job.Done
+	weight := int64(bytes)
+	if e.memory.Short() {
+		weight *= 8
+	}
+	weight = min(weight, e.opts.MaxBytes)
 	if err := wait.Acquire(ctx, e.room, weight); err != nil {
 		return err
 	}
+	e.memory.Add(bytes)
 	c := &claim{committed: job.Committed, done: func() {
+		e.memory.Add(-bytes)
 		e.room.Release(weight)
 		done()
 	}}

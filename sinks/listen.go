@@ -8,8 +8,8 @@ import (
 // A Listener is a Sink whose servers may tell of the keys that are written.
 type Listener interface {
 	// Listen calls written, from several goroutines, with keys that may have been stored since it returned. It tells at least of all
-	// that start with one of some prefixes. An ErrRefused says that there is no use in trying again soon.
-	Listen(ctx context.Context, prefixes []string, written func(keys []string)) (Feed, error)
+	// that fit one of some globs. An ErrRefused says that there is no use in trying again soon.
+	Listen(ctx context.Context, globs []string, written func(keys []string)) (Feed, error)
 }
 
 // ErrRefused marks a server that cannot or may not tell of writes.

@@ -5,6 +5,7 @@ package sinks
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 )
 
@@ -17,7 +18,7 @@ const (
 	OpField             // one field of the hash at the key
 	OpPattern           // every key that fits a glob; done by scanning, not by a Sink
 	OpMembers           // each member of the set at the key, with Field before it; done through a Follower
-	OpBump              // what the counter at the key names, by adding one to it if it exists
+	OpBump              // what the counter at the key names, by adding one to it; see Delete.Creates
 
 	// OpCached is added to another Op if Key and Field still lack values that lie in
 	// the cache. keymap.Complete puts them in.
@@ -37,6 +38,17 @@ type Delete struct {
 	// Node, if set, is the only node that still needs it.
 	Node string
 }
+
+// Creates returns the TTL in seconds with which a bump makes a counter that is missing, or 0 if it leaves that so. Field holds it.
+func (d Delete) Creates() (seconds int) {
+	if d.Op == OpBump {
+		seconds, _ = strconv.Atoi(d.Field)
+	}
+	return max(seconds, 0)
+}
+
+// NewCounter returns a value that no counter has had: one that began so, or at a time in coarser units, has not grown as fast as the clock.
+func NewCounter() int64 { return time.Now().UnixMicro() }
 
 // A Deleter deletes batches.
 type Deleter interface {

@@ -84,12 +84,16 @@ func readsAsTheLogSpells(t *testing.T, source sources.Source, w sources.Watch, l
 	}
 	id := func(text string) []sources.Value { return []sources.Value{{Kind: sources.Integer, Text: text}} }
 	byID := sources.Query{Table: w.Table, Match: []string{"id"}, Fields: w.Fields, Limit: 10}
-	rows, err := reader.Query(t.Context(), byID, id("1"), id("2"), id("3"))
+	rows, err := sources.Collect(t.Context(), reader, byID, id("1"), id("2"), id("3"))
 	require.NoError(t, err)
 	require.ElementsMatch(t, lines, asLines(rows))
 
 	lookup := sources.Query{SQL: "SELECT id + 10 AS next FROM t.v WHERE id = ?", Fields: []string{"next"}, Limit: 10}
-	each, err := reader.QueryEach(t.Context(), lookup, id("2"), id("3"), id("1"))
+	var each [3][][]sources.Value
+	err = reader.QueryEach(t.Context(), lookup, [][]sources.Value{id("2"), id("3"), id("1")}, func(set int, row []sources.Value) error {
+		each[set] = append(each[set], row)
+		return nil
+	})
 	require.NoError(t, err)
 	require.Equal(t, [][]string{{"v: () > (12)"}, nil, {"v: () > (11)"}}, [][]string{asLines(each[0]), asLines(each[1]), asLines(each[2])})
 	columns, err := reader.Describe(t.Context(), lookup, id("2"))

@@ -10,12 +10,12 @@ import (
 
 // A Reader reads rows as they are now, on the primary. It never writes.
 type Reader interface {
-	// Query returns the rows of q.Table whose q.Match fields equal any of the sets, each
-	// in the order of q.Fields. Without q.Match it returns whichever rows come first.
-	Query(ctx context.Context, q Query, sets ...[]Value) ([][]Value, error)
-	// QueryEach returns the rows of each set apart, and also takes q.SQL. It gives
+	// Query visits the rows of q.Table whose q.Match fields equal any of the sets, each in the order of q.Fields.
+	// Without q.Match it visits whichever rows come first. Visit must be quick, since the database waits for it.
+	Query(ctx context.Context, q Query, sets [][]Value, visit func(row []Value) error) error
+	// QueryEach also tells which set has found each row, and also takes q.SQL. It gives
 	// errors.ErrUnsupported for several sets if only one query each is sure to give the same rows.
-	QueryEach(ctx context.Context, q Query, sets ...[]Value) ([][][]Value, error)
+	QueryEach(ctx context.Context, q Query, sets [][]Value, visit func(set int, row []Value) error) error
 	// Sweep calls page with every row of t, a few hundred at a time. Page may be slow.
 	Sweep(ctx context.Context, t Table, fields []string, page func([][]Value) error) error
 	// Estimate returns about how many rows t has.
@@ -24,6 +24,15 @@ type Reader interface {
 	Describe(ctx context.Context, q Query, args []Value) ([]Column, error)
 	// Transient reports whether a query that failed with err may succeed when it is repeated.
 	Transient(err error) bool
+}
+
+// Collect returns the rows that Query visits. It is for a q.Limit that is small.
+func Collect(ctx context.Context, r Reader, q Query, sets ...[]Value) (rows [][]Value, err error) {
+	err = r.Query(ctx, q, sets, func(row []Value) error {
+		rows = append(rows, row)
+		return nil
+	})
+	return rows, err
 }
 
 // A Query selects rows either by SQL, with a ? for each argument, or from Table,

@@ -64,7 +64,7 @@ func Tables(ctx context.Context, s Source) (tables []TableInfo, faults map[Table
 func SomeRows(ctx context.Context, s Source, q Query) ([][]Value, error) {
 	switch s := s.(type) {
 	case Reader:
-		return s.Query(ctx, q)
+		return Collect(ctx, s, q)
 	case Sampler:
 		return s.SampleRows(ctx, q)
 	}

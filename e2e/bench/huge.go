@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/e2e/lab/strain"
 )
 
 // huge measures the worker's memory as it passes writes that are larger than that.
@@ -26,6 +27,22 @@ func (b *bench) huge(db *database) {
 		lab.Await(b, "the write to pass", func() error { return b.ping(db) })
 		t.add(write.name, float64(w.PeakMemory()>>20), w.Metric("invalidator_gaps_total"))
 		w.Kill()
+	}
+	t.print()
+}
+
+// strains measures the worker's memory where its rules, its caches or the rows of a join are many.
+func (b *bench) strains() {
+	t := table{title: "Many rules, caches and rows", columns: []string{"embedded, peak MiB", "Kafka, peak MiB"}}
+	for _, situation := range strain.All {
+		var peaks []float64
+		for _, kafka := range []bool{false, true} {
+			b.Within(func(scope lab.T) {
+				peak := situation.Run(scope, b.binary, lab.StartPostgres(scope, lab.PostgreSQL), b.queue(kafka))
+				peaks = append(peaks, float64(peak>>20))
+			})
+		}
+		t.add(situation.Name, peaks...)
 	}
 	t.print()
 }

@@ -16,7 +16,7 @@ import (
 var (
 	runs  = flag.Int("runs", 3, "how often to measure each figure")
 	parts = flag.String("parts", "bulk,single,postgres,mongodb,updates,latency,live,join,pattern",
-		"which parts to run; the others are cascades, scale, topics, idle, scans, huge, giant, infer, isolation and crowd")
+		"which parts to run; the others are cascades, scale, topics, idle, sources, delays, scans, huge, strains, giant, infer, isolation and crowd")
 	names  = flag.String("contestants", "floor,bare,embedded,kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	build  = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
@@ -74,6 +74,7 @@ func main() {
 		{"pattern", func() { b.pattern(mysql) }},
 		{"scans", b.scans},
 		{"huge", func() { b.huge(mysql) }},
+		{"strains", b.strains},
 		// These come last, since they leave their tables behind.
 		{"infer", func() { b.infer(mysql.mysql) }},
 		{"isolation", func() { b.isolation(mysql, mongodb) }},

@@ -63,6 +63,15 @@ func (s *Session) Exit(status int) {
 	os.Exit(status)
 }
 
+// Within runs f with a T whose cleanups are made as soon as f returns.
+func (s *Session) Within(f func(T)) {
+	scope := &stock{T: s}
+	discard := sync.OnceFunc(scope.discard)
+	s.Cleanup(discard)
+	f(scope)
+	discard()
+}
+
 // Must fails t if err is set.
 func Must(t T, err error) {
 	t.Helper()

@@ -46,11 +46,20 @@ func (c *cursor) push(s *stretch) {
 // scheduleRepeats follows a first pass that has just been made. It needs the lock.
 func (p *Pipeline) scheduleRepeats(s *stretch) {
 	now := time.Now()
-	for _, delay := range p.delays {
-		if delay <= s.longest {
+	for i, delay := range p.delays {
+		if s.met&(1<<i) != 0 {
 			p.schedule(stretch{track: s.track, from: s.from, to: s.to, lane: s.lane, pass: repeatPass, delay: delay, due: repeatAt(now, delay)})
 		}
 	}
+}
+
+// setOf returns the set of some of the pipeline's delays.
+func (p *Pipeline) setOf(delays []time.Duration) (set delaySet) {
+	for _, delay := range delays {
+		i, _ := slices.BinarySearch(p.delays, delay)
+		set |= 1 << i
+	}
+	return set
 }
 
 // finish notes that some stretches are done.

@@ -36,8 +36,9 @@ func (j *job) add(s *stretch, records []queue.Record) (found [lanes]bool) {
 			if rule == nil || *rule != d.Rule {
 				rule = new(d.Rule)
 				delays := j.pipeline.cache.Delays(d.Rule)
-				if covered = s.covers(delays, now); len(delays) > 0 {
-					s.longest = max(s.longest, delays[len(delays)-1])
+				covered = s.covers(delays, now)
+				if s.pass == firstPass {
+					s.met |= j.pipeline.setOf(delays)
 				}
 			}
 			if covered {

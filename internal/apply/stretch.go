@@ -32,9 +32,14 @@ type stretch struct {
 
 	// queued says that it waits in its cursor, and so may still grow.
 	queued bool
-	// longest is the longest delay among the rules that the pass has met.
-	longest time.Duration
+	// met are the delays of the rules that the pass has met.
+	met delaySet
 }
+
+// A delaySet has a bit for each of a pipeline's delays, of which there are at most config.MaxDelays.
+type delaySet uint64
+
+const everyDelay = ^delaySet(0)
 
 // covers reports whether the pass is for a rule with some delays. A repeat that is so late
 // that the rule's next one is due as well is left to that.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
@@ -75,11 +76,13 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	t := &track{
-		partition: partition, ctx: alive, next: saved.First, window: window{from: saved.First, limit: windowBytes / len(p.share.Partitions())},
+		partition: partition, ctx: alive, next: saved.First, window: window{from: saved.First, memory: memory.Windows.Open()},
 		owed: map[*stretch]struct{}{}, latest: map[slot]*stretch{}, nodes: newNodes(saved),
 	}
 	if lost != "" {
 		p.raise(t, "", lost)
+	} else {
+		p.nameMarker(ctx, t, saved)
 	}
 	p.adopt(t, saved)
 
@@ -99,6 +102,17 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	return err
 }
 
+// nameMarker saves the name of a track's marker, if that is new. If this fails, a later save does it.
+func (p *Pipeline) nameMarker(ctx context.Context, t *track, saved queue.Progress) {
+	if saved.Marker == "" {
+		saved.Marker = t.nodes.marker
+		if p.share.Save(ctx, map[int]queue.Progress{t.partition: saved}) != nil {
+			return
+		}
+	}
+	t.saved.Marker = saved.Marker
+}
+
 // adopt takes over what the last worker left unfinished. When that made its first deletes is not known,
 // so their repeats count from now.
 func (p *Pipeline) adopt(t *track, saved queue.Progress) {
@@ -109,7 +123,7 @@ func (p *Pipeline) adopt(t *track, saved queue.Progress) {
 	if saved.Done == saved.First {
 		return
 	}
-	left := stretch{track: t, from: saved.Done, to: saved.First, longest: p.cache.LongestDelay(), inherited: true, due: time.Now()}
+	left := stretch{track: t, from: saved.Done, to: saved.First, met: everyDelay, inherited: true, due: time.Now()}
 	p.scheduleRepeats(&left)
 	for left.lane = keyLane + 1; left.lane < lanes; left.lane++ {
 		p.schedule(stretch{track: t, from: left.from, to: left.to, lane: left.lane, inherited: true, due: left.due})

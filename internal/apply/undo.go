@@ -103,11 +103,12 @@ func (c comparison) mend(t *track, u undo) {
 }
 
 // mark leaves the markers of tracks whose gaps are not stored yet, since those are the evidence.
+// Nor does it make one whose name is not saved, which the next worker would leave behind.
 func (c comparison) mark(ctx context.Context, tracks []*track) {
 	values, done := map[string]string{}, map[*track]int64{}
 	c.mu.Lock()
 	for _, t := range tracks {
-		if t.unstored == 0 {
+		if t.unstored == 0 && t.saved.Marker == t.nodes.marker {
 			done[t] = t.progress().Done
 			values[t.nodes.marker] = marker{Done: done[t], At: time.Now()}.String()
 		}

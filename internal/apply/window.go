@@ -4,21 +4,18 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
-const (
-	// windowBytes is for all the partitions of one cache together.
-	windowBytes = 8 << 20
-	pageBytes   = 128 << 10
-)
+const pageBytes = 128 << 10
 
 // A window is the records of a partition that were read last, so that a repeat seldom has to read them again.
 type window struct {
 	// from is the offset since which none is missing.
-	from         int64
-	records      []queue.Record
-	bytes, limit int
+	from    int64
+	records []queue.Record
+	memory  *memory.Account
 }
 
 func sizeOf(r queue.Record) int { return 96 + len(r.Deletes) + len(r.Raw) }
@@ -26,7 +23,7 @@ func sizeOf(r queue.Record) int { return 96 + len(r.Deletes) + len(r.Raw) }
 func (w *window) add(records []queue.Record) {
 	w.records = append(w.records, records...)
 	for _, r := range records {
-		w.bytes += sizeOf(r)
+		w.memory.Add(sizeOf(r))
 	}
 	w.dropBefore(0)
 }
@@ -34,8 +31,9 @@ func (w *window) add(records []queue.Record) {
 // dropBefore also drops what does not fit.
 func (w *window) dropBefore(offset int64) {
 	n := 0
-	for ; n < len(w.records) && (w.bytes > w.limit || w.records[n].Offset < offset); n++ {
-		w.from, w.bytes = w.records[n].Offset+1, w.bytes-sizeOf(w.records[n])
+	for ; n < len(w.records) && (w.memory.Short() || w.records[n].Offset < offset); n++ {
+		w.from = w.records[n].Offset + 1
+		w.memory.Add(-sizeOf(w.records[n]))
 	}
 	clear(w.records[:n])
 	w.records = w.records[n:]

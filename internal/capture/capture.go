@@ -60,6 +60,8 @@ type Options struct {
 	Queue       queue.Queue
 	Election    queue.Election
 	Checkpoints state.Store
+	// Watcher is that of Checkpoints.
+	Watcher     *state.Watcher
 	DeadLetters *deadletter.Writer
 	// Sinks are by cache. Capture only looks whether they are empty.
 	Sinks  map[string]sinks.Sink

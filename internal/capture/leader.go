@@ -160,19 +160,19 @@ func (c *candidate) keepShowingWaits(ctx context.Context, flow *Flow) {
 }
 
 func (c *candidate) keepBackfilling(ctx context.Context) {
-	_ = wait.Every(ctx, time.Second, func() { // only ctx ends it
-		if err := c.backfill(ctx); err != nil && ctx.Err() == nil {
+	for load := c.opts.Watcher.Soon; ctx.Err() == nil; load = c.opts.Watcher.Next {
+		stored, err := load(ctx)
+		if err == nil {
+			err = c.backfill(ctx, stored)
+		}
+		if err != nil && ctx.Err() == nil {
 			c.opts.Logger.Warn("cannot go back for rules that are behind", "error", err)
 		}
-	})
+	}
 }
 
 // backfill does what is due, and then removes what was stored only for that.
-func (c *candidate) backfill(ctx context.Context) error {
-	stored, err := c.opts.Checkpoints.Load(ctx)
-	if err != nil {
-		return err
-	}
+func (c *candidate) backfill(ctx context.Context, stored state.Snapshot) error {
 	c.show(func(s *status.Source) { s.RulesBehind = c.rules.Behind(stored) })
 	if err := c.rules.Work(ctx, stored, c.reread); err != nil {
 		return err

@@ -48,15 +48,19 @@ func (c *candidate) standBy(ctx context.Context) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	helpers.Go(func() { _ = wait.Every(ctx, 3*time.Second, func() { c.prove(ctx) }) }) // only ctx ends it
-	for interval := 100 * time.Millisecond; ; {
-		if err := c.follow(ctx); err != nil && ctx.Err() == nil {
+	for load := c.opts.Watcher.Soon; ; {
+		stored, err := load(ctx)
+		if err == nil {
+			err = c.follow(ctx, stored)
+		}
+		if err != nil && ctx.Err() == nil {
 			c.opts.Logger.Warn("waiting for the checkpoint", "error", err)
 		}
 		if c.fitness.proven.Load() && c.rules.Counts() {
 			c.show(func(s *status.Source) { s.State = status.Standby })
-			interval = time.Second
+			load = c.opts.Watcher.Next
 		}
-		if err := wait.For(ctx, interval); err != nil {
+		if err := wait.For(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -85,8 +89,8 @@ func (c *candidate) prove(ctx context.Context) {
 }
 
 // follow looks at what the leader has stored.
-func (c *candidate) follow(ctx context.Context) error {
-	stored, saved, err := c.load(ctx)
+func (c *candidate) follow(ctx context.Context, stored state.Snapshot) error {
+	saved, err := stored.Checkpoint(c.source.Name)
 	if err != nil || saved.Position.IsZero() {
 		return err
 	}

@@ -7,7 +7,6 @@ package config
 
 import (
 	"crypto/tls"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -149,26 +148,6 @@ func (c *Cache) Excludes(key string) bool {
 	return slices.ContainsFunc(c.ExcludeKeys, func(pattern string) bool { return glob.Match(pattern, key) })
 }
 
-// Delays says how long after the first delete of a rule's key each repeat comes, in order.
-func (c *Cache) Delays(rule string) []time.Duration {
-	if own, ok := c.ruleDelays[rule]; ok {
-		return own
-	}
-	return c.DeleteAgainAfter
-}
-
-// AllDelays returns the delays that any rule has in the cache, in order.
-func (c *Cache) AllDelays() []time.Duration {
-	return inOrder(slices.Concat(append(slices.Collect(maps.Values(c.ruleDelays)), c.DeleteAgainAfter)...))
-}
-
-// LongestDelay is how long after a first delete the last repeat can come.
-func (c *Cache) LongestDelay() time.Duration { return slices.Max(append(c.AllDelays(), 0)) }
-
-func inOrder(delays []time.Duration) []time.Duration {
-	return slices.Compact(slices.Sorted(slices.Values(delays)))
-}
-
 // Kafka is the section kafka.
 type Kafka struct {
 	Brokers    []string `yaml:"brokers,required" doc:"host:port of some brokers."`
@@ -232,14 +211,15 @@ type Rule struct {
 
 // A Key is one template. Text alone stands for the setting key.
 type Key struct {
-	Key          string `yaml:"key,short" doc:"The template of a key."`
-	Field        string `yaml:"field" doc:"The template of one field of the hash at key."`
-	Pattern      string `yaml:"pattern" doc:"Instead of key: a glob; every key that fits it is deleted."`
-	MembersOf    string `yaml:"members_of" doc:"Instead of key: a Redis set or sorted set, whose members are deleted."`
-	MemberPrefix string `yaml:"member_prefix" doc:"Text that goes before each member, instead of the cache's prefix."`
-	Bump         string `yaml:"bump" doc:"Instead of key: a counter, which grows by one if it exists."`
-	PurgeMatch   string `yaml:"purge_match" doc:"For a key with free text: a glob of the keys that a purge may delete. It may name the template's placeholders."`
-	Audit        *Audit `yaml:"audit" doc:"Compares cached values with their rows."`
+	Key          string        `yaml:"key,short" doc:"The template of a key."`
+	Field        string        `yaml:"field" doc:"The template of one field of the hash at key."`
+	Pattern      string        `yaml:"pattern" doc:"Instead of key: a glob; every key that fits it is deleted."`
+	MembersOf    string        `yaml:"members_of" doc:"Instead of key: a Redis set or sorted set, whose members are deleted."`
+	MemberPrefix string        `yaml:"member_prefix" doc:"Text that goes before each member, instead of the cache's prefix."`
+	Bump         string        `yaml:"bump" doc:"Instead of key: a counter, which grows by one if it exists."`
+	Create       time.Duration `yaml:"create" doc:"With bump: a missing counter is made, with a value that it cannot have had, and this TTL."`
+	PurgeMatch   string        `yaml:"purge_match" doc:"For a key with free text: a glob of the keys that a purge may delete. It may name the template's placeholders."`
+	Audit        *Audit        `yaml:"audit" doc:"Compares cached values with their rows."`
 }
 
 // Audit is the setting audit of a key.

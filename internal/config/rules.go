@@ -44,6 +44,9 @@ func (d *decoder) compileRules(c *Config) {
 			}
 		}
 	}
+	for _, cache := range c.Caches {
+		cache.mergeDelays()
+	}
 	for name, rules := range specs {
 		s := c.Sources[name]
 		var err error
@@ -110,7 +113,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		}
 	}
 	for i, k := range r.Keys {
-		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, PurgeMatch: k.PurgeMatch}
+		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, Create: k.Create, PurgeMatch: k.PurgeMatch}
 		if k.Audit != nil {
 			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
 			if len(key.Audit)+len(key.AuditContains) == 0 {

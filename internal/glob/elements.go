@@ -46,6 +46,19 @@ func Covers(wide, pattern string) bool {
 	return !strings.Contains(wide, anything) && Match(wide, key.String())
 }
 
+// Sample returns a key that fits a pattern from Widen, with some text for each wildcard.
+func Sample(wide, text string) string {
+	var key strings.Builder
+	for element, plain := range elements(wide) {
+		if plain {
+			key.WriteByte(element[len(element)-1])
+		} else {
+			key.WriteString(text)
+		}
+	}
+	return key.String()
+}
+
 // Complete reports whether text that follows a pattern stays text. It does not if the pattern ends within a class, or in a backslash.
 func Complete(pattern string) bool {
 	last := ""

@@ -3,16 +3,14 @@ package repair
 import (
 	"hash/maphash"
 	"slices"
-	"sync/atomic"
+
+	"github.com/invalidator/invalidator/internal/memory"
 )
 
-// maxHashes bounds the keys that all the keySets of a process hold, at 9 bytes each.
-const maxHashes = 4_000_000
+// hashBytes is what a keySet takes for each key.
+const hashBytes = 9
 
-var (
-	hashSeed   = maphash.MakeSeed()
-	heldHashes atomic.Int64
-)
+var hashSeed = maphash.MakeSeed()
 
 // A keySet holds only the hashes of its keys. Keys are added first, and after seal they are looked up and taken out. Nil is empty.
 type keySet struct {
@@ -24,17 +22,17 @@ type keySet struct {
 
 // addIfRoomy adds a key only while the sets have half of their room left, which is kept for the keys in doubt.
 func (s *keySet) addIfRoomy(key string) {
-	if heldHashes.Load() < maxHashes/2 {
+	if memory.Doubts.Room() > memory.Doubts.Share()/2 {
 		s.add(key)
 	}
 }
 
 func (s *keySet) add(key string) {
-	if heldHashes.Load() >= maxHashes {
+	if memory.Doubts.Room() < hashBytes {
 		s.unheld++
 		return
 	}
-	heldHashes.Add(1)
+	memory.Doubts.Add(hashBytes)
 	s.hashes = append(s.hashes, maphash.String(hashSeed, key))
 }
 
@@ -50,14 +48,14 @@ func (s *keySet) seal() {
 	added := len(s.hashes)
 	slices.Sort(s.hashes)
 	s.hashes = slices.Compact(s.hashes)
-	heldHashes.Add(int64(len(s.hashes) - added))
+	memory.Doubts.Add(hashBytes * (len(s.hashes) - added))
 	s.taken, s.held = make([]bool, len(s.hashes)), len(s.hashes)
 }
 
 // release gives up the set's room.
 func (s *keySet) release() {
 	if s != nil {
-		heldHashes.Add(-int64(len(s.hashes)))
+		memory.Doubts.Add(-hashBytes * len(s.hashes))
 		*s = keySet{}
 	}
 }

@@ -1,7 +1,7 @@
 package scan
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -9,12 +9,12 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/invalidator/invalidator/internal/glob"
-	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/internal/memory"
 )
 
 const (
-	// maxTrackedBytes bounds a keySet. Each key takes keyOverhead more than its own bytes.
-	maxTrackedBytes, keyOverhead = 32 << 20, 56
+	// keyOverhead is what each key takes besides its own bytes.
+	keyOverhead = 56
 	// minGarbage is how far a keySet may grow before it is worth a sweep.
 	minGarbage = 1 << 20
 )
@@ -22,15 +22,21 @@ const (
 // A keySet holds the keys that may exist, in order. Its methods may be called concurrently.
 type keySet struct {
 	// globs say which keys belong in it.
-	globs []string
+	globs  []string
+	index  Index
+	memory *memory.Account
 
 	mu sync.Mutex
 	// keys has for each the time of the last news of it, by a clock that counts news.
 	keys  btree.Map[string, uint64]
 	clock uint64
-	// bytes is its size, and swept what that was after the last sweep. Full says that a key found no room.
-	bytes, swept int
-	full         bool
+	// swept is its size after the last sweep. Full says that a key found no room, and that all have been dropped.
+	swept int
+	full  bool
+}
+
+func newKeySet(globs []string) *keySet {
+	return &keySet{globs: globs, index: NewIndex(targetsOf(globs)), memory: memory.Tracked.Open()}
 }
 
 func (s *keySet) add(keys []string) {
@@ -38,14 +44,30 @@ func (s *keySet) add(keys []string) {
 	defer s.mu.Unlock()
 	s.clock++
 	for _, key := range keys {
-		if s.full || !slices.ContainsFunc(s.globs, func(g string) bool { return glob.Match(g, key) }) {
+		if s.full || s.index.Find(key) < 0 {
 			continue
 		}
 		if _, known := s.keys.Set(key, s.clock); !known {
-			s.bytes += len(key) + keyOverhead
-			s.full = s.bytes > maxTrackedBytes
+			s.memory.Add(len(key) + keyOverhead)
+		}
+		// It gives up its room at once, so that the sets of other caches can keep theirs.
+		if s.memory.Short() {
+			s.drop()
 		}
 	}
+}
+
+// close gives up the keys.
+func (s *keySet) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drop()
+}
+
+func (s *keySet) drop() {
+	s.full = true
+	s.keys.Clear()
+	s.memory.Set(0)
 }
 
 // covers reports whether it has every key that a pattern fits.
@@ -53,8 +75,14 @@ func (s *keySet) covers(pattern string) bool {
 	return slices.ContainsFunc(s.globs, func(g string) bool { return glob.Covers(g, pattern) })
 }
 
+// A match is a key, and the index of a target that it fits.
+type match struct {
+	key    string
+	target int
+}
+
 // find returns the keys that fit each of some targets, and the time.
-func (s *keySet) find(targets []Target) (found []sinks.Delete, now uint64, err error) {
+func (s *keySet) find(targets []Target) (found []match, now uint64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.full {
@@ -77,7 +105,7 @@ func (s *keySet) find(targets []Target) (found []sinks.Delete, now uint64, err e
 				return false
 			}
 			if fitted := index.Find(key); fitted >= 0 {
-				found = append(found, sinks.Delete{Key: key, Rule: targets[fitted].Rule})
+				found = append(found, match{key, fitted})
 			}
 			return true
 		})
@@ -104,12 +132,12 @@ func (s *keySet) forget(keys []string, since uint64) {
 	for _, key := range keys {
 		if at, known := s.keys.Get(key); known && at <= since {
 			s.keys.Delete(key)
-			s.bytes -= len(key) + keyOverhead
+			s.memory.Add(-len(key) - keyOverhead)
 		}
 	}
 }
 
-var errFull = fmt.Errorf("the keys that fit them take more than %d MiB", maxTrackedBytes>>20)
+var errFull = errors.New("the keys that fit them take more memory than the worker has for that; GOMEMLIMIT gives it more")
 
 // wantsSweep reports whether it has doubled, or has used up half of its room, since the last sweep.
 func (s *keySet) wantsSweep() (bool, error) {
@@ -118,11 +146,12 @@ func (s *keySet) wantsSweep() (bool, error) {
 	if s.full {
 		return false, errFull
 	}
-	return s.bytes-s.swept > max(min(s.swept, (maxTrackedBytes-s.swept)/2), minGarbage), nil
+	grown := s.memory.Bytes() - s.swept
+	return grown > max(min(s.swept, memory.Tracked.Room()), minGarbage), nil
 }
 
 func (s *keySet) markSwept() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.swept = s.bytes
+	s.swept = s.memory.Bytes()
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
@@ -61,25 +60,26 @@ func (s *Scanner) Listens(ctx context.Context, globs []string) error {
 	if !listens {
 		return sinks.ErrRefused
 	}
-	feed, err := listener.Listen(ctx, prefixesOf(globs), func([]string) {})
+	feed, err := listener.Listen(ctx, globs, func([]string) {})
 	if err == nil {
 		feed.Close()
 	}
 	return err
 }
 
-func prefixesOf(globs []string) []string {
-	prefixes := make([]string, len(globs))
+func targetsOf(globs []string) []Target {
+	patterns := make([]sinks.Delete, len(globs))
 	for i, g := range globs {
-		prefixes[i] = glob.Prefix(g)
+		patterns[i].Key = g
 	}
-	return prefixes
+	return Patterns(patterns)
 }
 
 // track returns why it has ended.
 func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []string, show func(bool)) (err error) {
-	t := &tracking{keys: &keySet{globs: globs}}
-	if t.feed, err = listener.Listen(ctx, prefixesOf(globs), t.keys.add); err != nil {
+	t := &tracking{keys: newKeySet(globs)}
+	defer t.keys.close()
+	if t.feed, err = listener.Listen(ctx, globs, t.keys.add); err != nil {
 		return err
 	}
 	defer t.feed.Close()
@@ -90,11 +90,7 @@ func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []st
 	helpers.Go(func() { t.end(t.keepSweeping(ctx)) })
 	helpers.Go(func() { t.end(t.keepVerifying(ctx)) })
 
-	patterns := make([]sinks.Delete, len(globs))
-	for i, g := range globs {
-		patterns[i].Key = g
-	}
-	err = s.Find(ctx, nil, Patterns(patterns), func(entries []sinks.Entry, _ []int) error {
+	err = s.Find(ctx, nil, targetsOf(globs), func(entries []sinks.Entry, _ []int) error {
 		keys := make([]string, len(entries))
 		for i, e := range entries {
 			keys[i] = e.Key
@@ -149,17 +145,18 @@ func (t *tracking) delete(ctx context.Context, sink sinks.Sink, targets []Target
 		t.end(err)
 		return false
 	}
-	for batch := range slices.Chunk(found, 4*keysPerPage) {
+	for matches := range slices.Chunk(found, 4*keysPerPage) {
+		batch, keys := make([]sinks.Delete, len(matches)), make([]string, len(matches))
+		for i, m := range matches {
+			batch[i] = sinks.Delete{Key: m.key, Rule: targets[m.target].Rule}
+			keys[i] = m.key
+		}
 		result, err := sink.Delete(ctx, batch)
 		for rule, hits := range result.Hits {
 			removed[rule] += hits
 		}
 		if err != nil || len(result.Failures) > 0 {
 			return false
-		}
-		keys := make([]string, len(batch))
-		for i, d := range batch {
-			keys[i] = d.Key
 		}
 		t.keys.forget(keys, now)
 	}

@@ -4,17 +4,9 @@ package spool
 import (
 	"io"
 	"os"
-	"sync/atomic"
-)
 
-const (
-	// sharedBytes is how much memory all the spools of a process take before they use the disk.
-	sharedBytes = 16 << 20
-	// blockBytes is the least that is worth a write.
-	blockBytes = 32 << 10
+	"github.com/invalidator/invalidator/internal/memory"
 )
-
-var inMemory atomic.Int64
 
 // A Spool gives back the bytes that were written to it, once and in order. The earlier ones may lie
 // in a temporary file. The zero value is empty. It is for one goroutine at a time.
@@ -23,20 +15,22 @@ type Spool struct {
 	// read and written are offsets in file, and tail follows what that holds.
 	read, written int64
 	tail          []byte
-	// counted is its part of inMemory.
-	counted int
+	// memory is nil until something is written.
+	memory *memory.Account
 }
 
 // Write implements io.Writer.
 func (s *Spool) Write(p []byte) (int, error) {
-	if len(s.tail) >= blockBytes && inMemory.Load() > sharedBytes {
+	if s.memory == nil {
+		s.memory = memory.Lists.Open()
+	}
+	if s.memory.Short() {
 		if err := s.flush(); err != nil {
 			return 0, err
 		}
 	}
 	s.tail = append(s.tail, p...)
-	s.counted += len(p)
-	inMemory.Add(int64(len(p)))
+	s.memory.Add(len(p))
 	return len(p), nil
 }
 
@@ -60,8 +54,10 @@ func (s *Spool) flush() error {
 }
 
 func (s *Spool) dropTail() {
-	inMemory.Add(-int64(s.counted))
-	s.tail, s.counted = nil, 0
+	s.tail = nil
+	if s.memory != nil {
+		s.memory.Set(0)
+	}
 }
 
 // Read implements io.Reader. After io.EOF it gives whatever is written next.

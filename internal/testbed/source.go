@@ -136,15 +136,23 @@ func (s *Source) Inspect(_ context.Context, names []sources.Table) ([]sources.Ta
 }
 
 // QueryEach implements sources.Reader.
-func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
-	return s.Find(ctx, q, sets)
+func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func(int, []sources.Value) error) error {
+	each, err := s.Find(ctx, q, sets)
+	for set, rows := range each {
+		for _, row := range rows {
+			if q.Limit == 0 || err != nil {
+				return err
+			}
+			q.Limit--
+			err = visit(set, row)
+		}
+	}
+	return err
 }
 
 // Query implements sources.Reader.
-func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
-	each, err := s.Find(ctx, q, sets)
-	rows := slices.Concat(each...)
-	return rows[:min(len(rows), q.Limit)], err
+func (s *Source) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) error {
+	return s.QueryEach(ctx, q, sets, func(_ int, row []sources.Value) error { return visit(row) })
 }
 
 // Transient implements sources.Reader.

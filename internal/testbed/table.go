@@ -72,7 +72,7 @@ func Database(tables ...Table) *Source {
 
 // Sweep implements sources.Reader.
 func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, page func([][]sources.Value) error) error {
-	rows, err := s.Query(ctx, sources.Query{Table: t, Fields: fields, Limit: math.MaxInt})
+	rows, err := sources.Collect(ctx, s, sources.Query{Table: t, Fields: fields, Limit: math.MaxInt})
 	if err != nil {
 		return err
 	}
@@ -81,6 +81,6 @@ func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, pa
 
 // Estimate implements sources.Reader.
 func (s *Source) Estimate(ctx context.Context, t sources.Table) (int64, error) {
-	rows, err := s.Query(ctx, sources.Query{Table: t, Limit: math.MaxInt})
+	rows, err := sources.Collect(ctx, s, sources.Query{Table: t, Limit: math.MaxInt})
 	return int64(len(rows)), err
 }

@@ -35,7 +35,7 @@ func (w *Worker) firstStatus(version string) status.Status {
 func (w *Worker) watchStores(ctx context.Context) error {
 	for {
 		w.readStores(ctx)
-		if err := w.lettersStored.Wait(ctx, time.Now().Add(750*time.Millisecond)); err != nil {
+		if err := w.watcher.Rest(ctx); err != nil {
 			return err
 		}
 	}
@@ -61,7 +61,7 @@ type letters struct {
 func (w *Worker) readStores(ctx context.Context) {
 	w.Board.Blocked(w.Queue.Blocked())
 	now := &letters{}
-	stored, err := w.Checkpoints.Load(ctx)
+	stored, err := w.watcher.Read(ctx)
 	if err == nil {
 		now.open, err = w.DeadLetters.List(ctx)
 	}
@@ -70,7 +70,7 @@ func (w *Worker) readStores(ctx context.Context) {
 		return
 	}
 	for _, prefix := range []string{state.ColumnsKey, state.HealingKey, state.TriedKey} {
-		for _, name := range state.Snapshot(stored).Names(prefix) {
+		for _, name := range stored.Names(prefix) {
 			now.basis = append(now.basis, stored[prefix+name])
 		}
 	}
@@ -85,13 +85,13 @@ func (w *Worker) readStores(ctx context.Context) {
 // monitor is the deadletter.Monitor of a worker.
 type monitor struct {
 	*status.Board
-	stored wait.Signal
+	watcher *state.Watcher
 }
 
 func (m monitor) Unstored(err error) {
 	m.Board.Unstored(err)
 	if err == nil {
-		m.stored.Ring()
+		m.watcher.Hurry()
 	}
 }
 

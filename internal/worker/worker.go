@@ -16,6 +16,7 @@ import (
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/audit"
@@ -44,17 +45,17 @@ type Worker struct {
 	repairer *repair.Repairer
 	appliers []*apply.Applier
 	letters  atomic.Pointer[letters]
-	// lettersStored rings when this worker has stored some.
-	lettersStored wait.Signal
+	// watcher is that of the checkpoints. The dead letters are read with them.
+	watcher *state.Watcher
 	// announced says that the worker has been ready, and has reported that.
 	announced atomic.Bool
 }
 
 // New returns a Worker. Nothing happens until Run is called.
 func New(sys *system.System, role Role, version string) *Worker {
-	w := &Worker{System: sys, role: role, repairer: sys.Repairer(), lettersStored: wait.NewSignal()}
+	w := &Worker{System: sys, role: role, repairer: sys.Repairer(), watcher: state.NewWatcher(sys.Checkpoints)}
 	w.Board = status.NewBoard(w.firstStatus(version), sys.Config)
-	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Checkpoints, sys.Config, sys.Logger, monitor{w.Board, w.lettersStored})
+	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Checkpoints, sys.Config, sys.Logger, monitor{w.Board, w.watcher})
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
@@ -87,7 +88,7 @@ func (w *Worker) captureOptions(source *capture.Source) capture.Options {
 	}
 	return capture.Options{
 		Queue: w.Queue, Election: w.Backend.Election(), Checkpoints: w.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: w.Logger,
-		Config: w.Config, Sinks: sinksByName, Observer: audit.NewSampler(w.System, source, w.Board),
+		Watcher: w.watcher, Config: w.Config, Sinks: sinksByName, Observer: audit.NewSampler(w.System, source, w.Board),
 	}
 }
 

@@ -29,8 +29,8 @@ type node struct {
 	// hangUps counts the calls of hangUp, so that a connection which was lent out meanwhile is not kept.
 	hangUps int
 
-	// meta says that the node is a server that knows the meta commands.
-	meta atomic.Bool
+	// meta says that the node is a server that knows the meta commands, and probed that it has answered a probe, which tells that.
+	meta, probed atomic.Bool
 
 	probing sync.Mutex
 	// witness is the connection of the last probe, unless that failed. Link is the sinks.Node's.

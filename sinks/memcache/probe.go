@@ -63,6 +63,7 @@ func (n *node) probe(ctx context.Context, markers []string) sinks.Node {
 	n.setFailure(err)
 	_, knowsMeta := t.stats["cmd_meta"]
 	n.meta.Store(knowsMeta)
+	n.probed.Store(err == nil)
 	if err != nil {
 		return sinks.Node{Name: n.name, Err: err}
 	}

@@ -89,12 +89,15 @@ func (s *Sink) Close() error {
 
 var errOp = errors.New("the Memcached sink takes only whole keys and counters; a pattern needs a scan")
 
-var errUnfitKey = fmt.Errorf("%w: memcached takes no key that is empty, longer than 250 bytes, or holds a space or a control byte", sinks.ErrUnfitKey)
+var errUnfitKey = fmt.Errorf("%w: memcached takes no key that is empty or longer than 250 bytes. "+
+	"One with a space or a control byte needs the meta commands, and may have 186", sinks.ErrUnfitKey)
 
-// fit reports whether key can be sent. One that cannot would be read as another
+const maxKeyBytes = 250
+
+// fit reports whether key can be sent as text. One that cannot would be read as another
 // command: "a 0" deletes a.
 func fit(key string) bool {
-	return key != "" && len(key) <= 250 && !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == 0x7f })
+	return key != "" && len(key) <= maxKeyBytes && !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == 0x7f })
 }
 
 // Delete implements sinks.Sink. A delete meant for a node that has left counts
@@ -110,7 +113,7 @@ func (s *Sink) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Result, 
 		switch {
 		case d.Op != sinks.OpKey && d.Op != sinks.OpBump:
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errOp, Permanent: true})
-		case !fit(d.Key):
+		case d.Key == "" || len(d.Key) > maxKeyBytes:
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Err: errUnfitKey, Permanent: true})
 		default:
 			f.share(shares, i, d.Key, d.Node)

@@ -101,8 +101,12 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 	return result, ctx.Err()
 }
 
-// bumpScript leaves an absent counter so. Reading it and then writing could undo the application's own steps.
-const bumpScript = `if redis.call('exists', KEYS[1]) == 0 then return 0 end
+// bumpScript makes an absent counter only if it is given a TTL, and the value. Reading it and then writing could undo the application's own steps.
+const bumpScript = `if redis.call('exists', KEYS[1]) == 0 then
+  if ARGV[1] == '0' then return 0 end
+  local made = redis.pcall('set', KEYS[1], ARGV[2], 'ex', ARGV[1])
+  return made.err and made or 0
+end
 local reply = redis.pcall('incr', KEYS[1])
 if type(reply) == 'number' then return 1 end
 if reply.err:find('integer') or reply.err:find('overflow') then return redis.error_reply('WRONGTYPE no counter') end
@@ -113,7 +117,7 @@ func (s *Sink) alter(ctx context.Context, pipe goredis.Pipeliner, d sinks.Delete
 	if d.Op == sinks.OpField {
 		return pipe.HDel(ctx, s.encode(d.Key), s.encodeField(d.Field))
 	}
-	reply := goredis.NewIntCmd(ctx, "eval", bumpScript, 1, s.encode(d.Key))
+	reply := goredis.NewIntCmd(ctx, "eval", bumpScript, 1, s.encode(d.Key), d.Creates(), sinks.NewCounter())
 	reply.SetFirstKeyPos(3)
 	_ = pipe.Process(ctx, reply) // only queues it
 	return reply

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -24,10 +25,13 @@ const invalidations = "__redis__:invalidate"
 
 // A feed is a sinks.Feed, with one line to each primary.
 type feed struct {
-	sink    *Sink
-	lines   []*line
-	stamps  survey
-	reading sync.WaitGroup
+	sink   *Sink
+	lines  []*line
+	stamps survey
+	globs  []string
+	// rightsTried is when the user was last seen to have the right to read their keys, in Unix nanoseconds.
+	rightsTried atomic.Int64
+	reading     sync.WaitGroup
 }
 
 // A line is one connection, which is never made anew.
@@ -40,12 +44,13 @@ type line struct {
 }
 
 // Listen implements sinks.Listener.
-func (s *Sink) Listen(ctx context.Context, prefixes []string, written func([]string)) (_ sinks.Feed, err error) {
+func (s *Sink) Listen(ctx context.Context, globs []string, written func([]string)) (_ sinks.Feed, err error) {
 	nodes, err := s.nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	f := &feed{sink: s, stamps: s.survey(ctx, nodes)}
+	f := &feed{sink: s, stamps: s.survey(ctx, nodes), globs: globs}
+	prefixes := s.trackedPrefixes(globs)
 	var proven atomic.Bool
 	for _, n := range nodes {
 		err = cmp.Or(err, f.stamps[n.name].err)
@@ -111,7 +116,7 @@ func (f *feed) open(ctx context.Context, n node, prefixes []string, written func
 		}
 		id, err := conn.ClientID(ctx).Result()
 		command := []any{"client", "tracking", "on", "redirect", id, "bcast"}
-		for _, prefix := range f.sink.disjoint(prefixes) {
+		for _, prefix := range prefixes {
 			command = append(command, "prefix", prefix)
 		}
 		if err == nil {
@@ -130,17 +135,6 @@ func (f *feed) open(ctx context.Context, n node, prefixes []string, written func
 	}
 	f.reading.Go(func() { l.read(context.WithoutCancel(ctx), written) })
 	return nil
-}
-
-// disjoint returns the stored prefixes of which none starts another, as the server wants them.
-func (s *Sink) disjoint(prefixes []string) []string {
-	if s.opts.JavaKeys { // their length comes before their text
-		prefixes = []string{javaHeader}
-	}
-	all := slices.Sorted(slices.Values(append(slices.Clip(prefixes), trialKey)))
-	return slices.DeleteFunc(slices.Compact(all), func(prefix string) bool {
-		return slices.ContainsFunc(prefixes, func(other string) bool { return other != prefix && strings.HasPrefix(prefix, other) })
-	})
 }
 
 // read ends with the connection, and at a FLUSHDB, whose message the library takes for a fault.
@@ -189,6 +183,31 @@ func (f *feed) Verify(ctx context.Context) error {
 	if f.stamps.outdated() || f.stamps.hasStrays() || len(f.sink.changed(ctx, f.stamps)) > 0 {
 		return sinks.ErrChanged
 	}
+	return f.tryRights(ctx)
+}
+
+// rightsHoldFor is shorter than the last of the default repeats, which so finds the keys that were not announced meanwhile.
+const rightsHoldFor = 5 * time.Second
+
+// tryRights reads a made-up key of each glob. A server may not tell a user of the keys that it is not allowed to read.
+func (f *feed) tryRights(ctx context.Context) error {
+	if time.Since(time.Unix(0, f.rightsTried.Load())) < rightsHoldFor {
+		return nil
+	}
+	began := time.Now()
+	replies, err := f.sink.client().Pipelined(ctx, func(pipe goredis.Pipeliner) error {
+		for _, g := range f.globs {
+			pipe.Get(ctx, f.sink.encode(glob.Sample(g, trialKey)))
+		}
+		return nil
+	})
+	if err != nil && !answered(err) {
+		return err
+	}
+	if slices.ContainsFunc(replies, func(r goredis.Cmder) bool { return goredis.HasErrorPrefix(r.Err(), "NOPERM") }) {
+		return fmt.Errorf("%w: the user may not GET all the keys that the patterns fit", sinks.ErrRefused)
+	}
+	f.rightsTried.Store(began.UnixNano())
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
@@ -30,7 +31,8 @@ type stream struct {
 	// Without it, a transaction that outlasts its link would never finish.
 	sentOf progress
 	// prepared holds the rows of XA transactions that await their commit.
-	prepared map[string]*chunk
+	prepared       map[string]*chunk
+	preparedMemory *memory.Account
 	// ended says that the last server takes no more writes, and that sent accounts for all that it has.
 	ended bool
 	// unreadable counts the sessions in a row that met a log they could not read.

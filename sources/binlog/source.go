@@ -24,6 +24,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
@@ -109,7 +110,7 @@ var errEndOfRange = errors.New("end of range")
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) (err error) {
 	st := &stream{
-		emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, prepared: map[string]*chunk{},
+		emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, prepared: map[string]*chunk{}, preparedMemory: memory.Held.Open(),
 		archive: schema.Archive{Store: r.Schemas, Watches: s.opts.Watches, Logger: s.opts.Logger},
 	}
 	st.sent, err = position.Decode(r.From)

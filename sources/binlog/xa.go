@@ -8,22 +8,24 @@ import (
 )
 
 // Rows are logged at PREPARE, when readers still see the old value, so they are
-// held until XA COMMIT. Past these limits, or after a restart, the commit is a gap.
-const (
-	maxPreparedBytes = 32 << 20
-	maxPreparedXIDs  = 1000
-)
+// held until XA COMMIT. Past this limit or the budget of memory, or after a restart, the commit is a gap.
+const maxPreparedXIDs = 1000
 
-// capXA trades the rows of the current XA transaction for gaps once all that
-// are held pass the limit.
-func (s *session) capXA() {
-	total := s.tx.xa.bytes
-	for _, c := range s.stream.prepared {
-		total += c.bytes
+// countXA notes the memory of the transactions that are prepared, and of a further one.
+func (st *stream) countXA(further int) {
+	for _, c := range st.prepared {
+		further += c.bytes
 	}
-	if total <= maxPreparedBytes {
+	st.preparedMemory.Set(further)
+}
+
+// capXA trades the rows of the current XA transaction for gaps once memory is short.
+func (s *session) capXA() {
+	s.stream.countXA(s.tx.xa.bytes)
+	if !s.stream.preparedMemory.Short() {
 		return
 	}
+	s.stream.countXA(0)
 	for _, t := range s.tx.xa.tables() {
 		s.lose(incomplete(t, "an XA transaction was too large to hold until its commit"))
 	}
@@ -48,6 +50,7 @@ func (s *session) prepareXA(onePhase bool) {
 		s.stream.prepared[xid] = held
 		s.at.Prepared[xid] = held.tables()
 	}
+	s.stream.countXA(0)
 	s.end()
 }
 
@@ -56,6 +59,7 @@ func (s *session) finishXA(xid string, commit bool) {
 	tables, haveTables := s.at.Prepared[xid]
 	delete(s.stream.prepared, xid)
 	delete(s.at.Prepared, xid)
+	s.stream.countXA(0)
 	switch {
 	case !commit:
 	case haveRows:

@@ -17,23 +17,27 @@ import (
 )
 
 // Query implements sources.Reader.
-func (s *Source) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
+func (s *Source) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) error {
 	if len(q.Match) > 0 && len(sets) == 0 {
-		return nil, nil
+		return nil
 	}
 	filter, err := equallingAny(q.Match, sets)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return s.findAll(ctx, q, filter)
+	return s.find(ctx, q, filter, eachOf(visit))
 }
 
-func (s *Source) findAll(ctx context.Context, q sources.Query, filter bson.D) (all [][]sources.Value, err error) {
-	err = s.find(ctx, q, filter, func(rows [][]sources.Value) error {
-		all = append(all, rows...)
+// eachOf returns a function that visits the rows of a page.
+func eachOf(visit func([]sources.Value) error) func([][]sources.Value) error {
+	return func(rows [][]sources.Value) error {
+		for _, row := range rows {
+			if err := visit(row); err != nil {
+				return err
+			}
+		}
 		return nil
-	})
-	return all, err
+	}
 }
 
 // Estimate implements sources.Reader.

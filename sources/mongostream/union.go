@@ -18,19 +18,18 @@ const setField = "invalidator set"
 
 // QueryEach implements sources.Reader. Each set has a pipeline of its own in one
 // union, so that the server says which documents it matches.
-func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
+func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func(int, []sources.Value) error) error {
 	if len(sets) == 0 {
-		return nil, nil
+		return nil
 	}
 	var union []bson.M
 	for i, set := range sets {
 		filter, err := equalling(q.Match, set, itself)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if len(sets) == 1 {
-			rows, err := s.findAll(ctx, q, filter)
-			return [][][]sources.Value{rows}, err
+			return s.find(ctx, q, filter, eachOf(func(row []sources.Value) error { return visit(0, row) }))
 		}
 		pipeline := []bson.M{{"$match": filter}}
 		if keep := projection(q.Fields); keep != nil {
@@ -47,18 +46,13 @@ func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets ...[]sourc
 	}
 	cursor, err := s.client().Database(q.Table.DB).Collection(q.Table.Name).Aggregate(ctx, union, options.Aggregate().SetBatchSize(pageSize))
 	if err != nil {
-		return nil, s.named(err)
+		return s.named(err)
 	}
 	fields := len(q.Fields)
-	each := make([][][]sources.Value, len(sets))
-	err = s.readAll(ctx, cursor, append(slices.Clip(q.Fields), setField), func(rows [][]sources.Value) error {
-		for _, row := range rows {
-			i, _ := strconv.Atoi(row[fields].Text) // it is one of those above
-			each[i] = append(each[i], row[:fields])
-		}
-		return nil
-	})
-	return each, err
+	return s.readAll(ctx, cursor, append(slices.Clip(q.Fields), setField), eachOf(func(row []sources.Value) error {
+		set, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+		return visit(set, row[:fields])
+	}))
 }
 
 // Describe implements sources.Reader.

@@ -2,9 +2,7 @@ package mapping
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,8 +16,6 @@ import (
 const (
 	// One query serves up to so many sets of arguments: together, or each by itself.
 	maxPooled, maxApart = 1000, 100
-	// maxRowsApart bounds the rows of a query whose sets have a small max_rows each.
-	maxRowsApart = 100_000
 	// pace is how long changes gather after a query that was not full. The first of a batcher waits for nothing.
 	pace = 50 * time.Millisecond
 
@@ -27,8 +23,6 @@ const (
 	maxTimeouts = 3
 	maxOutage   = time.Minute
 )
-
-var errTimeout = errors.New("it took longer than its timeout")
 
 // A batcher runs one kind of query, one at a time, for as long as any is wanted.
 type batcher struct {
@@ -88,7 +82,6 @@ func (n *batcher) next() (requests []*request, more bool) {
 }
 
 func (n *batcher) work() {
-	mapper := n.rules.NewMapper()
 	for wait.Turn(n.ctx) == nil {
 		started := time.Now()
 		requests, more := n.next()
@@ -96,7 +89,7 @@ func (n *batcher) work() {
 			return
 		}
 		for len(requests) > 0 && n.ctx.Err() == nil {
-			requests = n.serve(mapper, requests)
+			requests = n.serve(requests)
 		}
 		if !more {
 			n.gather(started)
@@ -115,9 +108,10 @@ func (n *batcher) gather(since time.Time) {
 
 // serve runs one query for the first of some requests, and returns those that are left.
 // Whatever goes wrong with many sets is tried with fewer, so a gap is always the fault of one.
-func (n *batcher) serve(mapper *keymap.Mapper, requests []*request) []*request {
+func (n *batcher) serve(requests []*request) []*request {
 	part := requests[:min(len(requests), n.size)]
 	a := n.query(part)
+	defer a.close()
 	switch passing := a.err != nil && n.db.Transient(a.err); {
 	case n.ctx.Err() != nil:
 		return requests
@@ -127,20 +121,20 @@ func (n *batcher) serve(mapper *keymap.Mapper, requests []*request) []*request {
 		n.size, n.most = 1, 1
 		return requests
 	case errors.Is(a.err, errTimeout):
-		return n.timeOut(mapper, requests, a.err)
+		return n.timeOut(requests, a.err)
 	case passing:
-		return n.outwait(mapper, requests, a.err)
+		return n.outwait(requests, a.err)
 	case len(part) > 1:
 		n.size = len(part) / 2
 		return requests
 	}
 	n.setEmitting(true)
 	defer n.setEmitting(false)
-	n.finish(mapper, part, a.rows, a.err)
+	n.finish(part, a)
 	return requests[len(part):]
 }
 
-func (n *batcher) succeed(a answer) {
+func (n *batcher) succeed(a *answer) {
 	n.timeouts, n.lost, n.failingSince = 0, 0, time.Time{}
 	if a.light {
 		n.size = min(2*n.size, n.most)
@@ -153,7 +147,7 @@ func (n *batcher) setEmitting(emitting bool) {
 	n.answered, n.emitting = time.Now(), emitting
 }
 
-func (n *batcher) timeOut(mapper *keymap.Mapper, requests []*request, err error) []*request {
+func (n *batcher) timeOut(requests []*request, err error) []*request {
 	alone := n.size == 1 || len(requests) == 1
 	n.size = 1
 	if alone {
@@ -165,44 +159,35 @@ func (n *batcher) timeOut(mapper *keymap.Mapper, requests []*request, err error)
 	n.timeouts = 0
 	n.lost++
 	if n.lost > 1 { // so it is the table that is slow, not a row
-		return n.giveUp(mapper, requests, err)
+		return n.giveUp(requests, err)
 	}
-	n.finish(mapper, requests[:1], nil, err)
+	n.finish(requests[:1], &answer{err: err})
 	return requests[1:]
 }
 
-func (n *batcher) outwait(mapper *keymap.Mapper, requests []*request, err error) []*request {
+func (n *batcher) outwait(requests []*request, err error) []*request {
 	n.failingSince = cmp.Or(n.failingSince, time.Now())
 	failing := time.Since(n.failingSince)
 	if failing > maxOutage {
-		return n.giveUp(mapper, requests, err)
+		return n.giveUp(requests, err)
 	}
 	_ = wait.For(n.ctx, min(20*time.Millisecond+failing/2, time.Second)) // work sees that ctx has ended
 	return requests
 }
 
 // giveUp makes a gap of requests, and of all that wait behind them.
-func (n *batcher) giveUp(mapper *keymap.Mapper, requests []*request, err error) []*request {
+func (n *batcher) giveUp(requests []*request, err error) []*request {
 	n.mu.Lock()
 	requests = append(requests, n.take(len(n.queue), n.bytes)...)
 	n.mu.Unlock()
-	n.finish(mapper, requests, nil, err)
+	n.finish(requests, &answer{err: err})
 	return nil
 }
 
-// An answer is the outcome of one query.
-type answer struct {
-	// rows are by set or, if the batcher is pooled, all in the first.
-	rows [][][]sources.Value
-	// cut says that there may be more, and light that twice as many sets would do no harm.
-	cut, light bool
-	err        error
-}
-
-func (n *batcher) query(requests []*request) answer {
+func (n *batcher) query(requests []*request) *answer {
 	for _, slot := range []*semaphore.Weighted{n.slot, n.slots} {
 		if err := wait.Acquire(n.ctx, slot, 1); err != nil {
-			return answer{err: err}
+			return &answer{err: err}
 		}
 		defer slot.Release(1)
 	}
@@ -210,63 +195,38 @@ func (n *batcher) query(requests []*request) answer {
 	for i, a := range requests {
 		sets[i] = a.args
 	}
-	return run(n.ctx, n.db, &n.first, n.pooled, sets)
-}
-
-// run asks the database about sets of arguments for the query of j.
-func run(ctx context.Context, db sources.Reader, j *keymap.Join, pooled bool, sets [][]sources.Value) (a answer) {
-	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
-	defer cancel()
-	started, q := time.Now(), j.Query
-	a.rows = make([][][]sources.Value, 1)
-	switch {
-	case j.Walks:
-		a.rows[0], a.err = walk(ctx, db, q, sets)
-	case pooled:
-		a.rows[0], a.err = db.Query(ctx, q, sets...)
-	default:
-		if len(sets) > 1 {
-			q.Limit = max(q.Limit, maxRowsApart)
-		}
-		a.rows, a.err = db.QueryEach(ctx, q, sets...)
-	}
-	took := time.Since(started)
-	// A driver may give up, or have the server do so, a moment before the deadline.
-	if a.err != nil && took > j.Timeout*9/10 {
-		a.err = fmt.Errorf("%w (%v)", errTimeout, j.Timeout)
-	}
-	found := 0
-	for _, rows := range a.rows {
-		found += len(rows)
-	}
-	a.cut, a.light = found >= q.Limit, 2*found < q.Limit && took < j.Timeout/4
-	return a
+	return ask(n.ctx, n.db, &n.first, n.pooled, sets)
 }
 
 // finish emits the keys of requests, or their gaps, under the oldest of their holds.
-func (n *batcher) finish(mapper *keymap.Mapper, requests []*request, rows [][][]sources.Value, failure error) {
+func (n *batcher) finish(requests []*request, a *answer) {
 	oldest := slices.MinFunc(requests, func(a, b *request) int { return cmp.Compare(a.hold.number, b.hold.number) }).hold
-	out := output{mapper: mapper, emit: oldest.Emit}
-	rowsOf := func(set int) [][]sources.Value {
-		if set < len(rows) {
-			return rows[set]
-		}
-		return nil
-	}
-	if n.pooled {
-		mapper.Resolve(&n.first, rowsOf(0), failure, out.flushIfFull)
-	}
-	for set, a := range requests {
-		for _, j := range a.joins {
-			mapper.Resolve(j, rowsOf(set), failure, out.flushIfFull)
+	joins := [][]*keymap.Join{{&n.first}}
+	if !n.pooled {
+		joins = make([][]*keymap.Join, len(requests))
+		for set, r := range requests {
+			joins[set] = r.joins
 		}
 	}
-	out.flush()
-	further := mapper.Joins()
-	if out.err != nil {
-		n.stop(out.err)
-		return
+	r := a.resolution(joins)
+	for last := false; !last; {
+		mapper, err := n.mappers.borrow(n.ctx)
+		if err != nil {
+			return
+		}
+		out := output{mapper: mapper, emit: oldest.Emit}
+		last = r.next(mapper, out.flushIfFull)
+		out.flush()
+		further := mapper.Joins()
+		n.mappers.giveBack(mapper)
+		if out.err != nil {
+			n.stop(out.err)
+			return
+		}
+		n.start(further, oldest)
+		if last {
+			n.settle(requests)
+		}
+		n.awaitBatchers(further)
 	}
-	n.settle(requests, further, oldest)
-	n.awaitBatchers(further)
 }

@@ -39,9 +39,12 @@ type Key struct {
 // KeyOf returns the Key of a delete.
 func KeyOf(cache string, d sinks.Delete) Key {
 	op := d.Op.Base()
-	k := Key{Rule: d.Rule, Cache: cache, Key: d.Key, Field: d.Field, Pattern: op == sinks.OpPattern, Bump: op == sinks.OpBump, Draft: op != d.Op}
+	k := Key{Rule: d.Rule, Cache: cache, Key: d.Key, Pattern: op == sinks.OpPattern, Bump: op == sinks.OpBump, Draft: op != d.Op}
 	if op == sinks.OpMembers {
-		k.Members, k.MemberPrefix, k.Field = true, d.Field, ""
+		k.Members, k.MemberPrefix = true, d.Field
+	}
+	if op == sinks.OpField {
+		k.Field = d.Field
 	}
 	return k
 }
@@ -115,8 +118,11 @@ func Resolve(ctx context.Context, mp *keymap.Mapper, db sources.Reader) {
 				sets = [][]sources.Value{j.Args}
 			}
 			for part := range slices.Chunk(sets, maxPooled) {
-				a := run(ctx, db, j, j.Any != nil, part)
-				mp.Resolve(j, slices.Concat(a.rows...), a.err, nil)
+				r := ask(ctx, db, j, j.Any != nil, part).resolution([][]*keymap.Join{{j}})
+				for last := false; !last; {
+					last = r.next(mp, func() {})
+				}
+				r.close()
 			}
 		}
 	}

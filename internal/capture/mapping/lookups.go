@@ -3,7 +3,7 @@ package mapping
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -19,13 +20,11 @@ import (
 const (
 	// So many queries run at once, for one rule and for all.
 	perRule, perSource = 4, 32
-	// maxWaitingBytes bounds the lookups that wait. Beyond it the stream waits too. Once the longest
-	// batcher has had no answer for longer than its timeout, its lookups become a gap.
-	maxWaitingBytes = 32 << 20
-	askBytes        = 100
+	// askBytes is what a request takes besides its arguments.
+	askBytes = 100
 )
 
-var errOverflow = fmt.Errorf("it was so slow that more than %d MiB of rows waited for it", maxWaitingBytes>>20)
+var errOverflow = errors.New("it was so slow that more rows waited for it than can be held")
 
 // Lookups runs the queries of one stream. Those that differ only in their arguments
 // share a batcher, and no batcher waits for another.
@@ -33,14 +32,16 @@ type Lookups struct {
 	ctx     context.Context // of the batchers; its cause is the first failure to emit
 	stop    context.CancelCauseFunc
 	working sync.WaitGroup
-	rules   *keymap.Map
+	mappers *mappers
 	db      sources.Reader
 	slots   *semaphore.Weighted
+	// memory counts the lookups that wait. While it is short, the stream waits too. Once the longest
+	// batcher has had no answer for longer than its timeout, its lookups become a gap.
+	memory *memory.Account
 
 	mu        sync.Mutex
 	batchers  map[string]*batcher
 	ruleSlots map[string]*semaphore.Weighted
-	bytes     int
 	holds     uint64
 }
 
@@ -63,7 +64,10 @@ type request struct {
 
 // NewLookups returns Lookups that work until ctx ends or they are closed.
 func NewLookups(ctx context.Context, rules *keymap.Map, db sources.Reader) *Lookups {
-	l := &Lookups{rules: rules, db: db, slots: semaphore.NewWeighted(perSource), batchers: map[string]*batcher{}, ruleSlots: map[string]*semaphore.Weighted{}}
+	l := &Lookups{
+		mappers: newMappers(rules), db: db, slots: semaphore.NewWeighted(perSource), memory: memory.Lookups.Open(),
+		batchers: map[string]*batcher{}, ruleSlots: map[string]*semaphore.Weighted{},
+	}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	return l
 }
@@ -78,6 +82,7 @@ func (l *Lookups) Wait() error {
 func (l *Lookups) Close() {
 	l.stop(nil)
 	l.working.Wait()
+	l.memory.Set(0)
 }
 
 // Oldest returns, by rule, since when a lookup has had no answer.
@@ -100,15 +105,14 @@ func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) e
 	t := &sharedHold{Hold: hold, number: l.holds, users: 1}
 	l.add(joins, t)
 	l.release(t)
-	full := l.bytes > maxWaitingBytes
 	l.mu.Unlock()
-	if !full {
+	if !l.memory.Short() {
 		return nil
 	}
 	return wait.Until(ctx, time.Millisecond, func() (bool, error) {
 		room, batcher, excess := l.makeRoom()
 		if len(excess) > 0 {
-			batcher.finish(l.rules.NewMapper(), excess, nil, errOverflow)
+			batcher.finish(excess, &answer{err: errOverflow})
 		}
 		return room, context.Cause(l.ctx)
 	})
@@ -118,7 +122,7 @@ func (l *Lookups) submit(ctx context.Context, joins []*keymap.Join, hold Hold) e
 func (l *Lookups) makeRoom() (room bool, from *batcher, excess []*request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.bytes <= maxWaitingBytes-maxBytes || len(l.batchers) == 0 {
+	if !l.memory.Short() || len(l.batchers) == 0 {
 		return true, nil, nil
 	}
 	longest := slices.MaxFunc(slices.Collect(maps.Values(l.batchers)), func(a, b *batcher) int { return cmp.Compare(a.bytes, b.bytes) })
@@ -173,7 +177,7 @@ func (l *Lookups) enqueue(batcher *batcher, args []sources.Value, t *sharedHold,
 	if a.bytes == 0 || !batcher.pooled {
 		a.bytes += bytes
 		batcher.bytes += bytes
-		l.bytes += bytes
+		l.memory.Add(bytes)
 	}
 	return a
 }
@@ -186,13 +190,19 @@ func (l *Lookups) release(t *sharedHold) {
 	}
 }
 
-// settle ends requests whose rows have been emitted, and starts the joins that those called for.
-func (l *Lookups) settle(requests []*request, further []*keymap.Join, oldest *sharedHold) {
+// start takes the joins that the rows of other joins call for.
+func (l *Lookups) start(further []*keymap.Join, hold *sharedHold) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.add(further, oldest)
+	l.add(further, hold)
+}
+
+// settle ends requests whose rows have been emitted.
+func (l *Lookups) settle(requests []*request) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, a := range requests {
-		l.bytes -= a.bytes
+		l.memory.Add(-a.bytes)
 		l.release(a.hold)
 	}
 }
@@ -202,6 +212,6 @@ func (l *Lookups) awaitBatchers(further []*keymap.Join) {
 	_ = wait.Until(l.ctx, time.Millisecond, func() (bool, error) { // the batcher sees that ctx has ended
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.bytes <= maxWaitingBytes/2 || !slices.ContainsFunc(further, func(j *keymap.Join) bool { return l.batchers[j.Group] != nil }), nil
+		return !l.memory.Short() || !slices.ContainsFunc(further, func(j *keymap.Join) bool { return l.batchers[j.Group] != nil }), nil
 	})
 }

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
@@ -19,10 +21,10 @@ import (
 )
 
 const (
-	// maxHeldBytes bounds what waits for replicas. Beyond it, only gaps are held.
-	maxHeldBytes = 16 << 20
-	// maxHeldGaps bounds those. Beyond it, there is one for each rule and kind.
+	// maxHeldGaps bounds the gaps that wait. Beyond it, there is one for each rule and kind.
 	maxHeldGaps = 1000
+	// partBytes is what a part takes besides its deletes, and maxBatch how many of those are published together.
+	partBytes, maxBatch = 24, 8192
 	// heldTogether is the stretch of time for which the replicas are asked once.
 	heldTogether = 100 * time.Millisecond
 )
@@ -52,15 +54,16 @@ type Waiter struct {
 	// open gathers what has no position yet, and sealed awaits the replicas.
 	open   *held
 	sealed []*held
-	// bytes and gaps count all that is held.
-	bytes, gaps int
+	// memory and gaps count all that is held. While memory is short, only gaps are.
+	memory *memory.Account
+	gaps   int
 	// asked is the age of that which the replicas are being asked for, if any.
 	asked time.Time
 }
 
 type held struct {
-	// deletes are packed, by cache.
-	deletes map[string][]byte
+	// deletes are by cache, in parts that are small enough to be unpacked.
+	deletes map[string][]packed.Deletes
 	rules   map[string]bool
 	gaps    map[keymap.Gap]bool
 	bytes   int
@@ -73,7 +76,9 @@ type held struct {
 }
 
 // New returns a Waiter. Nothing is sent until Run is called.
-func New(opts Options) *Waiter { return &Waiter{opts: opts, wake: wait.NewSignal()} }
+func New(opts Options) *Waiter {
+	return &Waiter{opts: opts, wake: wait.NewSignal(), memory: memory.Held.Open()}
+}
 
 // Add holds what the current batch gave.
 func (w *Waiter) Add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
@@ -93,7 +98,7 @@ func (w *Waiter) AddLate(deletes map[string][]sinks.Delete, gaps []keymap.Gap, d
 
 func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	if w.open == nil {
-		w.open = &held{deletes: map[string][]byte{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.opts.Hold(), since: time.Now()}
+		w.open = &held{deletes: map[string][]packed.Deletes{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.opts.Hold(), since: time.Now()}
 	}
 	before := len(w.open.gaps)
 	for _, g := range gaps {
@@ -103,16 +108,18 @@ func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 		w.open.gaps[g] = true
 	}
 	for cache, more := range deletes {
+		short := w.memory.Short()
 		for _, d := range more {
 			w.open.rules[d.Rule] = true
-			if w.bytes > maxHeldBytes {
+			if short {
 				w.open.lose(d.Rule, "the replicas lagged by more deletes than can be held")
 			}
 		}
-		if before := w.open.deletes[cache]; w.bytes <= maxHeldBytes {
-			w.open.deletes[cache] = packed.Append(before, more)
-			grown := len(w.open.deletes[cache]) - len(before)
-			w.open.bytes, w.bytes = w.open.bytes+grown, w.bytes+grown
+		if !short {
+			part := packed.Pack(more)
+			w.open.deletes[cache] = append(w.open.deletes[cache], part)
+			w.open.bytes += partBytes + len(part)
+			w.memory.Add(partBytes + len(part))
 		}
 	}
 	w.gaps += len(w.open.gaps) - before
@@ -228,7 +235,8 @@ func (w *Waiter) Run(ctx context.Context) error {
 			return err
 		}
 		w.mu.Lock()
-		w.bytes, w.gaps = w.bytes-h.bytes, w.gaps-gaps
+		w.memory.Add(-h.bytes)
+		w.gaps -= gaps
 		w.asked = time.Time{}
 		w.mu.Unlock()
 	}
@@ -241,13 +249,27 @@ func (w *Waiter) release(ctx context.Context, h *held) error {
 			return err
 		}
 	}
-	if len(h.deletes) == 0 {
-		h.finish()
-		return nil
+	var unfinished atomic.Int64
+	done := func() {
+		if unfinished.Add(-1) == 0 {
+			h.finish()
+		}
 	}
-	b := queue.Batch{Deletes: map[string][]sinks.Delete{}, Done: h.finish}
-	for cache, deletes := range h.deletes {
-		b.Deletes[cache] = packed.Deletes(deletes).Unpack(nil)
+	unfinished.Add(1)
+	for _, cache := range slices.Sorted(maps.Keys(h.deletes)) {
+		var deletes []sinks.Delete
+		for i, part := range h.deletes[cache] {
+			deletes = part.Unpack(deletes)
+			if len(deletes) < maxBatch && i < len(h.deletes[cache])-1 {
+				continue
+			}
+			unfinished.Add(1)
+			if err := w.opts.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{cache: deletes}, Done: done}); err != nil {
+				return err
+			}
+			deletes = deletes[:0]
+		}
 	}
-	return w.opts.Publish(ctx, b)
+	done()
+	return nil
 }

@@ -148,8 +148,8 @@ func (s *segments) Append(offset int64, entries []entry) error {
 // ErrDamaged marks entries that cannot be read, however often that is tried.
 var ErrDamaged = errors.New("records of the log in state_dir are missing or damaged")
 
-// Read returns the entry at an offset and where to read on. With ErrDamaged, that is past the damage.
-func (s *segments) Read(offset int64) (e entry, next int64, err error) {
+// Read returns the entry at an offset, as decode does, and where to read on. With ErrDamaged, that is past the damage.
+func (s *segments) Read(offset int64, wanted func(cache string) bool) (e entry, next int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first, end, err := s.span()
@@ -173,7 +173,7 @@ func (s *segments) Read(offset int64) (e entry, next int64, err error) {
 	} else if err != nil {
 		return e, offset, err
 	}
-	e, ok := decode(data)
+	e, ok := decode(data, wanted)
 	if !ok {
 		err = ErrDamaged
 	}

@@ -53,6 +53,8 @@ type share struct {
 	names []string
 }
 
+func (s share) owns(cache string) bool { return slices.Contains(s.names, cache) }
+
 func (share) Partitions() []int { return []int{0} }
 
 // Resume leaves it to Read to report entries that are gone.
@@ -83,11 +85,11 @@ func (s share) Read(ctx context.Context, _ int, from int64) (queue.Page, error) 
 		offset := page.Next
 		if offset >= synced {
 			e, page.Next = unsynced[offset-synced], offset+1
-		} else if e, page.Next, err = s.disk.Read(offset); errors.Is(err, ErrDamaged) {
+		} else if e, page.Next, err = s.disk.Read(offset, s.owns); errors.Is(err, ErrDamaged) {
 			page.Lost = err.Error()
 			return page, nil
 		}
-		if bytes += e.size(); slices.Contains(s.names, e.cache) {
+		if bytes += e.size(); s.owns(e.cache) {
 			page.Records = append(page.Records, queue.Record{Offset: offset, Committed: e.committed, Deletes: e.deletes})
 		}
 	}
@@ -117,7 +119,7 @@ func (l *Log) await(ctx context.Context, offset int64) (synced int64, unsynced [
 func (s share) Seek(_ context.Context, _ int, since time.Time) (offset int64, whole bool, err error) {
 	first, end, err := s.disk.Span()
 	offset = first + int64(sort.Search(int(end-first), func(i int) bool {
-		e, _, err := s.disk.Read(first + int64(i))
+		e, _, err := s.disk.Read(first+int64(i), s.owns)
 		return err != nil || !e.appended.Before(since)
 	}))
 	return offset, offset > first || first == 0, err
@@ -137,7 +139,7 @@ func (l *Log) Unfinished(ctx context.Context, publish func(cache string, deletes
 	for offset < stored.End && err == nil {
 		var e entry
 		at := offset
-		if e, offset, err = l.disk.Read(at); err == nil && at >= stored.Caches[e.cache].Done {
+		if e, offset, err = l.disk.Read(at, anyCache); err == nil && at >= stored.Caches[e.cache].Done {
 			err = publish(e.cache, e.deletes.Unpack(nil))
 		}
 	}

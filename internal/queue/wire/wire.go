@@ -45,15 +45,15 @@ func hasField(op sinks.Op) bool { return op.Base() == sinks.OpField || op.Base()
 func Pack(deletes []sinks.Delete) []Group {
 	var groups []Group
 	type kind struct {
-		rule, node string
-		op         sinks.Op
-		binary     bool
+		rule, node     string
+		op             sinks.Op
+		binary, fields bool
 	}
 	indexes := map[kind]int{}
 	var last kind
 	var g *Group
 	for _, d := range deletes {
-		if k := (kind{d.Rule, d.Node, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field)}); g == nil || k != last {
+		if k := (kind{d.Rule, d.Node, d.Op, !utf8.ValidString(d.Key) || !utf8.ValidString(d.Field), hasField(d.Op) || d.Field != ""}); g == nil || k != last {
 			if _, ok := indexes[k]; !ok {
 				indexes[k] = len(groups)
 				groups = append(groups, Group{Rule: k.rule, Node: k.node, Op: opNames[k.op], Base64: k.binary})
@@ -68,7 +68,7 @@ func Pack(deletes []sinks.Delete) []Group {
 			d.Field = base64.StdEncoding.EncodeToString([]byte(d.Field))
 		}
 		g.Keys = append(g.Keys, d.Key)
-		if hasField(d.Op) {
+		if last.fields {
 			g.Fields = append(g.Fields, d.Field)
 		}
 	}
@@ -79,7 +79,8 @@ func Pack(deletes []sinks.Delete) []Group {
 func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 	for _, g := range groups {
 		op := slices.Index(opNames, g.Op)
-		if op < 0 || g.Op == "" || hasField(sinks.Op(op)) && len(g.Fields) != len(g.Keys) {
+		fields := hasField(sinks.Op(op)) || sinks.Op(op).Base() == sinks.OpBump && g.Fields != nil
+		if op < 0 || g.Op == "" || fields && len(g.Fields) != len(g.Keys) {
 			return nil, fmt.Errorf("a group with op %.20q is not valid", g.Op)
 		}
 		text := func(s string) string {
@@ -95,7 +96,7 @@ func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 		deletes = slices.Grow(deletes, len(g.Keys))
 		for i, key := range g.Keys {
 			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule, Node: g.Node}
-			if hasField(d.Op) {
+			if fields {
 				d.Field = text(g.Fields[i])
 			}
 			deletes = append(deletes, d)

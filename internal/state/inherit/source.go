@@ -44,6 +44,9 @@ func Source(ctx context.Context, store state.Store, stored state.Snapshot, cfg *
 // that checkpoint and no other source can want it.
 func Retire(ctx context.Context, store state.Store, stored state.Snapshot, cfg *config.Config, name string, db sources.Source) error {
 	own, _ := stored.Checkpoint(name) // one that cannot be read has passed nothing
+	if own.Formerly == "" {
+		return nil
+	}
 	former, _ := stored.Checkpoint(own.Formerly)
 	waiting := slices.ContainsFunc(cfg.Rules, func(r *config.Rule) bool { return stored[state.SourceKey+r.Source] == nil })
 	if waiting || !slices.Contains(Sources(stored, cfg), own.Formerly) || !db.Reached(own.Position, former.Position) {

@@ -114,7 +114,7 @@ func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []susp
 	for _, field := range t.Identity {
 		q.Match = append(q.Match, t.Fields[field])
 	}
-	rows, err := a.source.Reader().Query(ctx, q, s.identity)
+	rows, err := sources.Collect(ctx, a.source.Reader(), q, s.identity)
 	// A key that several rows share has no one row to equal. A filter, such as
 	// lower, may give the key to a row that the query does not find.
 	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {

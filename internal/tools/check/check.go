@@ -80,6 +80,7 @@ func Run(ctx context.Context, sys *system.System) Report {
 				c.unreachable("cache "+cache.Name, fmt.Errorf("%s: %w", n.Name, n.Err))
 			}
 		}
+		c.listing(ctx, cache)
 		c.patterns(ctx, cache, health.Nodes)
 	}
 	for _, source := range sys.Sources {

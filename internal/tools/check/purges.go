@@ -15,6 +15,25 @@ import (
 // strangersTime bounds the scan of a cache, and the reading of its tables, for all of its purge_matches.
 const strangersTime = 20 * time.Second
 
+// listing reports a cache that cannot list its keys. One that is slow to begin is taken to be able to.
+func (c *checker) listing(ctx context.Context, cache *apply.Cache) {
+	if c.away[cache.Name] {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, patternTime)
+	defer cancel()
+	nodes, _ := cache.Sink.Nodes(ctx, "") // the probe has reported a failure
+	for _, node := range nodes {
+		err := cache.Sink.Scan(ctx, sinks.Listing{Prefix: sinks.OwnPrefix, Nodes: []string{node}}, func([]sinks.Entry) error { return errEnough })
+		if err != nil && !errors.Is(err, errEnough) && !errors.Is(err, sinks.ErrChanged) && ctx.Err() == nil {
+			c.add("cache "+cache.Name, sources.Problem{
+				What:   "its keys cannot be listed, so no gap can heal and no pattern can be deleted: " + err.Error(),
+				Remedy: "name the servers themselves in addresses; allow a Redis user +scan, and start Memcached without -X and no_lru_crawler",
+			})
+		}
+	}
+}
+
 // purgeMatches warns of those that would have a purge take keys which may be another program's.
 func (c *checker) purgeMatches(ctx context.Context, cache *apply.Cache) {
 	if c.away[cache.Name] {

@@ -50,12 +50,19 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	} else {
 		s.Cached, fields, err = c.findKeys(ctx, s, deletes)
 	}
+	if err == nil && example.Op == sinks.OpBump && example.Creates() == 0 && s.Cached < len(deletes) {
+		c.add("rule "+s.Rule, sources.Problem{
+			Warning: true, Note: true, What: fmt.Sprintf("%d of %d counters %q do not exist, and a bump leaves them so", len(deletes)-s.Cached, len(deletes), s.Template),
+			Remedy: "if the application reads a missing counter as 0 and does not store it, give the key `create` with a TTL longer than that of the values, such as `create: 24h`",
+		})
+	}
 	switch {
 	case s.Cached > 0:
 		s.Outcome = Confirmed
 		return nil
 	case err != nil:
 		return err
+	case example.Creates() > 0: // no counter need exist before its first change
 	case len(fields) > 0:
 		s.Outcome, s.Example = Refuted, example.Field
 		s.Nearest = nearest.Rank(s.Example, fields, 3)

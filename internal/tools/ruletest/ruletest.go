@@ -60,7 +60,11 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 	mapper.Add(&change)
 	for joins := mapper.Joins(); len(joins) > 0; joins = mapper.Joins() {
 		for _, j := range joins {
-			mapper.Resolve(j, rows.found(rule, test, j), nil, nil)
+			found := rows.found(rule, test, j)
+			for _, row := range found {
+				mapper.AddFound(j, row, func() {})
+			}
+			mapper.Conclude(j, len(found), nil)
 		}
 	}
 

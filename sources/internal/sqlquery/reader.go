@@ -39,23 +39,23 @@ type Reader struct{ dialect Dialect }
 func NewReader(d Dialect) Reader { return Reader{d} }
 
 // Query implements sources.Reader.
-func (r Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) (_ [][]sources.Value, err error) {
+func (r Reader) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) (err error) {
 	condition := Statement{Text: "TRUE"}
 	switch {
 	case len(q.Match) == 0:
 	case len(sets) == 0:
-		return nil, nil
+		return nil
 	default:
 		condition, err = r.dialect.Matching(ctx, q, sets)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	from, err := r.Select(ctx, q)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return r.rows(ctx, q, Statement{fmt.Sprintf("%s WHERE %s LIMIT %d", from, condition.Text, q.Limit), condition.Args})
+	return r.eachRow(ctx, q, Statement{fmt.Sprintf("%s WHERE %s LIMIT %d", from, condition.Text, q.Limit), condition.Args}, visit)
 }
 
 // Select returns the statement that reads q.Fields of all the rows of q.Table.
@@ -69,21 +69,20 @@ const setColumn = "invalidator set"
 
 // QueryEach implements sources.Reader. Each set has its own copy of the query in
 // one UNION ALL, so that its LIMIT, DISTINCT or GROUP BY means what it does alone.
-func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][][]sources.Value, error) {
+func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func(int, []sources.Value) error) error {
+	ofFirst := func(row []sources.Value) error { return visit(0, row) }
 	switch {
 	case len(sets) == 0:
-		return nil, nil
+		return nil
 	case len(sets) == 1 && q.SQL == "":
-		rows, err := r.Query(ctx, q, sets...)
-		return [][][]sources.Value{rows}, err
+		return r.Query(ctx, q, sets, ofFirst)
 	case len(sets) == 1:
-		rows, err := r.rows(ctx, q, Statement{q.SQL, sets[0]})
-		return [][][]sources.Value{rows}, err
+		return r.eachRow(ctx, q, Statement{q.SQL, sets[0]}, ofFirst)
 	case q.SQL == "":
-		return nil, errors.ErrUnsupported
+		return errors.ErrUnsupported
 	}
 	if may, err := r.dialect.MayUnite(ctx, q, sets[0]); !may {
-		return nil, cmp.Or(err, errors.ErrUnsupported)
+		return cmp.Or(err, errors.ErrUnsupported)
 	}
 	parts := make([]string, len(sets))
 	for i := range sets {
@@ -91,18 +90,25 @@ func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets ...[]source
 	}
 	fields := len(q.Fields)
 	q.Fields = append(slices.Clip(q.Fields), setColumn)
-	rows, err := r.rows(ctx, q, Statement{strings.Join(parts, " UNION ALL "), slices.Concat(sets...)})
-	each := make([][][]sources.Value, len(sets))
-	for _, row := range rows {
-		i, _ := strconv.Atoi(row[fields].Text) // it is one of those above
-		each[i] = append(each[i], row[:fields])
-	}
-	return each, err
+	return r.eachRow(ctx, q, Statement{strings.Join(parts, " UNION ALL "), slices.Concat(sets...)}, func(row []sources.Value) error {
+		set, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+		return visit(set, row[:fields])
+	})
 }
 
-func (r Reader) rows(ctx context.Context, q sources.Query, st Statement) (rows [][]sources.Value, err error) {
-	err = r.dialect.EachRow(ctx, q, st, Collect(&rows, q.Limit))
-	return rows, err
+// eachRow visits up to q.Limit rows of a statement.
+func (r Reader) eachRow(ctx context.Context, q sources.Query, st Statement, visit func([]sources.Value) error) error {
+	var refusal error
+	left := q.Limit
+	err := r.dialect.EachRow(ctx, q, st, func(row []sources.Value) bool {
+		if left == 0 {
+			return false
+		}
+		left--
+		refusal = visit(row)
+		return refusal == nil
+	})
+	return cmp.Or(refusal, err)
 }
 
 // Collect returns a visitor that appends rows to a list, and stops at the first that is past a limit.

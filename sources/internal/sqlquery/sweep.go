@@ -1,16 +1,13 @@
 package sqlquery
 
 import (
-	"bufio"
 	"context"
-	"encoding/gob"
-	"errors"
 	"fmt"
-	"io"
-	"os"
+	"math"
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/internal/spool"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -23,7 +20,7 @@ func (r Reader) Sweep(ctx context.Context, t sources.Table, fields []string, pag
 	case err != nil:
 		return err
 	case key == nil:
-		return r.sweepThroughFile(ctx, sources.Query{Table: t, Fields: fields}, page)
+		return r.sweepAtOnce(ctx, sources.Query{Table: t, Fields: fields, Limit: math.MaxInt}, page)
 	}
 	return r.sweepByKey(ctx, t, fields, key, page)
 }
@@ -41,7 +38,9 @@ func (r Reader) sweepByKey(ctx context.Context, t sources.Table, fields, key []s
 	order := strings.Join(quoted, ", ")
 	var after Statement
 	for {
-		rows, err := r.rows(ctx, q, Statement{fmt.Sprintf("%s %s ORDER BY %s LIMIT %d", from, after.Text, order, pageSize), after.Args})
+		var rows [][]sources.Value
+		next := Statement{fmt.Sprintf("%s %s ORDER BY %s LIMIT %d", from, after.Text, order, pageSize), after.Args}
+		err := r.dialect.EachRow(ctx, q, next, Collect(&rows, pageSize))
 		if err != nil || len(rows) == 0 {
 			return err
 		}
@@ -55,53 +54,30 @@ func (r Reader) sweepByKey(ctx context.Context, t sources.Table, fields, key []s
 	}
 }
 
-// sweepThroughFile reads the table in one query, as fast as the server gives it: a query that
+// sweepAtOnce reads the table in one query, as fast as the server gives it: a query that
 // waited for page would block an ALTER TABLE, and every statement behind that.
-func (r Reader) sweepThroughFile(ctx context.Context, q sources.Query, page func([][]sources.Value) error) error {
-	file, err := os.CreateTemp("", "invalidator-sweep")
+func (r Reader) sweepAtOnce(ctx context.Context, q sources.Query, page func([][]sources.Value) error) error {
+	from, err := r.Select(ctx, q)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil { // so that no row outlives the process
+	var all spool.Rows
+	defer all.Close()
+	if err := r.eachRow(ctx, q, Statement{Text: from}, func(row []sources.Value) error { return all.Add(0, row) }); err != nil {
 		return err
 	}
-	if err := r.copyRows(ctx, q, file); err != nil {
-		return err
-	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	for decoder := gob.NewDecoder(bufio.NewReader(file)); ; {
-		var rows [][]sources.Value
-		if err := decoder.Decode(&rows); err != nil || len(rows) == 0 {
+	for all.Len() > 0 {
+		taken, err := all.Take()
+		if err != nil {
 			return err
+		}
+		rows := make([][]sources.Value, len(taken))
+		for i, row := range taken {
+			rows[i] = row.Values
 		}
 		if err := page(rows); err != nil {
 			return err
 		}
 	}
-}
-
-// copyRows writes pages of rows, and then an empty one.
-func (r Reader) copyRows(ctx context.Context, q sources.Query, to io.Writer) error {
-	from, err := r.Select(ctx, q)
-	if err != nil {
-		return err
-	}
-	encoder := gob.NewEncoder(to)
-	var rows [][]sources.Value
-	var unwritten error
-	flush := func() { unwritten, rows = errors.Join(unwritten, encoder.Encode(rows)), rows[:0] }
-	err = r.dialect.EachRow(ctx, q, Statement{Text: from}, func(row []sources.Value) bool {
-		if rows = append(rows, row); len(rows) == pageSize {
-			flush()
-		}
-		return unwritten == nil
-	})
-	if len(rows) > 0 {
-		flush()
-	}
-	flush()
-	return errors.Join(unwritten, err)
+	return nil
 }

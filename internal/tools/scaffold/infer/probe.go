@@ -161,7 +161,7 @@ func (p *prober) fetch(ctx context.Context, member sources.Table, a anchor, s se
 		size /= 10
 	}
 	for sets := range slices.Chunk(s.sets, size) {
-		rows, err := p.DB.Query(ctx, sources.Query{Table: member, Match: p.names(a.fields), Fields: p.fields, Limit: rowsPerQuery}, sets...)
+		rows, err := sources.Collect(ctx, p.DB, sources.Query{Table: member, Match: p.names(a.fields), Fields: p.fields, Limit: rowsPerQuery}, sets...)
 		if err != nil && p.DB.Transient(err) { // else the column cannot hold such text
 			return err
 		}

@@ -84,7 +84,7 @@ func (n *Inference) joined(ctx context.Context, db string, from map[*sample][]ro
 	found := map[*sample][]row{}
 	for sets := range slices.Chunk(s.sets, setsPerQuery) {
 		q := sources.Query{Table: sources.Table{DB: db, Name: to.Table.Name}, Match: to.fields[its : its+1], Fields: to.fields, Limit: rowsPerQuery}
-		rows, err := n.DB.Query(ctx, q, sets...)
+		rows, err := sources.Collect(ctx, n.DB, q, sets...)
 		if err != nil && n.DB.Transient(err) { // else the tenant lacks it
 			return nil, err
 		}

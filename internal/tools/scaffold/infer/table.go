@@ -89,7 +89,7 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	if len(t.anchors) == 0 {
 		return t, nil
 	}
-	rows, err := n.DB.Query(ctx, sources.Query{Table: info.Table, Fields: t.fields, Limit: firstRows})
+	rows, err := sources.Collect(ctx, n.DB, sources.Query{Table: info.Table, Fields: t.fields, Limit: firstRows})
 	for _, r := range rows {
 		n.note(r)
 		for i, v := range r {

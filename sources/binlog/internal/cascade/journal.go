@@ -10,9 +10,6 @@ import (
 	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
 )
 
-// maxJournalBytes bounds all journals together. Past it they start again, with a new snapshot.
-const maxJournalBytes = 64 << 20
-
 // A journal holds what has been written to one table since before the snapshots in use.
 type journal struct {
 	columns, primary []string
@@ -73,8 +70,8 @@ func (tr *Tracker) record(st Step, tx Transaction, sure bool) bool {
 func (tr *Tracker) add(j *journal, e entry) {
 	e.generation = tr.snapshots.generation
 	j.entries = append(j.entries, e)
-	tr.bytes += e.size()
-	if tr.bytes > maxJournalBytes {
+	tr.memory.Add(e.size())
+	if tr.memory.Short() { // they start again, with a new snapshot
 		tr.Forget(sources.Table{})
 	}
 }

@@ -55,7 +55,7 @@ func (tr *Tracker) Pass(at position.Point) {
 	s.current, s.next = s.next, nil
 	for _, j := range tr.journals {
 		// One more generation is kept, for commits that were logged and not yet visible.
-		tr.bytes -= j.trim(s.current.generation - 1)
+		tr.memory.Add(-j.trim(s.current.generation - 1))
 	}
 	clear(tr.weights)
 }
@@ -117,5 +117,5 @@ func (tr *Tracker) due(at position.Point) bool {
 		return true
 	}
 	age := time.Since(s.current.taken)
-	return age > tr.opts.Age/2 || age > renewAfter && (tr.bytes > 0 || !s.current.rows.At().Beyond(at))
+	return age > tr.opts.Age/2 || age > renewAfter && (tr.memory.Bytes() > 0 || !s.current.rows.At().Beyond(at))
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/memory"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
 	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
@@ -61,7 +62,8 @@ type Tracker struct {
 	// graph is what the journals were opened for.
 	graph    *schema.Graph
 	journals map[sources.Table]*journal
-	bytes    int
+	// memory counts all the journals.
+	memory *memory.Account
 	// exactFrom is the first generation whose snapshot needs no entry that is in doubt.
 	exactFrom int
 
@@ -78,7 +80,7 @@ type Transaction struct {
 
 // New returns a Tracker, which has no snapshot before Renew.
 func New(opts Options) *Tracker {
-	return &Tracker{opts: opts, journals: map[sources.Table]*journal{}, weights: map[weighed]string{}}
+	return &Tracker{memory: memory.Held.Open(), opts: opts, journals: map[sources.Table]*journal{}, weights: map[weighed]string{}}
 }
 
 // sync gives each child of the current graph a journal, and drops those that no longer fit.
@@ -133,7 +135,7 @@ func (tr *Tracker) Forget(t sources.Table) {
 }
 
 func (tr *Tracker) restart(j *journal) {
-	tr.bytes -= j.trim(math.MaxInt)
+	tr.memory.Add(-j.trim(math.MaxInt))
 	j.opened, tr.snapshots.wanted, tr.fetched = tr.snapshots.generation, true, nil
 }
 

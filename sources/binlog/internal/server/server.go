@@ -85,6 +85,7 @@ func (e Endpoint) connector() (sqldriver.Connector, error) {
 func pool(connector sqldriver.Connector) *sql.DB {
 	db := sql.OpenDB(connector)
 	db.SetMaxIdleConns(8)
+	db.SetConnMaxIdleTime(5 * time.Second) // so a quiet source keeps only the one that it polls with
 	// After a failover the address may lead elsewhere while the old server lives on.
 	db.SetConnMaxLifetime(time.Minute)
 	return db

@@ -44,21 +44,25 @@ func NewReader(c catalog.Reader, zone *time.Location) *Reader {
 
 // Query implements sources.Reader. The server refuses a value that its column cannot hold, such as
 // a word for a number. No row has it, so the sets are halved until it is alone, and then left out.
-func (r *Reader) Query(ctx context.Context, q sources.Query, sets ...[]sources.Value) ([][]sources.Value, error) {
-	rows, err := r.Reader.Query(ctx, q, sets...)
+func (r *Reader) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) error {
+	err := r.Reader.Query(ctx, q, sets, visit)
 	isFraction := func(v sources.Value) bool { return v.Kind == sources.Decimal || v.Kind == sources.Float } // 7.0 equals 7
 	switch {
 	case !errors.Is(err, errUnfit), len(sets) == 1 && slices.ContainsFunc(sets[0], isFraction):
-		return rows, err
+		return err
 	case len(sets) <= 1:
-		return nil, nil
+		return nil
 	}
-	rows, err = r.Query(ctx, q, sets[:len(sets)/2]...)
-	if q.Limit -= len(rows); err != nil || q.Limit == 0 {
-		return rows, err
+	found := 0
+	err = r.Query(ctx, q, sets[:len(sets)/2], func(row []sources.Value) error {
+		found++
+		return visit(row)
+	})
+	if err != nil || found == q.Limit {
+		return err
 	}
-	more, err := r.Query(ctx, q, sets[len(sets)/2:]...)
-	return append(rows, more...), err
+	q.Limit -= found
+	return r.Query(ctx, q, sets[len(sets)/2:], visit)
 }
 
 var (
