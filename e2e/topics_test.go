@@ -221,3 +221,28 @@ func TestTheCommandsOnTopics(t *testing.T) {
 	tail.logs("p:2")
 	require.Contains(t, w.parked("history")[0].Reason, "partition 0 of "+f.topic+": the record at offset 1 cannot be read: it looks like Avro")
 }
+
+func TestOnlyASnapshotThatBeginsATopicIsNoGap(t *testing.T) {
+	t.Parallel()
+	event := func(op, snapshot string, id int) string {
+		return fmt.Sprintf(`{"op":%q,"after":{"id":%d},"source":{"connector":"mysql","db":"t","table":"p","snapshot":%q}}`, op, id, snapshot)
+	}
+	for name, earlier := range map[string]bool{"first": false, "later": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f, cache := newFeed(t, "debezium", 3), lab.StartRedis(t, lab.Redis)
+			w := startWorker(t, settings(f.source(), cache.Settings(), ruleP))
+			cache.Fill(keysP(1, 4)...)
+			if earlier {
+				f.write(0, event("c", "false", 1))
+				gone(t, cache, "p:1")
+			}
+			f.write(1, event("r", "first", 2))
+			gone(t, cache, "p:2")
+			f.write(2, event("r", "last", 3))
+			gone(t, cache, "p:3")
+			require.Equal(t, earlier, len(w.settle().DeadLetters) > 0)
+			kept(t, cache, "p:4")
+		})
+	}
+}

@@ -228,8 +228,9 @@ func (st *stream) take(ctx context.Context, d delivery) error {
 		st.fetchBytes = min(max(st.fetchBytes*batchBytes/inflated, minFetchBytes), 2*st.fetchBytes, batchBytes)
 	}
 	st.ask(ctx)
+	slices.SortStableFunc(d.pages, func(a, b broker.Page) int { return startOf(a).Compare(startOf(b)) }) // so a snapshot begins before it ends
 	for _, page := range d.pages {
-		if err := st.decode(page); err != nil {
+		if err := st.decode(ctx, page); err != nil {
 			return err
 		}
 	}
@@ -287,7 +288,7 @@ func (st *stream) advance(page *broker.Page, at time.Time) (size int, err error)
 }
 
 // decode makes one gap of the records of a page that cannot be read.
-func (st *stream) decode(page broker.Page) error {
+func (st *stream) decode(ctx context.Context, page broker.Page) error {
 	var first string
 	unread := 0
 	for _, r := range page.Records {
@@ -295,7 +296,7 @@ func (st *stream) decode(page broker.Page) error {
 			continue
 		}
 		if r.Offset == 0 {
-			st.decoder.Open()
+			st.decoder.Open(func() bool { return st.opensTopic(ctx, page.Partition, r) })
 		}
 		if err := st.decoder.Add(r.Key, r.Value); err != nil {
 			unread++
@@ -316,6 +317,31 @@ func (st *stream) decode(page broker.Page) error {
 		st.lose(page.Partition, first)
 	}
 	return nil
+}
+
+// startOf returns the time of a page's first record, or the zero time.
+func startOf(page broker.Page) time.Time {
+	if len(page.Records) == 0 {
+		return time.Time{}
+	}
+	return page.Records[0].Time
+}
+
+// opensTopic reports whether the first record of a partition is known to be the first of its whole topic.
+func (st *stream) opensTopic(ctx context.Context, in broker.Partition, first broker.Record) bool {
+	for other := range st.leaderOf {
+		if other.Topic != in.Topic || other == in {
+			continue
+		}
+		page, err := st.client.FetchOne(ctx, broker.Request{From: []broker.Place{{Partition: other}}, MaxBytes: 1})
+		if err != nil { // as it is if the partition's first records have expired
+			return false
+		}
+		if page.End > 0 && startOf(page).Before(first.Time) {
+			return false
+		}
+	}
+	return true
 }
 
 func (st *stream) flush() error {

@@ -47,6 +47,9 @@ func (r *reader) alter() bool {
 		r.gap(sources.GapAlter, t, "ALTER IGNORE TABLE")
 	}
 	a := &alteration{reader: r, effect: Effect{Table: t}, old: r.schema[t], def: &Table{}}
+	if a.old.isUnknown() {
+		a.old = nil
+	}
 	if a.old != nil {
 		a.def = a.old.clone()
 	}

@@ -15,17 +15,23 @@ func Define(text string, t sources.Table, c Context) *Table {
 	return s[sources.Table{DB: c.fold(t.DB), Name: c.fold(t.Name)}]
 }
 
-// definition reads what follows the name in CREATE TABLE, or returns nil.
-func (r *reader) definition(t sources.Table) *Table {
-	if r.take("LIKE") || r.phrase("(", "LIKE") {
-		model, _ := r.table(r.DB)
-		if r.schema[model] == nil {
-			return nil
-		}
-		def := r.schema[model].clone()
-		def.Keys, def.Copy = nil, nil
-		return def
+// define reads what follows the name in CREATE TABLE.
+func (r *reader) define(t sources.Table) {
+	if !r.take("LIKE") && !r.phrase("(", "LIKE") {
+		r.schema[t] = r.definition(t)
+		return
 	}
+	model, _ := r.table(r.DB)
+	def := r.schema[model].plain()
+	if def != nil {
+		def.Keys = nil
+	}
+	r.schema[t] = def
+	r.noteGhost(t, model)
+}
+
+// definition reads the columns, keys and options of a new table, or returns nil.
+func (r *reader) definition(t sources.Table) *Table {
 	body, ok := r.group()
 	def := &Table{}
 	for _, item := range body.list() {

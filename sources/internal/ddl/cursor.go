@@ -24,6 +24,9 @@ type Context struct {
 	InlineKeys bool
 	// ImplicitTimestamps says that a TIMESTAMP is NOT NULL unless it says NULL.
 	ImplicitTimestamps bool
+	// FollowsUnknown has a copy followed even if its original's definition is not known. The schema then holds a
+	// definition without columns for it, so this is only for a schema that is neither stored nor used to read rows.
+	FollowsUnknown bool
 	// Cut says that the text is only the start of the statement.
 	Cut bool
 	// Absent reports whether a table or database that the Schema lacks did not exist.

@@ -22,7 +22,9 @@ func (a *alteration) finish(clauses []cursor) {
 	}
 	a.judgePrimaryKey()
 	a.convert()
-	a.schema[t] = nil
+	if !a.schema[t].isUnknown() {
+		a.schema[t] = nil
+	}
 	if a.old != nil && a.arrange() && !a.lost && a.def.keysAreWhole() {
 		a.def.Primary = renamed(a.def.Primary, renames)
 		for i, k := range a.def.Keys {

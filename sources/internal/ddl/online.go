@@ -23,10 +23,12 @@ type Copy struct {
 	// Replaces is the definition of the original, once that has left its name at the time Left.
 	Replaces *Table    `json:"replaces,omitempty"`
 	Left     time.Time `json:"left,omitzero"`
+	// unknown says that the original's definition was not known, so that the copy's stands in for none. See Context.FollowsUnknown.
+	unknown bool
 }
 
-// cutOverTime is how long the name may stay vacant.
-const cutOverTime = 10 * time.Second
+// CutOverTime is how long the name may stay vacant.
+const CutOverTime = 10 * time.Second
 
 // Original returns the name that a tool took from a table at a cut-over, if t looks like one. Foreign
 // keys that referred to the table go on referring to t until the tool has made them anew.
@@ -52,6 +54,14 @@ func (s Schema) note(t sources.Table, change func(*Copy)) {
 	s[t].Copy = &c
 }
 
+// disown makes a copy a table like any other.
+func (s Schema) disown(t sources.Table) {
+	if s[t].isUnknown() {
+		s[t] = nil
+	}
+	s.note(t, func(c *Copy) { *c = Copy{} })
+}
+
 // copies returns those of which some part is wanted.
 func (s Schema) copies(wanted func(*Copy) bool) (all []sources.Table) {
 	for t, def := range s {
@@ -62,13 +72,30 @@ func (s Schema) copies(wanted func(*Copy) bool) (all []sources.Table) {
 	return all
 }
 
-// noteGhost follows the creation of a table.
-func (r *reader) noteGhost(t sources.Table) {
-	stem, ok := strings.CutSuffix(t.Name, "_gho")
-	trace := sources.Table{DB: t.DB, Name: stem + "_ghc"}
-	if _, exists := r.schema[trace]; ok && exists {
-		r.schema.note(t, func(c *Copy) { c.Of, c.Trace = Name{t.DB, strings.TrimPrefix(stem, "_")}, Name(trace) })
+// isUnknown reports whether t is a copy whose columns are not known.
+func (t *Table) isUnknown() bool { return t != nil && t.Copy != nil && t.Copy.unknown }
+
+// plain returns a definition like t's that is no copy of any table, or nil if the columns are not known.
+func (t *Table) plain() *Table {
+	if t == nil || t.isUnknown() {
+		return nil
 	}
+	def := t.clone()
+	def.Copy = nil
+	return def
+}
+
+// noteGhost follows the creation of a table like another. The name of gh-ost's copy need not tell that of its original.
+func (r *reader) noteGhost(t, original sources.Table) {
+	stem, isGhost := strings.CutSuffix(t.Name, "_gho")
+	trace := sources.Table{DB: t.DB, Name: stem + "_ghc"}
+	if _, traced := r.schema[trace]; !isGhost || !traced {
+		return
+	}
+	if r.schema[t] == nil && r.FollowsUnknown {
+		r.schema[t] = &Table{Copy: &Copy{unknown: true}}
+	}
+	r.schema.note(t, func(c *Copy) { c.Of, c.Trace = Name(original), Name(trace) })
 }
 
 // noteTrigger looks at what follows CREATE, and takes none of it.
@@ -107,7 +134,7 @@ func (r *reader) noteAlteration(t sources.Table, clauses []cursor, gaps []source
 		for from, to := range renames {
 			c.Renamed = append(slices.Clip(c.Renamed), from, to)
 		}
-		if i := slices.IndexFunc(gaps, func(g sources.Gap) bool { return g.Column == "" }); i >= 0 {
+		if i := slices.IndexFunc(gaps, func(g sources.Gap) bool { return g.Column == "" || c.unknown }); i >= 0 {
 			c.Doubt = gaps[i].Reason
 		} else if refuses {
 			c.Doubt = "the tool leaves out the rows that a new key or check refuses"
@@ -130,13 +157,21 @@ func (r *reader) doubtCopies() {
 // makesWay reports whether a table that leaves its name does so for its copy, which is then no gap yet.
 func (r *reader) makesWay(t sources.Table) bool {
 	copies := r.schema.copies(func(c *Copy) bool { return c.Of == Name(t) && c.Replaces == nil })
-	if len(copies) == 0 || r.schema[t] == nil || r.At.IsZero() {
+	if r.At.IsZero() {
 		return false
 	}
+	made := false
 	for _, name := range copies {
-		r.schema.note(name, func(c *Copy) { c.Replaces, c.Left = r.schema[t], r.At })
+		original := r.schema[t]
+		if r.schema[name].isUnknown() { // there is nothing to compare, and any ALTER that may matter has left a doubt
+			original = &Table{}
+		}
+		if original != nil {
+			r.schema.note(name, func(c *Copy) { c.Replaces, c.Left = original, r.At })
+			made = true
+		}
 	}
-	return true
+	return made
 }
 
 // cutsOver reports whether a table that takes a name is the copy for which that was left, and raises the gaps of their differences.
@@ -145,7 +180,7 @@ func (r *reader) cutsOver(def *Table, to sources.Table) bool {
 		return false
 	}
 	for _, other := range r.schema.copies(func(c *Copy) bool { return c.Of == Name(to) }) {
-		r.schema.note(other, func(c *Copy) { *c = Copy{} })
+		r.schema.disown(other)
 	}
 	if def.Copy.Doubt != "" {
 		r.gap(sources.GapAlter, to, "an online schema change may have changed rows: "+def.Copy.Doubt)
@@ -184,11 +219,11 @@ func (c *Copy) vacancy() sources.Gap {
 // not taken it. It also reports whether any other cut-over is under way.
 func (s Schema) Vacant(now time.Time) (gaps []sources.Gap, pending bool) {
 	for _, t := range s.copies(func(c *Copy) bool { return c.Replaces != nil }) {
-		if c := s[t].Copy; now.Sub(c.Left) < cutOverTime {
+		if c := s[t].Copy; now.Sub(c.Left) < CutOverTime {
 			pending = true
 		} else {
 			gaps = append(gaps, c.vacancy())
-			s.note(t, func(c *Copy) { *c = Copy{} })
+			s.disown(t)
 		}
 	}
 	return gaps, pending

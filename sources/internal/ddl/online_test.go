@@ -21,6 +21,7 @@ func TestACutOverIsJudgedAsItsAlterOnlyWhileTheToolIsAtWork(t *testing.T) {
 	for _, c := range []struct{ script, clause, gaps string }{
 		{ghost + swap, "ADD INDEX (a), MODIFY a BIGINT", ""},
 		{ghost + "ALTER TABLE p RENAME _p_del; ALTER TABLE _p_gho RENAME p", "ENGINE=InnoDB", ""},
+		{strings.ReplaceAll(ghost+swap, "_p_", "_forced_"), "ADD INDEX (a)", ""},
 		{ghost + swap, "MODIFY a TINYINT", "alter a"},
 		{ghost + swap, "ADD c INT", "alter c,columns c"},
 		{ghost + swap, "CHANGE a b INT, CHANGE b a INT", "alter a,alter b"},
@@ -40,7 +41,7 @@ func TestACutOverIsJudgedAsItsAlterOnlyWhileTheToolIsAtWork(t *testing.T) {
 		for statement := range strings.SplitSeq("CREATE TABLE p (id INT PRIMARY KEY, a INT, b INT); "+strings.Replace(c.script, "%", c.clause, 1), "; ") {
 			gaps = append(gaps, s.Apply(statement, now).Gaps...)
 		}
-		late, _ := s.Vacant(now.At.Add(cutOverTime))
+		late, _ := s.Vacant(now.At.Add(CutOverTime))
 		var found []string
 		for _, g := range append(gaps, late...) {
 			if g.Table.Name == "p" {

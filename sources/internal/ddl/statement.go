@@ -180,8 +180,7 @@ func (r *reader) create() bool {
 		r.schema[t] = nil
 		r.Effects = append(r.Effects, Effect{Table: t})
 	default:
-		r.schema[t] = r.definition(t)
-		r.noteGhost(t)
+		r.define(t)
 		r.Effects = append(r.Effects, Effect{Table: t, Reshapes: true, Empties: true})
 	}
 	return ok
@@ -248,8 +247,7 @@ func (r *reader) move(from, to sources.Table) {
 		if !harmless {
 			r.abandon(def)
 		}
-		def = def.clone()
-		def.Copy = nil
+		def = def.plain()
 	}
 	delete(r.schema, from)
 	r.schema[to], r.Reprograms = def, true

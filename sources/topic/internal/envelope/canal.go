@@ -2,6 +2,7 @@ package envelope
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -114,8 +115,24 @@ func (d *Decoder) describeCanal(t *table, m *canalMessage) {
 	}
 }
 
-// canalValue converts a string, which is how Canal sends every type.
+// canalValue converts a cell. Canal decodes all text with one character set, and puts U+FFFD for the bytes that do not fit it.
 func (d *Decoder) canalValue(c *column, at cell) sources.Value {
+	v := d.canalString(c, at)
+	if isSpoilt(v) {
+		return sqlvalue.Unknown("Canal could not decode its text; give the column the character set of canal.instance.connectionCharset")
+	}
+	return v
+}
+
+func isSpoilt(v sources.Value) bool {
+	return v.Kind == sources.Text && strings.Contains(v.Text, replacement) || slices.ContainsFunc(v.Items, isSpoilt)
+}
+
+// replacement stands for a character that was lost.
+const replacement = "\uFFFD"
+
+// canalString converts a string, which is how Canal sends every type.
+func (d *Decoder) canalString(c *column, at cell) sources.Value {
 	s := scalar(at.Result)
 	switch kind := ddl.KindOf(c.sql.Type); {
 	case at.Type == gjson.Null:

@@ -68,9 +68,12 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 		return
 	}
 	gap := sources.Gap{Kind: sources.GapHistory, Reason: "Debezium has taken a snapshot, which does not show the rows that were deleted before it"}
-	t, spared := d.table(name.DB, name.Name), d.opening
+	opens := d.opensTopic != nil && d.opensTopic()
+	spared := opens
+	t := d.table(name.DB, name.Name)
 	if t != nil {
-		spared, t.loading = spared || t.loading && end == "last", d.opening && end == "first"
+		spared = opens || t.loading && end == "last"
+		t.loading = opens && end == "first"
 	}
 	switch {
 	case spared:

@@ -45,8 +45,9 @@ type Decoder struct {
 	tables  map[sources.Table]*table // nil for one that is not watched
 	history history
 
-	// opening says that the next record is the first that its partition ever had.
-	opening bool
+	last lastStatement
+	// opensTopic is nil unless the next record is the first that its partition ever had.
+	opensTopic func() bool
 
 	batch   sources.Batch
 	cells   int
@@ -63,12 +64,13 @@ func New(opts Options) (*Decoder, error) {
 	return d, nil
 }
 
-// Open says that the next record is the first that its partition ever had.
-func (d *Decoder) Open() { d.opening = true }
+// Open says that the next record is the first that its partition ever had. Where it matters,
+// opensTopic is called to find out whether no other partition has had an earlier one.
+func (d *Decoder) Open(opensTopic func() bool) { d.opensTopic = opensTopic }
 
 // Add takes a record. Its error says why that cannot be read, and quotes nothing of it.
 func (d *Decoder) Add(key, value []byte) error {
-	defer func() { d.opening = false }()
+	defer func() { d.opensTopic = nil }()
 	switch {
 	case len(value) == 0: // a tombstone
 		return nil

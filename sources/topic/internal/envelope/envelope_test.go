@@ -68,6 +68,9 @@ var (
 	values = []struct{ format, typ, value, want string }{
 		{"canal", "bigint(20) unsigned", `"18446744073709551615"`, "18446744073709551615"},
 		{"canal", "year(4)", `"0000"`, "0"},
+		{"canal", "varchar(20)", `"caf\ufffd"`, "?"},
+		{"canal", "text", `"\ufffd\ufffd"`, "?"},
+		{"canal", "enum('a')", `"\ufffd"`, "?"},
 		{"canal", "decimal(10,2)", `"10.5"`, "10.50"},
 		{"canal", "decimal", `"0E-8"`, "0.00000000"},
 		{"canal", "double", `"1.0E10"`, "?"},
@@ -254,4 +257,27 @@ func FuzzLongRecord(f *testing.F) {
 			fuzzing.Within(t, len(long), func() { _ = newDecoder(t, format).Add(nil, long) })
 		}
 	})
+}
+
+func TestTextThatCanalSpoiltCountsAsChanged(t *testing.T) {
+	d := newDecoder(t, "canal")
+	const update = `{"type":"UPDATE","database":"t","table":"p","mysqlType":{"a":"text","n":"int"},"data":[{"a":"\ufffd","n":"2"}],"old":[{"a":"\ufffd","n":"1"}]}`
+	require.NoError(t, d.Add(nil, []byte(update)))
+	require.Equal(t, []string{"a", "n"}, d.Take().Changes[0].Changed)
+}
+
+func TestAColumnWithoutATypeIsLearntFromItsValues(t *testing.T) {
+	for _, format := range []string{"maxwell", "debezium"} {
+		d := newDecoder(t, format)
+		var learnt []sources.Kind
+		for _, value := range []string{"1", "null", "2", `"x y"`, "3"} {
+			require.NoError(t, d.Add(nil, []byte(rows[format]("", value))))
+			for _, info := range d.Take().Seen {
+				for _, c := range info.Fields {
+					learnt = append(learnt, c.Kind)
+				}
+			}
+		}
+		require.Equal(t, []sources.Kind{sources.Integer, sources.Text}, learnt, format)
+	}
 }

@@ -41,7 +41,10 @@ func (d *Decoder) statement(sql, db string, at time.Time) (gaps []sources.Gap) {
 			delete(h.sighted, t)
 		}
 	}
-	st := h.schema.Apply(sql, ddl.Context{DB: db})
+	st := h.schema.Apply(sql, ddl.Context{DB: db, At: at, FollowsUnknown: true})
+	// No record may come to end a cut-over that has begun, so only one that takes a single statement is waited for.
+	vacant, _ := h.schema.Vacant(at.Add(ddl.CutOverTime))
+	st.Gaps = append(st.Gaps, vacant...)
 	if qualifies(sql, db) {
 		st = withAnyDatabase(st, sql)
 	}
@@ -53,7 +56,7 @@ func (d *Decoder) statement(sql, db string, at time.Time) (gaps []sources.Gap) {
 			}
 		}
 	}
-	maps.DeleteFunc(h.schema, func(t sources.Table, _ *ddl.Table) bool { return !d.opts.Watches.Cover(t) })
+	h.keepOnly(d.opts.Watches)
 	if st.Write != nil {
 		for _, t := range st.Write.Written {
 			st.Gaps = append(st.Gaps, sources.Gap{Kind: sources.GapStatement, Table: t, Reason: "a write was logged as a statement"})
@@ -65,6 +68,24 @@ func (d *Decoder) statement(sql, db string, at time.Time) (gaps []sources.Gap) {
 		}
 	}
 	return gaps
+}
+
+// maxCopies bounds the tables that are remembered since they may belong to an online schema change.
+const maxCopies = 100
+
+// keepOnly drops the definitions of tables that are not watched, except those that a tool may have made for a migration.
+func (h history) keepOnly(watches sources.Watches) {
+	copies := 0
+	maps.DeleteFunc(h.schema, func(t sources.Table, _ *ddl.Table) bool {
+		if watches.Cover(t) {
+			return false
+		}
+		if !strings.HasPrefix(t.Name, "_") {
+			return true
+		}
+		copies++
+		return copies > maxCopies
+	})
 }
 
 // forget drops the definitions that a name covers.
@@ -109,9 +130,27 @@ func (d *Decoder) redefine(sql string, t sources.Table, kind sources.GapKind, at
 			d.gap(sources.Gap{Kind: kind, Table: name, Reason: "a record tells of DDL, without its SQL"})
 		}
 	}
-	if sql != "" {
+	if sql != "" && !d.last.repeatedBy(sql, t, at) {
 		for _, g := range d.statement(sql, t.DB, at) {
 			d.gap(g)
 		}
 	}
+}
+
+// A lastStatement is the latest DDL, and the tables that its records have named.
+type lastStatement struct {
+	sql    string
+	at     time.Time
+	tables []sources.Table
+}
+
+// repeatedBy reports whether a record tells the last statement again for another of its tables, as Maxwell's do.
+// If it does not, its statement becomes the last.
+func (l *lastStatement) repeatedBy(sql string, t sources.Table, at time.Time) bool {
+	repeated := sql == l.sql && at.Equal(l.at) && t.DB == l.tables[0].DB && !slices.Contains(l.tables, t) && len(l.tables) < maxCopies
+	if !repeated {
+		*l = lastStatement{sql: sql, at: at}
+	}
+	l.tables = append(l.tables, t)
+	return repeated
 }

@@ -48,6 +48,8 @@ type column struct {
 	sql ddl.Column
 	connectField
 	shown evidence
+	// learnt is the kind that its values have had, if it has no type: an integer, or else any text.
+	learnt sources.Kind
 }
 
 // A cell is the JSON of one field's column.
@@ -89,12 +91,20 @@ func (t *table) outdated(signature string) bool { return !t.described || t.signa
 // describe gives t the columns that a record has shown, and passes on those whose kinds are known.
 func (d *Decoder) describe(t *table, signature string, primary []string, columns map[string]*column) {
 	t.signature, t.described, t.columns, t.primary = strings.Clone(signature), true, columns, primaryOf(primary)
+	for name, c := range columns {
+		t.declare(name, c)
+	}
+	d.batch.Seen = append(d.batch.Seen, t.info())
+}
+
+// info returns what is known of the table.
+func (t *table) info() sources.TableInfo {
 	info := sources.TableInfo{Table: t.Table, Unlisted: true}
 	for _, c := range t.declared {
 		info.Fields = append(info.Fields, c.Describe())
 	}
-	for name, c := range columns {
-		if t.declare(name, c) {
+	for name, c := range t.columns {
+		if t.declaration(name) >= 0 {
 			continue
 		}
 		if described := c.describe(name); described.Kind != sources.Unknown {
@@ -104,16 +114,19 @@ func (d *Decoder) describe(t *table, signature string, primary []string, columns
 	if t.primary != nil {
 		info.Keys = [][]string{t.primary}
 	}
-	d.batch.Seen = append(d.batch.Seen, info)
+	return info
 }
 
-// declare gives a column its type from the configuration, and reports whether it has one there.
-func (t *table) declare(name string, c *column) bool {
-	i := slices.IndexFunc(t.declared, func(declared ddl.Column) bool { return strings.EqualFold(declared.Name, name) })
-	if i >= 0 {
+// declaration returns the index of a column among those of the configuration, or -1.
+func (t *table) declaration(name string) int {
+	return slices.IndexFunc(t.declared, func(declared ddl.Column) bool { return strings.EqualFold(declared.Name, name) })
+}
+
+// declare gives a column its type from the configuration, if it has one there.
+func (t *table) declare(name string, c *column) {
+	if i := t.declaration(name); i >= 0 {
 		c.sql = t.declared[i]
 	}
-	return i >= 0
 }
 
 func (t *table) column(name string) *column {
@@ -154,10 +167,14 @@ type converter func(d *Decoder, c *column, at cell) sources.Value
 func (d *Decoder) convert(t *table, cells []cell, value converter) []sources.Value {
 	row := d.row(len(cells))
 	for i, at := range cells {
-		if at.Exists() {
-			row[i] = value(d, t.column(at.name), at)
-		} else {
+		if !at.Exists() {
 			row[i] = sqlvalue.Unknown("the record has no such column; mend its name, or have the tool send all columns, and NULLs too")
+			continue
+		}
+		c := t.column(at.name)
+		row[i] = value(d, c, at)
+		if len(at.path) == 0 && c.learn(row[i]) && len(t.columns) < maxColumns {
+			d.batch.Seen = append(d.batch.Seen, t.info())
 		}
 	}
 	return row
@@ -209,7 +226,7 @@ func (t *table) changed(old, now gjson.Result) (names []string) {
 	}
 	after := now.Map()
 	old.ForEach(func(name, value gjson.Result) bool {
-		if value.Raw != after[name.Str].Raw || t.column(name.Str).mayBeNull(value) {
+		if value.Raw != after[name.Str].Raw || t.column(name.Str).mayBeNull(value) || strings.Contains(value.Str, replacement) {
 			names = append(names, name.Str)
 		}
 		return true

@@ -156,10 +156,25 @@ func (c *column) untypedText(s string, word *regexp.Regexp) sources.Value {
 	return text(s)
 }
 
+// learn notes what a value shows of a column that has no type, and reports whether that is news.
+func (c *column) learn(v sources.Value) bool {
+	if c.sql.Type != "" || c.wire != "" || c.learnt == sources.Text || v.Kind == c.learnt || v.Kind == sources.Null {
+		return false
+	}
+	c.learnt = sources.Text
+	if v.Kind == sources.Integer {
+		c.learnt = sources.Integer
+	}
+	return true
+}
+
 func (c *column) describe(name string) sources.Column {
 	described := c.sql.Describe()
 	if c.wire != "" {
 		described = c.connectField.describe(described)
+	}
+	if c.learnt != sources.Unknown {
+		described.Kind = c.learnt
 	}
 	described.Name = name
 	described.Labels = slices.Clone(described.Labels)
