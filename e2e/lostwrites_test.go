@@ -22,7 +22,6 @@ func TestAMongoElectionIsAGapOnlyIfWritesMayHaveBeenRolledBack(t *testing.T) {
 	db, cache := lab.StartMongoWithArbiter(t), redisThatKeeps(t, bystander, unchanged)
 	u := mongoTable(db)
 	w := startWorker(t, settings(lab.Map{"type": "mongodb", "uri": db.URI + "&readConcernLevel=local"}, cache.Settings(), u.rules))
-	require.Contains(t, w.run(0, "check"), "wait_for_secondaries")
 	follows := func(primary *lab.Process) {
 		lab.Await(t, "the checkpoint to name the primary", func() error {
 			return unless(strings.Contains(read(t, w.Path("invalidator-state/checkpoints/source.db.json")), `"host":"`+primary.Addr), "it does not")

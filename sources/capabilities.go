@@ -107,6 +107,19 @@ type ReplicaWaiter interface {
 	AwaitReplicas(ctx context.Context, p Position) (away []string, err error)
 }
 
+// A ReplicaLister can tell how far the database's read replicas are, though the configuration names none of them.
+type ReplicaLister interface {
+	// ListReplicas returns those that can be seen now.
+	ListReplicas(ctx context.Context) ([]Replica, error)
+}
+
+// A Replica is what was seen of one.
+type Replica struct {
+	Name string
+	// Has reports whether its readers saw everything up to a position.
+	Has func(Position) bool
+}
+
 // A Rememberer can lose changes after they were read, as in a failover.
 type Rememberer interface {
 	// Remember returns p with a note of all that had been read at a later position. A stream

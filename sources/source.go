@@ -101,6 +101,8 @@ type Batch struct {
 	AsOf time.Time
 	// CaughtUp says that the server had nothing more at AsOf.
 	CaughtUp bool
+	// Behind is how far the server itself lags, if it is a replica of another.
+	Behind time.Duration
 }
 
 // A Problem is something for an operator to mend.

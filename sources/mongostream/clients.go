@@ -2,7 +2,9 @@ package mongostream
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -24,11 +26,14 @@ type clients struct {
 	closed bool
 	// old is the one before now, which may still have calls under way.
 	now, old client
+	// members are direct clients, by host. They have no login, since they only say hello.
+	members map[string]client
 }
 
 type client struct {
 	*mongo.Client
 	uri, hosts string
+	secure     *tls.Config
 }
 
 func (c *clients) current() client {
@@ -55,7 +60,7 @@ func (c *clients) renew() error {
 		return err
 	}
 	_ = c.old.close() // its login may be void by now
-	c.old, c.now = c.now, client{next, uri, strings.Join(config.Hosts, ",")}
+	c.old, c.now = c.now, client{next, uri, strings.Join(config.Hosts, ","), config.TLSConfig}
 	return nil
 }
 
@@ -74,17 +79,50 @@ func (c *clients) configure(uri string) *options.ClientOptions {
 // direct returns a new client of one member, with the same login.
 func (c *clients) direct(host string) (client, error) {
 	config := c.configure(c.current().uri)
+	return connectTo(host, config.TLSConfig, config.Auth)
+}
+
+func connectTo(host string, secure *tls.Config, login *options.Credential) (client, error) {
 	member := options.Client().SetHosts([]string{host}).SetDirect(true).SetAppName("invalidator").SetServerSelectionTimeout(time.Second)
-	member.Auth, member.TLSConfig = config.Auth, config.TLSConfig
+	member.SetServerMonitoringMode(options.ServerMonitoringModePoll) // which takes one connection less
+	member.Auth, member.TLSConfig = login, secure
 	connected, err := mongo.Connect(member)
 	return client{Client: connected}, err
+}
+
+// ofMembers returns a client for each of some hosts, and closes those of others.
+func (c *clients) ofMembers(hosts []string) map[string]client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil
+	}
+	wanted := map[string]client{}
+	for _, host := range hosts {
+		if member, exists := c.members[host]; exists {
+			wanted[host] = member
+			delete(c.members, host)
+		} else if member, err := connectTo(host, c.now.secure, nil); err == nil {
+			wanted[host] = member
+		}
+	}
+	_ = c.closeMembers() // they have left the set, or taken it over
+	c.members = wanted
+	return maps.Clone(wanted)
+}
+
+func (c *clients) closeMembers() (err error) {
+	for _, member := range c.members {
+		err = errors.Join(err, member.close())
+	}
+	return err
 }
 
 func (c *clients) close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	return errors.Join(c.old.close(), c.now.close())
+	return errors.Join(c.old.close(), c.now.close(), c.closeMembers())
 }
 
 func (c client) close() error {

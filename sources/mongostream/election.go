@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -16,7 +15,7 @@ import (
 
 // A change stream shows only what a majority holds, but readers see a write as soon as the primary has it. One
 // that is then rolled back, or lost with the server's files, is in no event. So a new primary is a gap, unless the
-// old one shows that it has lost nothing.
+// old one has handed over to it, or shows that it has lost nothing.
 
 // rejoinTime is how long an old primary may take to follow the new one.
 const rejoinTime = 10 * time.Second
@@ -36,16 +35,21 @@ type reign struct {
 type member struct {
 	Host      string   `bson:"me"`
 	Hosts     []string `bson:"hosts"`
+	Passives  []string `bson:"passives"`
 	Rollbacks int      `bson:"rbid"`
 	Topology  struct {
 		Process bson.ObjectID `bson:"processId"`
 	} `bson:"topologyVersion"`
 	LastWrite struct {
 		OpTime struct {
-			Term int64 `bson:"t"`
+			Time bson.Timestamp `bson:"ts"`
+			Term int64          `bson:"t"`
 		} `bson:"opTime"`
 	} `bson:"lastWrite"`
 }
+
+// readable returns the members from which a driver may read. Those that are hidden or delayed are not among them.
+func (m member) readable() []string { return slices.Concat(m.Hosts, m.Passives) }
 
 func (m member) reign() reign {
 	return reign{m.Host, m.Topology.Process.Hex(), m.LastWrite.OpTime.Term, m.Rollbacks}
@@ -65,10 +69,23 @@ func status(ctx context.Context, c *mongo.Client) (member, error) {
 	return reply.Member, err
 }
 
-func isUnauthorized(err error) bool {
-	const unauthorized = 13
-	e, ok := errors.AsType[mongo.ServerError](err)
-	return ok && e.HasErrorCode(unauthorized)
+// isRefused reports whether the server will not run a command. Services have codes of their own for that, as Atlas has 8000.
+func isRefused(err error) bool {
+	e, ok := errors.AsType[mongo.CommandError](err)
+	return ok && e.Code != 0 && !mongo.IsNetworkError(err) && !slices.ContainsFunc(transientCodes, e.HasErrorCode)
+}
+
+// wasHandedOver reports whether the primary of a term was asked to stand by the one before it. That does so when
+// it steps down or stops cleanly, and only once its successor has all its writes.
+func wasHandedOver(ctx context.Context, c *mongo.Client, term int64) (bool, error) {
+	var reply struct {
+		Election struct {
+			Reason string `bson:"lastElectionReason"`
+			Term   int64  `bson:"electionTerm"`
+		} `bson:"electionCandidateMetrics"`
+	}
+	err := c.Database("admin").RunCommand(ctx, bson.D{{Key: "replSetGetStatus", Value: 1}}).Decode(&reply)
+	return reply.Election.Reason == "stepUpRequestSkipDryRun" && reply.Election.Term == term, err
 }
 
 // followPrimary notes who the primary is, at most once a second.
@@ -85,8 +102,8 @@ func (s *session) followPrimary(ctx context.Context) error {
 		return err
 	}
 	if detailed, err := status(ctx, s.client()); err == nil {
-		now = detailed.reign()
-	} else if !isUnauthorized(err) {
+		now.Rollbacks = detailed.Rollbacks
+	} else if !isRefused(err) {
 		return err
 	}
 	if old != (reign{}) && now.Term <= old.Term {
@@ -107,10 +124,13 @@ func (s *session) followPrimary(ctx context.Context) error {
 
 // judge says why a reign may have lost writes, if it may. Settled is false if waiting could still clear it.
 func (s *session) judge(ctx context.Context, old, now reign) (lost string, settled bool) {
-	switch {
-	case now.Term > old.Term+1:
+	if now.Term > old.Term+1 {
 		return "there were several elections, and not every primary is known", true
-	case old.Rollbacks == 0:
+	}
+	if handedOver, _ := wasHandedOver(ctx, s.client(), now.Term); handedOver { // if that cannot be told, the old primary may tell
+		return "", true
+	}
+	if old.Rollbacks == 0 {
 		return "there was an election, and the user may not run serverStatus, which would tell whether writes were rolled back", true
 	}
 	former := now
@@ -141,16 +161,16 @@ func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error
 	if err != nil || primary.Host == "" {
 		return nil, s.named(err)
 	}
-	if _, err := status(ctx, s.client()); isUnauthorized(err) {
+	if _, err := status(ctx, s.client()); isRefused(err) {
 		found = append(found, sources.Problem{
 			Warning: true, What: "the user may not run serverStatus, so every election and every restart of the primary is a gap",
 			Remedy: "grant the user the action serverStatus, or the role clusterMonitor",
 		})
 	}
-	if others := slices.DeleteFunc(primary.Hosts, func(host string) bool { return host == primary.Host }); len(others) > 0 && !s.opts.WaitsForSecondaries {
+	if _, err := wasHandedOver(ctx, s.client(), 0); isRefused(err) && len(primary.readable()) > 1 {
 		found = append(found, sources.Problem{
-			Warning: true, Note: true, What: "a secondary that lags by more than the last repeat can refill a key with an old value: " + strings.Join(others, ", "),
-			Remedy: "if the application reads from secondaries, set wait_for_secondaries: true",
+			Warning: true, What: "the user may not run replSetGetStatus, so even a clean stop of the primary is a gap",
+			Remedy: "grant the user the action replSetGetStatus, or the role clusterMonitor",
 		})
 	}
 	return found, nil

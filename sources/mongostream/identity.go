@@ -132,7 +132,7 @@ func (s *Source) clusterID(ctx context.Context) (id string, sharded bool, err er
 		Cluster bson.ObjectID `bson:"clusterId"`
 	}
 	err = s.client().Database("config").Collection("version").FindOne(ctx, bson.D{}).Decode(&version)
-	if isUnauthorized(err) || errors.Is(err, mongo.ErrNoDocuments) {
+	if isRefused(err) || errors.Is(err, mongo.ErrNoDocuments) {
 		return "", true, nil
 	}
 	return version.Cluster.Hex(), true, err

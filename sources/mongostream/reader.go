@@ -21,7 +21,11 @@ func (s *Source) Query(ctx context.Context, q sources.Query, sets [][]sources.Va
 	if len(q.Match) > 0 && len(sets) == 0 {
 		return nil
 	}
-	filter, err := equallingAny(q.Match, sets)
+	paths, err := s.pathsOf(ctx, q)
+	if err != nil {
+		return err
+	}
+	filter, err := equallingAny(paths, sets)
 	if err != nil {
 		return err
 	}
@@ -47,7 +51,7 @@ func (s *Source) Estimate(ctx context.Context, t sources.Table) (int64, error) {
 }
 
 // equallingAny returns the filter for fields that equal one of the sets.
-func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
+func equallingAny(fields []matchPath, sets [][]sources.Value) (bson.D, error) {
 	if len(fields) == 0 {
 		return bson.D{}, nil
 	}
@@ -61,7 +65,7 @@ func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
 		choices, values = append(choices, filter), append(values, forms...)
 	}
 	if len(fields) == 1 {
-		return bson.D{{Key: fields[0], Value: bson.M{"$in": values}}}, nil
+		return fields[0].among(values), nil
 	}
 	return bson.D{{Key: "$or", Value: choices}}, nil
 }
@@ -69,16 +73,23 @@ func equallingAny(fields []string, sets [][]sources.Value) (bson.D, error) {
 var errNoBSON = errors.New("has no BSON form")
 
 // equalling returns the filter for fields that equal some form of each value.
-func equalling(fields []string, values []sources.Value, formsOf func(sources.Value) (bson.A, error)) (bson.D, error) {
-	filter := bson.D{}
+func equalling(fields []matchPath, values []sources.Value, formsOf func(sources.Value) (bson.A, error)) (bson.D, error) {
+	var all []bson.D
 	for i, field := range fields {
 		forms, err := formsOf(values[i])
 		if err != nil {
-			return nil, fmt.Errorf("the value for %s %w", field, errNoBSON)
+			return nil, fmt.Errorf("the value for %s %w", field.name, errNoBSON)
 		}
-		filter = append(filter, bson.E{Key: field, Value: bson.M{"$in": forms}})
+		all = append(all, field.among(forms))
 	}
-	return filter, nil
+	switch len(all) {
+	case 0:
+		return bson.D{}, nil
+	case 1:
+		return all[0], nil
+	default:
+		return bson.D{{Key: "$and", Value: all}}, nil
+	}
 }
 
 // Sweep implements sources.Reader.

@@ -3,8 +3,11 @@ package mongostream
 import (
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/replicas"
@@ -45,4 +48,36 @@ func (s *Source) secondaries(ctx context.Context, t bson.Timestamp) []replicas.S
 		}
 	}
 	return states
+}
+
+// helloTimeout is how long a secondary may take to say how far it is.
+const helloTimeout = time.Second
+
+// ListReplicas implements sources.ReplicaLister. It asks each secondary itself, which takes no right.
+func (s *Source) ListReplicas(ctx context.Context) (all []sources.Replica, _ error) {
+	if s.opts.WaitsForSecondaries {
+		return nil, nil
+	}
+	primary, err := helloWithin(ctx, s.client(), callTimeout)
+	if err != nil {
+		return nil, err
+	}
+	secondaries := slices.DeleteFunc(primary.readable(), func(host string) bool { return host == primary.Host })
+	for host, direct := range s.clients.ofMembers(secondaries) {
+		m, err := helloWithin(ctx, direct.Client, helloTimeout)
+		if err != nil || m.LastWrite.OpTime.Time.IsZero() {
+			continue
+		}
+		all = append(all, sources.Replica{Name: host, Has: func(p sources.Position) bool {
+			at, err := decodePosition(p)
+			return err != nil || !m.LastWrite.OpTime.Time.Before(at.time())
+		}})
+	}
+	return all, nil
+}
+
+func helloWithin(ctx context.Context, c *mongo.Client, timeout time.Duration) (member, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return hello(ctx, c)
 }

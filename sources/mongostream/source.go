@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -46,11 +47,13 @@ type Options struct {
 }
 
 // A Source is a sources.Source for one deployment. It is also a Reader, a Catalog, a PathFinder,
-// a Rewinder, a ReplicaWaiter and an Advisor.
+// a Rewinder, a ReplicaWaiter, a ReplicaLister and an Advisor.
 type Source struct {
 	opts    Options
 	clients clients
 	waiter  replicas.Waiter
+	// layouts holds a *layout for each collection and path that a query has matched.
+	layouts sync.Map
 	// joins says that a watch is Joined.
 	joins bool
 }

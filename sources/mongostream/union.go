@@ -22,9 +22,13 @@ func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]source
 	if len(sets) == 0 {
 		return nil
 	}
+	paths, err := s.pathsOf(ctx, q)
+	if err != nil {
+		return err
+	}
 	var union []bson.M
 	for i, set := range sets {
-		filter, err := equalling(q.Match, set, itself)
+		filter, err := equalling(paths, set, itself)
 		if err != nil {
 			return err
 		}
