@@ -228,3 +228,29 @@ func TestNoPasswordReachesALogAnErrorAPageOrADeadLetter(t *testing.T) {
 		require.NotContains(t, text, secret)
 	}
 }
+
+func TestAFailingLookupQuotesNoRow(t *testing.T) {
+	t.Parallel()
+	const secret = "ann@example.org"
+	const rule = `[{name: r, table: t.m, keys: ["m:{id}:{n}"], lookup: {sql: "%s"}}]`
+	check := func(t *testing.T, source lab.Map, lookup string, insert func()) {
+		w := startWorker(t, settings(source, redisThatKeeps(t, bystander).Settings(), fmt.Sprintf(rule, lookup)))
+		insert()
+		w.parked("incomplete")
+		page, err := w.Get("/status")
+		require.NoError(t, err)
+		require.NotContains(t, page+w.Log()+w.run(0, "dead-letters", "list"), secret)
+	}
+	t.Run("mysql", func(t *testing.T) {
+		t.Parallel()
+		db := mysqlWithP(t)
+		db.Exec("CREATE TABLE m (id INT PRIMARY KEY, email TEXT)")
+		check(t, db.Source(), "SELECT UUID_TO_BIN({email}) AS n", func() { db.Exec("INSERT INTO m VALUES (1, ?)", secret) })
+	})
+	t.Run("postgres", func(t *testing.T) {
+		t.Parallel()
+		db := postgresWithP(t, lab.PostgreSQL)
+		db.Exec("CREATE TABLE m (id int PRIMARY KEY, email text); ALTER TABLE m REPLICA IDENTITY FULL; ALTER PUBLICATION invalidator ADD TABLE m")
+		check(t, db.Source(), "SELECT current_setting({email}) AS n", func() { db.Exec("INSERT INTO m VALUES (1, '" + secret + "')") })
+	})
+}

@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,8 @@ type FlowOptions struct {
 	Raise   func(gaps []keymap.Gap, position string, stored func())
 	// WaitForReplicas has deletes published once more when the read replicas have their changes.
 	WaitForReplicas bool
+	// Unlisted, if set, has them published once more for other replicas that were late. The checkpoint does not wait for that.
+	Unlisted *replicawait.WatchOptions
 	// Before and After, if set, are called around each batch.
 	Before, After func(context.Context, sources.Batch)
 	// Started, if set, is called at the first position of the stream, which is not safe until release has been called.
@@ -49,8 +52,10 @@ type FlowOptions struct {
 type Flow struct {
 	opts FlowOptions
 	// lookups is set by Run.
-	lookups  atomic.Pointer[mapping.Lookups]
-	replicas *replicawait.Waiter // nil without read replicas
+	lookups atomic.Pointer[mapping.Lookups]
+	// listed and unlisted hold deletes for the two kinds of read replica, and may be nil. waiters has those that are not.
+	listed, unlisted *replicawait.Waiter
+	waiters          []*replicawait.Waiter
 
 	// safe is how far the checkpoint may move, and read how far the log has been
 	// read with all its gaps stored.
@@ -69,10 +74,15 @@ const maxUnstored = 5000
 // NewFlow returns a Flow, which may be run once.
 func NewFlow(opts FlowOptions) *Flow {
 	f := &Flow{opts: opts, latest: opts.From, raising: semaphore.NewWeighted(maxUnstored)}
-	if replicas, ok := opts.Source.DB.(sources.ReplicaWaiter); ok && opts.WaitForReplicas {
-		f.replicas = replicawait.New(replicawait.Options{
-			Replicas: replicas, Reached: opts.Source.DB.Reached, Hold: f.safe.Add, Publish: opts.Publish, Raise: opts.Raise,
-		})
+	waiting := replicawait.Options{Reached: opts.Source.DB.Reached, Publish: opts.Publish, Raise: opts.Raise}
+	if opts.Unlisted != nil {
+		f.unlisted = replicawait.New(waiting)
+		f.waiters = append(f.waiters, f.unlisted)
+	}
+	if _, ok := opts.Source.DB.(sources.ReplicaWaiter); ok && opts.WaitForReplicas {
+		waiting.Hold = f.safe.Add
+		f.listed = replicawait.New(waiting)
+		f.waiters = append(f.waiters, f.listed)
 	}
 	return f
 }
@@ -98,18 +108,37 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 	lookups := mapping.NewLookups(beside, f.opts.Source.Settings.Map, f.opts.Source.Reader())
 	f.lookups.Store(lookups)
 	defer lookups.Close()
-	if f.replicas != nil {
-		helpers.Go(func() { _ = f.replicas.Run(beside) }) // it holds the checkpoint back if it stops
+	streaming, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	if f.listed != nil {
+		helpers.Go(func() { fail(f.listed.Await(beside, f.opts.Source.DB.(sources.ReplicaWaiter))) })
 	}
-	err := f.opts.Source.DB.Stream(ctx, r, func(b sources.Batch) error { return f.handle(beside, b) })
+	if f.unlisted != nil {
+		helpers.Go(func() { fail(f.unlisted.Watch(beside, *f.opts.Unlisted)) })
+	}
+	// waiterFailure is why deletes can no longer be repeated for the replicas.
+	waiterFailure := func() error {
+		if ctx.Err() != nil || streaming.Err() == nil {
+			return nil
+		}
+		return fmt.Errorf("wait for the read replicas: %w", context.Cause(streaming))
+	}
+
+	err := f.opts.Source.DB.Stream(streaming, r, func(b sources.Batch) error { return f.handle(beside, b) })
 	if err != nil && ctx.Err() == nil {
-		return err
+		return cmp.Or(waiterFailure(), err)
 	}
 	if err := lookups.Wait(); err != nil && beside.Err() == nil {
 		return err
 	}
-	over := func() (bool, error) { return f.safe.Idle() || beside.Err() != nil && f.storing.Load() == 0, nil }
-	if wait.Until(finishing, 5*time.Millisecond, over) != nil || !f.safe.Idle() {
+	over := func() (bool, error) {
+		return f.safe.Idle() || beside.Err() != nil && f.storing.Load() == 0, waiterFailure()
+	}
+	err = wait.Until(finishing, 5*time.Millisecond, over)
+	if failure := waiterFailure(); failure != nil {
+		return failure
+	}
+	if err != nil || !f.safe.Idle() {
 		f.opts.Logger.Warn("stopping with deletes still due; the next start repeats them")
 	}
 	return ctx.Err()
@@ -125,8 +154,8 @@ func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 		f.opts.Started(ctx, f.safe.Add())
 		f.opts.Started = nil
 	}
-	if f.replicas != nil {
-		f.replicas.BeginBatch(b)
+	for _, w := range f.waiters {
+		w.BeginBatch(b)
 	}
 	now := origin{committed: b.Committed, position: f.latest.Position.Text, hold: f.safe.Add}
 	err := f.lookups.Load().Run(ctx, f.opts.Mapper, b, f.emitter(ctx, now), func() mapping.Hold {
@@ -144,8 +173,8 @@ func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 		f.read.Mark(b.Position)
 	}
 	f.latest.AsOf = cmp.Or(b.AsOf, f.latest.AsOf)
-	if f.replicas != nil {
-		f.replicas.EndBatch(b, f.latest.Position)
+	for _, w := range f.waiters {
+		w.EndBatch(b, f.latest.Position)
 	}
 	if !f.latest.Position.IsZero() {
 		f.safe.Mark(f.latest)
@@ -167,12 +196,12 @@ type origin struct {
 
 func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
 	return func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
-		switch {
-		case f.replicas == nil:
-		case o.late:
-			f.replicas.AddLate(deletes, gaps, o.hold())
-		default:
-			f.replicas.Add(deletes, gaps)
+		for _, w := range f.waiters {
+			if o.late {
+				w.AddLate(deletes, gaps, o.hold)
+			} else {
+				w.Add(deletes, gaps)
+			}
 		}
 		if len(gaps) > 0 {
 			safe, read := o.hold(), f.read.Add()
@@ -226,8 +255,8 @@ func (f *Flow) waits() (lookups map[string]float64, replicas float64) {
 			}
 		}
 	}
-	if f.replicas != nil {
-		replicas = f.replicas.Waited().Seconds()
+	if f.listed != nil {
+		replicas = f.listed.Waited().Seconds()
 	}
 	return lookups, replicas
 }

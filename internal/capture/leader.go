@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/invalidator/invalidator/internal/capture/inspect"
+	"github.com/invalidator/invalidator/internal/capture/replicawait"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/status"
@@ -85,6 +87,23 @@ func (c *candidate) flowOptions(from state.Checkpoint) FlowOptions {
 	}
 }
 
+// unlistedReplicas returns nil if the source cannot tell of any.
+func (c *candidate) unlistedReplicas(from state.Checkpoint) *replicawait.WatchOptions {
+	lister, ok := c.source.DB.(sources.ReplicaLister)
+	if !ok {
+		return nil
+	}
+	opts := &replicawait.WatchOptions{Replicas: lister, From: from.Position, ReadAt: cmp.Or(from.ReadAt, from.AsOf), LastRepeat: math.MaxInt64}
+	for _, rule := range c.opts.Config.RulesOf(c.source.Name) {
+		opts.Rules = append(opts.Rules, rule.Name)
+		for _, cache := range rule.Cache {
+			delays := append([]time.Duration{0}, c.opts.Config.Caches[cache].Delays(rule.Name)...)
+			opts.LastRepeat = min(opts.LastRepeat, slices.Max(delays))
+		}
+	}
+	return opts
+}
+
 // serve runs the live flow, and all that goes on beside it.
 func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) error {
 	inspector := inspect.New(inspect.Options{
@@ -97,6 +116,7 @@ func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) err
 	first := from.Position.IsZero()
 
 	opts := c.flowOptions(from)
+	opts.Unlisted = c.unlistedReplicas(from)
 	opts.Saved = func() sources.Position { return saver.saved.Load().Position }
 	opts.Before = func(ctx context.Context, b sources.Batch) {
 		c.fitness.succeeded()
@@ -146,7 +166,9 @@ func (c *candidate) showBatch(b sources.Batch) {
 	c.show(func(s *status.Source) {
 		s.State, s.Error, s.Proven = status.Streaming, "", true
 		s.Changes += int64(len(b.Changes))
-		s.ReadUpTo(b.AsOf, b.CaughtUp)
+		if !b.AsOf.IsZero() {
+			s.ReadUpTo(b.AsOf.Add(-b.Behind), b.CaughtUp && b.Behind == 0)
+		}
 	})
 }
 

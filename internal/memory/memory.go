@@ -51,6 +51,8 @@ var (
 	Lookups = &Use{share: 1. / 3, spared: 256 << 10}
 	// Held are rows and keys that wait for a commit, a cascade or a read replica. They become a gap.
 	Held = &Use{share: 2. / 3, spared: 1 << 20, firm: true}
+	// Owed are deletes that wait for a read replica which the file does not list. They become a gap if it catches up.
+	Owed = &Use{share: 1. / 6, spared: 256 << 10, firm: true}
 	// Doubts are the hashes of keys that a purge is not sure of. The others are only counted.
 	Doubts = &Use{share: 3. / 8, firm: true}
 )

@@ -62,11 +62,15 @@ func (s *Source) checkLog(ctx context.Context, v server.Settings) []sources.Prob
 	if err != nil {
 		return []sources.Problem{{What: "the position of the log cannot be read: " + err.Error(), Remedy: grant}}
 	}
-	hidden, err := s.conn.FindHidden(ctx, v, s.opts.Watches)
+	channels, err := s.conn.Channels(ctx, v)
+	if err != nil {
+		return []sources.Problem{{What: "the server's replication cannot be read: " + err.Error(), Remedy: grant}}
+	}
+	hidden, err := s.conn.FindHidden(ctx, v, channels, s.opts.Watches)
 	if err != nil {
 		return []sources.Problem{{What: "the filters of the log cannot be read: " + err.Error(), Remedy: grant}}
 	}
-	found := hidden.Problems()
+	found := append(hidden.Problems(), s.upstream.problems(v, channels, s.opts.User)...)
 	if status[2] != "" || status[3] != "" {
 		found = append(found, sources.Problem{
 			Warning: true,

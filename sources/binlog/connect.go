@@ -33,6 +33,7 @@ type stream struct {
 	// prepared holds the rows of XA transactions that await their commit.
 	prepared       map[string]*chunk
 	preparedMemory *memory.Account
+	upstream       *upstream
 	// ended says that the last server takes no more writes, and that sent accounts for all that it has.
 	ended bool
 	// unreadable counts the sessions in a row that met a log they could not read.
@@ -54,7 +55,7 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	if err != nil {
 		return err
 	}
-	w := &watch{conn: s.conn, watches: s.opts.Watches, who: who, hidden: session.at.Hidden, ends: session.ends, births: session.births}
+	w := &watch{conn: s.conn, watches: s.opts.Watches, who: who, upstream: st.upstream, hidden: session.at.Hidden, ends: session.ends, births: session.births}
 	var watching sync.WaitGroup
 	watching.Go(func() { end(w.run(ctx)) })
 
@@ -96,7 +97,11 @@ func (s *Source) newSession(ctx context.Context, st *stream, who string) (*sessi
 	if err != nil {
 		return nil, err
 	}
-	hidden, err := s.conn.FindHidden(ctx, settings, s.opts.Watches)
+	channels, err := s.conn.Channels(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	hidden, err := s.conn.FindHidden(ctx, settings, channels, s.opts.Watches)
 	if err != nil {
 		return nil, err
 	}
@@ -119,6 +124,11 @@ func (s *Source) newSession(ctx context.Context, st *stream, who string) (*sessi
 		}
 		at.Host = who
 	}
+	if at.Server != st.sent.Server {
+		at.Upstream = nil
+	}
+	st.upstream.begin(at)
+	st.upstream.look(settings, channels, position.Point{})
 	session := &session{
 		ctx: ctx, stream: st, conn: s.conn, settings: settings, logger: s.opts.Logger, joins: s.opts.Watches.Joined(),
 		at: at, offset: at.Offset, ends: make(chan position.Point, 1), births: make(chan map[sources.Table]string, 1),

@@ -50,8 +50,8 @@ type outbox struct {
 	chunk
 	committed, asOf time.Time
 	// due asks for a batch even though nothing happened.
-	due, moved, caughtUp bool
-	seen                 []sources.TableInfo
+	due, moved, caughtUp, recheck bool
+	seen                          []sources.TableInfo
 
 	// unconfirmed holds the transactions not yet known to be readable, and
 	// readable what the server had executed when it was last asked.
@@ -107,6 +107,9 @@ func (s *session) flush() error {
 			}
 		}
 		s.confirm()
+		if s.stream.until == nil {
+			s.noteUpstream()
+		}
 		if err := s.renewSnapshot(); err != nil {
 			return err
 		}
@@ -126,7 +129,7 @@ func (s *session) flush() error {
 	}
 	batch := sources.Batch{
 		Changes: o.changes, Gaps: o.gaps, Partial: s.tx.open, Seen: o.seen,
-		Committed: o.committed, AsOf: o.asOf, CaughtUp: o.caughtUp,
+		Committed: o.committed, AsOf: o.asOf, CaughtUp: o.caughtUp, Behind: s.behind, Recheck: o.recheck,
 	}
 	if s.joins {
 		batch.Schema = s.history.View(s.ctx)

@@ -51,6 +51,9 @@ type session struct {
 	births chan map[sources.Table]string
 	// unheld is when the server last said that it holds back no commit for a replica.
 	unheld time.Time
+	// stalled and behind are what was last noted of the server's own replication.
+	stalled bool
+	behind  time.Duration
 
 	out outbox
 }

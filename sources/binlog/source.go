@@ -69,6 +69,8 @@ type Source struct {
 	replicas []*sql.DB
 	waiter   replicas.Waiter
 	advised  sync.Once
+	// upstream is that of the stream whose positions are stored.
+	upstream upstream
 }
 
 // New returns a Source. It does not connect yet.
@@ -112,6 +114,10 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 	st := &stream{
 		emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, prepared: map[string]*chunk{}, preparedMemory: memory.Held.Open(),
 		archive: schema.Archive{Store: r.Schemas, Watches: s.opts.Watches, Logger: s.opts.Logger},
+	}
+	st.upstream = &upstream{}
+	if r.Saved != nil {
+		st.upstream = &s.upstream
 	}
 	st.sent, err = position.Decode(r.From)
 	if err != nil {

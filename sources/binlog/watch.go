@@ -27,8 +27,9 @@ var errRefiltered = errors.New("what the server leaves out of its log has change
 // A watch runs beside a session. An old primary that lives on keeps a link open
 // and quiet, and so does a filter, so neither shows in the stream itself.
 type watch struct {
-	conn    *server.Server
-	watches sources.Watches
+	conn     *server.Server
+	watches  sources.Watches
+	upstream *upstream
 	// who and hidden are what the session relies on.
 	who    string
 	hidden []ddl.Name
@@ -82,12 +83,17 @@ func (w *watch) checkPinned(ctx context.Context, moved bool) error {
 	if err != nil {
 		return err
 	}
-	w.last, w.final = end, moved || v["read_only"] == "ON"
+	w.last, w.final = end, moved || v.ReadOnly()
 	select {
 	case w.ends <- end:
 	default: // the session has yet to reach an earlier one
 	}
-	hidden, err := w.conn.FindHidden(ctx, v, w.watches)
+	channels, err := w.conn.Channels(ctx, v)
+	if err != nil {
+		return err
+	}
+	w.upstream.look(v, channels, end)
+	hidden, err := w.conn.FindHidden(ctx, v, channels, w.watches)
 	if err == nil && !slices.Equal(hidden.Tables(), w.hidden) {
 		return errRefiltered
 	}

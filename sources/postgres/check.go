@@ -93,22 +93,23 @@ func (s *Source) checkTables(ctx context.Context, pulse server.Pulse) ([]sources
 	return s.planFor(c.Catalog, pulse).Problems(), nil
 }
 
-// otherReaders reports idle slots, such as one of a source that has been removed, and standbys that nobody waits for.
+// otherReaders reports idle slots, such as one of a source that has been removed, and standbys whose lag cannot be seen.
 func (s *Source) otherReaders(ctx context.Context) (problems []sources.Problem, _ error) {
 	var idle []string
-	var standbys int
+	var unseen int
+	var user string
 	err := s.db.QueryRow(ctx, `SELECT ARRAY(SELECT slot_name::text FROM pg_replication_slots WHERE NOT active AND database = current_database() AND slot_name <> $1),
-		(SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL)`, s.opts.Slot).Scan(&idle, &standbys)
+		(SELECT count(*) FROM `+standbys+` AND r.state IS NULL), quote_ident(current_user)`, s.opts.Slot).Scan(&idle, &unseen, &user)
 	for _, name := range idle {
 		problems = append(problems, sources.Problem{
 			Warning: true, Note: true, What: "nobody reads the slot " + name + ", for which the server keeps its log",
 			Remedy: "if its reader is gone for good, run SELECT pg_drop_replication_slot('" + name + "')",
 		})
 	}
-	if standbys > len(s.opts.Replicas) {
+	if unseen > len(s.opts.Replicas) {
 		problems = append(problems, sources.Problem{
-			Warning: true, Note: true, What: fmt.Sprintf("the server has %d standbys, and wait_for_replicas names %d", standbys, len(s.opts.Replicas)),
-			Remedy: "name those from which the application fills its cache",
+			Warning: true, What: "the user may not see how far the standbys are, so one that lags by more than the last repeat can refill a key with an old value",
+			Remedy: "run GRANT pg_read_all_stats TO " + user,
 		})
 	}
 	return problems, err

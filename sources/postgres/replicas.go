@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/invalidator/invalidator/sources"
@@ -48,4 +49,27 @@ func replayed(ctx context.Context, db *pgxpool.Pool, at position, primary server
 		return true, nil
 	}
 	return false, errors.New("it is not a physical standby of this primary")
+}
+
+// standbys are those that stream from the primary. How far they are is NULL without the role pg_read_all_stats.
+const standbys = "pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL"
+
+// ListReplicas implements sources.ReplicaLister. Standbys with one name and one address count as the slowest of them.
+func (s *Source) ListReplicas(ctx context.Context) ([]sources.Replica, error) {
+	ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
+	defer cancel()
+	rows, err := s.db.Query(ctx, `SELECT concat(r.application_name, ' at ', host(r.client_addr)), min(r.replay_lsn)::text
+		FROM `+standbys+` AND r.replay_lsn IS NOT NULL GROUP BY 1`)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (sources.Replica, error) {
+		var name string
+		var applied pglogrepl.LSN
+		err := row.Scan(&name, &applied)
+		return sources.Replica{Name: name, Has: func(p sources.Position) bool {
+			at, err := decode(p)
+			return err != nil || applied >= at.LSN
+		}}, err
+	})
 }

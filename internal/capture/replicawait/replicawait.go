@@ -31,10 +31,9 @@ const (
 
 // Options are what a Waiter works with.
 type Options struct {
-	Replicas sources.ReplicaWaiter
 	// Reached is that of the source.
 	Reached func(a, b sources.Position) bool
-	// Hold keeps the checkpoint where the stream is now, until done is called.
+	// Hold keeps the checkpoint where the stream is now, until done is called. It is nil if the checkpoint is not to wait.
 	Hold func() (done func())
 	// Publish and Raise are as queue.Queue's and deadletter.Writer's.
 	Publish func(context.Context, queue.Batch) error
@@ -45,6 +44,8 @@ type Options struct {
 type Waiter struct {
 	opts Options
 	wake wait.Signal
+	// unneeded says that there is no replica to hold anything for.
+	unneeded atomic.Bool
 
 	mu sync.Mutex
 	// begun is where the transaction that has been read in part begins, if there is one.
@@ -75,30 +76,45 @@ type held struct {
 	since    time.Time
 }
 
-// New returns a Waiter. Nothing is sent until Run is called.
+// New returns a Waiter. Nothing is sent until either Await or Watch is called.
 func New(opts Options) *Waiter {
 	return &Waiter{opts: opts, wake: wait.NewSignal(), memory: memory.Held.Open()}
 }
 
 // Add holds what the current batch gave.
 func (w *Waiter) Add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
+	if w.unneeded.Load() {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.add(deletes, gaps)
 }
 
-// AddLate holds what the lookups of an earlier batch gave. Done releases the checkpoint before that.
-func (w *Waiter) AddLate(deletes map[string][]sinks.Delete, gaps []keymap.Gap, done func()) {
+// AddLate holds what the lookups of an earlier batch gave. Hold keeps the checkpoint before that.
+func (w *Waiter) AddLate(deletes map[string][]sinks.Delete, gaps []keymap.Gap, hold func() (done func())) {
+	if w.unneeded.Load() {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.add(deletes, gaps)
-	w.open.earlier = append(w.open.earlier, done)
+	if w.opts.Hold != nil {
+		w.open.earlier = append(w.open.earlier, hold())
+	}
 	w.seal(w.idle)
+}
+
+func newHeld(since time.Time) *held {
+	return &held{deletes: map[string][]packed.Deletes{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: func() {}, since: since}
 }
 
 func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	if w.open == nil {
-		w.open = &held{deletes: map[string][]packed.Deletes{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: w.opts.Hold(), since: time.Now()}
+		w.open = newHeld(time.Now())
+		if w.opts.Hold != nil {
+			w.open.done = w.opts.Hold()
+		}
 	}
 	before := len(w.open.gaps)
 	for _, g := range gaps {
@@ -214,14 +230,14 @@ func (w *Waiter) Waited() time.Duration {
 	return time.Since(w.asked)
 }
 
-// Run sends what is due, until ctx ends or the replicas cannot be asked.
-func (w *Waiter) Run(ctx context.Context) error {
+// Await sends everything once more when all the replicas have it, until ctx ends or they cannot be asked.
+func (w *Waiter) Await(ctx context.Context, replicas sources.ReplicaWaiter) error {
 	for {
 		h, err := w.next(ctx)
 		if err != nil {
 			return err
 		}
-		away, err := w.opts.Replicas.AwaitReplicas(ctx, h.position)
+		away, err := replicas.AwaitReplicas(ctx, h.position)
 		if err != nil {
 			return err
 		}

@@ -45,12 +45,12 @@ func TestGapsThatWaitForAReplicaAreBoundedAndStillCoverEveryRule(t *testing.T) {
 				replicas, held := make(lagging), atomic.Int32{}
 				var raised []keymap.Gap
 				w := New(Options{
-					Replicas: replicas, Reached: (&testbed.Source{}).Reached,
+					Reached: (&testbed.Source{}).Reached,
 					Hold:    func() func() { held.Add(1); return func() { held.Add(-1) } },
 					Publish: func(_ context.Context, b queue.Batch) error { b.Done(); return nil },
 					Raise:   func(gaps []keymap.Gap, _ string, stored func()) { raised = append(raised, gaps...); stored() },
 				})
-				go func() { _ = w.Run(t.Context()) }()
+				go func() { _ = w.Await(t.Context(), replicas) }()
 				for i := range 5 * maxHeldGaps {
 					g := keymap.Gap{Rule: fmt.Sprint("r", i/maxHeldGaps), Kind: sources.GapCascade}
 					c.vary(&g, i)

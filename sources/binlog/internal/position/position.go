@@ -69,6 +69,8 @@ type Position struct {
 	Ahead *GTIDSet `json:"ahead,omitempty"`
 	// Hidden lists the watched tables that the server left out of its log.
 	Hidden []ddl.Name `json:"hidden,omitempty"`
+	// Upstream holds, by channel, the ids of the servers that this one replicates. The map is replaced, never changed.
+	Upstream map[string]string `json:"upstream,omitempty"`
 	// Schema names the values in the schema store that hold the tables' definitions.
 	Schema []string `json:"schema,omitempty"`
 	// Narrowed says that a statement was judged by the triggers, views and routines

@@ -61,7 +61,7 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement,
 	defer cancel()
 	rows, err := tx.QueryContext(ctx, st.Text, parameters(st.Args)...) //nolint:rowserrcheck // EachRow does
 	if err != nil {
-		return err
+		return withoutValues(err)
 	}
 	defer rows.Close()
 	types, err := rows.ColumnTypes()
@@ -76,7 +76,7 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement,
 		}
 		typeNames[i] = typeName(types[fields[i].Column])
 	}
-	return server.EachRow(rows, func(cells []sql.RawBytes) bool {
+	err = server.EachRow(rows, func(cells []sql.RawBytes) bool {
 		row := make([]sources.Value, len(fields))
 		for i, f := range fields {
 			row[i] = sqlvalue.Follow(selected(typeNames[i], cells[f.Column], r.zone), f.Path)
@@ -90,6 +90,19 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement,
 		}
 		return more
 	})
+	return withoutValues(err)
+}
+
+// errorsOfNames quote only the text of a query, or the names of its tables, columns and functions.
+var errorsOfNames = []uint16{1044, 1046, 1049, 1052, 1054, 1055, 1064, 1066, 1109, 1140, 1142, 1143, 1146, 1241, 1242, 1267, 1305, 1356, 1370, 1582, 1792}
+
+// withoutValues leaves out the message of any other error from the server, since it may quote a row, which may be personal data.
+func withoutValues(err error) error {
+	e, isServers := errors.AsType[*mysql.MySQLError](err)
+	if !isServers || slices.Contains(errorsOfNames, e.Number) || slices.Contains(transientErrors, e.Number) {
+		return err
+	}
+	return &mysql.MySQLError{Number: e.Number, SQLState: e.SQLState, Message: "the query failed; its message is left out, since it may quote a row"}
 }
 
 // transientErrors are those of a server that is full, short of memory, stopping or starting;

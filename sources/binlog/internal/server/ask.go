@@ -11,14 +11,15 @@ import (
 
 // Error numbers of the server.
 const (
-	NoSuchColumn = 1054
-	badSyntax    = 1064
-	tableDenied  = 1142
-	NoSuchTable  = 1146
-	NoSuchDB     = 1049
-	dbDenied     = 1044
-	ReadingLog   = 1236
-	TableChanged = 1412
+	NoSuchColumn   = 1054
+	badSyntax      = 1064
+	tableDenied    = 1142
+	needsPrivilege = 1227
+	NoSuchTable    = 1146
+	NoSuchDB       = 1049
+	dbDenied       = 1044
+	ReadingLog     = 1236
+	TableChanged   = 1412
 )
 
 // brokenTable stand for a missing file, engine or tablespace, a crashed table, and a

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -61,7 +60,7 @@ func (h Hidden) GapsSince(before []ddl.Name) (gaps []sources.Gap) {
 }
 
 // FindHidden asks what the server leaves out of its log.
-func (s *Server) FindHidden(ctx context.Context, v Settings, watches sources.Watches) (Hidden, error) {
+func (s *Server) FindHidden(ctx context.Context, v Settings, all []Channel, watches sources.Watches) (Hidden, error) {
 	if v["log_bin"] != "ON" {
 		return Hidden{}, nil // which is refused by itself
 	}
@@ -69,9 +68,11 @@ func (s *Server) FindHidden(ctx context.Context, v Settings, watches sources.Wat
 	if err != nil {
 		return Hidden{}, err
 	}
-	channels, err := s.channels(ctx, v)
-	if err != nil {
-		return Hidden{}, err
+	var channels []filter
+	for _, c := range all {
+		if c.Counts(v) {
+			channels = append(channels, c.filter)
+		}
 	}
 	for _, setting := range []string{"log_replica_updates", "log_slave_updates"} {
 		if v[setting] == "OFF" && (len(channels) > 0 || v["wsrep_on"] == "ON") {
@@ -112,27 +113,4 @@ func (s *Server) watchedNames(ctx context.Context, watches sources.Watches) (tab
 	}
 	slices.SortFunc(tables, sources.Table.Compare)
 	return slices.Compact(tables), err
-}
-
-// channels returns the filter of each channel through which the server replicates.
-// One that is stopped counts only on a read-only server: a promoted one may keep it.
-func (s *Server) channels(ctx context.Context, v Settings) (filters []filter, err error) {
-	if v.MariaDB() { // where the status of a replica takes a further grant
-		rows, err := TextRows(ctx, s.DB, "SHOW GLOBAL STATUS LIKE 'Slaves_running'")
-		if len(rows) > 0 && rows[0][1] != "0" {
-			filters = append(filters, filter(v))
-		}
-		return filters, err
-	}
-	rows, err := NamedRows(ctx, s.DB, "SHOW REPLICA STATUS")
-	if IsError(err, badSyntax) { // before 8.0.22
-		rows, err = NamedRows(ctx, s.DB, "SHOW SLAVE STATUS")
-	}
-	for _, row := range rows {
-		stopped := cmp.Or(row["replica_io_running"], row["slave_io_running"]) == "No" && cmp.Or(row["replica_sql_running"], row["slave_sql_running"]) == "No"
-		if !stopped || v["read_only"] == "ON" {
-			filters = append(filters, row)
-		}
-	}
-	return filters, err
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/invalidator/invalidator/sources"
@@ -35,8 +36,8 @@ func (s *Server) LogsCascades(ctx context.Context, v Settings) (bool, error) {
 	if v["innodb_native_foreign_keys"] != "OFF" {
 		return false, nil
 	}
-	channels, err := s.channels(ctx, v)
-	return len(channels) == 0, err
+	channels, err := s.Channels(ctx, v)
+	return !slices.ContainsFunc(channels, func(c Channel) bool { return c.Counts(v) }), err
 }
 
 // Dialect says how the server reads DDL.

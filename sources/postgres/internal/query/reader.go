@@ -164,17 +164,23 @@ func (r *Reader) send(ctx context.Context, schema string, st sqlquery.Statement,
 	return explain(results.Close())
 }
 
-// explain replaces the errors that quote a value, which may be personal data, and adds the remedy for row-level security.
+// explain replaces the errors that may quote a value, which may be personal data, and adds the remedy for row-level security.
+// The server gives a position with an error in the text of a query, which holds no values.
 func explain(err error) error {
-	switch e, _ := errors.AsType[*pgconn.PgError](err); {
-	case e != nil && e.Routine == "check_enable_rls":
-		return fmt.Errorf("%w; %s", err, catalog.BypassRemedy)
-	case !server.IsDataError(err):
+	e, isServers := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !isServers, server.IsPassing(err) && e.Where == "":
 		return err
-	case strings.Contains(e.Where, "$"):
+	case e.Routine == "check_enable_rls":
+		return fmt.Errorf("%w; %s", err, catalog.BypassRemedy)
+	case server.IsDataError(err) && strings.Contains(e.Where, "$"):
 		return errUnfit
-	default:
+	case server.IsDataError(err):
 		return fmt.Errorf("%w (SQLSTATE %s)", errData, e.Code)
+	case e.Position > 0, e.Routine == "aclcheck_error":
+		return err
+	default:
+		return &pgconn.PgError{Severity: e.Severity, Code: e.Code, Message: "the query failed; the server's log has its message, which may quote a row"}
 	}
 }
 
