@@ -239,3 +239,51 @@ func TestARollingRestartLeavesNoKeyStale(t *testing.T) {
 	gone(t, cache, stop()...)
 	replicas[0].parked()
 }
+
+// A topic that is made again, with its group's offset put back, stands for a broker that has lost what it had not flushed.
+func TestRecordsThatTakeTheOffsetsOfLostOnesAreNotSkipped(t *testing.T) {
+	t.Parallel()
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
+	queue["kafka"] = broker().Settings().With(lab.Map{"partitions": 1})
+	topic, group := topicOf(queue, "invalidations"), topicOf(queue, "apply.cache")
+	w := startWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	require.NotContains(t, w.run(0, "check"), "retention.bytes")
+	clears(t, db, cache, 1, 1)
+	w.settle()
+	require.Zero(t, w.Stop())
+
+	offsets, err := broker().Client.OffsetFetch(t.Context(), &kafka.OffsetFetchRequest{GroupID: group, Topics: map[string][]int{topic: {0}}})
+	require.NoError(t, err)
+	saved := offsets.Topics[topic][0]
+	deleteTopic(t, topic)
+	broker().CreateTopic(topic, 1)
+	cache.Fill("first", "second")
+	for _, key := range []string{"first", "second"} {
+		produce(t, topic, 0, `{"v": 1, "deletes": [{"rule": "r", "op": "key", "keys": ["`+key+`"]}]}`)
+	}
+	lab.Await(t, "the offset to be put back", func() error {
+		commits := map[string][]kafka.OffsetCommit{topic: {{Offset: saved.CommittedOffset, Metadata: saved.Metadata}}}
+		reply, err := broker().Client.OffsetCommit(t.Context(), &kafka.OffsetCommitRequest{GroupID: group, GenerationID: -1, Topics: commits})
+		if err != nil {
+			return err
+		}
+		return reply.Topics[topic][0].Error
+	})
+	w.Start()
+	gone(t, cache, "first", "second")
+	require.Contains(t, w.parked("history")[0].Reason, "a broker lost records")
+}
+
+func TestStartsOnKafkaLeaveNoMarkersBehind(t *testing.T) {
+	t.Parallel()
+	db, cache, queue := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged), onKafka(t)
+	w := newWorker(t, settings(db.Source(), cache.Settings(), ruleP).With(queue))
+	for range 3 {
+		w.Start()
+		cache.Nodes[0].AwaitReply("invalidator:", "keys", "invalidator:*")
+		require.Zero(t, w.Stop())
+	}
+	w.Start()
+	marked(w, cache.Nodes[0])
+	require.Len(t, cache.Client.Keys(t.Context(), "invalidator:*").Val(), 3, "one for each partition")
+}

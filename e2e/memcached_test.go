@@ -3,8 +3,12 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
+	"encoding/base64"
 	"flag"
+	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -146,4 +150,29 @@ func TestANodeThatLeavesDNSReturnsWithItsMarker(t *testing.T) {
 	require.Equal(t, []string{"", ""}, round("1", "127.0.0.1", "127.0.0.2"))
 	require.Equal(t, []string{"1"}, round("2", "127.0.0.2"))
 	require.Equal(t, []string{"1", "2"}, round("3", "127.0.0.1", "127.0.0.2"))
+}
+
+func TestAKeyThatAClientStoredInBase64IsDeletedInTheSameWay(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartMemcached(t, 1)
+	db.Exec("CREATE TABLE names (name VARCHAR(30))")
+	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: n, table: names, keys: ["n:{name}"]}]`))
+	conn, err := net.Dial("tcp", cache.Nodes[0].Addr)
+	require.NoError(t, err)
+	defer conn.Close()
+	replies := bufio.NewReader(conn)
+	ask := func(format, key string) string {
+		_, err := fmt.Fprintf(conn, format, base64.StdEncoding.EncodeToString([]byte(key)))
+		require.NoError(t, err)
+		reply, err := replies.ReadString('\n')
+		require.NoError(t, err)
+		return reply[:2]
+	}
+	for _, key := range []string{"n:ann lee", "n:bo lee"} {
+		require.Equal(t, "HD", ask("ms %s 1 b\r\nx\r\n", key))
+	}
+	db.Exec("INSERT INTO names VALUES ('ann lee')")
+	lab.Await(t, "the key to go", func() error { return unless(ask("mg %s b\r\n", "n:ann lee") == "EN", "it is there") })
+	require.Empty(t, w.settle().DeadLetters)
+	require.Equal(t, "HD", ask("mg %s b\r\n", "n:bo lee"))
 }

@@ -78,7 +78,7 @@ func TestAnXATransactionPastItsBufferIsAGap(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
 	w := startWorker(t, settings(db.Source(), cache.Settings(), `[{name: r, table: big, keys: ["b:{body|md5}"]}]`))
-	insert(db, 1, 40)
+	insert(db, 1, 80)
 	db.Exec("CREATE TABLE big (body LONGTEXT); XA START 'x'; INSERT INTO big SELECT REPEAT('x', 1 << 20) FROM p; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'")
 	require.Contains(t, w.parked("incomplete")[0].Reason, "too large")
 }

@@ -131,7 +131,9 @@ func TestCheckWarnsOfWhatItCannotSeeOfACache(t *testing.T) {
 	t.Parallel()
 	db, nodes, redis := mysqlWithP(t), lab.StartMemcached(t, 2), lab.StartRedis(t, lab.Redis)
 	check := func(cache lab.Map) string { return newWorker(t, settings(db.Source(), cache, ruleP)).run(0, "check") }
-	require.Contains(t, check(nodes.BehindTwemproxy().Settings()), "auto_eject_hosts")
+	proxied := newWorker(t, settings(db.Source(), nodes.BehindTwemproxy().Settings(), ruleP)).run(1, "check")
+	require.Contains(t, proxied, "auto_eject_hosts")
+	require.Contains(t, proxied, "cannot list")
 	require.Contains(t, check(nodes.Settings()), "0 warnings")
 	redis.Nodes[0].Do("acl", "setuser", "worker", "on", ">secret", "~*", "+@all", "-info", "-set")
 	require.Contains(t, check(redis.Settings().With(lab.Map{"user": "worker", "password": "secret"})), "+info")

@@ -163,3 +163,17 @@ func TestAWatchedTableThatIsMissingStaysInTheVerdict(t *testing.T) {
 	mongo.Exec(`{"insert": "tpyo", "documents": [{"_id": 1}]}`)
 	w.shows("problems.0", "")
 }
+
+func TestKeysThatTheUserMayNotReadAreNotTrustedToBeAnnounced(t *testing.T) {
+	t.Parallel()
+	db := mysqlWithP(t)
+	cache := lab.StartRedis(t, lab.Redis, "--user", "worker", "on", ">secret", "%W~*", "~invalidator:*", "&*", "+@all")
+	keeps(t, cache, bystander, "p:2:a")
+	writer := cache.Settings().With(lab.Map{"user": "worker", "password": "secret"})
+	w := startWorker(t, settings(db.Source(), writer, `[{name: r, table: t.p, keys: [{pattern: "p:{id}:*"}]}]`))
+	w.logs(`msg="patterns are `)
+	cache.Fill("p:1:a")
+	insert(db, 1, 1)
+	gone(t, cache, "p:1:a")
+	require.NotContains(t, w.Log(), "answered from memory")
+}

@@ -143,3 +143,46 @@ func TestDeletesFollowAnAddressThatMovesWhileTheOldServerLives(t *testing.T) {
 		})
 	}
 }
+
+func TestAShardBehindTheAddressThatComesBackWithOldKeysIsNoticed(t *testing.T) {
+	t.Parallel()
+	db, shards := mysqlWithP(t), lab.StartShards(t, 3, "--save", "3600 1")
+	w := startWorker(t, settings(db.Source(), lab.Map{"type": "redis", "addresses": shards.Addr}, ruleP))
+	keeps(t, shards.Of(bystander), bystander)
+	shards.Of(bystander).Nodes[0].Do("save")
+	id := 0
+	for _, shard := range shards.Servers {
+		for id++; shards.Of(keysP(id, id)[0]) != shard; {
+			id++
+		}
+		server := shard.Nodes[0]
+		shard.Fill(keysP(id, id)...)
+		server.AwaitReply("invalidator:", "keys", "invalidator:*")
+		server.Do("save")
+		clears(t, db, shard, id, id)
+		marked(w, server)
+		server.Kill()
+		server.Start()
+		gone(t, shard, keysP(id, id)...)
+	}
+	require.Empty(t, w.settle().DeadLetters)
+
+	last := shards.Servers[2]
+	require.Zero(t, w.Stop())
+	last.Nodes[0].Do("flushall")
+	last.Fill("p:1") // of unknown age
+	w.Start()
+	w.parked("history")
+}
+
+func TestEachStartIsAGapWhereAFailoverWouldLeaveNoTrace(t *testing.T) {
+	t.Parallel()
+	db, cache := mysqlWithP(t), lab.StartRedis(t, lab.Redis, "--user", "worker", "on", ">secret", "~*", "+@all", "-set", "-info")
+	blind := cache.Settings().With(lab.Map{"user": "worker", "password": "secret"})
+	w := startWorker(t, settings(db.Source(), blind, ruleP).With(noGapIgnored))
+	require.Empty(t, w.settle().DeadLetters, "an empty cache has no stale key")
+	require.Zero(t, w.Stop())
+	keeps(t, cache, bystander)
+	w.Start()
+	require.Contains(t, w.parked("start")[0].Reason, "neither")
+}

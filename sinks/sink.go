@@ -161,6 +161,9 @@ type Node struct {
 	// Markers are those that it holds, by name. The map is nil if it may not be given any.
 	Markers map[string]string
 
+	// Uneven holds the markers on which its shards disagree, with each value that they have. An empty one is that of a shard
+	// which has none. Markers lacks these.
+	Uneven map[string][]string
 	// Keys is about how many it holds, if it tells.
 	Keys int
 	// Empty says that it is known to hold no key but the worker's own.

@@ -35,7 +35,7 @@ func StartKafka(t T, outside *Listener) *Broker {
 }
 
 // StartKafkaCluster starts a broker for each listener, which may be nil. Every
-// partition lies on all of them, and a majority must have each write.
+// partition lies on all of them. The defaults for topics are ones that can lose records.
 func StartKafkaCluster(t T, outsides ...*Listener) []*Broker {
 	t.Helper()
 	var controllers []string
@@ -74,7 +74,7 @@ listener.security.protocol.map=%s
 log.dirs=%s
 offsets.topic.replication.factor=%d
 default.replication.factor=%d
-min.insync.replicas=%d
+log.retention.bytes=10000000000
 offsets.topic.num.partitions=1
 transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
@@ -87,7 +87,7 @@ log.retention.check.interval.ms=1000
 log.initial.task.delay.ms=0
 log.cleaner.dedupe.buffer.size=8388608
 %s
-`, index+1, strings.Join(controllers, ","), listeners, advertised, protocols, b.Path("data"), size, size, size/2+1, more))
+`, index+1, strings.Join(controllers, ","), listeners, advertised, protocols, b.Path("data"), size, size, more))
 	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
 	const groups = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group.GroupMetadataManager=info"

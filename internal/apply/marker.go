@@ -31,6 +31,24 @@ func parseMarker(text string) (m marker, ok bool) {
 	return m, json.Unmarshal([]byte(text), &m) == nil && m.Version == 1
 }
 
+// markerOf returns the marker of some name that a node holds. Of shards that disagree it returns the oldest, or none if any has none.
+func markerOf(node sinks.Node, name string) (oldest marker, ok bool) {
+	values := node.Uneven[name]
+	if len(values) == 0 {
+		return parseMarker(node.Markers[name])
+	}
+	for i, value := range values {
+		m, ok := parseMarker(value)
+		if !ok {
+			return marker{}, false
+		}
+		if i == 0 || m.At.Before(oldest.At) {
+			oldest = m
+		}
+	}
+	return oldest, true
+}
+
 // maxDigests keeps progress within the 4 KiB that Kafka stores beside an offset.
 const maxDigests = 400
 
@@ -51,6 +69,8 @@ type seen struct {
 	link   int
 	// marked is the Done of the last marker that it took.
 	marked int64
+	// uneven says that its shards disagreed on that marker, which has been made up for.
+	uneven bool
 }
 
 func newNodes(saved queue.Progress) nodes {
@@ -72,7 +92,10 @@ func (n nodes) knows(node sinks.Node) bool {
 
 // unchanged reports whether a node still has the data from which the track's finished deletes were made.
 func (n nodes) unchanged(node sinks.Node) bool {
-	m, marked := parseMarker(node.Markers[n.marker])
+	if len(node.Uneven[n.marker]) > 0 && !n.seen[node.Name].uneven {
+		return false
+	}
+	m, marked := markerOf(node, n.marker)
 	if last, ok := n.seen[node.Name]; ok {
 		sameServer := last.digest == identityOf(node) && (node.Process != "" || last.link == node.Link)
 		return sameServer && (!marked || m.Done >= last.marked)
@@ -111,6 +134,7 @@ func (n *nodes) note(all []sinks.Node) {
 				last.marked = 0
 			}
 			last.digest, last.link, known = identityOf(node), node.Link, true
+			last.uneven = len(node.Uneven[n.marker]) > 0
 		}
 		if !known {
 			digests = append(digests, n.digests...) // it may be any of them

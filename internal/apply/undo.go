@@ -70,7 +70,7 @@ func (c comparison) compare(ctx context.Context, t *track) error {
 // judge works out how far a node that has changed may have gone back.
 func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks.Node) (u undo, lacks bool, err error) {
 	u = undo{node: node.Name}
-	m, marked := parseMarker(node.Markers[known.marker])
+	m, marked := markerOf(node, known.marker)
 	since, whole := m.At, true
 	switch {
 	case marked:

@@ -9,6 +9,7 @@ import (
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
 )
 
 // watchNodes probes the cache each second, and as soon as a partition is adopted. Formerly are earlier names of the cache.
@@ -23,6 +24,7 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	}
 	listed := stored.ListedNodes(append([]string{a.Name}, formerly...)...)
 	noted := stored.Applied(a.Name)
+	met := map[string]bool{}
 	for {
 		p := a.pipeline.Load()
 		var tracks []*track
@@ -31,6 +33,7 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 			p.seed(tracks, listed)
 		}
 		nodes := a.probe(ctx, tracks)
+		a.doubtUntraceable(nodes, met)
 		if len(tracks) > 0 && ctx.Err() == nil {
 			a.compare(ctx, p, tracks, nodes)
 			// The note replaces the list of version 1, which must first be safe in the queue.
@@ -40,6 +43,21 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 		}
 		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
 			return err
+		}
+	}
+}
+
+// doubtUntraceable raises a gap at the first sight of a node that can show neither its process nor a marker. It may
+// have failed over while no worker ran. Met holds the nodes that have been seen.
+func (a *Applier) doubtUntraceable(nodes []sinks.Node, met map[string]bool) {
+	for _, node := range nodes {
+		if node.Err != nil || met[node.Name] {
+			continue
+		}
+		met[node.Name] = true
+		if node.Process == "" && node.Markers == nil && !node.Empty {
+			const reason = "it neither tells its process nor takes markers, so it may have come back with old keys while no worker ran"
+			a.DeadLetters.RaiseForNode(sources.GapStart, a.Name, node.Name, reason, func() {}) // the next start raises it again
 		}
 	}
 }

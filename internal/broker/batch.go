@@ -16,23 +16,27 @@ import (
 
 // The library inflates every batch of a reply, however large. So it is given a
 // reply of ours, in which the records stay bytes, and they are read here.
-func init() { protocol.Register(&fetch.Request{}, &fetchReply{}) } //nolint:gochecknoinits // before any request
+func init() { protocol.Register(&fetch.Request{}, &FetchReply{}) } //nolint:gochecknoinits // before any request
 
-type fetchReply struct {
+// A FetchReply is what a transport returns for a fetch.
+type FetchReply struct {
 	ThrottleTimeMs int32        `kafka:"min=v1,max=v11"`
 	ErrorCode      int16        `kafka:"min=v7,max=v11"`
 	SessionID      int32        `kafka:"min=v7,max=v11"`
-	Topics         []topicReply `kafka:"min=v0,max=v11"`
+	Topics         []TopicReply `kafka:"min=v0,max=v11"`
 }
 
-func (*fetchReply) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // the library's name
+// ApiKey implements protocol.Message.
+func (*FetchReply) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // the library's name
 
-type topicReply struct {
+// A TopicReply is part of a FetchReply.
+type TopicReply struct {
 	Topic      string           `kafka:"min=v0,max=v11"`
-	Partitions []partitionReply `kafka:"min=v0,max=v11"`
+	Partitions []PartitionReply `kafka:"min=v0,max=v11"`
 }
 
-type partitionReply struct {
+// A PartitionReply is part of a TopicReply.
+type PartitionReply struct {
 	Partition            int32                       `kafka:"min=v0,max=v11"`
 	ErrorCode            int16                       `kafka:"min=v0,max=v11"`
 	HighWatermark        int64                       `kafka:"min=v0,max=v11"`
@@ -62,7 +66,7 @@ var (
 type batch []byte
 
 // These are places in the head of a batch.
-const lengthAt, magicAt, sumAt, attributesAt, lastDeltaAt, timeAt, producerAt, countAt, headSize = 8, 16, 17, 21, 23, 27, 43, 57, 61
+const lengthAt, epochAt, magicAt, sumAt, attributesAt, lastDeltaAt, timeAt, producerAt, countAt, headSize = 8, 12, 16, 17, 21, 23, 27, 43, 57, 61
 
 // cutBatch returns nil if not all of the first batch is there, as at the end of a reply.
 func cutBatch(data []byte) (b batch, rest []byte) {
@@ -113,6 +117,7 @@ func (b batch) records(room *int) (records []Record, err error) {
 		for n := in.number(); n > 0 && *room >= 0 && !in.short; n-- {
 			r.Headers, *room = append(r.Headers, kafkago.Header{Key: string(in.take(in.number())), Value: in.take(in.number())}), *room-overhead
 		}
+		r.Epoch = int32(binary.BigEndian.Uint32(b[epochAt:]))
 		records = append(records, r)
 	}
 	switch {

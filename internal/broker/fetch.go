@@ -19,6 +19,8 @@ type Record struct {
 	Time       time.Time
 	Key, Value []byte
 	Headers    []kafkago.Header
+	// Epoch is that of the partition's leader when the record was appended.
+	Epoch int32
 	// Void says that it only takes up its offset: it ends a transaction, or is of one that was aborted.
 	Void bool
 }
@@ -45,9 +47,10 @@ type Page struct {
 	Records []Record
 	// Next is where to read on, and End where the records end that may be read.
 	Next, End int64
-	// Skipped says why a batch of records before Next was left out.
-	Skipped error
-	Err     error
+	// Skipped says why a batch of records before Next was left out, and SkippedTo is where that ends.
+	Skipped   error
+	SkippedTo int64
+	Err       error
 }
 
 // Fetch returns a Page for each partition. They must all have one leader.
@@ -73,7 +76,7 @@ func (c *Client) Fetch(ctx context.Context, r Request) ([]Page, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, err)
 	}
-	reply, room := message.(*fetchReply), maxInflated
+	reply, room := message.(*FetchReply), maxInflated
 	var pages []Page
 	for _, t := range reply.Topics {
 		for _, p := range t.Partitions {
@@ -121,7 +124,7 @@ func begunBy(producer, offset int64) func(fetch.ResponseTransaction) bool {
 }
 
 // read takes batches while there is room. One that cannot be read even with all the room is skipped.
-func (p *Page) read(in partitionReply, room *int) {
+func (p *Page) read(in PartitionReply, room *int) {
 	aborted := in.AbortedTransactions
 	for b, rest := cutBatch(in.Batches); b != nil && *room >= 0; b, rest = cutBatch(rest) {
 		alone, records, err := *room == maxInflated, []Record(nil), errOldFormat
@@ -133,6 +136,7 @@ func (p *Page) read(in partitionReply, room *int) {
 			return
 		case err != nil:
 			p.Skipped = fmt.Errorf("the batch of records at offset %d cannot be read: %w", b.first(), err)
+			p.SkippedTo = b.end()
 		case b.attributes().Control():
 			aborted = slices.DeleteFunc(aborted, begunBy(b.producer(), b.first()))
 		}

@@ -18,10 +18,10 @@ import (
 )
 
 // A reply is a broker that always gives the same partitions of the topic t.
-type reply []partitionReply
+type reply []PartitionReply
 
 func (r reply) RoundTrip(context.Context, net.Addr, kafkago.Request) (kafkago.Response, error) {
-	return &fetchReply{Topics: []topicReply{{Topic: "t", Partitions: r}}}, nil
+	return &FetchReply{Topics: []TopicReply{{Topic: "t", Partitions: r}}}, nil
 }
 
 func (r reply) from(t *testing.T, offset int64, isolation Isolation) (Page, error) {
@@ -59,7 +59,7 @@ func TestEveryCompressionIsRead(t *testing.T) {
 		whole := encoded(codec, 1, 4, []byte("v"))
 		page, err := reply{{Batches: batches(whole, whole[:len(whole)-1])}}.from(t, 4, Uncommitted)
 		require.NoError(t, err)
-		require.Equal(t, []Record{{Offset: 4, Time: time.UnixMilli(7), Value: []byte("v"), Headers: []kafkago.Header{{Key: "k", Value: []byte("h")}}}}, page.Records)
+		require.Equal(t, []Record{{Offset: 4, Epoch: -1, Time: time.UnixMilli(7), Value: []byte("v"), Headers: []kafkago.Header{{Key: "k", Value: []byte("h")}}}}, page.Records)
 	}
 }
 
@@ -111,7 +111,7 @@ func TestExpiredRecordsAndAMissingPartitionAreErrors(t *testing.T) {
 type throttled struct{}
 
 func (throttled) RoundTrip(context.Context, net.Addr, kafkago.Request) (kafkago.Response, error) {
-	return &fetchReply{ThrottleTimeMs: 700}, nil
+	return &FetchReply{ThrottleTimeMs: 700}, nil
 }
 
 func TestAReplyThatAQuotaHasEmptiedSaysSo(t *testing.T) {

@@ -20,10 +20,15 @@ func (w *Writer) Raise(gaps []keymap.Gap, position string, stored func()) {
 // RaiseForAll raises a gap in history for every rule of one cache or, with no
 // name, of all. Node may be empty.
 func (w *Writer) RaiseForAll(cache, node, reason string, stored func()) {
+	w.RaiseForNode(sources.GapHistory, cache, node, reason, stored)
+}
+
+// RaiseForNode is RaiseForAll for any kind of gap.
+func (w *Writer) RaiseForNode(kind sources.GapKind, cache, node, reason string, stored func()) {
 	var gaps []keymap.Gap
 	for _, r := range w.config.Rules {
 		if cache == "" || slices.Contains(r.Cache, cache) {
-			gaps = append(gaps, keymap.Gap{Rule: r.Name, Kind: sources.GapHistory, Reason: reason})
+			gaps = append(gaps, keymap.Gap{Rule: r.Name, Kind: kind, Reason: reason})
 		}
 	}
 	all := slices.DeleteFunc(w.draftGaps(gaps), func(d Draft) bool { return cache != "" && d.Cache != cache })

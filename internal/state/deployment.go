@@ -13,6 +13,15 @@ type deployment struct {
 	ID      string `json:"id"`
 }
 
+// Damaged is the ID that a store gives, in the place of its own, once it has lost some of its records.
+const Damaged = "(damaged)"
+
+// DamagedDeployment returns the value of DeploymentKey that says so.
+func DamagedDeployment() []byte {
+	value, _ := json.Marshal(deployment{version, Damaged}) // cannot fail
+	return value
+}
+
 // LoadDeployment returns the ID of the deployment to which a store belongs, or "" if it has none that can be read.
 func LoadDeployment(ctx context.Context, store Store) (string, error) {
 	value, err := store.Get(ctx, DeploymentKey)

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -64,7 +63,10 @@ func (i *identity) check(ctx context.Context) error {
 			return err
 		}
 	}
-	id := cmp.Or(stored, i.fresh)
+	id := stored
+	if id == "" || id == state.Damaged {
+		id = i.fresh
+	}
 	if err := i.stamp(ctx, id); err != nil {
 		return err
 	}
@@ -75,10 +77,13 @@ func (i *identity) check(ctx context.Context) error {
 	return nil
 }
 
-const lettersGone = "the dead letters are gone, and may have held gaps"
+const lettersGone = "dead letters are gone, and may have held gaps"
 
 // loss says what is gone, given the ID of the checkpoints, or returns "".
 func (i *identity) loss(ctx context.Context, stored string) (string, error) {
+	if stored == state.Damaged {
+		return "some records of the checkpoints are damaged or lost", nil
+	}
 	if i.confirmed != "" && stored != i.confirmed {
 		return "the checkpoints were removed under a running worker", nil
 	}

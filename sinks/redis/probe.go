@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -76,7 +77,7 @@ func doubtOf(n sinks.Node) sinks.Doubt {
 	rights := "allow the user +get +set on ~" + sinks.OwnPrefix + "*"
 	if n.Process == "" {
 		return sinks.Doubt{
-			What:   n.Name + " neither answers INFO nor takes the worker's markers, so each lost connection is a gap, and a failover while no worker runs goes unnoticed",
+			What:   n.Name + " neither answers INFO nor takes the worker's markers, so each lost connection is a gap, and so is each start",
 			Remedy: rights + ", and +info",
 		}
 	}
@@ -101,8 +102,13 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 	}
 	found.Process, found.Link, found.Markers = t.info.process(), w.link, t.markers
 	found.StartedEmpty, found.Migrated = t.info.startedEmpty(), s.cluster != nil && !t.info.promoted()
+	if len(t.uneven) > 0 { // INFO tells of one shard at most
+		found.Uneven, found.StartedEmpty = t.uneven, time.Time{}
+	}
 	keys, known := t.info.keys(s.opts.DB)
-	if found.Keys = keys; known && keys == 0 || (unseen || link != w.link) && len(t.markers) < len(markers) {
+	found.Keys = keys
+	unmarked := t.markers == nil || len(t.markers) < len(markers)
+	if known && keys == 0 || (unseen || link != w.link) && unmarked {
 		found.Empty = w.witness.holdsNothing(ctx, t)
 	}
 	return found
@@ -111,7 +117,7 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 // renew replaces a node's witness by a new one, and counts a lost link unless the two agree. If no new
 // connection can be had, the old one serves on, as do those of the deletes.
 func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers []string) (testimony, error) {
-	old, next := w.witness, newWitness(n.client, tag)
+	old, next := w.witness, newWitness(n.client, tag, s.cluster == nil && s.opts.MasterName == "")
 	var before testimony
 	lost := errLinkLost
 	var asking sync.WaitGroup

@@ -19,14 +19,16 @@ type witness struct {
 	client *goredis.Client
 	// tag puts a marker's key in a slot of the node, in a cluster.
 	tag string
-	// found are the markers that it has read.
-	found map[string]string
+	// alone says that the address is given as that of one server, and sharded that it may have several behind it.
+	alone, sharded bool
+	// found are the keys of markers that it has read.
+	found map[string]bool
 }
 
 var errLinkLost = errors.New("the connection was lost")
 
-func newWitness(like *goredis.Client, tag string) *witness {
-	return &witness{client: goredis.NewClient(oneConnection(like)), tag: tag}
+func newWitness(like *goredis.Client, tag string, alone bool) *witness {
+	return &witness{client: goredis.NewClient(oneConnection(like)), tag: tag, alone: alone}
 }
 
 // oneConnection returns the options of a client that dials once.
@@ -57,6 +59,8 @@ type testimony struct {
 	info info
 	// markers is nil if the user may not read or store them.
 	markers map[string]string
+	// uneven is a sinks.Node.Uneven.
+	uneven map[string][]string
 }
 
 func (t testimony) agrees(other testimony) bool {
@@ -75,10 +79,13 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 		}
 		t.info[swapsField] = calls["swapdb"]
 	}
+	w.sharded = w.alone && t.info.mayHaveShards(w.client.Options().Addr)
 	pipe := w.client.Pipeline()
 	var replies []*goredis.Cmd
 	for _, name := range markers {
-		replies = append(replies, pipe.Do(ctx, "get", name+w.tag))
+		for _, key := range w.markerKeys(name) {
+			replies = append(replies, pipe.Do(ctx, "get", key))
+		}
 	}
 	if absent := sinks.OwnPrefix + "probe" + w.tag; !granted {
 		replies = append(replies, pipe.Do(ctx, "set", absent, "", "xx"), pipe.Do(ctx, "get", absent))
@@ -89,27 +96,53 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 	if slices.ContainsFunc(replies, func(r *goredis.Cmd) bool { return refusesCommand(r.Err()) }) {
 		return t, nil
 	}
-	t.markers = map[string]string{}
-	w.found = t.markers
-	for i, name := range markers {
-		switch value, err := replies[i].Text(); {
-		case err == nil:
-			t.markers[name] = value
-		case !errors.Is(err, goredis.Nil) && !goredis.HasErrorPrefix(err, "ASK") && !goredis.HasErrorPrefix(err, "MOVED"):
+	t.markers, t.uneven, w.found = map[string]string{}, map[string][]string{}, map[string]bool{}
+	for _, name := range markers {
+		keys := w.markerKeys(name)
+		values, err := w.valuesOf(keys, replies)
+		replies = replies[len(keys):]
+		switch {
+		case err != nil:
 			return t, err
+		case len(values) == 1:
+			t.markers[name] = values[0]
+		case len(values) > 1:
+			t.uneven[name] = values
 		}
 	}
 	return t, nil
 }
 
+// valuesOf returns the distinct values of one marker's keys. A shard that is away fails only its own deletes, so only the first key must answer.
+func (w *witness) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, error) {
+	var values []string
+	for i, key := range keys {
+		value, err := replies[i].Text()
+		absent := errors.Is(err, goredis.Nil) || goredis.HasErrorPrefix(err, "ASK") || goredis.HasErrorPrefix(err, "MOVED")
+		if err == nil || absent {
+			values = append(values, value)
+			w.found[key] = !absent
+		} else if i == 0 {
+			return nil, err
+		}
+	}
+	return distinct(values), nil
+}
+
+// mark leaves out the keys of shards that did not answer. When those are back, their old markers tell what they have missed.
 func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 	pipe := w.client.Pipeline()
 	for name, value := range markers {
-		args := goredis.SetArgs{TTL: sinks.MarkerLife}
-		if w.found[name] != "" { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
-			args.Mode = "xx"
+		for i, key := range w.markerKeys(name) {
+			found, answered := w.found[key]
+			args := goredis.SetArgs{TTL: sinks.MarkerLife}
+			if found { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
+				args.Mode = "xx"
+			}
+			if answered || i == 0 {
+				pipe.SetArgs(ctx, key, value, args)
+			}
 		}
-		pipe.SetArgs(ctx, name+w.tag, value, args)
 	}
 	_, err := pipe.Exec(ctx)
 	return err
@@ -117,8 +150,8 @@ func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 
 // holdsNothing reports whether a server is known to have no key but the markers of workers.
 func (w *witness) holdsNothing(ctx context.Context, t testimony) bool {
-	const few = 100
-	if n, known := t.info.keys(w.client.Options().DB); known && (n == 0 || n > few) {
+	const few = 100 + 8*copies
+	if n, known := t.info.keys(w.client.Options().DB); known && (n == 0 && !w.sharded || n > few) {
 		return n == 0
 	}
 	keys, next, err := w.client.Scan(ctx, 0, "", 10*few).Result()

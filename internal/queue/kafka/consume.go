@@ -29,7 +29,7 @@ func (q *topicQueue) Consume(ctx context.Context, cache string, serve func(conte
 			serving, stop := context.WithCancel(ctx)
 			defer context.AfterFunc(membership, stop)()
 			var server sync.WaitGroup
-			server.Go(func() { serve(serving, share{q.Backend, cache, generation}) })
+			server.Go(func() { serve(serving, share{q.Backend, cache, generation, &seals{}}) })
 			partitions = q.awaitOtherCount(serving, partitions)
 			stop()
 			server.Wait()

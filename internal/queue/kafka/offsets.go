@@ -26,13 +26,13 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 	if err != nil {
 		return err
 	}
-	start := map[int]queue.Progress{}
+	start := map[int]storedProgress{}
 	for p, s := range spans {
 		if committed[p].Done < 0 {
-			start[p] = queue.Progress{Done: s.First, First: s.First}
+			start[p] = readProgress(s.First, "")
 		}
 	}
-	inherited := map[int]queue.Progress{}
+	inherited := map[int]storedProgress{}
 	for _, name := range b.formerly[cache] {
 		former, _, err := b.progress(ctx, name)
 		if err != nil {
@@ -56,19 +56,21 @@ func (b *Backend) enrol(ctx context.Context, cache string) error {
 type storedProgress struct {
 	Version int `json:"v"`
 	queue.Progress
+	// Last is the last record that had been read.
+	Last seal `json:"last,omitzero"`
 }
 
-func readProgress(offset int64, metadata string) queue.Progress {
+func readProgress(offset int64, metadata string) storedProgress {
 	var stored storedProgress
 	if json.Unmarshal([]byte(metadata), &stored) != nil || stored.Version != 1 || stored.Done != offset {
-		return queue.Progress{Done: offset, First: offset}
+		return storedProgress{Progress: queue.Progress{Done: offset, First: offset}}
 	}
-	return stored.Progress
+	return stored
 }
 
 // progress returns a group's, with a Done of -1 where it has none, and what the
 // partitions hold. With none named, it is about all.
-func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]queue.Progress, spans map[int]broker.Span, err error) {
+func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]storedProgress, spans map[int]broker.Span, err error) {
 	if len(partitions) == 0 {
 		count, err := b.partitions(ctx, b.invalidations)
 		if err != nil {
@@ -81,7 +83,7 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 	reply, err := b.client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}})
 	if err == nil {
 		err = reply.Error
-		committed = map[int]queue.Progress{}
+		committed = map[int]storedProgress{}
 		for _, p := range reply.Topics[b.invalidations] {
 			committed[p.Partition] = readProgress(p.CommittedOffset, p.Metadata)
 			err = errors.Join(err, p.Error)
@@ -101,13 +103,14 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 }
 
 // commit is refused if the partitions have passed to another generation.
-func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generation, progress map[int]queue.Progress) error {
+func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generation, progress map[int]storedProgress) error {
 	if len(progress) == 0 {
 		return nil
 	}
 	var commits []kafkago.OffsetCommit
 	for partition, p := range progress {
-		metadata, _ := json.Marshal(storedProgress{1, p}) // cannot fail
+		p.Version = 1
+		metadata, _ := json.Marshal(p) // cannot fail
 		commits = append(commits, kafkago.OffsetCommit{Partition: partition, Offset: p.Done, Metadata: string(metadata)})
 	}
 	reply, err := b.client.OffsetCommit(ctx, &kafkago.OffsetCommitRequest{

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ type share struct {
 	*Backend
 	cache      string
 	generation *kafkago.Generation
+	// seals is nil for a reader that saves no progress.
+	seals *seals
 }
 
 func (s share) Partitions() (ids []int) {
@@ -32,10 +35,40 @@ func (s share) Partitions() (ids []int) {
 func (s share) Resume(ctx context.Context, partition int) (p queue.Progress, lost string, err error) {
 	err = s.retry(ctx, func() error {
 		saved, spans, err := s.progress(ctx, s.cache, partition)
-		p, lost = resume(partition, saved[partition], spans[partition])
-		return err
+		if err != nil {
+			return err
+		}
+		p, lost = resume(partition, saved[partition].Progress, spans[partition])
+		known := s.seals.get(partition)
+		last := cmp.Or(known, saved[partition].Last)
+		if lost == "" {
+			err = s.confirm(ctx, s.invalidations, partition, last)
+		}
+		if errors.Is(err, errEndLost) {
+			lost = errEndLost.Error()
+			p, err = s.goBack(ctx, partition, p, last)
+		}
+		if err != nil {
+			return err
+		}
+		if lost != "" {
+			last = seal{}
+		}
+		s.seals.replace(partition, known, last)
+		return nil
 	})
 	return p, s.inPartition(partition, lost), err
+}
+
+// clockSlack allows for the clocks of those who write to the topic.
+const clockSlack = 10 * time.Minute
+
+// goBack moves progress before all the records that may have been appended since one that is lost.
+func (s share) goBack(ctx context.Context, partition int, p queue.Progress, lost seal) (queue.Progress, error) {
+	offset, _, err := s.Seek(ctx, partition, time.UnixMilli(lost.Time).Add(-clockSlack))
+	p.Done = min(p.Done, offset)
+	p.First = min(p.First, offset)
+	return p, err
 }
 
 func (s share) inPartition(partition int, lost string) string {
@@ -69,6 +102,12 @@ func (s share) Read(ctx context.Context, partition int, from int64) (queue.Page,
 		if spans, _ := s.spans(ctx, s.invalidations, partition); from < spans[partition].First { // else err says enough
 			return queue.Page{Next: spans[partition].First, Lost: s.inPartition(partition, expired)}, nil
 		}
+	}
+	if err == nil && s.seals != nil {
+		last := s.seals.get(partition)
+		var next seal
+		next, err = s.advance(ctx, last, fetched)
+		s.seals.replace(partition, last, next)
 	}
 	if err != nil {
 		return queue.Page{}, s.client.Named(err)
@@ -115,5 +154,9 @@ func (s share) Seek(ctx context.Context, partition int, since time.Time) (offset
 }
 
 func (s share) Save(ctx context.Context, progress map[int]queue.Progress) error {
-	return s.commit(ctx, s.cache, s.generation, progress)
+	sealed := map[int]storedProgress{}
+	for partition, p := range progress {
+		sealed[partition] = storedProgress{Progress: p, Last: s.seals.get(partition)}
+	}
+	return s.commit(ctx, s.cache, s.generation, sealed)
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/invalidator/invalidator/internal/broker"
+	"github.com/invalidator/invalidator/internal/state"
 )
 
 // A store is a state.Store in partition 0 of a compacted topic. Each Load reads
@@ -23,6 +24,9 @@ type store struct {
 	values map[string][]byte
 	next   int64
 	loaded time.Time
+	last   seal
+	// Records are lost before the offset lostBefore. The store says so until it has been given its ID there or later.
+	lostBefore, idAt int64
 	// heads are those of the values that were last seen in parts, by key.
 	heads sync.Map
 }
@@ -57,11 +61,8 @@ func (s *store) read(ctx context.Context, look func()) error {
 		return err
 	}
 	defer s.turn.Release(1)
-	if _, err := s.b.partitions(ctx, s.topic); err != nil {
+	if exists, err := s.b.exists(ctx, s.topic, s.last != seal{}); !exists {
 		s.values = nil
-		if missing(err) {
-			return nil
-		}
 		return s.b.client.Named(err)
 	}
 	// Compaction drops the records of removals in the end.
@@ -69,21 +70,38 @@ func (s *store) read(ctx context.Context, look func()) error {
 		s.values = nil
 	}
 	err := s.catchUp(ctx)
-	if errors.Is(err, kafkago.OffsetOutOfRange) { // the topic is another one now
-		s.values = nil
-		err = s.catchUp(ctx)
+	if errors.Is(err, errEndLost) || errors.Is(err, kafkago.OffsetOutOfRange) {
+		err = s.startOver(ctx)
 	}
 	if err != nil {
 		s.values = nil
 		return s.b.client.Named(err)
 	}
 	s.loaded = time.Now()
+	if s.values[state.DeploymentKey] != nil && s.idAt < s.lostBefore {
+		s.values[state.DeploymentKey] = state.DamagedDeployment()
+	}
 	look()
 	return nil
 }
 
+// startOver reads a topic that is not the one that was read before.
+func (s *store) startOver(ctx context.Context) error {
+	spans, err := s.b.spans(ctx, s.topic, 0)
+	if err != nil {
+		return err
+	}
+	s.values = nil
+	s.last = seal{}
+	s.lostBefore = spans[0].End
+	return s.catchUp(ctx)
+}
+
 func (s *store) catchUp(ctx context.Context) error {
 	if s.values == nil {
+		if err := s.b.confirm(ctx, s.topic, 0, s.last); err != nil {
+			return err
+		}
 		spans, err := s.b.spans(ctx, s.topic, 0)
 		if err != nil {
 			return err
@@ -96,6 +114,11 @@ func (s *store) catchUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		s.last, err = s.b.advance(ctx, s.last, page)
+		if err != nil {
+			return err
+		}
+		s.lostBefore = max(s.lostBefore, page.SkippedTo)
 		if target < 0 {
 			target = page.End
 		}
@@ -103,6 +126,9 @@ func (s *store) catchUp(ctx context.Context) error {
 			s.values[string(r.Key)] = bytes.Clone(r.Value) // which would hold the whole reply
 			if h, ok := parseHead(r.Value); ok && !isPart(string(r.Key)) {
 				s.heads.Store(string(r.Key), h)
+			}
+			if string(r.Key) == state.DeploymentKey {
+				s.idAt = r.Offset
 			}
 			if r.Void || len(r.Value) == 0 {
 				delete(s.values, string(r.Key))

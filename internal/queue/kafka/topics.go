@@ -8,6 +8,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/createtopics"
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
@@ -51,20 +52,83 @@ func (b *Backend) createTopics(ctx context.Context) error {
 	return nil
 }
 
-// segmentSizes are tried in turn for a compacted topic, whose newest segment a takeover reads
-// whole. Confluent Cloud allows none under 50 MiB, and the last is the broker's own.
-var segmentSizes = []string{"2097152", "52428800", ""}
-
-func (b *Backend) requestTopic(ctx context.Context, topic, segmentSize string) error {
-	config := kafkago.TopicConfig{
-		Topic: topic, NumPartitions: b.opts.Partitions, ReplicationFactor: -1,
-		ConfigEntries: []kafkago.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: "delete"}},
+// exists believes a broker that does not know a topic only if the controller agrees: one that has just started knows none.
+// If the user may not ask that, it goes by whether the topic has been seen before.
+func (b *Backend) exists(ctx context.Context, topic string, seen bool) (bool, error) {
+	_, err := b.partitions(ctx, topic)
+	if !missing(err) {
+		return err == nil, err
 	}
-	if topic != b.invalidations {
-		config.NumPartitions, config.ConfigEntries[0].ConfigValue = 1, "compact"
-		if segmentSize != "" {
-			config.ConfigEntries = append(config.ConfigEntries, kafkago.ConfigEntry{ConfigName: "segment.bytes", ConfigValue: segmentSize})
-		}
+	_, err = b.rehearse(ctx, topic)
+	forbidden := errors.Is(err, kafkago.TopicAuthorizationFailed)
+	switch {
+	case errors.Is(err, kafkago.TopicAlreadyExists), forbidden && seen:
+		err = b.awaitTopic(ctx, topic)
+		return err == nil, err
+	case forbidden, isRefusedSetting(err):
+		return false, nil
+	}
+	return false, err
+}
+
+// rehearse asks what would come of creating a topic with the cluster's defaults, and creates none.
+func (b *Backend) rehearse(ctx context.Context, topic string) (createtopics.ResponseTopic, error) {
+	ctx, cancel := context.WithTimeout(ctx, broker.CallTimeout)
+	defer cancel()
+	reply, err := b.client.Transport.RoundTrip(ctx, b.client.Addr, &createtopics.Request{
+		ValidateOnly: true, TimeoutMs: int32(broker.CallTimeout.Milliseconds()),
+		Topics: []createtopics.RequestTopic{{Name: topic, NumPartitions: 1, ReplicationFactor: -1}},
+	})
+	if err != nil {
+		return createtopics.ResponseTopic{}, err
+	}
+	var made createtopics.ResponseTopic
+	if topics := reply.(*createtopics.Response).Topics; len(topics) > 0 {
+		made = topics[0]
+	}
+	if made.ErrorCode != 0 {
+		return made, kafkago.Error(made.ErrorCode)
+	}
+	return made, nil
+}
+
+func isRefusedSetting(err error) bool {
+	return errors.Is(err, kafkago.PolicyViolation) || errors.Is(err, kafkago.InvalidConfiguration)
+}
+
+// settingsFor returns those to try for a new topic, from the best to the least that will do. A takeover reads the
+// newest segment of a compacted topic whole, and Confluent Cloud allows none under 50 MiB.
+func (b *Backend) settingsFor(ctx context.Context, topic string) [][]kafkago.ConfigEntry {
+	type settings = []kafkago.ConfigEntry
+	least := settings{{ConfigName: "cleanup.policy", ConfigValue: "compact"}}
+	extras := settings{{ConfigName: "segment.bytes", ConfigValue: "2097152"}, {ConfigName: "segment.bytes", ConfigValue: "52428800"}}
+	if topic == b.invalidations {
+		least[0].ConfigValue = "delete"
+		extras = settings{{ConfigName: "retention.bytes", ConfigValue: "-1"}}
+	}
+	safe := least
+	if b.takesLoneWrites(ctx, topic) {
+		safe = slices.Concat(least, settings{{ConfigName: "min.insync.replicas", ConfigValue: "2"}})
+	}
+	var choices []settings
+	for _, extra := range extras {
+		choices = append(choices, slices.Concat(safe, settings{extra}))
+	}
+	return append(choices, safe, least)
+}
+
+// takesLoneWrites reports whether a new topic would have three replicas or more, and yet take writes that only one of them holds.
+func (b *Backend) takesLoneWrites(ctx context.Context, topic string) bool {
+	made, _ := b.rehearse(ctx, topic) // without an answer, the topic gets the default, and Check judges that
+	return made.ReplicationFactor > 2 && slices.ContainsFunc(made.Configs, func(c createtopics.ResponseTopicConfig) bool {
+		return c.Name == "min.insync.replicas" && c.Value == "1"
+	})
+}
+
+func (b *Backend) requestTopic(ctx context.Context, topic string, settings []kafkago.ConfigEntry) error {
+	config := kafkago.TopicConfig{Topic: topic, NumPartitions: 1, ReplicationFactor: -1, ConfigEntries: settings}
+	if topic == b.invalidations {
+		config.NumPartitions = b.opts.Partitions
 	}
 	reply, err := b.client.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{config}})
 	if err != nil {
@@ -74,21 +138,27 @@ func (b *Backend) requestTopic(ctx context.Context, topic, segmentSize string) e
 }
 
 func (b *Backend) createTopic(ctx context.Context, topic string) (err error) {
-	for _, size := range segmentSizes {
-		err = b.requestTopic(ctx, topic, size)
-		if !errors.Is(err, kafkago.PolicyViolation) && !errors.Is(err, kafkago.InvalidConfiguration) {
+	for _, settings := range b.settingsFor(ctx, topic) {
+		err = b.requestTopic(ctx, topic, settings)
+		if !isRefusedSetting(err) {
 			break
 		}
 	}
 	if err != nil && !errors.Is(err, kafkago.TopicAlreadyExists) {
 		return fmt.Errorf("create topic %s: %w", topic, err)
 	}
+	return b.awaitTopic(ctx, topic)
+}
+
+// awaitTopic gives the brokers some time to learn of a topic.
+func (b *Backend) awaitTopic(ctx context.Context, topic string) (unknown error) {
 	ctx, cancel := context.WithTimeout(ctx, broker.CallTimeout)
 	defer cancel()
-	return wait.Until(ctx, 50*time.Millisecond, func() (bool, error) {
-		_, err := b.partitions(ctx, topic)
-		return err == nil, nil
+	_ = wait.Until(ctx, 50*time.Millisecond, func() (bool, error) { // if ctx ends, unknown says more
+		_, unknown = b.partitions(ctx, topic)
+		return unknown == nil, nil
 	})
+	return unknown
 }
 
 // Open implements queue.Backend.

@@ -72,3 +72,10 @@ func TestVersion1OfKeysThatTheCacheNamesIsReadAndWritten(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, named, deletes)
 }
+
+func TestABumpKeepsTheTTLOfACounterThatItMakes(t *testing.T) {
+	bumps := []sinks.Delete{{Rule: "r", Op: sinks.OpBump, Key: "gen:1", Field: "86400"}, {Rule: "r", Op: sinks.OpBump, Key: "gen:2"}}
+	deletes, _, err := ReadRecord(Records(bumps, time.Time{})[0])
+	require.NoError(t, err)
+	require.Equal(t, bumps, deletes)
+}
