@@ -70,6 +70,8 @@ func main() {
 		{"latency", func() { b.latency("MySQL", mysql); b.latency("PostgreSQL", postgres); b.latency("MongoDB", mongodb) }},
 		{"live", func() { b.live(mysql) }},
 		{"idle", func() { b.idle(mysql, mongodb) }},
+		{"sources", func() { b.sources(mysql) }},
+		{"delays", func() { b.delays(mysql) }},
 		{"join", func() { b.join(mysql, 400_000) }},
 		{"pattern", func() { b.pattern(mysql) }},
 		{"scans", b.scans},

@@ -38,11 +38,18 @@ func (b *bench) pattern(db *database) {
 		lab.Must(b, node.Client.MSet(context.Background(), pairs).Err())
 	}
 	t := table{title: "Among a million keys", columns: []string{"write to delete p50 ms", "SCANs meanwhile", "Redis µs for a SET that fits", "for another"}}
-	for _, rule := range []struct {
-		name string
-		key  lab.Map
-	}{{"key", lab.Map{"key": "item:{id}"}}, {"pattern", lab.Map{"pattern": "item:{id}*"}}} {
-		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(db.with(lab.Map{"name": "items", "table": "items", "keys": []lab.Map{rule.key}}), b.redis)))
+	rule := func(name string, key lab.Map) lab.Map {
+		return lab.Map{"name": name, "table": "items", "keys": []lab.Map{key}}
+	}
+	many := []lab.Map{rule("items", lab.Map{"pattern": "item:{id}*"})}
+	for i := 1; i < 500; i++ {
+		many = append(many, rule(fmt.Sprint("r", i), lab.Map{"pattern": fmt.Sprint("list", i, ":{id}:*")}))
+	}
+	for _, c := range []struct {
+		name  string
+		rules []lab.Map
+	}{{"key", []lab.Map{rule("items", lab.Map{"key": "item:{id}"})}}, {"pattern", many[:1]}, {"500 patterns", many}} {
+		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(db.with(c.rules...), b.redis)))
 		w.Start()
 		lab.Await(b, "the first scan", func() error { return b.ping(db) })
 		for range *runs {
@@ -51,7 +58,7 @@ func (b *bench) pattern(db *database) {
 			scans := 0
 			_, calls, _ := strings.Cut(node.Do("info", "commandstats"), "cmdstat_scan:calls=")
 			_, _ = fmt.Sscanf(calls, "%d", &scans) // there is no line for none
-			t.add(rule.name, quantile(delays, 0.5), float64(scans), store("item:-"), store("other:"))
+			t.add(c.name, quantile(delays, 0.5), float64(scans), store("item:-"), store("other:"))
 		}
 		w.Kill()
 	}
