@@ -233,6 +233,7 @@ func plan(kinds []string, random *rand.Rand) (names []string) {
 func TestFaultsLeaveNothingStale(t *testing.T) {
 	t.Parallel()
 	p, random := newPlant(t, binary(), true), rand.New(rand.NewPCG(*faultSeed, 99))
+	require.NotContains(t, p.workers[0].run(0, "check"), "min.insync.replicas", "the brokers' default is 1")
 	names := plan(slices.Sorted(maps.Keys(p.faults())), random)
 	tr := suffer(p, names, random)
 	require.Empty(t, tr.missed)

@@ -31,8 +31,12 @@ func TestMemcachedThroughTwemproxyNeverGetsAnUnfitKey(t *testing.T) {
 	cache.Fill("a", "fine")
 	db.Exec("INSERT INTO names VALUES ('a 0'), (?), (REPEAT('x', 251)), (''), ('fine')", "x\r\nflush_all")
 	gone(t, cache, "fine")
-	w.settle()
-	require.Equal(t, 4, w.parked("refused")[0].Count)
+	refused := 0
+	for _, letter := range w.settle().DeadLetters {
+		require.EqualValues(t, "refused", letter.Type)
+		refused += letter.Count
+	}
+	require.Equal(t, 4, refused)
 	kept(t, cache, "a")
 	require.Equal(t, 1.0, w.Metric("invalidator_cache_nodes", `state="up"`))
 	require.Contains(t, w.run(1, "purge", "--rule", "r"), "a proxy cannot list keys")

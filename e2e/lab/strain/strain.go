@@ -50,6 +50,7 @@ const bystander = "session:of:another:program"
 func (situation Situation) Run(t lab.T, binary string, db *lab.Postgres, queue lab.Map) int64 {
 	s := &scene{t: t, db: db, caches: lab.Map{}}
 	situation.setUp(s)
+	db.Exec("CREATE PUBLICATION invalidator FOR ALL TABLES")
 	w := lab.NewWorker(t, binary, queue.With(lab.Map{"sources": lab.Map{"db": db.Source()}, "caches": s.caches, "rules": s.rules}))
 	w.Start()
 	defer w.Kill()
@@ -177,7 +178,9 @@ func manyCaches(s *scene) {
 	prefix := strings.Repeat("k", 244)
 	s.db.Exec("CREATE TABLE goods (id int PRIMARY KEY)")
 	s.rules = []lab.Map{{"name": "r", "table": "t.goods", "cache": s.addCaches(caches), "keys": prefix + ":{id}"}}
-	s.fill = func(*lab.Worker) { s.populate(rows, prefix) }
+	s.fill = func(*lab.Worker) { // populate would cut keys this long
+		s.each("eval", "for id = 0, ARGV[2] - 1 do redis.call('set', ARGV[1] .. ':' .. id, 1) end return 1", 0, prefix, rows)
+	}
 	s.writes(fmt.Sprintf("INSERT INTO goods SELECT generate_series(0, %d)", rows-1))
 }
 

@@ -39,8 +39,7 @@ func intact(b []byte) bool {
 	return len(b) >= headerBytes && binary.BigEndian.Uint32(b) == crc32.Checksum(b[4:], castagnoli)
 }
 
-// decode leaves out the deletes unless the entry's cache is wanted. Each of many caches passes over all the others' entries.
-func decode(b []byte, wanted func(cache string) bool) (e entry, ok bool) {
+func decode(b []byte) (e entry, ok bool) {
 	if !intact(b) || b[4] != version {
 		return e, false
 	}
@@ -48,9 +47,7 @@ func decode(b []byte, wanted func(cache string) bool) (e entry, ok bool) {
 	e.committed = time.UnixMicro(int64(binary.BigEndian.Uint64(b[13:])))
 	rest, length := b[headerBytes:], binary.BigEndian.Uint16(b[21:])
 	e.cache = string(rest[:length])
-	if wanted(e.cache) {
-		e.deletes = packed.Deletes(rest[length:])
-	}
+	e.deletes = packed.Deletes(rest[length:])
 	return e, true
 }
 

@@ -52,7 +52,7 @@ func readSegment(path string) (entries []entry, _ error) {
 	}
 	for {
 		encoded, rest := cutEntry(data)
-		e, ok := decode(encoded, anyCache)
+		e, ok := decode(encoded)
 		if !ok {
 			return entries, nil
 		}

@@ -137,7 +137,7 @@ func TestVersion1OfAnEntryAndOfTheCursorsIsReadAndWritten(t *testing.T) {
 	deletes := []sinks.Delete{{Rule: "r", Key: "k"}, {Rule: "r", Op: sinks.OpField, Key: "h", Field: "f", Node: "n"}}
 	want := entry{time.UnixMicro(2_000_000), time.UnixMicro(1_000_000), "c", packed.Pack(deletes)}
 	require.Equal(t, string(golden.Read(t, "entry.v1.hex")), hex.EncodeToString(want.encode(nil)))
-	got, ok := decode(want.encode(nil), anyCache)
+	got, ok := decode(want.encode(nil))
 	require.True(t, ok)
 	require.Equal(t, want, got)
 

@@ -2,11 +2,10 @@ package embedded
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"sort"
 	"strconv"
 	"sync"
 	"time"
@@ -14,20 +13,23 @@ import (
 	"github.com/tidwall/wal"
 )
 
-// segmentBytes is small, since the library reads a segment whole. It holds so many in memory.
-const segmentBytes, cachedSegments = 1 << 20, 6
+// segmentBytes is small, since the library holds the last file in memory, and room is made a file at a time.
+const segmentBytes = 1 << 20
 
 // segments are the entries on disk, in files of the library wal. That counts from 1, and offsets from 0.
+// The library only writes them: to read one entry, it would load the whole file.
 type segments struct {
 	dir string
 
-	// mu is held for reads too, which change the library's cache.
+	// mu is held for reads too, which change the indexes.
 	mu sync.Mutex
 	// log is nil until it is opened, and after a failure, which leaves its memory unlike its files.
 	log *wal.Log
 	// files are as of the last call of list. Size is theirs, and that of what was appended since.
 	files []segment
 	size  int64
+
+	indexes indexes
 }
 
 type segment struct {
@@ -67,7 +69,7 @@ func (s *segments) open() (err error) {
 			return err
 		}
 	}
-	s.log, err = wal.Open(s.dir, &wal.Options{SegmentSize: segmentBytes, SegmentCacheSize: cachedSegments, NoCopy: true, AllowEmpty: true})
+	s.log, err = wal.Open(s.dir, &wal.Options{SegmentSize: segmentBytes, AllowEmpty: true})
 	return err
 }
 
@@ -141,6 +143,7 @@ func (s *segments) Append(offset int64, entries []entry) error {
 	}
 	if err != nil {
 		s.close()
+		s.indexes = indexes{} // the end of the last file may be cut off
 	}
 	return err
 }
@@ -148,7 +151,8 @@ func (s *segments) Append(offset int64, entries []entry) error {
 // ErrDamaged marks entries that cannot be read, however often that is tried.
 var ErrDamaged = errors.New("records of the log in state_dir are missing or damaged")
 
-// Read returns the entry at an offset, as decode does, and where to read on. With ErrDamaged, that is past the damage.
+// Read returns the entry at an offset, and where to read on. With ErrDamaged, that is past the damage.
+// Of an entry whose cache is not wanted it returns only that name.
 func (s *segments) Read(offset int64, wanted func(cache string) bool) (e entry, next int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,32 +165,57 @@ func (s *segments) Read(offset int64, wanted func(cache string) bool) (e entry, 
 	case offset >= end:
 		return e, offset + 1, ErrDamaged
 	}
-	data, err := s.read(offset)
-	if errors.Is(err, wal.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
+	e, err = s.read(offset, wanted)
+	if errors.Is(err, errNotInFiles) { // a file may have been added or removed since they were listed
 		if err := s.list(); err != nil {
 			return e, offset, err
 		}
-		if i := slices.IndexFunc(s.files, func(f segment) bool { return f.first > offset }); i >= 0 {
+		e, err = s.read(offset, wanted)
+	}
+	switch {
+	case errors.Is(err, errNotInFiles):
+		if i := s.filesUpTo(offset); i < len(s.files) {
 			end = s.files[i].first
 		}
 		return e, end, ErrDamaged
-	} else if err != nil {
+	case err != nil && !errors.Is(err, ErrDamaged):
 		return e, offset, err
-	}
-	e, ok := decode(data, wanted)
-	if !ok {
-		err = ErrDamaged
 	}
 	return e, offset + 1, err
 }
 
-func (s *segments) read(offset int64) (data []byte, err error) {
-	defer func() {
-		if p := recover(); p != nil { // the library trusts that no file has been cut short or removed
-			err = fmt.Errorf("%w: %v", wal.ErrCorrupt, p)
+var errNotInFiles = errors.New("no file holds the entry")
+
+// filesUpTo counts those that begin at an offset or before it.
+func (s *segments) filesUpTo(offset int64) int {
+	return sort.Search(len(s.files), func(i int) bool { return s.files[i].first > offset })
+}
+
+func (s *segments) read(offset int64, wanted func(cache string) bool) (entry, error) {
+	count := s.filesUpTo(offset)
+	if count == 0 {
+		return entry{}, errNotInFiles
+	}
+	file := s.files[count-1]
+	p, found, err := s.indexes.find(file.path, offset-file.first)
+	var data []byte
+	if found && !p.damaged() {
+		if cache := p.cache.Value(); !wanted(cache) {
+			return entry{cache: cache}, nil
 		}
-	}()
-	return s.log.Read(uint64(offset + 1))
+		data, err = readAt(file.path, int64(p.at), int64(p.size))
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist), err == nil && !found:
+		return entry{}, errNotInFiles
+	case err != nil:
+		return entry{}, err
+	}
+	e, ok := decode(data)
+	if !ok {
+		return e, ErrDamaged
+	}
+	return e, nil
 }
 
 // Trim removes the oldest files whose entries all lie before an offset, until those that are left of
@@ -211,6 +240,7 @@ func (s *segments) Trim(before, keepBytes int64, keepFor time.Duration) (int64, 
 			break
 		}
 		s.close()
+		s.indexes.forget(f.path)
 		if err := os.Remove(f.path); err != nil {
 			return s.size, err
 		}

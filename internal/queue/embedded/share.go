@@ -119,7 +119,7 @@ func (l *Log) await(ctx context.Context, offset int64) (synced int64, unsynced [
 func (s share) Seek(_ context.Context, _ int, since time.Time) (offset int64, whole bool, err error) {
 	first, end, err := s.disk.Span()
 	offset = first + int64(sort.Search(int(end-first), func(i int) bool {
-		e, _, err := s.disk.Read(first+int64(i), s.owns)
+		e, _, err := s.disk.Read(first+int64(i), anyCache)
 		return err != nil || !e.appended.Before(since)
 	}))
 	return offset, offset > first || first == 0, err

@@ -41,6 +41,7 @@ type Backend struct {
 	invalidations            string
 	queue                    *topicQueue
 	checkpoints, deadLetters *store
+	fetches                  *fetches
 	// formerly is that of Open.
 	formerly map[string][]string
 	// succeeded says that a successor is expected, for whom the memberships in leaving wait.
@@ -50,7 +51,7 @@ type Backend struct {
 
 // New returns a Backend. It does not connect yet.
 func New(opts Options) (*Backend, error) {
-	b := &Backend{opts: opts, invalidations: opts.Name + ".invalidations"}
+	b := &Backend{opts: opts, invalidations: opts.Name + ".invalidations", fetches: newFetches()}
 	b.queue = &topicQueue{Backend: b, outbox: newOutbox()}
 	b.checkpoints = newStore(b, opts.Name+".checkpoints")
 	b.deadLetters = newStore(b, opts.Name+".dead-letters")

@@ -97,7 +97,7 @@ func resume(partition int, saved queue.Progress, held broker.Span) (_ queue.Prog
 }
 
 func (s share) Read(ctx context.Context, partition int, from int64) (queue.Page, error) {
-	fetched, err := s.fetch(ctx, s.invalidations, partition, from, broker.CallTimeout/2)
+	fetched, err := s.fetchDeletes(ctx, partition, from)
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
 		if spans, _ := s.spans(ctx, s.invalidations, partition); from < spans[partition].First { // else err says enough
 			return queue.Page{Next: spans[partition].First, Lost: s.inPartition(partition, expired)}, nil
