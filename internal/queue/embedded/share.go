@@ -97,9 +97,14 @@ func (s share) Read(ctx context.Context, _ int, from int64) (queue.Page, error) 
 }
 
 // await returns the entries that are only in memory, and the offset of the first, once the log reaches past an offset.
+// It leaves them out for an offset on the disk: each of many readers that wait for that would keep others in memory.
 func (l *Log) await(ctx context.Context, offset int64) (synced int64, unsynced []entry, err error) {
 	for {
 		l.mu.Lock()
+		if offset < l.synced {
+			defer l.mu.Unlock()
+			return l.synced, nil, nil
+		}
 		if offset < l.synced+int64(len(l.unsynced)) {
 			defer l.mu.Unlock()
 			return l.synced, l.unsynced, nil
