@@ -52,6 +52,7 @@ func (b *bench) pattern(db *database) {
 		w := lab.NewWorker(b, b.binary, b.queue(false).With(settings(db.with(c.rules...), b.redis)))
 		w.Start()
 		lab.Await(b, "the first scan", func() error { return b.ping(db) })
+		lab.Output(b, w.Command("dead-letters", "retry")) // the purge of a first start would scan meanwhile
 		for range *runs {
 			node.Do("config", "resetstat")
 			delays := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)

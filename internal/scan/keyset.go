@@ -21,10 +21,10 @@ const (
 
 // A keySet holds the keys that may exist, in order. Its methods may be called concurrently.
 type keySet struct {
-	// globs say which keys belong in it.
-	globs  []string
-	index  Index
-	memory *memory.Account
+	// globs say which keys belong in it, and prefixes has that of each.
+	globs, prefixes []string
+	index           Index
+	memory          *memory.Account
 
 	mu sync.Mutex
 	// keys has for each the time of the last news of it, by a clock that counts news.
@@ -36,7 +36,11 @@ type keySet struct {
 }
 
 func newKeySet(globs []string) *keySet {
-	return &keySet{globs: globs, index: NewIndex(targetsOf(globs)), memory: memory.Tracked.Open()}
+	s := &keySet{globs: globs, index: NewIndex(targetsOf(globs)), memory: memory.Tracked.Open()}
+	for _, g := range globs {
+		s.prefixes = append(s.prefixes, glob.Prefix(g))
+	}
+	return s
 }
 
 func (s *keySet) add(keys []string) {
@@ -72,7 +76,13 @@ func (s *keySet) drop() {
 
 // covers reports whether it has every key that a pattern fits.
 func (s *keySet) covers(pattern string) bool {
-	return slices.ContainsFunc(s.globs, func(g string) bool { return glob.Covers(g, pattern) })
+	prefix := glob.Prefix(pattern)
+	for i, g := range s.globs {
+		if strings.HasPrefix(prefix, s.prefixes[i]) && glob.Covers(g, pattern) {
+			return true
+		}
+	}
+	return false
 }
 
 // A match is a key, and the index of a target that it fits.
