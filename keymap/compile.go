@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap/condition"
 	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
@@ -52,6 +53,8 @@ type key struct {
 	joined bool
 	// op has OpCached if it uses a cached var.
 	op sinks.Op
+	// anyCase, for IgnoreCase, is text as a pattern.
+	anyCase []part
 	// match is its PurgeMatch as a pattern, if that has placeholders.
 	match *key
 }
@@ -93,6 +96,8 @@ type part struct {
 	filters []template.Filter
 	// cached says that nested is the key of its value, and waits that it or a part within it is cached.
 	cached, waits bool
+	// anyCase says that, in a pattern, its value stands for itself in any case.
+	anyCase bool
 }
 
 func waits(parts []part) bool {
@@ -231,6 +236,12 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	if waits(k.text) || waits(k.field) {
 		k.op |= sinks.OpCached
 	}
+	if spec.IgnoreCase {
+		if k.op != sinks.OpKey && k.op != sinks.OpPattern {
+			return k, errors.New("ignore_case belongs to a key or a pattern, with no field and no cached var")
+		}
+		k.anyCase = inAnyCase(k.text, k.op == sinks.OpPattern)
+	}
 	combinations := 1
 	for _, a := range k.axes {
 		combinations *= max(len(a.items), 1)
@@ -243,6 +254,18 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	}
 	k.match, err = r.compileMatch(k)
 	return k, err
+}
+
+// inAnyCase returns the pattern for a template with IgnoreCase. With wild, that is a pattern already.
+func inAnyCase(parts []part, wild bool) []part {
+	parts = slices.Clone(parts)
+	for i := range parts {
+		parts[i].anyCase = true
+		if !wild {
+			parts[i].text = glob.Escape(parts[i].text)
+		}
+	}
+	return parts
 }
 
 // fieldIndex returns the place of a field in r.fields, adding it if need be.

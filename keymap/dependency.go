@@ -55,6 +55,7 @@ func (r *rule) compileDependency(d Dependency, fault func(setting string, err er
 				watcher.fieldIndex("_id")
 			}
 		}
+		watcher.OnlyChanged = link.Counts
 		if last {
 			watcher.OnlyChanged, watcher.IgnoreChanged = d.OnlyChanged, d.IgnoreChanged
 		}

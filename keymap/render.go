@@ -21,6 +21,9 @@ type renderer struct {
 	buf     []byte
 	strings arena.Strings
 
+	// asStored has a key with IgnoreCase rendered as its row spells it.
+	asStored bool
+
 	spent budget
 	// null names the last placeholder for want of which a key was left out.
 	null string
@@ -91,7 +94,11 @@ func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
 		appendParts = (*renderer).appendDraft
 	}
 	d.Op, d.Field = k.op, k.fixedField()
-	r.key, err = appendParts(r, r.key[:0], k.text, k.Pattern != "")
+	parts := k.text
+	if k.IgnoreCase && !r.asStored {
+		d.Op, parts = sinks.OpPattern, k.anyCase
+	}
+	r.key, err = appendParts(r, r.key[:0], parts, d.Op.Base() == sinks.OpPattern)
 	if err == nil && k.Field != "" {
 		r.buf, err = appendParts(r, r.buf[:0], k.field, false)
 		d.Field = r.strings.From(r.buf)
@@ -103,7 +110,7 @@ func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
 // stored returns what delete rendered, behind a cache's prefix.
 func (r *renderer) stored(k *key, d sinks.Delete, prefix string) sinks.Delete {
 	head := prefix
-	if k.Pattern != "" {
+	if d.Op.Base() == sinks.OpPattern {
 		head = glob.Escape(prefix)
 	}
 	if k.op&sinks.OpCached == 0 {
@@ -131,7 +138,9 @@ func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, e
 				return dst, err
 			}
 			s = v.Text
-			if escape {
+			if p.anyCase {
+				s = glob.AnyCase(s)
+			} else if escape {
 				s = glob.Escape(s)
 			}
 		}

@@ -14,6 +14,7 @@ type Template struct {
 	Rule, Text string
 	Table      sources.Table
 	Caches     []Cache
+	IgnoreCase bool
 	// Fields are what Render needs of a row, in order, and Identity the indexes
 	// of those that the key is made of.
 	Fields   []string
@@ -44,6 +45,7 @@ func (m *Map) Templates(t sources.Table) []*Template {
 			template := &Template{
 				Rule: r.Name, Text: k.String(), Table: t, Caches: r.Caches,
 				Fields: slices.Clone(r.fields), Audit: map[string]int{}, bound: b, key: k,
+				IgnoreCase: k.IgnoreCase, renderer: renderer{asStored: true},
 			}
 			for _, a := range k.axes {
 				if a.from == fromRow {
@@ -66,11 +68,16 @@ func (m *Map) Templates(t sources.Table) []*Template {
 
 // Render returns the keys of a row in one of t.Caches.
 func (t *Template) Render(row []sources.Value, c Cache) (keys []string, err error) {
+	if len(row) >= t.bound.width && !t.bound.holds(row) {
+		return nil, nil
+	}
+	return t.Spell(row, c)
+}
+
+// Spell is Render for any row, whatever the rule's condition says of it.
+func (t *Template) Spell(row []sources.Value, c Cache) (keys []string, err error) {
 	if len(row) < t.bound.width {
 		return nil, errShortRow
-	}
-	if !t.bound.holds(row) {
-		return nil, nil
 	}
 	r := &t.renderer
 	r.spent = budget{}

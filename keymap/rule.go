@@ -67,6 +67,8 @@ type Link struct {
 	// One of these may name a column that refers to the table's own primary key. The joined rows then count
 	// with all their ancestors, or descendants. Without a Table, those are the rows of the table before.
 	Ancestors, Descendants string `json:",omitempty"`
+	// Counts, for a table that a Dependency goes through, is as its OnlyChanged.
+	Counts []string `json:",omitempty"`
 }
 
 // parent returns the column by which the table is a tree, or "".
@@ -95,6 +97,8 @@ type Key struct {
 	Bump string `json:",omitempty"`
 	// Create, if set, is the TTL with which a missing counter is made.
 	Create time.Duration `json:",omitempty"`
+	// IgnoreCase, with Key or Pattern, takes the values of its placeholders in any case.
+	IgnoreCase bool `json:",omitempty"`
 	// PurgeMatch is a glob for all that the template can render. It may name
 	// placeholders of the template, vars, and parts of the table's name.
 	PurgeMatch string

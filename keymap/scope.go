@@ -144,7 +144,7 @@ func (s shaper) narrowed(shape Shape, prefix string) Shape {
 func (s shaper) agreeing(prefix string) string {
 	parts := slices.Clone(s.key.text)
 	for i, p := range parts {
-		if _, ok := s.fixed[p.name]; ok {
+		if _, ok := s.fixed[p.name]; ok && !s.key.IgnoreCase {
 			if f := s.form(p); len(f.Items) == 1 {
 				parts[i] = part{text: f.Items[0].Text}
 				if s.key.Pattern != "" {

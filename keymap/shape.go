@@ -51,8 +51,8 @@ func (m *Map) Patterns(cache string) (globs []string) {
 	for _, r := range m.rules {
 		for _, c := range r.Caches {
 			for _, k := range r.keys {
-				if c.Name == cache && k.Pattern != "" {
-					globs = append(globs, glob.Widen(glob.Escape(c.Prefix)+outline(k.text, true)))
+				if c.Name == cache && (k.Pattern != "" || k.IgnoreCase) {
+					globs = append(globs, glob.Widen(glob.Escape(c.Prefix)+outline(k.text, k.Pattern != "")))
 				}
 			}
 		}
@@ -204,11 +204,23 @@ func (s shaper) placeholder(p *part) ([]piece, error) {
 	case !usable:
 		return nil, fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
 	}
+	if s.key.IgnoreCase {
+		fits, err := matcherInAnyCase(f)
+		return []piece{{fits: fits}}, err
+	}
 	if f.Finite() && len(f.Items) == 1 {
 		return []piece{{text: f.Items[0].Text}}, nil
 	}
 	fits, err := f.Matcher()
 	return []piece{{fits: fits, part: p}}, err
+}
+
+func matcherInAnyCase(f template.Form) (func(string) bool, error) {
+	fits, err := f.Matcher()
+	return func(text string) bool {
+		isItem := slices.ContainsFunc(f.Items, func(item sources.Value) bool { return strings.EqualFold(item.Text, text) })
+		return isItem || fits(text) || fits(strings.ToLower(text)) || fits(strings.ToUpper(text))
+	}, err
 }
 
 // maxTiedValues bounds those that are tried for each key.

@@ -218,6 +218,7 @@ type Key struct {
 	MemberPrefix string        `yaml:"member_prefix" doc:"Text that goes before each member, instead of the cache's prefix."`
 	Bump         string        `yaml:"bump" doc:"Instead of key: a counter, which grows by one if it exists."`
 	Create       time.Duration `yaml:"create" doc:"With bump: a missing counter is made, with a value that it cannot have had, and this TTL."`
+	IgnoreCase   bool          `yaml:"ignore_case" doc:"With key or pattern: the values of its placeholders in any case. It is served as a pattern is."`
 	PurgeMatch   string        `yaml:"purge_match" doc:"For a key with free text: a glob of the keys that a purge may delete. It may name the template's placeholders."`
 	Audit        *Audit        `yaml:"audit" doc:"Compares cached values with their rows."`
 }
@@ -249,6 +250,7 @@ type Link struct {
 	Match       map[string]string `yaml:"match" doc:"How it is joined, as {a column of this table: the column of the table before it that it equals}."`
 	Ancestors   string            `yaml:"ancestors" doc:"As for the dependency itself."`
 	Descendants string            `yaml:"descendants" doc:"As for the dependency itself."`
+	OnlyChanged []string          `yaml:"only_changed" doc:"As for the dependency itself."`
 }
 
 // A Lookup is a keymap.Lookup as it is written.

@@ -29,19 +29,47 @@ func (r Reach) needs(path string) bool {
 
 // Load reads the configuration at path. Every error is an *Error.
 func Load(path string, reach Reach) (*Config, error) {
-	d := &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}, hider: &hider{}, dir: filepath.Dir(path)}
-	root := d.readFile(path)
+	d := newDecoder(path, reach)
+	return d.finish(d.readFile(path), func(c *Config) {
+		d.readRuleFiles(c, path)
+		d.checkServers(c)
+		d.compileRules(c)
+	})
+}
+
+// LoadServers is Load without the rules, of which there need be none yet.
+func LoadServers(path string) (*Config, error) {
+	d := newDecoder(path, Everything)
+	return d.finish(d.readFile(path), func(c *Config) {
+		c.Rules = nil
+		d.checkServers(c)
+	})
+}
+
+// Parse is Load for a text, which names no other file and whose servers are not reached.
+func Parse(name string, text []byte) (*Config, error) {
+	d := newDecoder(name, Nothing)
+	return d.finish(d.parse(name, text), func(c *Config) {
+		d.checkServers(c)
+		d.compileRules(c)
+	})
+}
+
+func newDecoder(path string, reach Reach) *decoder {
+	return &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}, hider: &hider{}, dir: filepath.Dir(path)}
+}
+
+// finish decodes a file's root, which is nil after a fault, and has check complete the result.
+func (d *decoder) finish(root *Node, check func(*Config)) (*Config, error) {
 	if root == nil {
 		return nil, d.err()
 	}
 	c := &Config{}
 	d.decode(root, reflect.ValueOf(c).Elem(), "", setting{})
-	d.readRuleFiles(c, path)
 	// Where it runs is for the deployment to say, whatever the file was written for.
 	c.StateDir = cmp.Or(os.Getenv("INVALIDATOR_STATE_DIR"), beside(d.dir, c.StateDir))
 	c.HTTP.Listen = cmp.Or(os.Getenv("INVALIDATOR_HTTP_LISTEN"), c.HTTP.Listen)
-	d.checkServers(c)
-	d.compileRules(c)
+	check(c)
 	c.hider = d.hider
 	if err := d.err(); err != nil {
 		return nil, err

@@ -62,7 +62,12 @@ func (d *decoder) readFile(path string) *Node {
 		d.fail(start, "the file is larger than %d MiB; split its rules with rule_files", maxFileBytes>>20)
 		return nil
 	}
+	return d.parse(path, text)
+}
 
+// parse is readFile for the text of one.
+func (d *decoder) parse(path string, text []byte) *Node {
+	start := place{path, 1, 1}
 	b := builder{decoder: d, file: path, lines: strings.Split(string(text), "\n")}
 	var root *Node
 	for documents := yaml.NewDecoder(strings.NewReader(string(text))); ; {

@@ -17,7 +17,7 @@ import (
 
 func (d *decoder) compileRules(c *Config) {
 	if len(c.Rules) == 0 && len(d.faults) == 0 {
-		d.report("rules", "there are none; `invalidator init` writes some to start from")
+		d.report("rules", "there are none; `invalidator init` and `invalidator derive` write some to start from")
 	}
 	specs := map[string][]keymap.Rule{}
 	paths := map[string][]string{}
@@ -113,7 +113,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		}
 	}
 	for i, k := range r.Keys {
-		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, Create: k.Create, PurgeMatch: k.PurgeMatch}
+		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, Create: k.Create, IgnoreCase: k.IgnoreCase, PurgeMatch: k.PurgeMatch}
 		if k.Audit != nil {
 			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
 			if len(key.Audit)+len(key.AuditContains) == 0 {
@@ -169,7 +169,7 @@ func (d *decoder) table(path, name string, source *Source) sources.Table {
 
 func (d *decoder) dependency(path string, dep Dependency) keymap.Dependency {
 	spec := keymap.Dependency{
-		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants}),
+		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants, nil}),
 		OnlyChanged: dep.OnlyChanged, IgnoreChanged: dep.IgnoreChanged, MaxRows: dep.MaxRows, Timeout: dep.Timeout,
 	}
 	for i, l := range dep.Through {
@@ -183,7 +183,7 @@ func (d *decoder) link(path string, l Link) keymap.Link {
 		d.report(path, "give either table or collection")
 		d.doubtful[path] = true
 	}
-	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match, Ancestors: l.Ancestors, Descendants: l.Descendants}
+	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match, Ancestors: l.Ancestors, Descendants: l.Descendants, Counts: l.OnlyChanged}
 	if db, name, qualified := strings.Cut(spec.Table.Name, "."); qualified {
 		spec.Table = sources.Table{DB: db, Name: name}
 	}

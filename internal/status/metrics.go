@@ -84,7 +84,7 @@ func (b *Board) Collect(out chan<- prometheus.Metric) {
 	}
 	byKind := map[sources.GapKind]int64{}
 	for _, r := range s.Rules {
-		c.rule(r)
+		c.rule(r, len(s.Rules) <= maxIdleRules)
 		for kind, n := range r.Gaps {
 			byKind[kind] += n
 		}
@@ -112,8 +112,14 @@ func (c collector) cache(cache Cache) {
 	c.counter(buried, cache.Buried, cache.Name)
 }
 
-func (c collector) rule(r Rule) {
+// maxIdleRules is how many may have series that are 0. A scrape takes about a kilobyte of memory for each series.
+const maxIdleRules = 1000
+
+func (c collector) rule(r Rule, withZeros bool) {
 	for cache, p := range r.Deletes {
+		if p == (Passes{}) && !withZeros {
+			continue
+		}
 		for pass, tally := range map[string]Tally{"first": p.First, "again": p.Again} {
 			c.counter(deletes, tally.Hits, r.Name, cache, pass, "hit")
 			c.counter(deletes, tally.Misses, r.Name, cache, pass, "miss")

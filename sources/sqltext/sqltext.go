@@ -23,8 +23,8 @@ type Token struct {
 	Kind Kind
 	// Text has its quotes and escapes removed.
 	Text string
-	// Offset is where the token starts in the statement.
-	Offset int
+	// Offset is where the token starts in the statement, and End where it ends.
+	Offset, End int
 	// Depth counts the parentheses around the token.
 	Depth int
 	// Span is, for an opening parenthesis, how many tokens later it is closed, or 0 if it is not.
@@ -107,6 +107,7 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			return tokens, errors.New("a quote or a comment is not closed")
 		}
 		if token.Kind != 0 {
+			token.End = len(sql) - len(rest)
 			tokens = append(tokens, token)
 		}
 		if len(tokens) > maxTokens {

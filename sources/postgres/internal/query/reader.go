@@ -107,24 +107,32 @@ type reading func(*pgconn.ResultReader) (bool, error)
 // the statement makes no sense with those, as when it compares a text with the value of an integer column.
 func (r *Reader) run(ctx context.Context, q sources.Query, st sqlquery.Statement, read reading) error {
 	if _, untyped := r.untyped.Load(q.SQL); untyped || q.SQL == "" {
-		return r.send(ctx, q.Table.DB, st, nil, read)
+		return r.send(ctx, setting{schema: q.Table.DB}, st, nil, read)
 	}
 	origins, err := r.origins(ctx, q)
 	if err != nil {
 		return err
 	}
-	err = r.send(ctx, q.Table.DB, st, origins, read)
+	err = r.send(ctx, setting{schema: q.Table.DB}, st, origins, read)
 	const noOperator, ambiguous, mismatch, noCast = "42883", "42725", "42804", "42846"
-	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(err)) || r.send(ctx, q.Table.DB, st, nil, read) != nil {
+	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(err)) || r.send(ctx, setting{schema: q.Table.DB}, st, nil, read) != nil {
 		return err
 	}
 	r.untyped.Store(q.SQL, true)
 	return nil
 }
 
-// send runs a statement in a transaction that cannot write, and all in one round trip. A schema comes first on the search path, and
-// those with the operators of its arguments last. The statement may hold several sets of arguments, each of which has the origins.
-func (r *Reader) send(ctx context.Context, schema string, st sqlquery.Statement, origins []catalog.Column, read reading) error {
+// A setting says how a statement is run.
+type setting struct {
+	// schema comes first on the search path.
+	schema string
+	// timeout, if set, is when the server ends it.
+	timeout time.Duration
+}
+
+// send runs a statement in a transaction that cannot write, and all in one round trip. The schemas with the operators
+// of its arguments come last on the search path. The statement may hold several sets of arguments, each of which has the origins.
+func (r *Reader) send(ctx context.Context, how setting, st sqlquery.Statement, origins []catalog.Column, read reading) error {
 	text, err := numberMarks(st.Text)
 	if err != nil {
 		return err
@@ -149,9 +157,12 @@ func (r *Reader) send(ctx context.Context, schema string, st sqlquery.Statement,
 	}
 	defer conn.Release()
 	var batch pgconn.Batch
-	batch.ExecParams(`SELECT set_config('transaction_read_only', 'on', true), set_config('jit', 'off', true),
-		set_config('search_path', concat_ws(',', quote_ident(nullif($1, '')), nullif(current_setting('search_path'), ''), nullif($2, '')), true)`,
-		[][]byte{[]byte(schema), []byte(strings.Join(ofOperators, ","))}, nil, nil, nil)
+	setUp := `SELECT set_config('transaction_read_only', 'on', true), set_config('jit', 'off', true),
+		set_config('search_path', concat_ws(',', quote_ident(nullif($1, '')), nullif(current_setting('search_path'), ''), nullif($2, '')), true)`
+	if how.timeout > 0 {
+		setUp += fmt.Sprintf(", set_config('statement_timeout', '%d', true)", how.timeout.Milliseconds())
+	}
+	batch.ExecParams(setUp, [][]byte{[]byte(how.schema), []byte(strings.Join(ofOperators, ","))}, nil, nil, nil)
 	batch.ExecParams(text, args, oids, nil, nil)
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
 	if results.NextResult() && results.ResultReader().Read().Err == nil && results.NextResult() && results.ResultReader().FieldDescriptions() != nil {

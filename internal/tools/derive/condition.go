@@ -1,0 +1,129 @@
+package derive
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/invalidator/invalidator/internal/tools/derive/syntax"
+	"github.com/invalidator/invalidator/sources"
+)
+
+// This file turns comparisons with constants into the setting `when`. One that is left out only costs deletes.
+
+const (
+	// maxChoices bounds the branches of an OR in a `when`.
+	maxChoices = 20
+	// null is the example of a condition that holds for it.
+	null = "null"
+)
+
+var (
+	identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	keywords   = strings.Fields("and or not in matches contains startsWith endsWith let if else true false nil")
+	// A plainText is spelt alike in SQL and in a `when`, and holds no placeholder.
+	plainText   = regexp.MustCompile(`^[\pL\pN _.,:/@#+-]{0,100}$`)
+	plainNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?$`)
+	mirrored    = map[string]string{"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+)
+
+// conditionOn restricts each field of a value for which test gives the rest of a condition, and an example.
+func conditionOn(v value, test func(f field) (rest, example string)) restrictions {
+	all := restrictions{}
+	for _, f := range v.filters {
+		if rest, example := test(f); rest != "" && v.fold == "" && identifier.MatchString(f.Name) && !slices.Contains(keywords, f.Name) {
+			all.add(f.use, restriction{conditions: []condition{{f.Name + " " + rest, f.Name, example}}})
+		}
+	}
+	return all
+}
+
+func compared(x value, operator string, y value) restrictions {
+	c := y.constant
+	if c == nil {
+		return nil
+	}
+	written := operator
+	if operator == "=" {
+		written = "=="
+	}
+	return conditionOn(x, func(f field) (rest, example string) {
+		switch {
+		case c.Op == syntax.Number && (f.Kind == sources.Integer || f.Kind == sources.Decimal) && plainNumber.MatchString(c.Name):
+			n, _ := strconv.ParseFloat(c.Name, 64) // it fits the pattern
+			step := map[string]float64{"!=": 1, ">": 1, "<": -1}[operator]
+			return written + " " + c.Name, strconv.FormatFloat(n+step, 'f', -1, 64)
+		case c.Op == syntax.Bool && f.Kind == sources.Bool && operator == "=":
+			return written + " " + c.Name, c.Name
+		case c.Op == syntax.Text && f.Kind == sources.Text && operator == "=" && plainText.MatchString(c.Name):
+			return written + " " + strconv.Quote(c.Name), strconv.Quote(c.Name)
+		}
+		return "", ""
+	})
+}
+
+func isTrue(v value) restrictions {
+	return conditionOn(v, func(f field) (rest, example string) {
+		return map[sources.Kind]string{sources.Bool: "== true", sources.Integer: "!= 0"}[f.Kind], map[sources.Kind]string{sources.Bool: "true", sources.Integer: "1"}[f.Kind]
+	})
+}
+
+func isFalse(v value) restrictions {
+	return conditionOn(v, func(f field) (rest, example string) {
+		example = map[sources.Kind]string{sources.Bool: "false", sources.Integer: "0"}[f.Kind]
+		if example == "" {
+			return "", ""
+		}
+		return "== " + example, example
+	})
+}
+
+// isNull leaves out these fields:
+//   - one that an outer join pads, since its real rows decide whether that happens;
+//   - one that is NOT NULL, since MySQL takes its zero date for NULL.
+func isNull(v value) restrictions {
+	return conditionOn(v, func(f field) (rest, example string) {
+		if f.use.padded || f.NotNull || f.Kind == sources.List || f.Kind == sources.Document {
+			return "", ""
+		}
+		return "== nil", null
+	})
+}
+
+func isNotNull(v value) restrictions {
+	return conditionOn(v, func(f field) (rest, example string) {
+		if f.NotNull || f.Kind == sources.List || f.Kind == sources.Document {
+			return "", ""
+		}
+		return "!= nil", ""
+	})
+}
+
+// when returns the parts of a restriction that a row can be judged by alone.
+func (r restriction) when() (all []condition) {
+	all = slices.Clone(r.conditions)
+	for _, choice := range r.choices {
+		var branches []string
+		for _, branch := range choice[:min(len(choice), maxChoices)] {
+			if text := joinConditions(branch.when()); text != "" {
+				branches = append(branches, text)
+			}
+		}
+		if len(branches) == len(choice) {
+			first := choice[0].when()[0]
+			all = append(all, condition{"(" + strings.Join(branches, " or ") + ")", first.column, first.example})
+		}
+	}
+	return all
+}
+
+func joinConditions(all []condition) string {
+	var texts []string
+	for _, c := range all[:min(len(all), maxChoices)] {
+		if !slices.Contains(texts, c.text) {
+			texts = append(texts, c.text)
+		}
+	}
+	return strings.Join(texts, " and ")
+}
