@@ -6,9 +6,11 @@ import (
 	"crypto/md5"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -99,7 +101,8 @@ func TestInitFromCacheTiesKeysToRowsAndLeavesTheRest(t *testing.T) {
 	args := []string{"--database", mysqlURL(db, "t"), "--cache", "redis://" + cache.Nodes[0].Addr}
 	w := newWorker(t, lab.Map{})
 	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
-	require.Contains(t, w.run(1, append(args, "init", "-c", "none.yaml", "--from-cache", "--tables", "p")...), "no key could be tied to a row")
+	require.Contains(t, w.run(0, append(args, "init", "-c", "none.yaml", "--from-cache", "--tables", "p")...), "wrote none.yaml with 0 rules")
+	require.Contains(t, read(t, w.Path("none.yaml")), `# Not explained: "app:v2:u:*", 500 keys: its values were not seen to hold`)
 	text, templates := inferred(t, args...)
 	require.ElementsMatch(t, []string{
 		"t.users app:v2:u:{id}", "t.users app:v2:u:mail:{email|lower}", "t.users app:v2:login_{email|lower|md5}", "t.goods app:v2:item/{slug}",
@@ -137,44 +140,152 @@ func TestInitFromCacheForTenantsAndForMongoDB(t *testing.T) {
 	require.ElementsMatch(t, []string{"t.posts doc:{_id}", "t.posts at:{meta.slug|lower}"}, templates, text)
 }
 
-func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
-	t.Parallel()
-	db, cache := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...), lab.StartRedis(t, lab.Redis)
-	script, err := filepath.Abs("testdata/shop.py")
-	require.NoError(t, err)
-	shop := func(command string) string {
-		return lab.Output(t, lab.Django.Python(t, script, db.Port, cache.Nodes[0].Addr, command))
-	}
-	shop("seed") // with only the first page of each list, and two of three languages
-	w := newWorker(t, lab.Map{})
+// An application caches through an ORM. It takes the commands seed, warm, write and compare.
+type application struct {
+	run func(command string) string
+	// flags are those of init, and exec runs SQL as an administrator.
+	flags []string
+	exec  func(statement string)
+}
+
+// initialise has init write a file, and runs the SQL that it asks for. It returns a worker with that file, and the file.
+func (app application) initialise(t *testing.T) (worker, string) {
+	w := newWorkerOf(t, plainBinary(), lab.Map{})
 	require.NoError(t, os.Remove(w.Path("invalidator.yaml")))
-	w.run(0, "init", "--from-cache", "--database", "mysql://"+lab.User+":"+lab.Password+"@"+db.Addr+"/t", "--cache", "redis://"+cache.Nodes[0].Addr)
+	printed := w.run(0, append([]string{"init", "--from-cache"}, app.flags...)...)
+	if _, statements, found := strings.Cut(printed, "in this order:"); found {
+		app.exec(statements)
+	}
 	text := read(t, w.Path("invalidator.yaml"))
-	t.Log(text)
+	t.Log(printed, text)
 	require.NotContains(t, text, lab.Password)
-	require.Contains(t, text, `purge_match: ":1:login:*"`)
-	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
+	complete := strings.NewReplacer("${MYSQL_PASSWORD}", lab.Password, "${POSTGRES_URI}", app.flags[1]).Replace(text)
+	require.NoError(t, os.WriteFile(w.Path("invalidator.yaml"), []byte(complete+"\nhttp: {listen: "+strconv.Quote(w.Addr)+"}\n"), 0o600))
 	w.run(0, "test")
-	text = strings.ReplaceAll(text, "${MYSQL_PASSWORD}", lab.Password) // the test's own process reads it too
-	require.NoError(t, os.WriteFile(w.Path("invalidator.yaml"), []byte(text+"\nhttp: {listen: "+strconv.Quote(w.Addr)+"}\n"), 0o600))
+	return w, text
+}
+
+// outcome runs a worker beside random writes. It counts the keys by their verdict, those that are not fresh also by their shape.
+func (app application) outcome(t *testing.T, w worker) map[string]int {
+	w.run(0, "check")
 	w.Start()
 	w.settle()
 	w.parked() // the gap of a first start on a warm cache has healed
-	shop("warm")
-	shop("write")
+	app.run("warm")
+	app.run("write")
 	require.Empty(t, w.settle().DeadLetters)
-
-	const shapes = 19
-	stale, fresh := map[string]bool{}, 0
-	for line := range strings.Lines(shop("compare")) {
-		if verdict, key, _ := strings.Cut(strings.TrimSpace(line), " "); verdict == "stale" {
-			stale[regexp.MustCompile(`\d+`).ReplaceAllString(key, "N")] = true
-		} else {
-			fresh++
+	verdicts := map[string]int{}
+	for line := range strings.Lines(app.run("compare")) {
+		if strings.HasPrefix(line, "fresh") {
+			line = "fresh"
 		}
+		verdicts[regexp.MustCompile(`\d+`).ReplaceAllString(strings.TrimSpace(line), "N")]++
 	}
-	require.Equal(t, map[string]bool{"stars:N": true}, stale, "a bare number shows nothing of its rows")
-	require.Contains(t, text, `# Not explained: ":1:stars:*"`)
-	require.LessOrEqual(t, 5*len(regexp.MustCompile(`(?m)^# (Not explained|No rule)`).FindAllString(text, -1)), shapes)
-	require.Greater(t, fresh, 100, "keys that no write concerned")
+	return verdicts
+}
+
+var listed = regexp.MustCompile(`(?m)^# (?:Not explained|No rule)[^"]*"([^"]*)"`)
+
+// listedIn returns the shapes that a file has no rule for, or none that it is sure of.
+func listedIn(text string) (shapes []string) {
+	for _, found := range listed.FindAllStringSubmatch(text, -1) {
+		shapes = append(shapes, found[1])
+	}
+	return shapes
+}
+
+func TestTheFileThatInitWritesKeepsAShopOnAnORMFresh(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--performance-schema=ON")...), lab.StartRedis(t, lab.Redis)
+	script, err := filepath.Abs("testdata/shop.py")
+	require.NoError(t, err)
+	shop := application{
+		run: func(command string) string {
+			return lab.Output(t, lab.Django.Python(t, script, db.Port, cache.Nodes[0].Addr, command))
+		},
+		flags: []string{"--database", "mysql://" + lab.User + ":" + lab.Password + "@" + db.Addr + "/t", "--cache", "redis://" + cache.Nodes[0].Addr},
+	}
+	shop.run("seed") // with only the first page of each list, and two of three languages
+	_, byRows := shop.initialise(t)
+	require.Equal(t, []string{":1:stars:*"}, listedIn(byRows), "a bare number shows nothing of its rows")
+	require.Contains(t, byRows, `purge_match: ":1:login:*"`)
+
+	db.Exec("GRANT SELECT ON performance_schema.* TO " + lab.User)
+	w, text := shop.initialise(t)
+	require.Contains(t, text, "holds the result of")
+	require.Equal(t, []string{":1:stars:*"}, listedIn(text), "of 19 shapes")
+	verdicts := shop.outcome(t, w)
+	require.ElementsMatch(t, []string{"fresh", "stale stars:N"}, slices.Collect(maps.Keys(verdicts)))
+	require.Greater(t, verdicts["fresh"], 100, "keys that no write concerned")
+}
+
+func TestTheFileThatInitWritesKeepsAnOfficeWithNoIndexesFresh(t *testing.T) {
+	t.Parallel()
+	script, err := filepath.Abs("testdata/office.py")
+	require.NoError(t, err)
+	test := func(t *testing.T, own, workers, grant string, exec func(string)) {
+		cache := lab.StartRedis(t, lab.Redis)
+		office := application{
+			run: func(command string) string {
+				return lab.Output(t, lab.SQLAlchemy.Python(t, script, own, cache.Nodes[0].Addr, command))
+			},
+			flags: []string{"--database", workers, "--cache", "redis://" + cache.Nodes[0].Addr, "--tables", "t.*"},
+			exec:  exec,
+		}
+		office.run("seed")
+		printed := newWorkerOf(t, plainBinary(), lab.Map{}).run(0, append(office.flags, "init", "--from-cache", "-c", "first.yaml", "--tables", "t.sys_team")...)
+		require.Contains(t, printed, grant)
+		exec(grant)
+
+		w, text := office.initialise(t)
+		require.NotContains(t, text, "secret")
+		require.Contains(t, text, `"sys_dict:{kind}"`)
+		require.ElementsMatch(t, []string{"busy:*", "login_tokens:*", "session:user:{id}", ":1:hits:*"}, listedIn(text), "one of ten shapes that hold rows, and three that hold none")
+		verdicts := office.outcome(t, w)
+		delete(verdicts, "stale busy:N")
+		require.Equal(t, []string{"fresh"}, slices.Collect(maps.Keys(verdicts)))
+		require.Greater(t, verdicts["fresh"], 60, "keys that no write concerned")
+	}
+	t.Run("mysql", func(t *testing.T) {
+		t.Parallel()
+		db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--performance-schema=ON")...)
+		test(t, "mysql+pymysql://root@"+db.Addr+"/t", "mysql://"+lab.User+":"+lab.Password+"@"+db.Addr+"/t",
+			"GRANT SELECT ON performance_schema.* TO '"+lab.User+"'@'%'", func(statement string) { db.Exec(statement) })
+	})
+	t.Run("postgres", func(t *testing.T) {
+		t.Parallel()
+		db := lab.StartPostgres(t, lab.PostgreSQL, "shared_preload_libraries=pg_stat_statements")
+		db.Exec("CREATE EXTENSION pg_stat_statements")
+		test(t, "postgresql+pg8000://postgres@"+db.Addr+"/t", lab.PostgresURI(db.Addr),
+			"GRANT pg_read_all_stats TO "+lab.User, func(statement string) { db.Exec(statement) })
+	})
+}
+
+func TestInitTakesAFileOfQueriesAndRunsOnlyThoseThatDoNoHarm(t *testing.T) {
+	t.Parallel()
+	db, cache := lab.StartMySQL(t, lab.MariaDB, lab.MariaDB.Recommended("--general-log", "--log-output=TABLE")...), lab.StartRedis(t, lab.Redis)
+	db.Exec(`CREATE TABLE notes (id INT PRIMARY KEY, code VARCHAR(40), state VARCHAR(9), text TEXT);
+		INSERT INTO notes SELECT seq, CONCAT('c', MD5(seq)), 'open', SHA1(seq) FROM seq_1_to_3000;
+		CREATE FUNCTION harmful(i INT) RETURNS INT DETERMINISTIC RETURN 1`)
+	cacheQuery(t, db, "SELECT CONCAT('note:', code), text FROM notes WHERE id > 2950", cache.Store)
+	w := newWorker(t, lab.Map{})
+	w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
+	args := []string{"init", "--database", mysqlURL(db, "t"), "--cache", "redis://" + cache.Nodes[0].Addr, "-c"}
+
+	w.run(0, append(args, "guessed.yaml")...)
+	require.Contains(t, read(t, w.Path("guessed.yaml")), `# No key in the cache fits this guess: {name: notes, table: "t.notes", keys: ["notes:{id}"]}`)
+	require.Contains(t, w.run(0, append(args, "none.yaml", "--from-cache")...), "performance_schema = ON")
+	require.Contains(t, read(t, w.Path("none.yaml")), `# Not explained: "note:*", 50 keys: `)
+
+	queries := w.Write("queries.sql", "\ufeff"+strings.Join([]string{
+		"SELECT text AS harm FROM notes WHERE code = ? FOR UPDATE", "SELECT text AS harm, harmful(id) FROM notes WHERE code = ?",
+		"SELECT text AS harm, SLEEP(1) FROM notes WHERE code = ?", "SELECT text AS harm INTO @x FROM notes WHERE code = ?", "DELETE FROM notes WHERE code = ? AND 'harm'",
+		"SELECT text FROM notes\r\n WHERE code = #{code} AND state = 'open'",
+	}, "\r\n"))
+	require.Contains(t, w.run(0, append(args, "found.yaml", "--from-cache", "--queries", queries)...), "Statement 1 of --queries was passed over: it locks rows")
+	require.Contains(t, read(t, w.Path("found.yaml")), `when: 'state == "open"'`)
+	require.Contains(t, read(t, w.Path("found.yaml")), `keys: [{key: "note:{code}", ignore_case: true, purge_match: "note:*"}]`)
+	ran := "SELECT COUNT(*) FROM mysql.general_log WHERE user_host LIKE '" + lab.User + "%' AND argument LIKE ?"
+	require.Equal(t, "0", db.Text(ran, "%harm%"))
+	require.NotEqual(t, "0", db.Text(ran, "%state = 'open'%"))
 }

@@ -153,7 +153,7 @@ func TestTheStatusPageInHealthAndInAnOutage(t *testing.T) {
 		}
 		return mysqlTable(db).insert(id)
 	}}, redis)
-	page.shows("The caches are fresh", "streaming", "orders", "100%", memcached.Nodes[2].Addr+" up")
+	page.shows("The keys that rules cover are fresh", "streaming", "orders", "100%", memcached.Nodes[2].Addr+" up")
 	if *update {
 		time.Sleep(110 * time.Second) // fills the chart
 	}

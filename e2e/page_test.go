@@ -73,7 +73,7 @@ func TestThePageFollowsACacheAndAnAuditBothWays(t *testing.T) {
 	v.page.shows("A cache is failing. Since ", cache.Nodes[0].Addr+" failing", "no permissions to run the 'unlink' command")
 	require.Contains(t, v.run(0, "status"), "\n    since 20")
 	cache.Nodes[0].Do("acl", "setuser", "worker", "+unlink")
-	v.page.shows("The caches are fresh", "Problems that have cleared", "A cache is failing", "misspelt\nIt never hits")
+	v.page.shows("The keys that rules cover are fresh", "Problems that have cleared", "A cache is failing", "misspelt\nIt never hits")
 	require.Contains(t, v.run(0, "status"), "cleared at")
 
 	// A slow reader's value is not stale while a repeat is still to come.
@@ -137,5 +137,5 @@ func TestThePageTellsCausesApartAndOffersWhatWorks(t *testing.T) {
 	}
 	db.Exec("TRUNCATE healing")
 	v.page.shows("Nobody needs to act", "keys so far")
-	v.page.shows("The caches are fresh", "Gaps that have healed", "2,000")
+	v.page.shows("The keys that rules cover are fresh", "Gaps that have healed", "2,000")
 }

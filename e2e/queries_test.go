@@ -100,9 +100,6 @@ func (g *querySmith) finish(q *draftQuery) string {
 			q.items[i] = "SUM(" + item + ")"
 		}
 	case 1:
-		if strings.Contains(q.from, " OVER ") { // MariaDB then takes the ORDER BY for one that holds a window
-			break
-		}
 		return q.String() + " ORDER BY " + strings.Join(places, ", ") + " LIMIT 3"
 	case 2:
 		return q.String() + " UNION SELECT n" + strings.Repeat(", 0", len(q.items)-1) + " FROM " + g.table() + " WHERE b = {k}"
@@ -173,7 +170,7 @@ func (g *querySmith) addLoose(q *draftQuery) {
 	case 4:
 		join(" JOIN (SELECT * FROM %s ORDER BY n, id LIMIT 4) %s ON %s = %s", t, x, its, ours)
 	case 5:
-		join(" JOIN (SELECT id, a, b, RANK() OVER (%s ORDER BY n) AS n FROM %s) %s ON %s = %s", g.pick("", "PARTITION BY b"), t, x, its, ours)
+		join(" JOIN (SELECT id, a, b, RANK() OVER (%s ORDER BY w.n) AS n FROM %s w) %s ON %s = %s", g.pick("", "PARTITION BY b"), t, x, its, ours)
 	case 6:
 		join(" LEFT JOIN %s %s ON %s = %s", t, x, its, ours)
 		where("%s.%s IS NULL", x, g.pick("a", "code", "id"))

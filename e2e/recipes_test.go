@@ -107,9 +107,8 @@ func (r recipe) infer(t *testing.T, args ...string) {
 	if r.found == nil {
 		w := newWorker(t, lab.Map{})
 		w.Cmd.Env = append(w.Cmd.Env, "MYSQL_PASSWORD="+lab.Password)
-		out := w.run(1, append(args, "init", "-c", "none.yaml", "--from-cache")...)
-		require.Contains(t, out, "no key could be tied to a row")
-		t.Log(out)
+		require.Contains(t, w.run(0, append(args, "init", "-c", "none.yaml", "--from-cache")...), "with 0 rules")
+		t.Log(read(t, w.Path("none.yaml")))
 		return
 	}
 	text, templates := inferred(t, args...)

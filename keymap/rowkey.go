@@ -11,10 +11,11 @@ import (
 // A Template is one key of one rule on one table, for tools that read rows from
 // the table itself. It is for one goroutine.
 type Template struct {
-	Rule, Text string
-	Table      sources.Table
-	Caches     []Cache
-	IgnoreCase bool
+	// Name is as in a Scope.
+	Rule, Text, Name string
+	Table            sources.Table
+	Caches           []Cache
+	IgnoreCase       bool
 	// Fields are what Render needs of a row, in order, and Identity the indexes
 	// of those that the key is made of.
 	Fields   []string
@@ -43,7 +44,7 @@ func (m *Map) Templates(t sources.Table) []*Template {
 				continue
 			}
 			template := &Template{
-				Rule: r.Name, Text: k.String(), Table: t, Caches: r.Caches,
+				Rule: r.Name, Text: k.String(), Name: k.Name(), Table: t, Caches: r.Caches,
 				Fields: slices.Clone(r.fields), Audit: map[string]int{}, bound: b, key: k,
 				IgnoreCase: k.IgnoreCase, renderer: renderer{asStored: true},
 			}

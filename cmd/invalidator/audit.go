@@ -20,22 +20,23 @@ import (
 func (a *app) audit() *cobra.Command {
 	cmd := a.reports(&cobra.Command{
 		Use:     "audit",
-		Short:   "Compare every row with its cached value; exit 1 if any is stale, or none could be judged",
+		Short:   "Compare every row with its cached value, and every key with the rows; exit 1 if any is stale, or none could be judged",
 		Example: "  invalidator audit\n  invalidator audit --rule goods --repair",
 	})
 	rule := a.name(cmd, "rule", "only this rule")
 	mend := cmd.Flags().Bool("repair", false, "delete the stale keys")
 	rate := cmd.Flags().Uint("rate", 5000, "at most so many rows a second")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
-		rules := slices.DeleteFunc(slices.Clone(sys.Config.Rules), func(r *config.Rule) bool { return !rule.takes(r.Name) || !audit.Audits(r) })
+		chosen := slices.DeleteFunc(slices.Clone(sys.Config.Rules), func(r *config.Rule) bool { return !rule.takes(r.Name) })
+		rules := slices.DeleteFunc(slices.Clone(chosen), func(r *config.Rule) bool { return !audit.Audits(r) })
 		switch err := known(sys, rule); {
 		case err != nil:
 			return err
-		case len(rules) == 0 || *rate == 0:
-			return usage{errors.New("there is nothing to audit: give a key audit: {contains: [column]}, and a --rate above 0")}
+		case *rate == 0:
+			return errNothingToAudit
 		}
 		bar := newBar("auditing", -1)
-		sweep := audit.Sweep{System: sys, RowsPerSecond: int(*rate), Progress: func(expected, done int64) {
+		sweep := audit.Sweep{System: sys, Report: audit.NewReport(), RowsPerSecond: int(*rate), Progress: func(expected, done int64) {
 			if done == 0 {
 				_ = bar.Finish()
 				bar = newBar("auditing", max(expected, 1))
@@ -49,6 +50,12 @@ func (a *app) audit() *cobra.Command {
 			err = errors.Join(err, failures[r])
 		}
 		_ = bar.Finish()
+		if unlisted := sweep.Orphans(ctx, chosen); unlisted != nil {
+			sys.Logger.Warn("the keys that no row spells were not all sought", "error", unlisted)
+		}
+		if len(rules) == 0 && len(sweep.Report.Orphans) == 0 {
+			return errNothingToAudit
+		}
 		mended, found := a.reportAudit(ctx, sys, sweep.Report, *mend)
 		for _, r := range rules {
 			// An audit that was cut short cannot say that all is well.
@@ -60,6 +67,31 @@ func (a *app) audit() *cobra.Command {
 		}
 		return errors.Join(err, found)
 	})
+}
+
+var errNothingToAudit = usage{errors.New("there is nothing to audit: give a key audit: {contains: [column]}, and a --rate above 0")}
+
+// printOrphans names each that a row spells in another case, and a few of the others.
+func printOrphans(w io.Writer, orphans []audit.Orphan) {
+	const examples = 3
+	var templates []string
+	others := map[string][]string{}
+	for _, o := range orphans {
+		if o.OtherCase {
+			fmt.Fprintf(w, "other case: %s %s %s; no change deletes this spelling, so give %q ignore_case: true\n", o.Rule, o.Cache, shown(o.Key), o.Template)
+			continue
+		}
+		template := fmt.Sprintf("rule %s: no row spells these keys of %q in cache %s", o.Rule, o.Template, o.Cache)
+		if others[template] == nil {
+			templates = append(templates, template)
+		}
+		others[template] = append(others[template], o.Key)
+	}
+	for _, template := range templates {
+		keys := others[template]
+		fmt.Fprintf(w, "%s: %s, %d in all\n", template, shownAll(keys[:min(len(keys), examples)]), len(keys))
+		fmt.Fprintln(w, `    That is right for a "not found". Otherwise they are of deleted rows, spelt in another way, or another program's.`)
+	}
 }
 
 // tellWorkers stores how many stale keys a rule has, for the verdict.
@@ -84,17 +116,25 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 				fmt.Fprintf(w, "    passed over %d: %s\n", report.PassedOver[rule][why], why)
 			}
 		}
+		printOrphans(w, report.Orphans)
 	})
-	if len(report.Stale) == 0 {
-		return false, err
-	}
-	found := "found " + count(len(report.Stale), "stale key")
-	if !mend {
-		return false, errors.New(found + "; --repair deletes them")
-	}
 	byCache := map[string][]sinks.Delete{}
 	for _, f := range report.Stale {
 		byCache[f.Cache] = append(byCache[f.Cache], sinks.Delete{Key: f.Key, Node: f.Node})
+	}
+	otherCase := slices.DeleteFunc(slices.Clone(report.Orphans), func(o audit.Orphan) bool { return !o.OtherCase })
+	for _, o := range otherCase {
+		byCache[o.Cache] = append(byCache[o.Cache], sinks.Delete{Key: o.Key})
+	}
+	if len(byCache) == 0 {
+		return false, err
+	}
+	found := "found " + count(len(report.Stale), "stale key")
+	if len(otherCase) > 0 {
+		found += " and " + count(len(otherCase), "key") + " in another case"
+	}
+	if !mend {
+		return false, errors.New(found + "; --repair deletes them")
 	}
 	for cache, deletes := range byCache {
 		defer sys.Cache(cache).Direct(ctx, sys.Checkpoints)()

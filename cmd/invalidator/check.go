@@ -76,6 +76,7 @@ func (a *app) printCheck(report check.Report) error {
 			}
 			fmt.Fprintln(w)
 		}
+		printUncovered(w, report.Uncovered)
 		failed := report.Errors()
 		rules := map[check.Outcome]int{}
 		for _, outcome := range report.Rules {
@@ -87,4 +88,18 @@ func (a *app) printCheck(report check.Report) error {
 		fmt.Fprintf(w, "%s, %s, %s; %d with keys in the cache, %d without, %d not tried\n", count(len(report.Rules), "rule"), count(failed, "error"),
 			count(len(report.Problems)-failed, "warning"), rules[check.Confirmed], rules[check.Refuted], rules[check.NotTried])
 	})
+}
+
+func printUncovered(w io.Writer, all []check.Uncovered) {
+	const most = 20
+	if len(all) == 0 {
+		return
+	}
+	fmt.Fprintln(w, "No rule covers these keys, so they stay stale if they hold rows. Derive their rules, or list them in exclude_keys:")
+	for _, u := range all[:min(len(all), most)] {
+		fmt.Fprintf(w, "    %s\t%d of %d keys in cache %s\n", shown(u.Shape), u.Keys, u.Seen, u.Cache)
+	}
+	if len(all) > most {
+		fmt.Fprintf(w, "    and %s, which `invalidator keys` lists\n", count(len(all)-most, "more shape"))
+	}
 }

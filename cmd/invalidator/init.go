@@ -26,11 +26,20 @@ func (a *app) init() *cobra.Command {
 	cache := cmd.Flags().String("cache", "", "the `URL` of the cache")
 	tables := cmd.Flags().String("tables", "", "only those that fit this `GLOB`; database.table also covers a database for each tenant")
 	fromCache := cmd.Flags().Bool("from-cache", false, "work the rules out from the keys that are there")
+	queries := cmd.Flags().String("queries", "", "with --from-cache: a `FILE` of the application's SELECTs, where the server does not list them")
 	required(cmd, "database", "cache")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		plan, err := scaffold.New(*database, *cache, *tables)
 		if err != nil {
 			return err
+		}
+		if *queries != "" && !*fromCache {
+			return errors.New("--queries needs --from-cache")
+		}
+		if *queries != "" {
+			if plan.Queries, err = readQueries(*queries); err != nil {
+				return err
+			}
 		}
 		var bar stagedBar
 		plan.FromCache, plan.Progress = *fromCache, bar.set
@@ -46,7 +55,10 @@ func (a *app) init() *cobra.Command {
 		if *fromCache {
 			advice = "its last lines list the keys that have none; read those"
 		}
-		fmt.Fprintf(a.stdout, "wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(len(plan.Rules), "rule"), advice)
+		fmt.Fprintf(a.stdout, "wrote %s with %s; %s, then run `invalidator check`\n", a.configPath, count(plan.Count(), "rule"), advice)
+		for _, line := range plan.Advice {
+			fmt.Fprintln(a.stdout, line)
+		}
 		if plan.Preparations != nil {
 			fmt.Fprintf(a.stdout, "\nFor those rules, the owner of the tables must run this, in this order:\n\n%s;\n", strings.Join(plan.Preparations, ";\n"))
 		}

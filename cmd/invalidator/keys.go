@@ -30,7 +30,8 @@ func (a *app) keys() *cobra.Command {
 		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
 			if cache.takes(c.Name) {
-				groups, err := inventory.Take(ctx, c.Name, c.Scanner, sys.Repairer().Planner(), func(keys int) { _ = bar.Add(keys) })
+				census := inventory.Census{Cache: c.Name, Scanner: c.Scanner, Planner: sys.Repairer().Planner(), Details: true, Progress: func(keys int) { _ = bar.Add(keys) }}
+				groups, err := census.Groups(ctx)
 				all = append(all, groups...)
 				failures = errors.Join(failures, err)
 			}

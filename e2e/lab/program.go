@@ -41,6 +41,7 @@ var (
 	Kubernetes  = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
 	Helm3       = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
 	Django      = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
+	SQLAlchemy  = Program{name: "sqlalchemy-2.0", install: pip("sqlalchemy==2.0.*", "redis==6.*", "pymysql==1.1.*", "pg8000==1.*")}
 	Java        = Program{"openjdk-21", "java", `(?m)^(openjdk|java) (1[7-9]|[2-9]\d)`, conda("openjdk=21")}
 	Kafka       = Program{name: "kafka-4.1.2", install: jars(kafkaJars)}
 	Debezium    = Program{name: "debezium-connect-3.6.1", install: maven(
@@ -53,6 +54,7 @@ var (
 
 // The frameworks of the recipes.
 var (
+	Cachalot = Program{name: "cachalot-2.8", install: pip("django==5.2.*", "django-cachalot==2.8.*", "redis==6.*", "pymysql")}
 	Cacheops = Program{name: "cacheops-7.2", install: pip("django==5.2.*", "django-cacheops==7.2", "pymysql")}
 	PHP      = Program{name: "php", install: debian("php-cli", "php-redis", "php-memcached", "php-mysql", "php-illuminate-cache", "php-illuminate-redis", "wordpress")}
 	Rails    = Program{name: "rails", install: debian("ruby", "ruby-activerecord", "ruby-mysql2", "ruby-redis", "ruby-dalli")}

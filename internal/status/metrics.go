@@ -27,6 +27,7 @@ var (
 	retries  = describe("retries_total", "Deletes that were tried again after a failure.", "cache")
 	buried   = describe("dead_lettered_total", "Deletes that were given up.", "cache")
 
+	covered     = describe("cache_covered_ratio", "The share of a sample of a cache's keys that some rule covers.", "cache")
 	deadLetters = describe("dead_letters", "Open dead letters; type is gap, failed, refused, record or damaged.", "type")
 	gaps        = describe("gaps_total", "Gaps raised, ignored ones too.", "kind")
 	audited     = describe("audited_total", "Cached values compared with their rows; result is fresh or stale.", "rule", "result")
@@ -108,6 +109,9 @@ func (c collector) cache(cache Cache) {
 	c.gauge(nodes, float64(len(cache.Nodes)-down), cache.Name, "up")
 	c.gauge(nodes, float64(down), cache.Name, "down")
 	c.gauge(waiting, cache.WaitingSeconds, cache.Name)
+	if sample := cache.Coverage; sample.Sampled > 0 {
+		c.gauge(covered, float64(sample.Covered)/float64(sample.Sampled), cache.Name)
+	}
 	c.counter(retries, cache.Retries, cache.Name)
 	c.counter(buried, cache.Buried, cache.Name)
 }

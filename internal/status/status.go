@@ -114,6 +114,7 @@ type Cache struct {
 	Retries  int64    `json:"retries"`
 	Buried   int64    `json:"buried"`
 	Nodes    []Node   `json:"nodes"`
+	Coverage Coverage `json:"coverage,omitzero"`
 	// Tracking says that patterns are answered from memory.
 	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
@@ -133,6 +134,12 @@ func (c Cache) down() (n int) {
 		}
 	}
 	return n
+}
+
+// Coverage counts the keys of the last sample of a cache, without the excluded ones, and those of them that a rule covers.
+type Coverage struct {
+	Sampled int `json:"sampled"`
+	Covered int `json:"covered"`
 }
 
 // A Purge is how far one for some gaps has come.

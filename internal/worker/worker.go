@@ -13,6 +13,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/repair"
@@ -124,6 +125,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, a := range w.appliers {
 		w.Board.Cache(a.Name, func(c *status.Cache) { c.Formerly = formerly[a.Name] })
 		front.Go(func() error { return a.Run(ctx, formerly[a.Name]) })
+		if a.Type == config.Redis { // Memcached lists only all of its keys
+			front.Go(func() error { return w.sampleCoverage(ctx, a.Cache) })
+		}
 	}
 	if len(w.appliers) > 0 {
 		front.Go(func() error { return w.repair(ctx) })

@@ -78,3 +78,21 @@
   gone: ["p:1", "p:2"]
   kept: ["p:settings"]
   gaps: [truncate]
+
+- name: a-key-that-ignores-case-goes-in-every-spelling
+  source: mysql
+  rules: [{name: r, table: t.p, keys: [{key: "p*:{slug}", ignore_case: true}]}]
+  setup: ["CREATE TABLE p (id INT PRIMARY KEY, slug VARCHAR(20))"]
+  steps: ["INSERT INTO p VALUES (1, 'Zoë?')"]
+  gone: ["p*:Zoë?", "p*:ZOË?", "p*:zoë?"]
+  kept: ["P*:zoë?", "px:zoë?", "p*:zoë!"]
+
+- name: a-purge-of-a-key-that-ignores-case-takes-every-spelling
+  source: mysql
+  cache: memcached
+  rules: [{name: r, table: t.p, keys: [{key: "p:{size}", ignore_case: true}]}]
+  setup: ["CREATE TABLE p (id INT PRIMARY KEY, size ENUM('Small', 'Large'))"]
+  steps: ["TRUNCATE p"]
+  gone: ["p:Small", "p:sMALL", "p:LARGE"]
+  kept: ["p:medium"]
+  gaps: [truncate]

@@ -4,9 +4,12 @@ package inventory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/twmb/murmur3"
 
 	"github.com/invalidator/invalidator/internal/repair"
 	"github.com/invalidator/invalidator/internal/scan"
@@ -40,10 +43,39 @@ type Group struct {
 
 	Biggest      string `json:"biggest"`
 	BiggestBytes int64  `json:"biggest_bytes"`
+
+	// examples are those with the least hashes, and so a sample that is the same each time.
+	examples []example
+}
+
+// maxExamples are kept of a group, of at most maxExampleBytes each.
+const maxExamples, maxExampleBytes = 16, 300
+
+type example struct {
+	hash uint64
+	key  string
+}
+
+// Examples returns a few of its keys.
+func (g Group) Examples() (keys []string) {
+	for _, e := range g.examples {
+		keys = append(keys, e.key)
+	}
+	return keys
+}
+
+func (g *Group) addExample(e example) {
+	i, known := slices.BinarySearchFunc(g.examples, e, func(a, b example) int { return cmp.Compare(a.hash, b.hash) })
+	if !known && i < maxExamples {
+		g.examples = slices.Insert(g.examples[:min(len(g.examples), maxExamples-1)], i, e)
+	}
 }
 
 func groupOf(e sinks.Entry) Group {
 	g := Group{Keys: 1, Bytes: e.Bytes, Biggest: e.Key, BiggestBytes: e.Bytes}
+	if len(e.Key) <= maxExampleBytes {
+		g.examples = []example{{murmur3.StringSum64(e.Key), e.Key}}
+	}
 	if e.Bytes >= BigBytes {
 		g.Big++
 	}
@@ -63,6 +95,9 @@ func groupOf(e sinks.Entry) Group {
 }
 
 func (g *Group) add(o Group) {
+	for _, e := range o.examples {
+		g.addExample(e)
+	}
 	if o.Keys > 0 && o.BiggestBytes >= g.BiggestBytes {
 		g.Biggest, g.BiggestBytes = o.Biggest, o.BiggestBytes
 	}
@@ -76,41 +111,87 @@ type cover struct {
 	excluded bool
 }
 
-// Take scans a cache, and returns its groups, the largest first.
-func Take(ctx context.Context, cache string, scanner *scan.Scanner, planner *repair.Planner, progress func(keys int)) ([]Group, error) {
-	covers := coverage(ctx, planner, cache)
-	byCover := map[cover]*tree{}
-	err := scanner.Walk(ctx, sinks.Listing{Details: true}, func(entries []sinks.Entry) error {
+// A Census is one scan of a cache.
+type Census struct {
+	Cache   string
+	Scanner *scan.Scanner
+	Planner *repair.Planner
+	// Details asks for sizes, TTLs and idle times too.
+	Details bool
+	// Most, if set, is after about how many keys it stops.
+	Most int
+	// Progress, if set, is told of each page's keys.
+	Progress func(keys int)
+}
+
+var errEnough = errors.New("enough keys")
+
+// walk visits each key, and what accounts for it.
+func (c Census) walk(ctx context.Context, visit func(sinks.Entry, cover)) error {
+	covers := coverage(ctx, c.Planner, c.Cache)
+	seen := 0
+	err := c.Scanner.Walk(ctx, sinks.Listing{Details: c.Details}, func(entries []sinks.Entry) error {
 		for _, e := range entries {
-			by := cover{excluded: planner.Config.Caches[cache].Excludes(e.Key)}
+			by := cover{excluded: c.Planner.Config.Caches[c.Cache].Excludes(e.Key)}
 			if !by.excluded {
 				by.rule = covers(e.Key)
 			}
-			if byCover[by] == nil {
-				byCover[by] = &tree{}
-			}
-			byCover[by].add(segments(e.Key), groupOf(e), maxFamilies)
+			visit(e, by)
 		}
-		progress(len(entries))
+		if c.Progress != nil {
+			c.Progress(len(entries))
+		}
+		seen += len(entries)
+		if c.Most > 0 && seen >= c.Most {
+			return errEnough
+		}
 		return nil
 	})
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
+
+// Groups returns those of the cache, the largest first.
+func (c Census) Groups(ctx context.Context) ([]Group, error) {
+	byCover := map[cover]*Shapes{}
+	err := c.walk(ctx, func(e sinks.Entry, by cover) {
+		if byCover[by] == nil {
+			byCover[by] = &Shapes{}
+		}
+		byCover[by].Add(e)
+	})
 	var groups []Group
-	for by, t := range byCover {
-		t.each("", func(shape string, g Group) {
-			g.Cache, g.Shape = cache, shape
+	for by, shapes := range byCover {
+		for _, g := range shapes.Groups() {
+			g.Cache = c.Cache
 			g.Rule, g.Excluded = by.rule, by.excluded
 			groups = append(groups, g)
-		})
+		}
 	}
-	slices.SortFunc(groups, func(a, b Group) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Shape, b.Shape)) })
+	slices.SortFunc(groups, func(a, b Group) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), mostKeysFirst(a, b)) })
 	return groups, err
+}
+
+// Count returns how many keys a rule covers, among all that are not excluded.
+func (c Census) Count(ctx context.Context) (covered, all int, err error) {
+	err = c.walk(ctx, func(_ sinks.Entry, by cover) {
+		if !by.excluded {
+			all++
+		}
+		if by.rule != "" {
+			covered++
+		}
+	})
+	return covered, all, err
 }
 
 // coverage returns a function that names the rule of a key. Exact shapes come
 // first; a template with free text is taken to cover all that it might.
 func coverage(ctx context.Context, planner *repair.Planner, cache string) func(key string) string {
 	var exact, loose []scan.Target
-	for _, r := range planner.Config.Rules {
+	for _, r := range planner.Config.RulesFor(cache) {
 		targets, err := planner.Targets(ctx, r.Name, cache, keymap.Scope{})
 		closed := slices.DeleteFunc(slices.Clone(targets), func(t scan.Target) bool { return t.Loose != nil })
 		if exact = append(exact, closed...); err != nil || len(closed) < len(targets) {

@@ -5,7 +5,7 @@
  * @typedef {{hits: number, misses: number}} Tally
  * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string, retention?: {seconds: number, held_bytes?: number}}} Source
  * @typedef {{name: string, type: string, consuming: boolean, backlog: number, waiting_seconds: number, error?: string,
- *   purge?: {started: string, gaps: number, keys: number}, nodes: {name: string, error?: string}[]}} Cache
+ *   coverage?: {sampled: number, covered: number}, purge?: {started: string, gaps: number, keys: number}, nodes: {name: string, error?: string}[]}} Cache
  * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number}} Rule
  * @typedef {{type: string, kind?: string, cause: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, healing?: boolean, obstacle?: string, command: string}} Letter
  * @typedef {{kind: string, cache: string, rule: string, reason: string, at: string, seconds: number, keys: number}} Healed
@@ -170,11 +170,26 @@ function cacheRows(s) {
       return el("div", "", `${n.name} `, el("span", state === "up" ? "good" : "bad", state), detail(n.error ?? refusal));
     });
     return [
-      [name, el("div", "detail quiet", views[0]?.type ?? "")],
+      [name, el("div", "detail quiet", [views[0]?.type, covered(views)].filter(Boolean).join(" · "))],
       views.length ? nodes : el("span", "bad", "No worker applies its deletes."),
       String(s.backlogs[name] ?? Math.max(...views.map((c) => c.backlog))),
     ];
   });
+}
+
+/** Says what share of one cache's keys the rules cover, if a worker has sampled any.
+ * @type {(views: Cache[]) => string} */
+function covered(views) {
+  const sample = views.find((c) => c.coverage?.sampled)?.coverage;
+  return sample ? `rules cover ${Math.floor(100 * sample.covered / sample.sampled)}% of its keys` : "";
+}
+
+/** Names the caches that hold keys which no rule covers.
+ * @type {(s: Status) => string} */
+function coverage(s) {
+  const partly = s.replicas.flatMap((r) => r.caches).filter((c) => c.coverage && c.coverage.covered < c.coverage.sampled);
+  const sentences = groups(partly, (c) => c.name).map((views) => ` In cache ${views[0].name}, ${covered(views)}.`);
+  return sentences.length ? `${sentences.join("")} The others may be stale; invalidator check lists them.` : "";
 }
 
 /** Says what this worker does, and who leads where it stands by.
@@ -257,7 +272,7 @@ function verdict(className, headline, problems = []) {
 function render(s, earlier) {
   byId("about").textContent = `${s.name} · ${s.queue} queue · role ${s.role} · ${s.version} · configuration ${s.config_digest}`;
   patch(byId("role"), [new Text(role(s))]);
-  if (!s.problems.length) verdict("good", "The caches are fresh: sources are caught up, deletes are applied, and no gap is open.");
+  if (!s.problems.length) verdict("good", `The keys that rules cover are fresh: sources are caught up, deletes are applied, and no gap is open.${coverage(s)}`);
   else if (s.problems.every((p) => p.kind === "healing")) verdict("warn", "Keys may be stale, and are being purged. Nobody needs to act.", s.problems);
   else verdict("bad", "Keys may be stale.", s.problems);
 

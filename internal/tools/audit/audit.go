@@ -24,9 +24,11 @@ type Report struct {
 	// PassedOver counts the others, by rule and reason.
 	PassedOver map[string]map[string]int `json:"passed_over"`
 	Stale      []Finding                 `json:"stale"`
+	Orphans    []Orphan                  `json:"orphans,omitempty"`
 }
 
-func newReport() Report {
+// NewReport returns an empty one.
+func NewReport() Report {
 	return Report{Compared: map[string]int{}, PassedOver: map[string]map[string]int{}, Stale: []Finding{}}
 }
 

@@ -43,7 +43,7 @@ func (a auditor) confirm(ctx context.Context, suspects []suspect, settle func(co
 		}
 		var lasting []suspect
 		for _, s := range still {
-			now, err := a.look(ctx, s.subject, newReport())
+			now, err := a.look(ctx, s.subject, NewReport())
 			if err != nil {
 				return err
 			}

@@ -114,7 +114,7 @@ func (s *sampler) Run(ctx context.Context) {
 }
 
 func (s *sampler) audit(ctx context.Context, round []subject) (Report, error) {
-	r := newReport()
+	r := NewReport()
 	if err := s.settle(ctx); err != nil {
 		return r, err
 	}

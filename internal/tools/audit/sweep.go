@@ -41,9 +41,6 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	if err != nil {
 		return err
 	}
-	if s.Report.Compared == nil {
-		s.Report = newReport()
-	}
 	swept := false
 	for _, table := range tables {
 		for _, t := range a.templates(table.Table) {

@@ -26,6 +26,8 @@ type Report struct {
 	Problems []Problem `json:"problems"`
 	Notes    []Problem `json:"notes,omitempty"`
 	Samples  []Sample  `json:"samples"`
+	// Uncovered are the shapes with the most keys first.
+	Uncovered []Uncovered `json:"uncovered,omitempty"`
 	// Rules has the outcome of each.
 	Rules map[string]Outcome `json:"rules"`
 }
@@ -88,6 +90,7 @@ func Run(ctx context.Context, sys *system.System) Report {
 	}
 	for _, cache := range sys.Caches {
 		c.purgeMatches(ctx, cache)
+		c.coverage(ctx, cache)
 	}
 	return c.Report
 }

@@ -46,6 +46,7 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	var fields []string
 	if len(deletes) > 0 && deletes[0].Op == sinks.OpPattern {
 		c.checkBreadth(ctx, s, deletes[0].Key)
+		c.checkStrangers(ctx, s, deletes)
 		s.Cached, err = c.findPatterns(ctx, s.Cache, deletes)
 	} else {
 		s.Cached, fields, err = c.findKeys(ctx, s, deletes)

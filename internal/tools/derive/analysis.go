@@ -30,6 +30,10 @@ type analysis struct {
 	unspelt             map[string]string
 }
 
+func (d *Deriver) newAnalysis(ctx context.Context, key keyTemplate) *analysis {
+	return &analysis{Deriver: d, ctx: ctx, key: key, mentioned: map[string]bool{}, integers: map[string]bool{}, unspelt: map[string]string{}}
+}
+
 func (a *analysis) fail(err error) {
 	if a.err == nil {
 		a.err = err

@@ -15,6 +15,8 @@ import (
 const (
 	// maxChoices bounds the branches of an OR in a `when`.
 	maxChoices = 20
+	// maxText bounds a text in one.
+	maxText = 100
 	// null is the example of a condition that holds for it.
 	null = "null"
 )
@@ -23,7 +25,7 @@ var (
 	identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	keywords   = strings.Fields("and or not in matches contains startsWith endsWith let if else true false nil")
 	// A plainText is spelt alike in SQL and in a `when`, and holds no placeholder.
-	plainText   = regexp.MustCompile(`^[\pL\pN _.,:/@#+-]{0,100}$`)
+	plainText   = regexp.MustCompile(`^[^\x00-\x1f\x7f{}\\"'%]*$`)
 	plainNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?$`)
 	mirrored    = map[string]string{"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 )
@@ -56,7 +58,7 @@ func compared(x value, operator string, y value) restrictions {
 			return written + " " + c.Name, strconv.FormatFloat(n+step, 'f', -1, 64)
 		case c.Op == syntax.Bool && f.Kind == sources.Bool && operator == "=":
 			return written + " " + c.Name, c.Name
-		case c.Op == syntax.Text && f.Kind == sources.Text && operator == "=" && plainText.MatchString(c.Name):
+		case c.Op == syntax.Text && f.Kind == sources.Text && operator == "=" && len(c.Name) <= maxText && plainText.MatchString(c.Name) && strconv.CanBackquote(c.Name):
 			return written + " " + strconv.Quote(c.Name), strconv.Quote(c.Name)
 		}
 		return "", ""

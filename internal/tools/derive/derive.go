@@ -51,7 +51,7 @@ func (d *Deriver) Derive(ctx context.Context, r Request) ([]ruletext.Rule, error
 	if err != nil {
 		return nil, err
 	}
-	a := &analysis{Deriver: d, ctx: ctx, key: key, integers: map[string]bool{}, unspelt: map[string]string{}, mentioned: map[string]bool{}}
+	a := d.newAnalysis(ctx, key)
 	for _, text := range r.Queries {
 		a.read(text)
 	}
@@ -67,7 +67,7 @@ func (d *Deriver) Derive(ctx context.Context, r Request) ([]ruletext.Rule, error
 
 // Tables returns those that a query reads, or why it has no rules. A query that passes changes nothing, locks nothing and calls no stored function.
 func (d *Deriver) Tables(ctx context.Context, query string) (tables []sources.Table, _ error) {
-	a := &analysis{Deriver: d, ctx: ctx}
+	a := d.newAnalysis(ctx, nil)
 	a.read(query)
 	if a.err == nil && a.locks {
 		return nil, errors.New("it locks rows")
@@ -76,6 +76,14 @@ func (d *Deriver) Tables(ctx context.Context, query string) (tables []sources.Ta
 		tables = append(tables, u.table.Table)
 	}
 	return tables, a.err
+}
+
+// Integers returns the placeholders of a key that a query compares with an integer column. It leaves any fault for Derive to report.
+func (d *Deriver) Integers(ctx context.Context, key, query string) map[string]bool {
+	segments, _ := parseKey(key)
+	a := d.newAnalysis(ctx, segments)
+	a.read(query)
+	return a.integers
 }
 
 // A keyTemplate is the segments of a key.

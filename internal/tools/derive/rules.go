@@ -67,7 +67,7 @@ func (k keyTemplate) ruleName() string {
 	for _, s := range k {
 		words = append(words, word.FindAllString(s.Text, -1)...)
 	}
-	return strings.Join(words, "-")
+	return strings.TrimRight(strings.Join(words, "-"), "_")
 }
 
 func (a *analysis) draftFor(w way, wildcards map[string]string) (*draft, error) {

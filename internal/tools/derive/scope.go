@@ -113,7 +113,7 @@ func (a *analysis) called(name string, among []*column) (found []*column) {
 	return found
 }
 
-// table returns the one that a query calls by some name. The same name may stand for tables of two schemas.
+// tables returns those that a query calls by some name, which may stand for tables of two schemas.
 func (a *analysis) tables(s *scope, name string) (found []namedTable) {
 	for ; s != nil && found == nil; s = s.outer {
 		for _, t := range s.named {

@@ -9,16 +9,11 @@ import (
 
 	"github.com/invalidator/invalidator/internal/capture/mapping"
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/tools/ruletext"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
-
-// invented has a value of each kind that no table gave.
-var invented = map[sources.Kind]string{
-	sources.Integer: "7", sources.Decimal: "7.50", sources.Bool: "true", sources.ObjectID: "0123456789abcdef01234567",
-	sources.UUID: "01234567-89ab-4def-8123-456789abcdef", sources.Date: "2030-01-02", sources.Duration: "03:04:05", sources.Instant: "2030-01-02 03:04:05",
-}
 
 // testFor returns an item of tests: an invented row of t, and the keys that it gives.
 func testFor(source *config.Source, f *infer.Family, keys []key) (string, error) {
@@ -55,17 +50,11 @@ func testFor(source *config.Source, f *infer.Family, keys []key) (string, error)
 
 func invent(t sources.TableInfo, field string) sources.Value {
 	for _, c := range slices.Concat(t.Columns, t.Fields) {
-		if text, ok := invented[c.Kind]; ok && c.Name == field {
-			if c.Kind == sources.Integer {
-				return sources.Value{Kind: c.Kind, Text: text}
-			}
-			return sources.Value{Kind: sources.Text, Text: text}
+		if c.Name == field && c.Kind == sources.Integer {
+			return sources.Value{Kind: c.Kind, Text: ruletext.Invent(c)}
 		}
-		if c.Name == field && c.Size == 16 {
-			return sources.Value{Kind: sources.Text, Text: "sixteen-letters."}
-		}
-		if c.Name == field && len(c.Labels) > 0 {
-			return sources.Value{Kind: sources.Text, Text: c.Labels[0]}
+		if c.Name == field {
+			return sources.Value{Kind: sources.Text, Text: ruletext.Invent(c)}
 		}
 	}
 	return sources.Value{Kind: sources.Text, Text: "Example"}

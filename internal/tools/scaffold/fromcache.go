@@ -1,12 +1,10 @@
 package scaffold
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +12,9 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/ruletext"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -22,7 +22,6 @@ import (
 const (
 	// maxKeys are listed, at scanRate a second.
 	maxKeys, scanRate = 2_000_000, 100_000
-	maxShapesShown    = 40
 	// javaString starts a key that a default RedisTemplate has stored.
 	javaString = "\xac\xed\x00\x05t"
 )
@@ -30,45 +29,61 @@ const (
 var errEnough = errors.New("enough keys")
 
 // infer makes the rules that the cache confirms. Keys in Java's encoding are a cache of their own.
-func (p *Plan) infer(ctx context.Context, db sources.Reader, families []*infer.Family) error {
-	java, err := p.inferFor(ctx, db, families, *p.cache, p.Caches[0].Name)
-	if err == nil && java && p.cache.Kind().Hashes {
-		encoded := *p.cache
-		encoded.Encoding, encoded.FieldEncoding = "java", "java"
-		p.Caches = append(p.Caches, cache{"java", append(slices.Clone(p.Caches[0].Settings), setting{"encoding", "java"}, setting{"field_encoding", "java"})})
-		_, err = p.inferFor(ctx, db, families, encoded, "java")
+func (p *Plan) infer(ctx context.Context, db sources.Source, families []*infer.Family) error {
+	finder, err := p.finder(ctx, db)
+	if err != nil {
+		return err
 	}
-	if err == nil && len(p.Rules) == 0 {
-		return fmt.Errorf("no key could be tied to a row; let the application fill its cache, or leave out --from-cache\n%s", strings.Join(p.Notes, "\n"))
+	inference := &infer.Inference{DB: db.(sources.Reader), Families: families, Progress: p.Progress}
+	if err := inference.Prepare(ctx); err != nil {
+		return err
 	}
-	return err
+	settings := *p.cache
+	for i := 0; i < len(p.Caches); i++ {
+		if i > 0 {
+			settings.Encoding, settings.FieldEncoding = "java", "java"
+		}
+		if err := p.inferFor(ctx, &recognition{Plan: p, finder: finder, inference: inference, cacheName: p.Caches[i].Name}, settings); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (p *Plan) inferFor(ctx context.Context, db sources.Reader, families []*infer.Family, settings config.Cache, name string) (java bool, err error) {
+// inferFor takes the queries of a cache's keys where it finds them, and searches the rows for all that those leave.
+func (p *Plan) inferFor(ctx context.Context, r *recognition, settings config.Cache) error {
 	sink, err := system.OpenSink(&settings)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer sink.Close()
-	keys, java, err := p.list(ctx, sink)
+	keys, java, err := p.list(ctx, sink, maxKeys)
 	if err != nil {
-		return false, err
+		return err
 	}
-	inference := infer.Inference{DB: db, Cache: sink.(sinks.Follower), Families: families, Progress: p.Progress}
-	result, err := inference.Run(ctx, keys)
+	if java && p.cache.Kind().Hashes && len(p.Caches) == 1 {
+		p.Caches = append(p.Caches, cache{"java", append(slices.Clone(p.Caches[0].Settings), setting{"encoding", "java"}, setting{"field_encoding", "java"})})
+	}
+	switch {
+	case len(keys) >= maxKeys:
+		p.Notes = append(p.Notes, fmt.Sprintf("Only the first %d keys were looked at.", len(keys)))
+	case len(keys) == 0 && len(p.Caches) == 1:
+		p.Notes = append(p.Notes, "The cache holds no key. Let the application fill it, and run init again.")
+	}
+
+	r.keys = keys
+	r.inference.Cache = sink.(sinks.Follower)
+	if err := r.run(ctx); err != nil {
+		return err
+	}
+	result, err := r.inference.Run(ctx, slices.DeleteFunc(slices.Clone(keys), r.isSettled))
+	if err != nil {
+		return err
+	}
 	for _, f := range merged(result.Findings) {
-		p.take(f, name)
+		p.take(f, r.cacheName)
 	}
-	shapes := slices.SortedFunc(maps.Keys(result.Unexplained), func(a, b string) int {
-		return cmp.Or(cmp.Compare(result.Unexplained[b], result.Unexplained[a]), cmp.Compare(a, b))
-	})
-	for _, shape := range shapes[:min(len(shapes), maxShapesShown)] {
-		p.Notes = append(p.Notes, fmt.Sprintf("Not explained: %q, %d keys.", shape, result.Unexplained[shape]))
-	}
-	if len(shapes) > maxShapesShown {
-		p.Notes = append(p.Notes, fmt.Sprintf("And %d more shapes; `invalidator keys` lists them.", len(shapes)-maxShapesShown))
-	}
-	return java, err
+	return p.listUnexplained(ctx, r.inference, r.conclude(result.Left))
 }
 
 // merged makes one of the doubts that read alike, as do those about the keys of several generations.
@@ -86,7 +101,7 @@ func merged(findings []infer.Finding) (all []infer.Finding) {
 	return all
 }
 
-func (p *Plan) list(ctx context.Context, sink sinks.Sink) (keys []string, java bool, err error) {
+func (p *Plan) list(ctx context.Context, sink sinks.Sink, most int) (keys []string, java bool, err error) {
 	err = scan.NewScanner(sink, scanRate, slog.Default()).Walk(ctx, sinks.Listing{}, func(page []sinks.Entry) error {
 		for _, e := range page {
 			if strings.HasPrefix(e.Key, javaString) {
@@ -96,13 +111,13 @@ func (p *Plan) list(ctx context.Context, sink sinks.Sink) (keys []string, java b
 			}
 		}
 		p.Progress("listing keys", len(keys), -1)
-		if len(keys) >= maxKeys {
+		if len(keys) >= most {
 			return errEnough
 		}
 		return nil
 	})
 	if errors.Is(err, errEnough) {
-		p.Notes, err = append(p.Notes, fmt.Sprintf("Only the first %d keys were looked at.", len(keys))), nil
+		err = nil
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys), java, err
@@ -134,7 +149,7 @@ func (p *Plan) take(f infer.Finding, cacheName string) {
 	}
 	r := rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName, Counts: f.Counts && f.DependsOn != nil}
 	for _, d := range f.DependsOn {
-		r.DependsOn = append(r.DependsOn, p.dependency(d))
+		r.DependsOn = append(r.DependsOn, ruletext.Dependency(p.Noun, d))
 		d.MaxRows, d.Timeout = 1, time.Second // no query is run
 		r.dependencies = append(r.dependencies, d)
 	}
@@ -143,12 +158,19 @@ func (p *Plan) take(f infer.Finding, cacheName string) {
 		return o.Table == r.Table && o.Cache == r.Cache && slices.Equal(o.DependsOn, r.DependsOn)
 	})
 	if i < 0 {
-		for n := 2; slices.ContainsFunc(p.Rules, func(o rule) bool { return o.Name == r.Name }); n++ {
-			r.Name = fmt.Sprint(name, "-", n)
-		}
+		r.Name = ruletext.FreeName(name, p.named())
 		i, p.Rules = len(p.Rules), append(p.Rules, r)
 	}
 	if !slices.ContainsFunc(p.Rules[i].Keys, func(o key) bool { return o.Key.String() == k.Key.String() }) {
 		p.Rules[i].Keys = append(p.Rules[i].Keys, k)
 	}
+}
+
+// named returns all the rules so far, of which only the names count.
+func (p *Plan) named() []ruletext.Rule {
+	rules := p.derivedRules()
+	for _, r := range p.Rules {
+		rules = append(rules, ruletext.Rule{Rule: keymap.Rule{Name: r.Name}})
+	}
+	return rules
 }

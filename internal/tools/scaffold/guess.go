@@ -1,10 +1,15 @@
 package scaffold
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/ruletext"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -26,6 +31,33 @@ func (p *Plan) guess(families []*infer.Family) error {
 		return fmt.Errorf("no %s that the user can see has a unique key", p.Noun)
 	}
 	return nil
+}
+
+// dropContradicted turns each guess into a comment if the cache holds keys, and none that fits it. A cache that does not answer contradicts nothing.
+func (p *Plan) dropContradicted(ctx context.Context) {
+	const patience, most = 3 * time.Second, 100_000
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	sink, err := system.OpenSink(p.cache)
+	if err != nil {
+		return
+	}
+	defer sink.Close()
+	keys, java, _ := p.list(ctx, sink, most) // those that it has listed count
+	if len(keys) == 0 && !java {
+		return
+	}
+	for i, r := range p.Rules {
+		p.Rules[i].Keys = slices.DeleteFunc(r.Keys, func(k key) bool {
+			wide := outline(k.Key)
+			if slices.ContainsFunc(keys, func(cached string) bool { return glob.Match(wide, cached) }) {
+				return false
+			}
+			p.Notes = append(p.Notes, fmt.Sprintf("No key in the cache fits this guess: {name: %s, %s: %q, keys: [%v]}", ruletext.Scalar(r.Name), p.Noun, r.Table, k))
+			return true
+		})
+	}
+	p.Rules = slices.DeleteFunc(p.Rules, func(r rule) bool { return len(r.Keys) == 0 })
 }
 
 var braces = strings.NewReplacer("{", "{{", "}", "}}")

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -58,33 +57,4 @@ func isLink(t sources.TableInfo) bool {
 	slices.Sort(referring)
 	isKey := func(key []string) bool { return slices.Equal(slices.Sorted(slices.Values(key)), referring) }
 	return len(t.Columns) == len(referring) || slices.ContainsFunc(t.Keys, isKey)
-}
-
-// dependency returns an item of depends_on.
-func (p *Plan) dependency(d keymap.Dependency) string {
-	settings := func(l keymap.Link) (all []string) {
-		if name := l.Table.Name; strings.Contains(name, ".") {
-			all = append(all, p.Noun+": "+literal("{$db}."+name))
-		} else if name != "" {
-			all = append(all, p.Noun+": "+literal(name))
-		}
-		for its, ours := range l.Match { // it has one pair
-			all = append(all, fmt.Sprintf("match: {%s: %s}", literal(its), literal(ours)))
-		}
-		if l.Ancestors != "" {
-			all = append(all, "ancestors: "+literal(l.Ancestors))
-		} else if l.Descendants != "" {
-			all = append(all, "descendants: "+literal(l.Descendants))
-		}
-		return all
-	}
-	all := settings(d.Link)
-	var through []string
-	for _, l := range d.Through {
-		through = append(through, "{"+strings.Join(settings(l), ", ")+"}")
-	}
-	if through != nil {
-		all = append(all, "through: ["+strings.Join(through, ", ")+"]")
-	}
-	return "{" + strings.Join(all, ", ") + "}"
 }

@@ -13,9 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
+	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/system"
+	"github.com/invalidator/invalidator/internal/tools/ruletext"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
@@ -24,7 +26,7 @@ import (
 //go:embed invalidator.yaml.tmpl
 var text string
 
-var layout = template.Must(template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(text))
+var layout = template.Must(template.New("").Funcs(template.FuncMap{"quote": strconv.Quote, "comment": ruletext.Comment}).Parse(text))
 
 // A Plan is a configuration without its rules yet.
 type Plan struct {
@@ -32,11 +34,15 @@ type Plan struct {
 	Caches []cache
 	Noun   string
 	Rules  []rule
-	// Notes are comments that end the file.
-	Notes []string
+	// Derived are the rules that come from queries. Rules has the others.
+	Derived []derivation
+	// Notes are comments that end the file, and Advice is for the terminal.
+	Notes, Advice []string
+	// Queries is the text of a file of the application's statements.
+	Queries string
 	// Preparations are the statements that must be run in the database before the rules work.
 	Preparations []string
-	// FromCache says that the rules come from its keys. Progress is then told of each step.
+	// FromCache says that the rules come from its keys. Progress is told of each step.
 	FromCache bool
 	Progress  func(stage string, done, all int)
 
@@ -70,19 +76,7 @@ type key struct {
 }
 
 // String returns k as an item of keys.
-func (k key) String() string {
-	var more string
-	if k.PurgeMatch != "" {
-		more = fmt.Sprintf(", purge_match: %q", k.PurgeMatch)
-	}
-	if k.Pattern != "" {
-		return fmt.Sprintf("{pattern: %q%s}", k.Pattern, more)
-	}
-	if more == "" {
-		return strconv.Quote(k.Key.Key)
-	}
-	return fmt.Sprintf("{key: %q%s}", k.Key.Key, more)
-}
+func (k key) String() string { return ruletext.Key(k.Key) }
 
 // New reads the URLs of a database and a cache, and a glob of tables, which may name their databases too.
 func New(database, cacheURL, tables string) (*Plan, error) {
@@ -130,9 +124,10 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	case len(families) == 0:
 		err = fmt.Errorf("the user can see no %s %s", p.Noun, watched)
 	case p.FromCache:
-		err = p.infer(ctx, db.(sources.Reader), families)
+		err = p.infer(ctx, db, families)
 	default:
 		err = p.guess(families)
+		p.dropContradicted(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -148,7 +143,7 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 	}
-	if _, ok := db.(sources.Preparer); ok {
+	if _, ok := db.(sources.Preparer); ok && p.Count() > 0 {
 		if err := p.prepare(ctx); err != nil {
 			return nil, err
 		}
@@ -157,6 +152,9 @@ func (p *Plan) Write(ctx context.Context) ([]byte, error) {
 	err = layout.Execute(&out, p)
 	return out.Bytes(), err
 }
+
+// Count returns how many rules it has.
+func (p *Plan) Count() int { return len(p.named()) }
 
 // prepare asks a source that watches what the rules do for its Preparations.
 func (p *Plan) prepare(ctx context.Context) error {
@@ -168,6 +166,14 @@ func (p *Plan) prepare(ctx context.Context) error {
 			spec.Keys = append(spec.Keys, k.Key)
 		}
 		rules = append(rules, spec)
+	}
+	for _, r := range p.derivedRules() {
+		r.Caches = []keymap.Cache{{}}
+		r.DependsOn = slices.Clone(r.DependsOn)
+		for i := range r.DependsOn {
+			r.DependsOn[i].MaxRows, r.DependsOn[i].Timeout = 1, time.Second // no query is run
+		}
+		rules = append(rules, r.Rule)
 	}
 	m, err := p.database.Compile(rules...)
 	if err != nil {

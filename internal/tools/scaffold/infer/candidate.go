@@ -2,7 +2,6 @@ package infer
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,6 +20,8 @@ type candidate struct {
 	unique, byText bool
 	// rows are those that spell each sample.
 	rows map[*sample][]row
+	// spelt has the texts that each placeholder has had.
+	spelt map[string]map[string]bool
 	// member is the table in which the first was found.
 	member sources.Table
 	// evidence has each of those samples, with what its value holds of its rows.
@@ -53,7 +54,7 @@ func (w witness) in(s *sample) bool {
 var braces = strings.NewReplacer("{", "{{", "}", "}}")
 
 func newCandidate(t *table, a anchor, parts []spelling) *candidate {
-	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]witness{}, rows: map[*sample][]row{}}
+	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]witness{}, rows: map[*sample][]row{}, spelt: map[string]map[string]bool{}}
 	c.template = c.write(braces.Replace, func(s spelling) string { return s.placeholder + s.wild })
 	return c
 }
@@ -131,11 +132,13 @@ func (c *candidate) finding() Finding {
 	return f
 }
 
-// distinctRows counts the rows that spell its samples. A literal such as Django's ":1:" fits a single one.
-func (c *candidate) distinctRows() int {
-	seen := map[string]bool{}
-	for _, rows := range c.rows {
-		seen[fmt.Sprint(rows[0])] = true
+// columnsVary reports whether each of its columns has more than one value among its samples. A part that is
+// the same in every key, such as Django's ":1:", only happens to equal some column.
+func (c *candidate) columnsVary() bool {
+	for _, s := range c.parts {
+		if s.field >= 0 && len(c.spelt[s.placeholder]) < 2 {
+			return false
+		}
 	}
-	return len(seen)
+	return true
 }

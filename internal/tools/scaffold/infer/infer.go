@@ -50,11 +50,11 @@ type Finding struct {
 	Doubt string
 }
 
-// A Result holds no text of any row.
+// A Result holds no text of any row in its Findings.
 type Result struct {
 	Findings []Finding
-	// Unexplained counts the other keys by their shape.
-	Unexplained map[string]int
+	// Left are the other keys.
+	Left []string
 }
 
 // An Inference is the work on one cache.
@@ -73,21 +73,23 @@ type Inference struct {
 	known      knownTexts
 }
 
-// Run explains what it can of some keys.
-func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error) {
+// Prepare reads the tables. It comes before all else.
+func (n *Inference) Prepare(ctx context.Context) error {
 	n.texts, n.tables = map[string]bool{}, nil
 	for i, f := range n.Families {
 		n.Progress("reading tables", i, len(n.Families))
 		t, err := n.describe(ctx, f)
 		if err != nil {
-			return r, err
+			return err
 		}
 		n.tables = append(n.tables, t)
 	}
 	n.findReferences()
-	if err := n.readTexts(ctx); err != nil {
-		return r, err
-	}
+	return n.readTexts(ctx)
+}
+
+// Run explains what it can of some keys.
+func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error) {
 	keys, spelt, err := n.match(ctx, slices.Clone(keys))
 	if err != nil {
 		return r, err
@@ -105,7 +107,7 @@ func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error
 		fits := func(key string) bool { return strings.Contains(key, m.longest) && glob.Match(r.Findings[i].Glob, key) }
 		r.Findings[i].Alone = !slices.ContainsFunc(keys, fits) && !slices.ContainsFunc(spelt, func(other match) bool { return other.doubt != "" && other.example != "" && fits(other.example) })
 	}
-	r.Findings, r.Unexplained = append(r.Findings, lists...), n.outline(keys)
+	r.Findings, r.Left = append(r.Findings, lists...), keys
 	return r, err
 }
 

@@ -31,6 +31,7 @@ func infer(t *testing.T, entry func(id int) (key, value string)) Result {
 	for _, info := range []sources.TableInfo{books.Info(), users.Info()} {
 		n.Families = append(n.Families, &Family{Table: info.Table, Members: []sources.TableInfo{info}})
 	}
+	require.NoError(t, n.Prepare(t.Context()))
 	result, err := n.Run(t.Context(), cache.Keys())
 	require.NoError(t, err)
 	return result
@@ -45,7 +46,7 @@ func TestTheValuesAndNotTheNamesTellWhichTableAKeyIsOf(t *testing.T) {
 		require.Len(t, r.Findings, 1, template)
 		f := r.Findings[0]
 		require.Equal(t, []any{"users", template, rows, "", []string{"title"}}, []any{f.Family.Table.Name, f.Key.Key, f.Keys, f.Doubt, f.Witnesses})
-		require.Empty(t, r.Unexplained)
+		require.Empty(t, r.Left)
 	}
 }
 
@@ -61,8 +62,32 @@ func TestATemplateThatMayDoHarmOrNothingIsOnlyAGuess(t *testing.T) {
 	}
 }
 
-func TestKeysThatNoRowSpellsAreCountedWithoutTheirValues(t *testing.T) {
+func TestKeysThatNoRowSpellsAreLeft(t *testing.T) {
 	r := infer(t, func(id int) (string, string) { return fmt.Sprint("token:secret", 1000+id), "1" })
 	require.Empty(t, r.Findings)
-	require.Equal(t, map[string]int{"token:*": rows}, r.Unexplained)
+	require.Len(t, r.Left, rows)
+}
+
+func TestAPartThatIsTheSameInEveryKeyIsNoColumn(t *testing.T) {
+	flags := testbed.Table{Name: "flags", Columns: []string{"id", "title", "everyone", "testing"}, Rows: rows, Row: func(id int) []string {
+		return []string{title("Flag", id), "1", "0"}
+	}}
+	cache := &testbed.Cache{}
+	for id := 2; id <= rows; id++ {
+		cache.Store(title("Flag", id), fmt.Sprint(":1:dwf:5.0.0:flag:", id))
+		cache.Store(title("Flag", 1), fmt.Sprint(":1:other:", 1000+id))
+	}
+	family := &Family{Table: flags.Info().Table, Members: []sources.TableInfo{flags.Info()}}
+	n := Inference{DB: testbed.Database(flags), Cache: cache, Families: []*Family{family}, Progress: func(string, int, int) {}}
+	require.NoError(t, n.Prepare(t.Context()))
+	r, err := n.Run(t.Context(), cache.Keys())
+	require.NoError(t, err)
+	require.Len(t, r.Findings, 1)
+	require.Equal(t, ":1:dwf:5.0.0:flag:{id}", r.Findings[0].Key.Key)
+}
+
+func TestASessionIsNoCachedRowEvenWhereATableHoldsSessions(t *testing.T) {
+	require.NotEmpty(t, Doubt(":1:django.contrib.sessions.cached_db\n", sources.Table{Name: "django_session"}))
+	require.NotEmpty(t, Doubt("cart:\n", sources.Table{Name: "goods"}))
+	require.Empty(t, Doubt("cart:\n", sources.Table{Name: "carts"}))
 }

@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/invalidator/invalidator/internal/scan/inventory"
+	"github.com/invalidator/invalidator/sources"
 )
 
 const (
@@ -15,8 +18,6 @@ const (
 var (
 	// generation is literal text that will be another tomorrow.
 	generation = regexp.MustCompile(`[0-9a-f]{12,}|[0-9]{6,}`)
-	// noCache names what deleting would harm.
-	noCache = regexp.MustCompile(`(?i)(^|[^a-z])(sess|session|lock|mutex|throttle|ratelimit|queue|job|nonce|cart|basket)s?($|[^a-z])`)
 	// escapedMark is punctuation that the filter urlencode escapes, and the filter rails does not.
 	escapedMark = regexp.MustCompile(`%(2[1-46-9A-F]|3[A-F]|40|5[B-E]|60|7[B-E])`)
 )
@@ -49,16 +50,28 @@ func (c *candidate) weigh() {
 	c.columns = slices.Compact(slices.Sorted(slices.Values(c.columns)))
 
 	literal := c.literal()
-	switch harmful := noCache.FindStringSubmatch(literal); {
-	case harmful != nil && !c.namedIn(harmful[2]):
-		c.doubt = "it looks like no cache, so deleting it may do harm"
-	case generation.MatchString(literal):
-		c.doubt = "part of it looks like a generation, which needs a cached var"
+	switch doubt := Doubt(literal, c.Table); {
+	case doubt != "":
+		c.doubt = doubt
 	case !c.convinces(len(c.confirmed)):
 		c.doubt = unconfirmed
 	case strings.Contains(c.template, "|urlencode") && !slices.ContainsFunc(c.confirmed, func(s *sample) bool { return escapedMark.MatchString(s.text) }):
 		c.doubt = "the filter rails fits the sampled keys as well as urlencode"
 	}
+}
+
+// Doubt says why a key with some literal text must get no rule, though its value shows rows of some tables, or "".
+// A session is no cached row even where a table holds sessions.
+func Doubt(literal string, shown ...sources.Table) string {
+	word := inventory.NoCacheWord(literal)
+	isTable := slices.ContainsFunc(shown, func(t sources.Table) bool { return (&table{Family: &Family{Table: t}}).namedIn(word) })
+	switch {
+	case strings.HasPrefix(word, "sess"), word != "" && !isTable:
+		return "it looks like no cache, so deleting it may do harm"
+	case generation.MatchString(literal):
+		return "part of it looks like a generation, which needs a cached var"
+	}
+	return ""
 }
 
 const unconfirmed = "the cached values were not seen to hold the text of their rows"
@@ -95,7 +108,7 @@ func judge(candidates []*candidate) (sure, doubts []*candidate) {
 	// A field that is the same for all rows is part of a value that goes whole.
 	candidates = slices.DeleteFunc(candidates, func(c *candidate) bool {
 		_, field, inHash := strings.Cut(c.literal(), inField)
-		return len(c.evidence) < minConfirmed || len(c.rows) > 1 && c.distinctRows() == 1 || inHash && !strings.Contains(field, "\n")
+		return len(c.evidence) < minConfirmed || !c.columnsVary() || inHash && !strings.Contains(field, "\n")
 	})
 	ranks := map[*candidate][]int{}
 	for _, c := range candidates {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/invalidator/invalidator/internal/scan/inventory"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -23,8 +24,9 @@ const (
 
 var (
 	// A listKey has words and, before those or as a version, small numbers.
-	listKey = regexp.MustCompile(`^[^A-Za-z0-9]*([0-9][^A-Za-z0-9]+)?(([A-Za-z]{1,24}|v[0-9]{1,3})([^A-Za-z0-9]+|$))*$`)
-	ranking = regexp.MustCompile(`(?i)top|best|popular|trending|hot`)
+	listKey   = regexp.MustCompile(`^[^A-Za-z0-9]*([0-9][^A-Za-z0-9]+)?(([A-Za-z]{1,24}|v[0-9]{1,3})([^A-Za-z0-9]+|$))*$`)
+	printable = regexp.MustCompile(`^[ -~]*$`)
+	ranking   = regexp.MustCompile(`(?i)top|best|popular|trending|hot`)
 )
 
 // findLists returns a finding for each table of each list among some keys, and the keys that are left.
@@ -32,7 +34,7 @@ func (n *Inference) findLists(ctx context.Context, keys []string) (found []Findi
 	lists, members, siblings := map[string]*candidate{}, map[string][]string{}, map[string]int{}
 	head := func(template string) string { return strings.TrimRightFunc(template, unicode.IsLetter) }
 	for _, key := range keys {
-		if len(key) > maxKeyBytes || !listKey.MatchString(pageNumber.ReplaceAllString(key, ":")) || !plainEnd.MatchString(key) {
+		if len(key) > maxKeyBytes || !listKey.MatchString(pageNumber.ReplaceAllString(key, ":")) || !printable.MatchString(key) {
 			continue
 		}
 		c := newCandidate(nil, anchor{}, []spelling{{text: key, field: -1}})
@@ -47,7 +49,7 @@ func (n *Inference) findLists(ctx context.Context, keys []string) (found []Findi
 		c := lists[template]
 		c.compile()
 		crowded := siblings[head(template)] > maxSiblings && strings.ContainsFunc(head(template), unicode.IsLetter)
-		if crowded || n.namesRow(c.literal()) || noCache.MatchString(template) || c.overreaches(keys) {
+		if crowded || n.namesRow(c.literal()) || inventory.NoCacheWord(template) != "" || c.overreaches(keys) {
 			continue
 		}
 		tables, counts, err := n.listed(ctx, members[template])

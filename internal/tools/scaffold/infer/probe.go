@@ -24,7 +24,7 @@ type prober struct {
 	*Inference
 	*table
 	sampler *sampler
-	// shared says that indexes which are not unique are tried too.
+	// shared says that all anchors are tried, and not only the unique keys.
 	shared     bool
 	candidates map[string]*candidate // by template
 	// thorough says that rows count also where their text is not in the value.
@@ -88,7 +88,7 @@ func (p *prober) run(ctx context.Context, probes []*sample, digests map[string]s
 func (p *prober) try(ctx context.Context, samples []*sample) error {
 	for member, own := range p.byTenant(samples) {
 		for _, a := range p.anchors {
-			if a.unique || p.shared {
+			if a.unique && !a.unindexed || p.shared {
 				if err := p.fetch(ctx, member, a, p.searchFor(a, own)); err != nil {
 					return err
 				}
@@ -183,7 +183,7 @@ var errEnough = errors.New("enough rows")
 
 // sweep finds the keys from which no query can be made, by spelling the first rows as they might be.
 func (p *prober) sweep(ctx context.Context, member sources.Table, digests map[string]string) error {
-	anchors := slices.DeleteFunc(slices.Clone(p.anchors), func(a anchor) bool { return len(a.fields) > 1 || !a.unique })
+	anchors := slices.DeleteFunc(slices.Clone(p.anchors), func(a anchor) bool { return len(a.fields) > 1 || !a.unique || a.unindexed })
 	if digests == nil || len(anchors) == 0 {
 		return nil
 	}
@@ -268,6 +268,12 @@ func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 			c.rows[one] = append(c.rows[one], r)
 		}
 		c.evidence[one] = append(c.evidence[one], witnesses...)
+		for _, s := range parts {
+			if c.spelt[s.placeholder] == nil {
+				c.spelt[s.placeholder] = map[string]bool{}
+			}
+			c.spelt[s.placeholder][s.text] = true
+		}
 	}
 }
 

@@ -43,7 +43,7 @@ func (t *table) refers(column string, parent *table) int {
 		}
 	}
 	stem, name := strings.ToLower(idSuffix.ReplaceAllString(column, "")), strings.ToLower(parent.Table.Name)
-	if t.info.Columns != nil && !idSuffix.MatchString(column) || len(parent.anchors) == 0 || len(parent.anchors[0].fields) != 1 {
+	if t.info.Columns != nil && !idSuffix.MatchString(column) || len(parent.anchors) == 0 || parent.anchors[0].unindexed || len(parent.anchors[0].fields) != 1 {
 		return -1
 	}
 	for _, form := range []string{stem, stem + "s", stem + "es", strings.TrimSuffix(stem, "y") + "ies"} {
@@ -54,9 +54,9 @@ func (t *table) refers(column string, parent *table) int {
 	return -1
 }
 
-// indexed reports whether rows can be found by a field without reading them all.
+// indexed reports whether rows can be found by a field without reading many.
 func (t *table) indexed(field int) bool {
-	return slices.ContainsFunc(t.info.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == t.fields[field] })
+	return t.small || slices.ContainsFunc(t.info.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == t.fields[field] })
 }
 
 // plain returns a value, or the elements of an array, without NULLs.

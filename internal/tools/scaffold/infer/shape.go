@@ -2,9 +2,7 @@ package infer
 
 import (
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 	"unicode/utf8"
 )
 
@@ -18,16 +16,13 @@ const (
 
 // A shape is keys that agree in each piece, or else in that it varies.
 type shape struct {
-	pieces []piece
+	pieces int
 	keys   []place
 }
 
-// A piece is a word and the separators after it.
+// A piece is a word and the separators after it. One that varies has no word.
 type piece struct {
 	word, end string
-	varies    bool
-	// rivals says that other keys go on differently here.
-	rivals bool
 }
 
 // A place is a key and how much of it has been read.
@@ -64,7 +59,7 @@ func group(keys []string) (done []shape) {
 		s := open[0]
 		open = open[1:]
 		room := maxShapes - len(done) - len(open)
-		if room <= 0 || len(s.pieces) == maxPieces || !slices.ContainsFunc(s.keys, func(p place) bool { return p.at < len(p.key) }) {
+		if room <= 0 || s.pieces == maxPieces || !slices.ContainsFunc(s.keys, func(p place) bool { return p.at < len(p.key) }) {
 			done = append(done, s)
 		} else {
 			open = append(open, s.split(min(room, maxWords))...)
@@ -87,40 +82,15 @@ func (s shape) split(room int) (parts []shape) {
 	for _, p := range s.keys {
 		next := p.next()
 		if counts[next] < least {
-			next.word, next.varies = "", true
+			next.word = ""
 		}
 		i, ok := indexes[next]
 		if !ok {
 			i = len(parts)
 			indexes[next] = i
-			next.rivals = len(counts) > 1
-			parts = append(parts, shape{pieces: append(slices.Clip(s.pieces), next)})
+			parts = append(parts, shape{pieces: s.pieces + 1})
 		}
 		parts[i].keys = append(parts[i].keys, p)
 	}
 	return parts
-}
-
-var plainWord, plainEnd = regexp.MustCompile(`^([A-Za-z]{0,24}|[A-Za-z]{1,24}[0-9]{1,3}|[0-9])$`), regexp.MustCompile(`^[ -~]*$`)
-
-// outline counts keys by shapes that tell nothing of a row. Past the first word in which
-// keys differ, or in one that a row holds, that would not be certain.
-func (n *Inference) outline(keys []string) map[string]int {
-	counts := map[string]int{}
-	for _, s := range group(keys) {
-		var text string
-		named := false
-		for _, p := range s.pieces {
-			if p.varies || p.rivals && named || n.texts[strings.ToLower(p.word)] || !plainWord.MatchString(p.word) || !plainEnd.MatchString(p.end) {
-				text += "*"
-				break
-			}
-			text += p.word + p.end
-			named = named || p.rivals
-		}
-		if len(s.keys) > 0 {
-			counts[text] += len(s.keys)
-		}
-	}
-	return counts
 }

@@ -15,8 +15,8 @@ import (
 
 const (
 	maxFields = 60
-	// firstRows of each table show what kinds of value it holds.
-	firstRows = 200
+	// A table of up to smallRows is searched also by columns that have no index.
+	smallRows = 2000
 )
 
 // A table is a Family, and how its rows can be found.
@@ -28,13 +28,14 @@ type table struct {
 	// anchors are the ways to rows by an index, the primary key first.
 	anchors []anchor
 	// info is that of its largest member.
-	info sources.TableInfo
+	info  sources.TableInfo
+	small bool
 }
 
-// An anchor is the fields of a unique key, or the first of some index.
+// An anchor is the fields of a unique key, the first of some index, or a column of a small table.
 type anchor struct {
-	fields []int
-	unique bool
+	fields            []int
+	unique, unindexed bool
 }
 
 type row = []sources.Value
@@ -86,17 +87,33 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 			t.field(name)
 		}
 	}
-	if len(t.anchors) == 0 {
-		return t, nil
-	}
-	rows, err := sources.Collect(ctx, n.DB, sources.Query{Table: info.Table, Fields: t.fields, Limit: firstRows})
+	rows, err := sources.Collect(ctx, n.DB, sources.Query{Table: info.Table, Fields: t.fields, Limit: smallRows + 1})
 	for _, r := range rows {
 		n.note(r)
 		for i, v := range r {
 			t.kinds[i][v.Kind] = true
 		}
 	}
+	t.small = len(rows) <= smallRows
+	if t.small {
+		t.addUnindexed(rows)
+	}
 	return t, err
+}
+
+// addUnindexed takes all the rows. A column with only a few values, such as a status, names no rows.
+func (t *table) addUnindexed(rows []row) {
+	for field, kinds := range t.kinds {
+		values := map[string]bool{}
+		for _, r := range rows {
+			values[r[field].Text] = true
+		}
+		taken := slices.ContainsFunc(t.anchors, func(a anchor) bool { return slices.Equal(a.fields, []int{field}) })
+		names := kinds[sources.Text] || kinds[sources.UUID] || kinds[sources.ObjectID] || kinds[sources.Integer] && idSuffix.MatchString(t.fields[field])
+		if names && !taken && len(values) >= minKeys && !unspeakable(t.fields[field]) {
+			t.anchors = append(t.anchors, anchor{fields: []int{field}, unique: len(values) == len(rows), unindexed: true})
+		}
+	}
 }
 
 func (t *table) addAnchor(names []string, unique bool) {

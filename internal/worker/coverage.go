@@ -1,0 +1,31 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/repair"
+	"github.com/invalidator/invalidator/internal/scan/inventory"
+	"github.com/invalidator/invalidator/internal/status"
+	"github.com/invalidator/invalidator/internal/wait"
+)
+
+const (
+	// So many keys of a cache are sampled, so often. The first sample waits until the types of the columns are likely to be stored.
+	sampledKeys, sampleEvery, firstSample = 1000, time.Minute, 2 * time.Second
+)
+
+// sampleCoverage keeps finding out what share of a cache's keys the rules cover. It takes the first that a scan gives, which on Redis are as good as random.
+func (w *Worker) sampleCoverage(ctx context.Context, cache *apply.Cache) error {
+	if err := wait.For(ctx, firstSample); err != nil {
+		return err
+	}
+	return wait.Every(ctx, sampleEvery, func() {
+		planner := &repair.Planner{Config: w.Config, Checkpoints: w.Checkpoints}
+		covered, all, err := inventory.Census{Cache: cache.Name, Scanner: cache.Scanner, Planner: planner, Most: sampledKeys}.Count(ctx)
+		if err == nil { // the probes report a cache that is away
+			w.Board.Cache(cache.Name, func(c *status.Cache) { c.Coverage = status.Coverage{Sampled: all, Covered: covered} })
+		}
+	})
+}
