@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,6 +41,8 @@ func TestRecipes(t *testing.T) {
 	const laravelRedis = "shop.users laravel_database_laravel_cache:user.{id}"
 	for _, r := range []recipe{
 		{"django-cacheops", "redis", 0, cacheopsApp, users, nil},
+		{"django-cachalot", "redis", 0, cachalotApp, users, nil},
+		{"MyBatis", "redis", 0, myBatisApp, users, []string{"shop.users UserMapper"}},
 		{"Spring", "redis", 0, springApp, users, []string{"shop.users users::{id}", "shop.users user:{id}", "shop.users names"}},
 		{"Rails", "redis", 0, railsApp, users, []string{"shop.users app:user/{id}", "shop.users app:handle/{handle}"}},
 		{"Rails", "memcached", 1, railsApp, users, []string{"shop.users app:user/{id}"}},
@@ -119,6 +122,18 @@ func (r recipe) infer(t *testing.T, args ...string) {
 func cacheopsApp(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.Command("python3", append([]string{"testdata/recipes/cacheops_app.py"}, args...)...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+lab.Cacheops.Dir(t))
+	return cmd
+}
+
+func cachalotApp(t *testing.T, args ...string) *exec.Cmd {
+	return lab.Cachalot.Python(t, append([]string{"testdata/recipes/cachalot_app.py"}, args...)...)
+}
+
+func myBatisApp(t *testing.T, args ...string) *exec.Cmd {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "redis.properties"), []byte("host=127.0.0.1\nport="+args[1]), 0o600))
+	cmd := lab.MyBatis.Java(t, "testdata/recipes/MyBatisApp.java", args[0])
+	cmd.Args[slices.Index(cmd.Args, "-cp")+1] += ":" + dir
 	return cmd
 }
 

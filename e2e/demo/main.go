@@ -46,10 +46,11 @@ func main() {
 	app.Exec(`{"create": "users", "changeStreamPreAndPostImages": {"enabled": true}}`)
 	app.Exec(`{"insert": "users", "documents": [{"_id": 7, "email": "old@example.com"}]}`)
 	config := lab.Map{
-		"sources": lab.Map{"shop": shop.source, "app": app.Source()},
-		"caches":  lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
+		"sources":    lab.Map{"shop": shop.source, "app": app.Source()},
+		"caches":     lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
+		"rule_files": "*.rules",
 		"rules": []lab.Map{
-			{"name": "orders", "source": "shop", "table": "orders", "cache": "objects", "keys": []string{"order:{id}", "user_orders:{user_id}"}, "depends_on": "customers"},
+			{"name": "lists", "source": "shop", "table": "orders", "cache": "objects", "keys": "user_orders:{user_id}"},
 			{"name": "users", "source": "app", "collection": "t.users", "cache": "pages", "keys": []string{"user:{_id}", "email:{email}"}},
 		},
 	}
@@ -57,24 +58,28 @@ func main() {
 		config["kafka"] = lab.StartKafka(d, nil).Settings()
 	}
 	worker := lab.NewWorker(d, lab.Build(d), config)
+	const query = "SELECT o.status, c.name FROM orders o JOIN customers c ON c.id = o.user_id WHERE o.id = {id}"
+	derived := lab.Output(d, worker.Command("derive", "--source", "shop", "--cache", "objects", "--key", "order:{id}", "--sql", query))
+	worker.Write("order.rules", derived)
+	fmt.Printf("\n> invalidator derive --key 'order:{id}' --sql '%s'\n\n%s", query, derived)
 	worker.Start()
-	fmt.Printf("\nRule orders: %-21s order:{id}  user_orders:{user_id}  depends_on: customers\n", shop.name+" to Redis")
-	fmt.Println("Rule users:  MongoDB to Memcached  user:{_id}  email:{email}")
-
+	fmt.Println("\nTwo more rules were written by hand:")
+	fmt.Printf("  lists: %-21s user_orders:{user_id}\n", shop.name+" to Redis")
+	fmt.Println("  users: MongoDB to Memcached  user:{_id}  email:{email}")
 	sql := func(statement string, keys ...string) {
 		d.show(statement, redis, keys, func() { shop.exec(statement) })
 	}
 	sql("UPDATE orders SET status = 'paid' WHERE id = 1", "order:1", "user_orders:7")
 	sql("UPDATE orders SET user_id = 8 WHERE id = 1", "order:1", "user_orders:7", "user_orders:8")
 	sql("DELETE FROM orders WHERE id = 2", "order:2", "user_orders:9")
-	sql("UPDATE customers SET name = 'renamed' WHERE id = 4 -- a join", "order:12", "order:13", "user_orders:4")
+	sql("UPDATE customers SET name = 'renamed' WHERE id = 4 -- the join of the query", "order:12", "order:13")
 	sql("DELETE FROM customers WHERE id = 6 -- a cascade", "order:10", "order:11", "user_orders:6")
 	d.show(`users.updateOne({_id: 7}, {$set: {email: "new@example.com"}})`, memcached, []string{"user:7", "email:old@example.com", "email:new@example.com"}, func() {
 		app.Exec(`{"update": "users", "updates": [{"q": {"_id": 7}, "u": {"$set": {"email": "new@example.com"}}}]}`)
 	})
 	sql("INSERT INTO orders VALUES (3, 5, 'new')", "order:3", "user_orders:5")
 	d.show(`A slow reader now caches "not found" for order 3. The repeats are for that.`, redis, []string{"order:3"}, func() {})
-	sql("TRUNCATE orders -- which logs no rows, so the worker purges the rule's keys", "order:42", "user_orders:42")
+	sql("TRUNCATE orders -- which logs no rows, so the worker purges the rules' keys", "order:42", "user_orders:42")
 	lab.Await(d, "the gap to heal", func() error {
 		page, err := worker.Get("/status")
 		if healed := gjson.Get(page, "healed.0"); healed.Exists() {

@@ -56,6 +56,7 @@ var (
 var (
 	Cachalot = Program{name: "cachalot-2.8", install: pip("django==5.2.*", "django-cachalot==2.8.*", "redis==6.*", "pymysql")}
 	Cacheops = Program{name: "cacheops-7.2", install: pip("django==5.2.*", "django-cacheops==7.2", "pymysql")}
+	MyBatis  = Program{name: "mybatis-3.5", install: maven("org.mybatis:mybatis:3.5.16", "org.mybatis.caches:mybatis-redis:1.0.0-beta2", "com.mysql:mysql-connector-j:9.1.0")}
 	PHP      = Program{name: "php", install: debian("php-cli", "php-redis", "php-memcached", "php-mysql", "php-illuminate-cache", "php-illuminate-redis", "wordpress")}
 	Rails    = Program{name: "rails", install: debian("ruby", "ruby-activerecord", "ruby-mysql2", "ruby-redis", "ruby-dalli")}
 	IORedis  = Program{name: "ioredis-5", install: npm("ioredis@5")}
