@@ -119,7 +119,8 @@ func tooClose(a, b any) bool {
 	_, isOtherFraction := b.(float64)
 	x, isNumber := number(a)
 	y, isOtherNumber := number(b)
-	if !isNumber || !isOtherNumber || !isFraction && !isOtherFraction || x == y && x == float64(float32(x)) {
+	fitsFloat := x == float64(float32(x))
+	if !isNumber || !isOtherNumber || !isFraction && !isOtherFraction || x == y && fitsFloat {
 		return false
 	}
 	return math.Abs(x-y) <= 1e-5*math.Abs(x)

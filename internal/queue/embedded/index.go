@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"errors"
 	"io"
 	"os"
 	"unique"
@@ -98,7 +99,7 @@ func readAt(path string, at, size int64) ([]byte, error) {
 	defer f.Close()
 	data := make([]byte, size)
 	n, err := f.ReadAt(data, at)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return data[:n], err

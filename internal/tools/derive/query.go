@@ -105,7 +105,7 @@ func (a *analysis) withParameters(q *query, sql string) (string, error) {
 	out := []byte(sql)
 	for i := 0; i < len(q.tokens); i++ {
 		t := q.tokens[i]
-		written := ""
+		var written string
 		switch {
 		case t.Depth > maxDepth:
 			return "", q.fault(t.Offset, "", "its parentheses nest deeper than %d", maxDepth)

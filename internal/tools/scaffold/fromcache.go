@@ -38,16 +38,13 @@ func (p *Plan) infer(ctx context.Context, db sources.Source, families []*infer.F
 	if err := inference.Prepare(ctx); err != nil {
 		return err
 	}
-	settings := *p.cache
-	for i := 0; i < len(p.Caches); i++ {
-		if i > 0 {
-			settings.Encoding, settings.FieldEncoding = "java", "java"
-		}
-		if err := p.inferFor(ctx, &recognition{Plan: p, finder: finder, inference: inference, cacheName: p.Caches[i].Name}, settings); err != nil {
-			return err
-		}
+	err = p.inferFor(ctx, &recognition{Plan: p, finder: finder, inference: inference, cacheName: p.Caches[0].Name}, *p.cache)
+	if err != nil || len(p.Caches) == 1 {
+		return err
 	}
-	return nil
+	encoded := *p.cache
+	encoded.Encoding, encoded.FieldEncoding = "java", "java"
+	return p.inferFor(ctx, &recognition{Plan: p, finder: finder, inference: inference, cacheName: p.Caches[1].Name}, encoded)
 }
 
 // inferFor takes the queries of a cache's keys where it finds them, and searches the rows for all that those leave.

@@ -137,7 +137,7 @@ func (r *postgresReader) query(n node) *Select {
 	distinctOn := r.within(n["distinctClause"])
 	rollsUp := slices.ContainsFunc(n.list("groupClause"), func(group node) bool { return group.has("GroupingSet") })
 	s.Entangled = n.has("limitCount") || n.has("limitOffset") || len(distinctOn) > 0 || rollsUp
-	s.Others = append(distinctOn, r.within([]any{n["havingClause"], n["windowClause"], n["sortClause"]})...)
+	s.Others = slices.Concat(distinctOn, r.within([]any{n["havingClause"], n["windowClause"], n["sortClause"]}))
 	s.Others = append(s.Others, compute(Other, "", r.within([]any{n["limitCount"], n["limitOffset"]})...))
 	return s
 }
