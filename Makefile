@@ -50,7 +50,7 @@ lint:
 
 soak:
 	go test -timeout 2h ./internal/worker -faults 100000
-	go -C e2e test -tags e2e,soak -count=1 -v -timeout 2h . -run 'TestTheSoak|TestOneDeadNode' -faults 500 -outage 10m
+	go -C e2e test -tags e2e,soak -count=1 -v -timeout 2h . -run 'TestTheSoak|TestOneDeadNode|TestNoNumberOfRules' -faults 500 -outage 10m
 	$(E2E) -parallel 8 -timeout 20m . -run 'TestCasesOnOtherServers|TestCasesThroughKafka' -sample 1
 
 recipes: # the manual's recipes against their frameworks

@@ -11,22 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/invalidator/invalidator/e2e/lab"
-	"github.com/invalidator/invalidator/e2e/lab/strain"
 )
 
 // chartLimit is the memory that the chart gives a worker.
 const chartLimit = 256 << 20
-
-func TestNoNumberOfRulesCachesOrRowsOutgrowsTheWorker(t *testing.T) {
-	t.Parallel()
-	for _, situation := range strain.All { // one after the other, since each fills the machine
-		t.Run(situation.Name, func(t *testing.T) {
-			peak := situation.Run(t, plainBinary(), servers.Postgres(t, lab.PostgreSQL), lab.Map{})
-			t.Log("peak MiB:", peak>>20)
-			require.Less(t, peak, int64(chartLimit))
-		})
-	}
-}
 
 func TestNoStatementOutgrowsTheWorker(t *testing.T) {
 	t.Parallel()

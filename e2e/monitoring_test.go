@@ -139,7 +139,7 @@ func (b tab) photograph(name string) {
 func TestTheStatusPageInHealthAndInAnOutage(t *testing.T) {
 	t.Parallel()
 	db, mongo, redis, memcached := mysqlWithP(t), lab.StartMongo(t, 1), lab.StartRedis(t, lab.Redis), lab.StartMemcached(t, 3)
-	db.Exec("CREATE TABLE `<b>` (name VARCHAR(20))")
+	db.Exec("CREATE TABLE `<b>` (name VARCHAR(300))")
 	users := mongoTable(mongo)
 	w := startWorker(t, lab.Map{
 		"name": "shop", "sources": lab.Map{"shop": db.Source(), "app": mongo.Source()}, "caches": lab.Map{"objects": redis.Settings(), "pages": memcached.Settings()},
@@ -163,7 +163,7 @@ func TestTheStatusPageInHealthAndInAnOutage(t *testing.T) {
 	page.photograph("status.png")
 
 	memcached.Nodes[1].Kill()
-	db.Exec("INSERT INTO `<b>` VALUES ('private value'); TRUNCATE p")
+	db.Exec("INSERT INTO `<b>` VALUES (REPEAT('private value', 20)); TRUNCATE p")
 	text := page.shows("Keys may be stale", "1 of 3 nodes away", "truncate gap", "refused", "failed", "invalidator dead-letters retry "+w.parked("failed", "refused", "truncate")[0].ID)
 	require.NotContains(t, text, "private")
 	stop()

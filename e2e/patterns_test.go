@@ -65,6 +65,7 @@ func TestPatternsNeedNoScanAndMissNoKey(t *testing.T) {
 				w := startWorker(t, settings(db.Source(), cache.Settings(), rulePages).With(once))
 				require.Contains(t, w.run(0, "check"), "patterns are answered from memory")
 				w.shows("caches.0.tracking", "true")
+				w.shows("caches.0.coverage", "sampled") // which scans, and then not again for a minute
 				before := scans(cache, primaries)
 				cache.Fill("pages:1:p2", "pages:2:p1")
 				insert(db, 1, 2)

@@ -378,7 +378,7 @@ func TestTheStatementsOfInitAndCheckLeaveEveryTableWritable(t *testing.T) {
 
 		w := newWorker(t, lab.Map{})
 		require.NoError(t, os.Remove(w.Path("invalidator.yaml")))
-		_, statements, _ := strings.Cut(w.run(0, "init", "--database", lab.PostgresURI(db.Addr), "--cache", "redis://"+cache.Nodes[0].Addr), "in this order:")
+		_, statements, _ := strings.Cut(w.run(0, "init", "--database", lab.PostgresURI(db.Addr), "--cache", "redis://"+cache.Nodes[0].Addr+"/1"), "in this order:")
 		require.NotContains(t, read(t, w.Path("invalidator.yaml")), lab.Password)
 		for statement := range strings.Lines(statements) {
 			db.Exec(statement, "UPDATE computed SET n = 1; UPDATE deferred SET n = 1")

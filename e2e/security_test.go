@@ -101,7 +101,7 @@ func (f fortress) createTopics(t *testing.T) {
 	request := &kafka.CreateTopicsRequest{}
 	for suffix, policy := range map[string]string{"invalidations": "delete", "checkpoints": "compact", "dead-letters": "compact"} {
 		request.Topics = append(request.Topics, kafka.TopicConfig{
-			Topic: "invalidator." + suffix, NumPartitions: 2, ReplicationFactor: 1, ConfigEntries: []kafka.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: policy}},
+			Topic: "invalidator." + suffix, NumPartitions: 2, ReplicationFactor: 1, ConfigEntries: []kafka.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: policy}, {ConfigName: "retention.bytes", ConfigValue: "-1"}},
 		})
 	}
 	_, err := f.broker.Client.CreateTopics(t.Context(), request)

@@ -174,8 +174,8 @@ func trackedShards(s *scene) {
 }
 
 func manyCaches(s *scene) {
-	const caches, rows = 50, 10_000
-	prefix := strings.Repeat("k", 995)
+	const caches, rows = 50, 40_000
+	prefix := strings.Repeat("k", 244)
 	s.db.Exec("CREATE TABLE goods (id int PRIMARY KEY)")
 	s.rules = []lab.Map{{"name": "r", "table": "t.goods", "cache": s.addCaches(caches), "keys": prefix + ":{id}"}}
 	s.fill = func(*lab.Worker) { // populate would cut keys this long

@@ -224,7 +224,7 @@ func IsNamed(shape string) bool {
 func (t *Shapes) values(named bool) []string {
 	var single, small []string
 	for name, b := range t.branches {
-		if b.keys == 1 && (named || len(name) >= 20) {
+		if b.keys == 1 && len(b.branches) == 0 && (named || len(name) >= 20) {
 			single = append(single, name)
 		}
 		if b.keys < keysOfAKind && (named || b.keys == 1) {

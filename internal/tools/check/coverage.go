@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -47,26 +48,41 @@ func (c *checker) coverage(ctx context.Context, cache *apply.Cache) {
 	slices.SortStableFunc(c.Uncovered, func(a, b Uncovered) int { return cmp.Compare(b.Keys, a.Keys) })
 }
 
+var (
+	// irreplaceable has the words of keys that only the cache holds.
+	irreplaceable = regexp.MustCompile(`(?i)(?:^|[^a-z])(sess|lock|mutex)(?:ion)?s?(?:$|[^a-z])`)
+	// eitherCase is a letter under ignore_case.
+	eitherCase = regexp.MustCompile(`\[([a-z])[A-Z]\]`)
+)
+
 // checkStrangers fails a pattern that takes the keys of an unrelated shape. These are:
 //   - those that look like sessions or locks, if the pattern has no such word itself;
-//   - those of another kind, if its wildcards stand where the kinds of the cache's keys differ.
+//   - those of another kind, if the pattern starts neither with a whole word nor with a whole value that differs from row to row.
 func (c *checker) checkStrangers(ctx context.Context, s *Sample, deletes []sinks.Delete) {
+	var patterns []string
+	for _, d := range deletes {
+		patterns = append(patterns, eitherCase.ReplaceAllString(d.Key, "$1"))
+	}
+	if !strings.ContainsAny(patterns[0], "*?") {
+		return
+	}
 	index := scan.NewIndex(scan.Patterns(deletes))
 	var all, taken inventory.Shapes
+	prefixes := map[string]bool{} // of the patterns that take any key
 	for _, key := range c.someKeys(ctx, s.Cache) {
 		all.Add(sinks.Entry{Key: key})
-		if !c.Cache(s.Cache).Excludes(key) && index.Find(key) >= 0 {
+		if i := index.Find(key); i >= 0 && !c.Cache(s.Cache).Excludes(key) {
 			taken.Add(sinks.Entry{Key: key})
+			prefixes[wholeSegments(glob.Prefix(patterns[i]))] = true
 		}
 	}
 	groups := taken.Groups()
 	shared := sharedPrefix(all.Groups())
-	prefix := strings.TrimPrefix(glob.Prefix(deletes[0].Key), shared)
-	ownWords := prefix[:strings.LastIndexAny(prefix, inventory.Separators)+1]
+	pinned := len(prefixes) > 1 || inventory.IsNamed(strings.TrimPrefix(wholeSegments(glob.Prefix(patterns[0])), shared))
 	for _, g := range groups {
-		word := inventory.NoCacheWord(g.Shape)
-		isNoCache := word != "" && !strings.Contains(strings.ToLower(deletes[0].Key), word)
-		if isNoCache || !inventory.IsNamed(ownWords) && kindOf(g.Shape, shared) != kindOf(groups[0].Shape, shared) {
+		word := irreplaceable.FindStringSubmatch(g.Shape)
+		isIrreplaceable := word != nil && !slices.ContainsFunc(patterns, func(p string) bool { return strings.Contains(strings.ToLower(p), strings.ToLower(word[1])) })
+		if isIrreplaceable || !pinned && kindOf(g.Shape, shared) != kindOf(groups[0].Shape, shared) {
 			c.add("rule "+s.Rule, sources.Problem{
 				What:   fmt.Sprintf("the pattern %q takes keys of an unrelated shape, such as the %d like %q", s.Template, g.Keys, g.Shape),
 				Remedy: "narrow the pattern, give each shape that is meant a pattern of its own, or list the others in the cache's exclude_keys",
@@ -74,6 +90,10 @@ func (c *checker) checkStrangers(ctx context.Context, s *Sample, deletes []sinks
 			return
 		}
 	}
+}
+
+func wholeSegments(text string) string {
+	return text[:strings.LastIndexAny(text, inventory.Separators)+1]
 }
 
 // sharedPrefix returns the whole segments with which all the keys of a cache start, if it has several shapes.

@@ -1,6 +1,7 @@
 package derive
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -107,13 +108,14 @@ func (r restriction) when() (all []condition) {
 	all = slices.Clone(r.conditions)
 	for _, choice := range r.choices {
 		var branches []string
+		var first condition
 		for _, branch := range choice[:min(len(choice), maxChoices)] {
-			if text := joinConditions(branch.when()); text != "" {
-				branches = append(branches, text)
+			if own := branch.when(); len(own) > 0 {
+				first = cmp.Or(first, own[0])
+				branches = append(branches, joinConditions(own))
 			}
 		}
 		if len(branches) == len(choice) {
-			first := choice[0].when()[0]
 			all = append(all, condition{"(" + strings.Join(branches, " or ") + ")", first.column, first.example})
 		}
 	}

@@ -167,3 +167,15 @@ func TestWhatCanHaveNoRuleIsRefusedWithItsPlace(t *testing.T) {
 	_, err := derived(t, "{id}", "SELECT COUNT(*) FROM orders")
 	require.ErrorContains(t, err, "would take the keys of other programs")
 }
+
+func TestALongQueryCostsNoMoreThanItsLength(t *testing.T) {
+	nested := "total = 0"
+	for i := range 80 {
+		nested = fmt.Sprintf("(%s AND id > %d OR total = %[2]d)", nested, i)
+	}
+	for _, condition := range []string{nested, "1" + strings.Repeat(" AND total > 1", 30_000), "total" + strings.Repeat(" + total", 60_000)} {
+		rules, err := derived(t, "k:{id}", "SELECT 1 FROM orders O WHERE o.id = {id} AND "+condition)
+		require.NoError(t, err)
+		require.Equal(t, "k:{id}", rules[0].Keys[0].Key)
+	}
+}

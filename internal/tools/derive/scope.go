@@ -114,11 +114,14 @@ func (a *analysis) called(name string, among []*column) (found []*column) {
 }
 
 // tables returns those that a query calls by some name, which may stand for tables of two schemas.
+// Some servers of MySQL ignore its case, so that counts only if no table has the very name.
 func (a *analysis) tables(s *scope, name string) (found []namedTable) {
-	for ; s != nil && found == nil; s = s.outer {
-		for _, t := range s.named {
-			if t.name == name {
-				found = append(found, t)
+	for _, exact := range []bool{true, false} {
+		for at := s; at != nil && found == nil; at = at.outer {
+			for _, t := range at.named {
+				if t.name == name || !exact && a.sameName(t.name, name) {
+					found = append(found, t)
+				}
 			}
 		}
 	}

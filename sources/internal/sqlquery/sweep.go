@@ -75,8 +75,10 @@ func (r Reader) sweepAtOnce(ctx context.Context, q sources.Query, page func([][]
 		for i, row := range taken {
 			rows[i] = row.Values
 		}
-		if err := page(rows); err != nil {
-			return err
+		for part := range slices.Chunk(rows, pageSize) {
+			if err := page(part); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

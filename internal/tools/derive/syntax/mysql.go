@@ -169,6 +169,15 @@ func (r *mysqlReader) operation(op opcode.Op, node ast.Node) *Expr {
 	return compute(mysqlOperators[op].Op, mysqlOperators[op].Name, r.within(node)...)
 }
 
+// flattened makes one operation of a chain such as a AND b AND c, so that its cost grows only with its length.
+func flattened(e *Expr) *Expr {
+	if first := e.Args[0]; first.Op == e.Op && (e.Op == And || e.Op == Or || e.Op == Other) {
+		first.Args = append(first.Args, e.Args[1:]...)
+		return first
+	}
+	return e
+}
+
 func (r *mysqlReader) expr(node ast.ExprNode) *Expr {
 	switch n := node.(type) {
 	case nil:
@@ -184,7 +193,7 @@ func (r *mysqlReader) expr(node ast.ExprNode) *Expr {
 	case *ast.PositionExpr:
 		return compute(Number, strconv.Itoa(n.N))
 	case *ast.BinaryOperationExpr:
-		return r.operation(n.Op, n)
+		return flattened(r.operation(n.Op, n))
 	case *ast.UnaryOperationExpr:
 		return r.operation(n.Op, n)
 	case *ast.IsNullExpr:

@@ -18,7 +18,8 @@ import (
 // This file makes a Reader a sources.Dictionary.
 
 // relationQuery takes a schema or else the home, and a name. The definition of a view spells its names for the session's own search path.
-const relationQuery = `SELECT c.oid, n.nspname, CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) ELSE '' END,
+// A partition goes by the name of its root, as its rows do in the log.
+const relationQuery = `SELECT c.oid, rn.nspname, root.relname, CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) ELSE '' END,
 		CASE WHEN n.nspname IN ('pg_catalog', 'information_schema') THEN 'is one of the server''s own catalogues'
 			WHEN c.relkind = 'm' THEN 'is a materialized view, whose refresh is not in the log'
 			WHEN c.relkind NOT IN ('r', 'p', 'v') THEN 'is no ordinary table'
@@ -26,6 +27,7 @@ const relationQuery = `SELECT c.oid, n.nspname, CASE c.relkind WHEN 'v' THEN pg_
 			WHEN c.relrowsecurity THEN 'has row-level security, by which its rows depend on the session'
 			ELSE '' END
 	FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		JOIN pg_class root ON root.oid = coalesce(pg_partition_root(c.oid), c.oid) JOIN pg_namespace rn ON rn.oid = root.relnamespace
 	WHERE c.relname = $3 AND (n.nspname = $1::text OR $1::text = '' AND (n.nspname = $2 OR n.nspname = ANY (current_schemas(true))))
 	ORDER BY n.nspname = $2 DESC, array_position(current_schemas(true), n.nspname) LIMIT 1`
 
@@ -39,8 +41,7 @@ func (r *Reader) Relation(ctx context.Context, home string, name sources.Table) 
 	ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
 	defer cancel()
 	var oid uint32
-	rel.Table.Name = name.Name
-	err := r.db.QueryRow(ctx, relationQuery, name.DB, home, name.Name).Scan(&oid, &rel.Table.DB, &rel.View, &rel.Opaque)
+	err := r.db.QueryRow(ctx, relationQuery, name.DB, home, name.Name).Scan(&oid, &rel.Table.DB, &rel.Table.Name, &rel.View, &rel.Opaque)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return rel, false, nil
 	} else if err != nil {
