@@ -250,7 +250,7 @@ func TestDeriveWritesAFileThatAWorkerKeepsFreshBy(t *testing.T) {
 		require.Contains(t, run(1, "o:{id}", "SELECT id,\r\n now() FROM orders"), "line 2, column 2 of the query: no rule can be right, since NOW()")
 		require.Contains(t, run(1, "o:{id}", "SELECT id FROM orders\r\nWHERE id = {id} AND AND"), "line 2, column 21 of the query: it does not parse")
 		if db.postgres {
-			db.exec("CREATE TABLE logs (id int, n int) PARTITION BY RANGE (id); CREATE TABLE early PARTITION OF logs DEFAULT")
+			db.exec("CREATE TABLE logs (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE early PARTITION OF logs DEFAULT")
 			require.Contains(t, run(0, "l:{id}", "SELECT 1 FROM early WHERE id = {id} AND n > -3"), "table: t.logs\n    when: \"n > -3\"")
 		}
 		order := run(0, "order:{id}", "SELECT c.name\r\nFROM paid o JOIN customers c ON c.id = o.customer_id WHERE o.id = {id}")

@@ -117,3 +117,8 @@ func cutAtAny(s, ends string) (before, from string, err error) {
 	}
 	return strings.TrimSpace(s[:i]), s[i:], nil
 }
+
+var braces = strings.NewReplacer("{", "{{", "}", "}}")
+
+// Escape returns the template that gives just some text.
+func Escape(text string) string { return braces.Replace(text) }

@@ -212,11 +212,12 @@ func (t *Shapes) foldRandom(depth int) {
 	}
 }
 
-var hole = regexp.MustCompile(`<\w+>`)
+// Hole fits what stands in a shape for an id, such as <n>.
+var Hole = regexp.MustCompile(`<\w+>`)
 
 // IsNamed reports whether part of a shape has a word.
 func IsNamed(shape string) bool {
-	return strings.ContainsFunc(hole.ReplaceAllString(shape, ""), unicode.IsLetter)
+	return strings.ContainsFunc(Hole.ReplaceAllString(shape, ""), unicode.IsLetter)
 }
 
 // values returns the branches that are likely to be values of one placeholder. The first word of a key names its

@@ -95,9 +95,9 @@ func (a *analysis) draftFor(w way, wildcards map[string]string) (*draft, error) 
 		b, bound := w.bindings[s.Name]
 		switch {
 		case s.Name == "" && isPattern:
-			text += braces.Replace(glob.Escape(s.Text))
+			text += template.Escape(glob.Escape(s.Text))
 		case s.Name == "":
-			text += braces.Replace(s.Text)
+			text += template.Escape(s.Text)
 		case bound:
 			text += spell(s, b)
 			key.IgnoreCase = d.needsAnyCase(s, b) || key.IgnoreCase
@@ -118,8 +118,6 @@ func (a *analysis) draftFor(w way, wildcards map[string]string) (*draft, error) 
 	d.Keys = []keymap.Key{key}
 	return d, nil
 }
-
-var braces = strings.NewReplacer("{", "{{", "}", "}}")
 
 func (d *draft) note(text string) {
 	if !slices.Contains(d.Notes, text) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/keymap/template"
+
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/ruletext"
@@ -60,8 +62,6 @@ func (p *Plan) dropContradicted(ctx context.Context) {
 	p.Rules = slices.DeleteFunc(p.Rules, func(r rule) bool { return len(r.Keys) == 0 })
 }
 
-var braces = strings.NewReplacer("{", "{{", "}", "}}")
-
 func ruleFor(f *infer.Family) rule {
 	r := rule{Name: f.Table.Name, Table: f.Table.String()}
 	for i, columns := range f.Members[0].Keys {
@@ -86,7 +86,7 @@ func keyFor(f *infer.Family, columns []string, primary bool) (k keymap.Key, usab
 	if strings.Contains(f.Table.DB, "*") {
 		tenant = "{$1}:"
 	}
-	k.Key, usable = tenant+braces.Replace(head), true
+	k.Key, usable = tenant+template.Escape(head), true
 	for _, name := range columns {
 		p, ok := placeholder(f.Members[0], name)
 		k.Key += ":" + p

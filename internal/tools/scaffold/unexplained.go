@@ -30,10 +30,7 @@ func (p *Plan) listUnexplained(ctx context.Context, inference *infer.Inference, 
 	return nil
 }
 
-var (
-	hole      = regexp.MustCompile(`<\w+>`)
-	plainText = regexp.MustCompile(`^[\w.{}<>*-]{0,60}$`)
-)
+var plainText = regexp.MustCompile(`^[\w.{}<>*-]{0,60}$`)
 
 // shownShape returns a shape with a * for each part that varies, or that may be the text of a row. Its first word is taken to be none.
 func shownShape(g inventory.Group, inference *infer.Inference) (shown string) {
@@ -44,7 +41,7 @@ func shownShape(g inventory.Group, inference *infer.Inference) (shown string) {
 		if mayBeValue || !plainText.MatchString(word) || g.Keys == 1 && inference.IsRowText(word) {
 			segment = inventory.AnyText + segment[len(word):]
 		}
-		shown += hole.ReplaceAllString(segment, inventory.AnyText)
+		shown += inventory.Hole.ReplaceAllString(segment, inventory.AnyText)
 	}
 	return shown
 }

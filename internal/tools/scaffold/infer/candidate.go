@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/keymap/template"
+
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -51,11 +53,9 @@ func (w witness) in(s *sample) bool {
 	return s.value.Holds(w.text)
 }
 
-var braces = strings.NewReplacer("{", "{{", "}", "}}")
-
 func newCandidate(t *table, a anchor, parts []spelling) *candidate {
 	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]witness{}, rows: map[*sample][]row{}, spelt: map[string]map[string]bool{}}
-	c.template = c.write(braces.Replace, func(s spelling) string { return s.placeholder + s.wild })
+	c.template = c.write(template.Escape, func(s spelling) string { return s.placeholder + s.wild })
 	return c
 }
 

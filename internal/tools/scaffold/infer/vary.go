@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/keymap/template"
+
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap"
 )
@@ -67,9 +69,9 @@ func keyOf(parts []spelling) keymap.Key {
 		case !s.literal():
 			text += s.placeholder + s.wild
 		case wild:
-			text += braces.Replace(glob.Escape(s.text))
+			text += template.Escape(glob.Escape(s.text))
 		default:
-			text += braces.Replace(s.text)
+			text += template.Escape(s.text)
 		}
 	}
 	if text, _, _ = strings.Cut(text, inField); wild {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/keymap/template"
+
 	"github.com/invalidator/invalidator/internal/scan/inventory"
 	"github.com/invalidator/invalidator/internal/tools/scaffold/infer"
 )
@@ -57,13 +59,11 @@ func layoutsOf(shape string, keys []string) (layouts []layout) {
 	return layouts
 }
 
-var hole = regexp.MustCompile(`<\w+>`)
-
 // cutSegment returns each piece of one segment, in every example.
 func cutSegment(blanked string, texts []string, fine bool) (pieces [][]string) {
 	pattern := `(.*?)([:/|]*)`
-	if fine && hole.MatchString(blanked) {
-		pattern = "(" + hole.ReplaceAllStringFunc(regexp.QuoteMeta(blanked), func(h string) string { return map[bool]string{true: `)(\d+)(`, false: ")(.+)("}[h == "<n>"] }) + ")"
+	if fine && inventory.Hole.MatchString(blanked) {
+		pattern = "(" + inventory.Hole.ReplaceAllStringFunc(regexp.QuoteMeta(blanked), func(h string) string { return map[bool]string{true: `)(\d+)(`, false: ")(.+)("}[h == "<n>"] }) + ")"
 	} else if fine {
 		pattern = "(" + regexp.QuoteMeta(sharedWords(texts)) + ")" + pattern
 	}
@@ -111,8 +111,6 @@ type spelling struct {
 	fits *regexp.Regexp
 }
 
-var braces = strings.NewReplacer("{", "{{", "}", "}}")
-
 // spell gives each part a name. A literal page or language becomes a placeholder too, since the cache may hold only one of them just now.
 func (l layout) spell(names []string) spelling {
 	s := spelling{wildcards: map[string]string{}}
@@ -128,7 +126,7 @@ func (l layout) spell(names []string) spelling {
 				add(freeName("any", slices.AppendSeq(slices.Clone(names), maps.Keys(s.wildcards))), piece, strings.Replace(piece, "]*", "]+", 1))
 				continue
 			}
-			s.template += braces.Replace(piece)
+			s.template += template.Escape(piece)
 			expression += regexp.QuoteMeta(piece)
 		}
 		switch {
