@@ -127,6 +127,22 @@ type Rememberer interface {
 	Remember(p, read Position) Position
 }
 
+// A Fencer can have changes that are committed, and that a position which has reached Now may still lack.
+type Fencer interface {
+	// Fence is what the function of that name does for it.
+	Fence(ctx context.Context) (passed func(Position) bool, err error)
+}
+
+// Fence returns a test for the positions that come after every change that was committed before the call.
+// Gaps that belong to no position have been emitted when it returns, if this process has the stream whose positions are saved.
+func Fence(ctx context.Context, s Source) (passed func(Position) bool, err error) {
+	if fencer, ok := s.(Fencer); ok {
+		return fencer.Fence(ctx)
+	}
+	now, err := s.Now(ctx)
+	return func(p Position) bool { return s.Reached(p, now) }, err
+}
+
 // An Advisor has more to say than Check does, at a cost that only a command should pay.
 type Advisor interface {
 	Advise(ctx context.Context) ([]Problem, error)

@@ -44,6 +44,19 @@ func Until(ctx context.Context, interval time.Duration, done func() (bool, error
 	}
 }
 
+// Eagerly calls done until it reports true or fails. Its pauses are a small part of the time that has passed, so it is never much later than it need be.
+func Eagerly(ctx context.Context, done func() (bool, error)) error {
+	const shortest, longest = 200 * time.Microsecond, 200 * time.Millisecond
+	for began := time.Now(); ; {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if err := For(ctx, min(shortest+time.Since(began)/8, longest)); err != nil {
+			return err
+		}
+	}
+}
+
 // Every calls do now and after each interval, until ctx ends.
 func Every(ctx context.Context, interval time.Duration, do func()) error {
 	return Until(ctx, interval, func() (bool, error) {

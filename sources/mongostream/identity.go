@@ -54,10 +54,11 @@ func (s *session) compareCollections(ctx context.Context) error {
 
 // compare notes which collections are no longer the stored ones, and stores others as there is room.
 func (s *session) compare(ctx context.Context, existing []listed) error {
-	cluster, _, err := s.clusterID(ctx)
+	cluster, sharded, err := s.clusterID(ctx)
 	if err != nil {
 		return err
 	}
+	s.sharded = sharded
 	s.listed, err = s.now(ctx)
 	if err != nil {
 		return err

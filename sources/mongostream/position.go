@@ -25,6 +25,8 @@ type position struct {
 	Token     string `json:"token,omitempty"`
 	Seconds   uint32 `json:"seconds"`
 	Increment uint32 `json:"increment"`
+	// Partial says that events of the same time may follow, as the rest of a transaction does.
+	Partial bool `json:"partial,omitempty"`
 	// Scope names the filter under which Token was issued. Under another, the
 	// server may not find the token's event.
 	Scope string `json:"scope,omitempty"`
@@ -125,4 +127,14 @@ func (s *Source) Reached(a, b sources.Position) bool {
 	p, errA := decodePosition(a)
 	q, errB := decodePosition(b)
 	return errA == nil && errB == nil && !p.isZero() && !p.time().Before(q.time())
+}
+
+// Fence implements sources.Fencer. Now is not enough, since the events of a transaction share their time,
+// and a router learns of writes through other routers only when it asks the shards.
+func (s *Source) Fence(ctx context.Context) (passed func(sources.Position) bool, err error) {
+	now, err := s.timeAfter(ctx, bson.D{{Key: "listDatabases", Value: 1}, {Key: "nameOnly", Value: true}, {Key: "authorizedDatabases", Value: true}})
+	return func(p sources.Position) bool {
+		at, err := decodePosition(p)
+		return err == nil && (at.time().After(now) || at.time().Equal(now) && !at.Partial)
+	}, s.named(err)
 }

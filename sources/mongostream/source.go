@@ -107,12 +107,17 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 
 // now returns the time of the newest write.
 func (s *Source) now(ctx context.Context) (bson.Timestamp, error) {
+	return s.timeAfter(ctx, bson.D{{Key: "ping", Value: 1}})
+}
+
+// timeAfter runs a command, and returns the time of the last write that the server then knows of.
+func (s *Source) timeAfter(ctx context.Context, command bson.D) (bson.Timestamp, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var reply struct {
 		OperationTime bson.Timestamp `bson:"operationTime"`
 	}
-	err := s.client().Database("admin").RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Decode(&reply)
+	err := s.client().Database("admin").RunCommand(ctx, command).Decode(&reply)
 	if err == nil && reply.OperationTime.IsZero() {
 		err = errors.New("a standalone server has no change stream; start it with --replSet and run rs.initiate()")
 	}

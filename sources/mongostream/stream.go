@@ -70,6 +70,7 @@ type session struct {
 	// listed and compared are when they were last compared, by the cluster's clock and by ours.
 	listed   bson.Timestamp
 	compared time.Time
+	sharded  bool
 	// greeted is when the primary was last asked who it is.
 	greeted time.Time
 
@@ -250,6 +251,7 @@ func (s *session) advance(p page) error {
 		return nil
 	}
 	s.at.Scope = s.scope.fingerprint
+	s.at.Partial = s.mayBeCut(p)
 	if p.token == s.at.Token {
 		return nil
 	}
@@ -266,6 +268,16 @@ func (s *session) advance(p page) error {
 		s.batch.Committed = s.batch.AsOf
 	}
 	return nil
+}
+
+// mayBeCut reports whether a page may end before the server's events did. A replica set cuts one only when it is full.
+func (s *session) mayBeCut(p page) bool {
+	const large = 1 << 20
+	bytes := 0
+	for _, event := range p.events {
+		bytes += len(event)
+	}
+	return len(p.events) > 0 && (s.sharded || s.oversize || len(p.events) >= maxBatchEvents || bytes > large)
 }
 
 // passed reports whether every event up to t has been read. The events of a

@@ -114,6 +114,9 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	if err := watcher.Look(ctx); err != nil {
 		return err
 	}
+	if st.saved != nil {
+		s.leaderWatcher.Store(watcher)
+	}
 
 	g, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, l.Close)() // also while emit blocks, so that no shutdown of the server waits for this

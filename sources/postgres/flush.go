@@ -134,6 +134,7 @@ func (s *session) flush(last bool) error {
 		st.stuck = ""
 		s.keeper.emitted.Store(uint64(s.at.LSN))
 	}
+	s.watcher.Emitted()
 	o.rows.Reset()
 	o.recheck = false
 	o.gaps, o.committed, o.emitted = nil, time.Time{}, time.Now()

@@ -61,7 +61,7 @@ type Options struct {
 }
 
 // A Source is a sources.Source for one database. It is also a Reader, a Catalog, a Rewinder,
-// a ReplicaWaiter, an Advisor, a Holder and a Preparer.
+// a ReplicaWaiter, a Fencer, an Advisor, a Holder and a Preparer.
 type Source struct {
 	*query.Reader
 
@@ -74,6 +74,8 @@ type Source struct {
 	pools   []*pgxpool.Pool
 	catalog catalog.Reader
 	waiter  replicas.Waiter
+	// leaderWatcher is that of the latest connection of the stream whose positions are saved.
+	leaderWatcher atomic.Pointer[catalog.Watcher]
 	// overflowed says that the slot was dropped for its size, and that no gap has said so yet.
 	overflowed atomic.Bool
 	// failedOver is when the stream found a new timeline, until the slot of the former primary is known to be gone.

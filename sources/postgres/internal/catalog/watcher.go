@@ -50,10 +50,14 @@ type Watcher struct {
 	looking sync.Mutex
 	last    Reading
 	horizon uint32
+	// rested is the earliest time for the next Refresh.
+	rested time.Time
 
 	mu      sync.Mutex
 	latest  *Catalog
 	pending []pending
+	// unemitted says that the stream has taken gaps, and has not passed them on yet.
+	unemitted bool
 }
 
 // NewWatcher returns one that carries on from some news, whose Catalog may be nil. Look must be called first.
@@ -91,6 +95,39 @@ func (w *Watcher) Look(ctx context.Context) error {
 	}
 	w.ledger.examine(w.last.Catalog, rows)
 	return ctx.Err()
+}
+
+// Refresh reads the catalogues out of turn, unless nothing has been committed. Readings that take long get at most half of the time.
+func (w *Watcher) Refresh(ctx context.Context) error {
+	const quick = 50 * time.Millisecond
+	w.looking.Lock()
+	defer w.looking.Unlock()
+	if err := wait.For(ctx, time.Until(w.rested)); err != nil {
+		return err
+	}
+	began := time.Now()
+	snapshot, err := server.ReadSnapshot(ctx, w.reader.DB)
+	if err != nil || snapshot == w.last.Snapshot {
+		return err
+	}
+	// A comparison that was cut short would take the rows that it could not read for changed.
+	err = w.read(context.WithoutCancel(ctx), liveRows{context.WithoutCancel(ctx), w.reader.DB, w.horizon})
+	w.rested = time.Now().Add(time.Since(began) - quick)
+	return err
+}
+
+// OwesGaps reports whether a reading has found something that the stream has yet to pass on.
+func (w *Watcher) OwesGaps() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.unemitted || slices.ContainsFunc(w.pending, func(p pending) bool { return len(p.found) > 0 })
+}
+
+// Emitted notes that the stream has passed on all that it has taken.
+func (w *Watcher) Emitted() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unemitted = false
 }
 
 func (w *Watcher) read(ctx context.Context, rows Rows) error {
@@ -162,6 +199,7 @@ func (w *Watcher) Take(at pglogrepl.LSN) (news News) {
 		}
 		w.ledger.forget(p.found)
 	}
+	w.unemitted = w.unemitted || len(news.Gaps) > 0
 	return news
 }
 

@@ -53,6 +53,22 @@ func ReadPulse(ctx context.Context, db Querier) (Pulse, error) {
 	return p, err
 }
 
+// A LogEnd is how far the log has come in memory, in its files and on the disk.
+type LogEnd struct {
+	Inserted, Written, Flushed pglogrepl.LSN
+	// WriterDelay is the setting wal_writer_delay.
+	WriterDelay time.Duration
+}
+
+// ReadLogEnd asks for it.
+func ReadLogEnd(ctx context.Context, db Querier) (end LogEnd, err error) {
+	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
+	defer cancel()
+	err = db.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()::text, pg_current_wal_lsn()::text, pg_current_wal_flush_lsn()::text,
+		current_setting('wal_writer_delay')::interval`).Scan(&end.Inserted, &end.Written, &end.Flushed, &end.WriterDelay)
+	return end, err
+}
+
 // A Snapshot says which transactions a reader sees, as xmin:xmax:running,running.
 type Snapshot string
 
