@@ -229,6 +229,9 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	if err != nil {
 		return k, err
 	}
+	if slices.ContainsFunc(r.Caches, func(c Cache) bool { return c.Paths }) {
+		k.encodeValues(k.text)
+	}
 	k.field, err = b.template(spec.Field)
 	if err != nil {
 		return k, err
@@ -254,6 +257,21 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	}
 	k.match, err = r.compileMatch(k)
 	return k, err
+}
+
+// encodeValues has the values of rows percent-encoded, once and after their other filters. What the rule itself spells, in a var too, stays as it is.
+func (k *key) encodeValues(parts []part) {
+	encode, _ := template.NewFilter(template.Call{Name: "urlencode"}, nil) // which takes no argument
+	for i := range parts {
+		p := &parts[i]
+		switch {
+		case p.name == "", p.axis >= 0 && k.axes[p.axis].from == fromList:
+		case p.axis < 0 && len(p.filters) == 0:
+			k.encodeValues(p.nested)
+		case len(p.filters) == 0 || p.filters[len(p.filters)-1].Call.Name != encode.Call.Name:
+			p.filters = append(p.filters, encode)
+		}
+	}
 }
 
 // inAnyCase returns the pattern for a template with IgnoreCase. With wild, that is a pattern already.

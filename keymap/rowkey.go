@@ -2,7 +2,9 @@ package keymap
 
 import (
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -90,4 +92,53 @@ func (t *Template) Spell(row []sources.Value, c Cache) (keys []string, err error
 		return err
 	})
 	return keys, err
+}
+
+// Parse returns the texts that a key has for the fields of Identity, unless filters hide one of them.
+// A key can be divided in several ways, so see that the row which they find spells it.
+func (t *Template) Parse(key string, c Cache) (texts []string, ok bool) {
+	var axes []int
+	expression, err := regexp.Compile("(?s)^" + regexp.QuoteMeta(c.Prefix) + t.capturing(t.key.text, &axes) + "$")
+	if err != nil {
+		return nil, false
+	}
+	match := expression.FindStringSubmatch(key)
+	for i, a := range t.key.axes {
+		if a.from != fromRow {
+			continue
+		}
+		group := slices.Index(axes, i)
+		if match == nil || group < 0 {
+			return nil, false
+		}
+		texts = append(texts, match[1+group])
+	}
+	return texts, len(texts) > 0
+}
+
+// capturing returns an expression with a group for each bare placeholder, and adds their axes to a list.
+func (t *Template) capturing(parts []part, axes *[]int) string {
+	var expression strings.Builder
+	for _, p := range parts {
+		switch {
+		case p.name == "":
+			expression.WriteString(regexp.QuoteMeta(p.text))
+		case len(p.filters) > 0:
+			expression.WriteString(".*?")
+		case p.axis < 0:
+			expression.WriteString(t.capturing(p.nested, axes))
+		default:
+			expression.WriteString("(.*?)")
+			*axes = append(*axes, p.axis)
+		}
+	}
+	return expression.String()
+}
+
+// Holds reports whether the rule's condition is true of a row.
+func (t *Template) Holds(row []sources.Value) bool { return t.bound.holds(row) }
+
+// Notices reports whether an update of one field of a row counts for the rule.
+func (t *Template) Notices(row []sources.Value, field string) bool {
+	return t.bound.counts(&sources.Change{After: row, Changed: []string{field}})
 }

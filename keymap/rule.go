@@ -79,6 +79,8 @@ type Cache struct {
 	Name string
 	// Prefix goes before every key, pattern and glob.
 	Prefix string
+	// Paths says that its keys are those of URLs. If one cache of a rule has that, the values of rows are percent-encoded in all.
+	Paths bool `json:",omitempty"`
 	// Repeats is the same for two rules only if their deletes in the cache are repeated alike.
 	// It decides no key, and so is left out of the rule's digest.
 	Repeats string `json:"-"`

@@ -72,7 +72,7 @@ func (m *Map) find(ruleName, cache string) (r *rule, prefix string, err error) {
 }
 
 func globShape(pattern string) Shape {
-	return Shape{Prefix: glob.Prefix(pattern), Fits: func(key string) bool { return glob.Match(pattern, key) }}
+	return Shape{Prefix: glob.Prefix(pattern), Glob: pattern, Fits: func(key string) bool { return glob.Match(pattern, key) }}
 }
 
 type shaper struct {

@@ -63,20 +63,26 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 // settle ends an attempt at t. A failed delete goes on as a task of its own, for its node alone.
 func (e *Engine) settle(t task, batch []sinks.Delete, failures []sinks.Failure) {
 	defer t.release()
-	var again []sinks.Delete
+	var again, untried []sinks.Delete
 	var dead []Dead
 	for _, f := range failures {
 		d := batch[f.Index]
 		d.Node = f.Node
-		if f.Permanent || t.retries >= e.opts.MaxRetries {
+		switch {
+		case f.Outage:
+			untried = append(untried, d)
+		case f.Permanent || t.retries >= e.opts.MaxRetries:
 			dead = append(dead, Dead{Delete: d, Err: f.Err, Permanent: f.Permanent})
-		} else {
+		default:
 			again = append(again, d)
 		}
 	}
 	if len(dead) > 0 {
 		t.open.Add(1)
 		e.opts.Bury(dead, t.release)
+	}
+	if len(untried) > 0 {
+		e.schedule(&e.fresh, task{t.claim, packed.Pack(untried), time.Now(), t.retries})
 	}
 	if len(again) > 0 {
 		e.schedule(&e.retries, task{t.claim, packed.Pack(again), time.Now().Add(e.backoff(t.retries)), t.retries + 1})

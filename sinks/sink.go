@@ -73,6 +73,8 @@ type Failure struct {
 	Err   error
 	// Permanent says that trying again cannot help.
 	Permanent bool
+	// Outage says that the whole cache went away in the middle of the batch. Trying again then spends no retry.
+	Outage bool
 }
 
 // A Sink is one cache. Its methods may be called concurrently.
@@ -121,6 +123,12 @@ type Replicated interface {
 type Sharder interface {
 	// Share returns a function that tells the keys which a named node may have held from those of the other nodes.
 	Share(ctx context.Context, node string) (holds func(key string) bool, err error)
+}
+
+// A Paced Sink keeps to a rate, so its Delete can take a minute. It wants all the deletes that wait in one batch, to do them in fewer requests.
+type Paced interface {
+	// SetShare says what part of the rate is this worker's.
+	SetShare(share float64)
 }
 
 // An Item is one copy of a cached value.
