@@ -132,7 +132,7 @@ func (c queueContract) delivers(t *testing.T) {
 		require.Positive(t, backlog.Records)
 
 		require.NoError(t, share.Save(t.Context(), map[int]queue.Progress{0: {Done: page.Next, First: page.Next}}))
-		require.NoError(t, backend.Queue().Settle(t.Context(), cache))
+		require.NoError(t, queue.Settle(t.Context(), backend.Queue(), cache))
 		backlog, err = backend.Queue().Backlog(t.Context(), cache)
 		require.NoError(t, err)
 		require.Zero(t, backlog.Records)

@@ -70,7 +70,9 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*dea
 	if err != nil {
 		return err
 	}
-	described := sys.Repairer().Describe(ctx, stored, chosen)
+	described := status.Deployment{
+		ConfigDigest: sys.Config.Digest(), Workers: status.Running(status.Reports(stored), time.Now()), DeadLetters: sys.Repairer().Describe(ctx, stored, chosen),
+	}.Advised()
 	all := make([]listed, len(chosen))
 	for i, l := range chosen {
 		all[i].Letter = described[i]
@@ -106,7 +108,9 @@ func printLetters(w io.Writer, all []status.Letter) {
 		if l.Position != "" {
 			fmt.Fprintf(w, "\t\t\t\t\t\t\tafter position %s\n", l.Position)
 		}
-		if l.Healing {
+		if l.Advice != "" {
+			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", l.Advice)
+		} else if l.Healing {
 			fmt.Fprintln(w, "\t\t\t\t\t\t\ta running worker purges it by itself")
 		}
 		for line := range strings.Lines(l.Obstacle) {
@@ -127,8 +131,10 @@ func (a *app) retryLetters(ctx context.Context, sys *system.System, chosen []*de
 	for _, l := range chosen {
 		byCache[l.Cache] = append(byCache[l.Cache], l)
 	}
-	for cache, open := range byCache {
-		maps.Copy(failures, sys.Repairer().Resolve(ctx, cache, open))
+	order := sys.Config.CachesInOrder()
+	inOrder := func(a, b string) int { return slices.Index(order, a) - slices.Index(order, b) }
+	for _, cache := range slices.SortedFunc(maps.Keys(byCache), inOrder) {
+		maps.Copy(failures, sys.Repairer().Resolve(ctx, cache, byCache[cache]))
 	}
 	return a.printOutcomes(sys, "resolved", chosen, failures)
 }

@@ -29,7 +29,7 @@ func (a *app) keys() *cobra.Command {
 		all := []inventory.Group{}
 		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
-			if cache.takes(c.Name) {
+			if cache.value == c.Name || cache.takes(c.Name) && !c.Kind().Unlisted {
 				census := inventory.Census{Cache: c.Name, Scanner: c.Scanner, Planner: sys.Repairer().Planner(), Details: true, Progress: func(keys int) { _ = bar.Add(keys) }}
 				groups, err := census.Groups(ctx)
 				all = append(all, groups...)

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/invalidator/invalidator/internal/status/web"
 )
 
 // A page is the HTTP server, which outlives the workers that it shows.
@@ -26,7 +28,12 @@ func (p *page) listen(address string) error {
 		return fmt.Errorf("http.listen: %w", err)
 	}
 	p.close()
-	server := &http.Server{Handler: p, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	var handler http.Handler = p
+	if bound, ok := listener.Addr().(*net.TCPAddr); ok && bound.IP.IsLoopback() {
+		name, _, _ := net.SplitHostPort(address) // Listen has taken it
+		handler = web.OnlyLocal(p, name)
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	p.address, p.bound, p.server = address, listener.Addr().String(), server
 	go func() { _ = server.Serve(listener) }() // close ends it; a probe notices any other end
 	return nil

@@ -88,7 +88,7 @@ func (s *service) prepare() (*worker.Worker, error) {
 // serve runs w until ctx ends, or until there is a next worker, which it returns.
 func (s *service) serve(ctx context.Context, w *worker.Worker, hangups <-chan os.Signal) (next *worker.Worker, err error) {
 	defer w.Close()
-	s.page.show(web.Handler(w.Board, w.Stuck, w.NotReady))
+	s.page.show(web.Handler(web.Worker{Board: w.Board, Stuck: w.Stuck, NotReady: w.NotReady, Await: w.Await, ConfigDigest: w.Config.Digest()}))
 	w.Logger.Info("starting", "version", version(), "configuration", w.Config.Digest(), "page", "http://"+s.page.bound)
 	running, stop := context.WithCancel(ctx)
 	defer stop()

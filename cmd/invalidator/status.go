@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/survey"
 )
@@ -23,22 +25,31 @@ func (a *app) status() *cobra.Command {
 	strict := cmd.Flags().Bool("check", false, "exit 1 if there is any problem")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, unread := survey.Take(ctx, sys)
+		problems := slices.DeleteFunc(slices.Clone(s.Problems), func(p status.Problem) bool { return p.Urgency == status.Note })
+		flag := ""
+		if cmd.Flags().Changed("config") {
+			flag = status.ConfigFlag(sys.Config.Path)
+		}
 		err := a.print(s, func(w io.Writer) {
 			if unread == nil {
 				printSurvey(w, s, sys.Config.Kafka != nil)
 			}
 			for _, p := range s.Problems {
-				fmt.Fprintf(w, "problem: %s: %s\n    since %s\n    %s\n", p.Kind, p.What, p.Since.Local().Format(time.DateTime), p.Command)
+				label := "problem"
+				if p.Urgency == status.Note {
+					label = "note"
+				}
+				fmt.Fprintf(w, "%s: %s: %s\n    since %s\n    %s\n", label, p.Kind, p.What, p.Since.Local().Format(time.DateTime), p.Command+flag)
 			}
 			for _, p := range s.Cleared {
 				fmt.Fprintf(w, "cleared at %s, after %v: %s\n", p.Until.Local().Format(time.DateTime), p.Until.Sub(p.Since).Round(time.Second), p.What)
 			}
-			if len(s.Problems) == 0 {
+			if len(problems) == 0 {
 				fmt.Fprintln(w, "no problems")
 			}
 		})
-		if *strict && len(s.Problems) > 0 {
-			err = errors.New("found " + count(len(s.Problems), "problem"))
+		if *strict && len(problems) > 0 {
+			err = errors.New("found " + count(len(problems), "problem"))
 		}
 		return cmp.Or(unread, err)
 	})

@@ -47,9 +47,7 @@ const maxRefused = 4096
 
 // Options are what an Applier works with.
 type Options struct {
-	// Tracked are the globs of the keys to keep in memory for patterns.
-	Tracked     []string
-	Retry       config.Retry
+	Config      *config.Config
 	Queue       queue.Queue
 	Checkpoints state.Store
 	DeadLetters *deadletter.Writer
@@ -59,6 +57,9 @@ type Options struct {
 // New returns an Applier. Nothing happens until Run is called.
 func New(c *Cache, opts Options) *Applier {
 	c.log = opts.Queue
+	if !c.Kind().Unlisted {
+		c.hits = newHitFinder(opts.Config, c.Name, opts.Board)
+	}
 	return &Applier{Cache: c, Options: opts, adopted: wait.NewSignal(), refused: map[sinks.Delete]bool{}}
 }
 
@@ -67,7 +68,7 @@ func (a *Applier) Run(ctx context.Context, formerly []string) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return a.watchNodes(ctx, formerly) })
 	if a.TrackPatterns {
-		g.Go(func() error { return a.Scanner.Track(ctx, a.Tracked, a.showTracking) })
+		g.Go(func() error { return a.Scanner.Track(ctx, a.Config.Patterns(a.Name), a.showTracking) })
 	}
 	g.Go(func() error { return wait.Every(ctx, time.Second, a.showOverdue) })
 	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a.serve) })
@@ -75,11 +76,48 @@ func (a *Applier) Run(ctx context.Context, formerly []string) error {
 }
 
 func (a *Applier) serve(ctx context.Context, share queue.Share) {
-	p := a.NewPipeline(share, a.Retry, a)
+	a.divideRate(ctx, share)
+	p := a.NewPipeline(share, a.Config.Retry, a)
 	a.pipeline.Store(p)
 	defer a.pipeline.Store(nil)
 	a.Board.Serving(a.Name)
 	p.Run(ctx)
+}
+
+// divideRate gives this worker as much of a paced cache's rate as it has of the partitions. One with none may still have to purge.
+func (a *Applier) divideRate(ctx context.Context, share queue.Share) {
+	paced, ok := sinks.As[sinks.Paced](a.Sink)
+	if !ok {
+		return
+	}
+	if all, err := a.Queue.Ends(ctx); err == nil && len(all) > 0 { // else it keeps the rate that it had
+		paced.SetShare(float64(max(len(share.Partitions()), 1)) / float64(len(all)))
+	}
+}
+
+// doubtFollowers raises their gaps when a node has served old values again, of which entries may have been made.
+func (a *Applier) doubtFollowers(stored func()) {
+	followers := a.Config.Followers(a.Name)
+	stored = afterAll(len(followers)+1, stored)
+	for _, follower := range followers {
+		a.DeadLetters.RaiseForAll(follower, "", "cache "+a.Name+" came back with old keys, from which entries may have been made", stored)
+	}
+	stored()
+}
+
+// Progress returns how far this worker has come in a partition, unless that is not in its share.
+func (a *Applier) Progress(partition int) (_ queue.Progress, own bool) {
+	p := a.pipeline.Load()
+	if p == nil {
+		return queue.Progress{}, false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := p.tracks[partition]
+	if t == nil {
+		return queue.Progress{}, false
+	}
+	return t.progress(), true
 }
 
 // Adopted implements Events.

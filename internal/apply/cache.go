@@ -22,8 +22,18 @@ type Cache struct {
 	Sink    sinks.Sink
 	Scanner *scan.Scanner
 	Logger  *slog.Logger
-	// log is the queue of this process's Applier, if it has one.
-	log queue.Queue
+	// Order is set in a worker, for a cache that follows another.
+	Order Order
+	// These are set by this process's Applier, if it has one: its queue, and who counts the hits of templates.
+	log  queue.Queue
+	hits *hitFinder
+}
+
+// An Order holds deletes back until those of another cache are made. Only its context makes a method fail.
+type Order interface {
+	BeforeFirst(ctx context.Context) error
+	BeforeRepeat(ctx context.Context) error
+	BeforeLastPurge(ctx context.Context, unhurried bool) error
 }
 
 // NewCache returns the Cache of a sink.
@@ -55,12 +65,19 @@ func (c *Cache) Attempt(ctx context.Context, deletes []sinks.Delete) ([]retry.De
 	}
 }
 
+func (c *Cache) keysPerBatch() int {
+	if _, paced := sinks.As[sinks.Paced](c.Sink); paced {
+		return maxPatternsPerScan
+	}
+	return 4096
+}
+
 func (c *Cache) tryEach(ctx context.Context, deletes []sinks.Delete) (failed []retry.Dead, err error) {
 	var parts [lanes][]sinks.Delete
 	for _, d := range deletes {
 		parts[laneOf(d.Op)] = append(parts[laneOf(d.Op)], d)
 	}
-	for l, size := range [lanes]int{keyLane: 4096, namedLane: 4096, patternLane: math.MaxInt} { // patterns share one scan
+	for l, size := range [lanes]int{keyLane: c.keysPerBatch(), namedLane: 4096, patternLane: math.MaxInt} { // patterns share one scan
 		for batch := range slices.Chunk(parts[l], size) {
 			result, away := c.deleter(lane(l)).Delete(ctx, batch)
 			err = cmp.Or(err, away)

@@ -39,6 +39,23 @@ func (c *Cache) deleter(l lane) sinks.Deleter {
 	}
 }
 
+// inOrder has each batch of a pass wait for the cache that c follows, if there is one.
+func (c *Cache) inOrder(to sinks.Deleter, first bool) sinks.Deleter {
+	if c.Order == nil {
+		return to
+	}
+	await := c.Order.BeforeRepeat
+	if first {
+		await = c.Order.BeforeFirst
+	}
+	return scan.DeleterFunc(func(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
+		if err := await(ctx); err != nil {
+			return sinks.Result{}, err
+		}
+		return to.Delete(ctx, batch)
+	})
+}
+
 // merging does the equal deletes of a batch once. The first of them bears any failure.
 func merging(to sinks.Deleter) sinks.Deleter {
 	return scan.DeleterFunc(func(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {

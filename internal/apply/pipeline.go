@@ -15,6 +15,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sinks"
 )
 
 const (
@@ -70,13 +71,18 @@ func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 		Observe: func(r retry.Report) { p.on.Deleted(first, r) },
 	}
 	switch l {
+	case keyLane:
+		deleter = p.cache.inOrder(deleter, first)
+		if _, paced := sinks.As[sinks.Paced](p.cache.Sink); paced {
+			opts.MaxBytes, opts.MaxBatch = maxPatternBytes, p.cache.keysPerBatch()
+		}
 	case namedLane:
 		large := newLargeSets(p.cache, opts)
 		deleter, opts.Bury, p.parts = large, large.take, append(p.parts, large.Run, large.engine.Run)
 	case patternLane:
 		opts.MaxBytes, opts.MaxBatch = maxPatternBytes, maxPatternsPerScan
 	}
-	c := &cursor{engine: retry.New(deleter, opts), wake: wait.NewSignal()}
+	c := &cursor{engine: retry.New(p.cache.hits.around(deleter, first), opts), wake: wait.NewSignal()}
 	p.parts = append(p.parts, c.engine.Run, func(ctx context.Context) error { return p.drive(ctx, c) })
 	return c
 }

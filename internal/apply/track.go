@@ -37,10 +37,14 @@ type slot struct {
 }
 
 func (t *track) progress() queue.Progress {
-	p := queue.Progress{Done: t.next, First: t.next, Marker: t.nodes.marker, Nodes: t.nodes.digests}
+	p := queue.Progress{Done: t.next, First: t.next, Passed: t.next, Marker: t.nodes.marker, Nodes: t.nodes.digests}
 	for s := range t.owed {
 		p.Done = min(p.Done, s.from)
-		if s.lane == keyLane && s.pass != repeatPass {
+		if s.pass == repeatPass {
+			continue
+		}
+		p.Passed = min(p.Passed, s.from)
+		if s.lane == keyLane {
 			p.First = min(p.First, s.from)
 		}
 	}
@@ -164,12 +168,15 @@ func (p *Pipeline) hold(t *track, offset int64) (release func()) {
 }
 
 // raise stores a gap for the cache, and until then keeps the track from being saved.
-func (p *Pipeline) raise(t *track, node, reason string) {
+func (p *Pipeline) raise(t *track, node, reason string) { p.on.Lost(node, reason, p.holdSaves(t)) }
+
+// holdSaves keeps a track from being saved until its result is called.
+func (p *Pipeline) holdSaves(t *track) (release func()) {
 	count := func(n int) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		t.unstored += n
 	}
 	count(1)
-	p.on.Lost(node, reason, func() { count(-1) })
+	return func() { count(-1) }
 }

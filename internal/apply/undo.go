@@ -21,6 +21,8 @@ type undo struct {
 	// from is the offset to go back to. Gap says that even that may leave keys.
 	from int64
 	gap  bool
+	// older says that it has gone back to data from which keys had been deleted.
+	older bool
 }
 
 // A comparison holds the tracks of a pipeline against the nodes that one probe found.
@@ -29,6 +31,8 @@ type comparison struct {
 	all []sinks.Node
 	// directUntil is state.Snapshot.DirectUntil, as of now.
 	directUntil func(context.Context) (time.Time, error)
+	// undone is told that a node may have served keys that had been deleted.
+	undone func(stored func())
 	// raised holds the nodes for which this comparison has stored a gap, which serves every track.
 	raised map[string]bool
 }
@@ -75,6 +79,7 @@ func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks
 	switch {
 	case marked:
 		u.from, u.reason = m.Done, "it answers with older data, as after a failover or a restart"
+		u.older = true
 	case node.Migrated && known.replacesNone(c.all):
 		return u, false, nil
 	case time.Since(node.StartedEmpty) < maxCatchUp:
@@ -93,8 +98,12 @@ func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks
 }
 
 func (c comparison) mend(t *track, u undo) {
-	if c.rewind(t, u.from, u.reason) {
+	rewound := c.rewind(t, u.from, u.reason)
+	if rewound {
 		c.cache.Logger.Warn("repeating recent deletes", "node", u.node, "reason", u.reason)
+	}
+	if u.gap || u.older && rewound {
+		c.undone(c.holdSaves(t))
 	}
 	if u.gap && !c.raised[u.node] {
 		c.raised[u.node] = true

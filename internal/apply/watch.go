@@ -84,7 +84,7 @@ func (p *Pipeline) savedNodes(tracks []*track) bool {
 func (a *Applier) compare(ctx context.Context, p *Pipeline, tracks []*track, nodes []sinks.Node) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	c := comparison{Pipeline: p, all: nodes, raised: map[string]bool{}, directUntil: func(ctx context.Context) (time.Time, error) {
+	c := comparison{Pipeline: p, all: nodes, raised: map[string]bool{}, undone: a.doubtFollowers, directUntil: func(ctx context.Context) (time.Time, error) {
 		stored, err := a.Checkpoints.Load(ctx)
 		return state.Snapshot(stored).DirectUntil(a.Name), err
 	}}

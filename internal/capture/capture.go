@@ -67,6 +67,8 @@ type Options struct {
 	Sinks  map[string]sinks.Sink
 	Board  *status.Board
 	Logger *slog.Logger
+	// Leader is told of each term in which this worker reads the source.
+	Leader *Leader
 	// Observer may be nil.
 	Observer Observer
 }
@@ -93,6 +95,7 @@ func Run(ctx context.Context, source *Source, opts Options) error {
 	source.OnError = func(err error) {
 		log(err)
 		c.failed(err)
+		opts.Leader.noteFailure()
 	}
 	err := opts.Election.Stand(ctx, job(source.Name), queue.Candidate{Lead: c.lead, Standby: c.standBy, Fit: c.fitness.fit.Load})
 	if err != nil {

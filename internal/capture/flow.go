@@ -59,13 +59,21 @@ type Flow struct {
 
 	// safe is how far the checkpoint may move, and read how far the log has been
 	// read with all its gaps stored.
-	safe   watermark.Tracker[state.Checkpoint]
+	safe   watermark.Tracker[mark]
 	read   watermark.Tracker[sources.Position]
 	latest state.Checkpoint
+	// begun counts the batches that it has taken, and brokenAt is that count when the stream last failed.
+	begun, brokenAt atomic.Int64
 	// storing counts the batches and gaps that have been handed on, and are not durable yet.
 	storing atomic.Int64
 	// raising bounds the gaps among those.
 	raising *semaphore.Weighted
+}
+
+// A mark is a checkpoint, and the number of the batch that gave it.
+type mark struct {
+	state.Checkpoint
+	batch int64
 }
 
 // maxUnstored is how many batches may have gaps that are not stored. Past it the stream waits, as on a full disk.
@@ -147,6 +155,7 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 // handle takes one batch to the queue. Its position is marked last, so that it
 // is safe only after all that the batch gave.
 func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
+	number := f.begun.Add(1)
 	if f.opts.Before != nil {
 		f.opts.Before(ctx, b)
 	}
@@ -177,7 +186,7 @@ func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 		w.EndBatch(b, f.latest.Position)
 	}
 	if !f.latest.Position.IsZero() {
-		f.safe.Mark(f.latest)
+		f.safe.Mark(mark{f.latest, number})
 	}
 	if f.opts.After != nil {
 		f.opts.After(ctx, b)
@@ -236,7 +245,7 @@ func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
 func (f *Flow) checkpoint(saved state.Checkpoint) state.Checkpoint {
 	next := saved
 	if safe := f.safe.Safe(); safe != nil {
-		next = *safe
+		next = safe.Checkpoint
 	}
 	source, remembers := f.opts.Source.DB.(sources.Rememberer)
 	if read := f.read.Safe(); remembers && read != nil && !next.Position.IsZero() {

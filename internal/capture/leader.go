@@ -134,6 +134,8 @@ func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) err
 	}
 	flow := NewFlow(opts)
 	saver.flow = flow
+	c.opts.Leader.flow.Store(flow)
+	defer c.opts.Leader.flow.Store(nil)
 
 	// What has been read is seen through even after ctx ends.
 	finishing, finished := wait.Linger(ctx, c.opts.Config.ShutdownTimeout)

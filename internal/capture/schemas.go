@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/queue/watermark"
-	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -20,12 +19,12 @@ const maxLateWrites = 16
 type lateSchemas struct {
 	store  sources.SchemaStore
 	ctx    context.Context // of the writes, which outlast a connection to the source
-	safe   *watermark.Tracker[state.Checkpoint]
+	safe   *watermark.Tracker[mark]
 	logger *slog.Logger
 	writes errgroup.Group
 }
 
-func newLateSchemas(ctx context.Context, store sources.SchemaStore, safe *watermark.Tracker[state.Checkpoint], logger *slog.Logger) *lateSchemas {
+func newLateSchemas(ctx context.Context, store sources.SchemaStore, safe *watermark.Tracker[mark], logger *slog.Logger) *lateSchemas {
 	s := &lateSchemas{store: store, ctx: ctx, safe: safe, logger: logger}
 	s.writes.SetLimit(maxLateWrites)
 	return s

@@ -31,8 +31,10 @@ func (s toldStore) Put(ctx context.Context, _ string, _ []byte) error {
 func TestNoPositionIsSafeBeforeItsValuesAreStored(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	var safe watermark.Tracker[state.Checkpoint]
-	mark := func(text string) { safe.Mark(state.Checkpoint{Position: sources.Position{Text: text}}) }
+	var safe watermark.Tracker[mark]
+	mark := func(text string) {
+		safe.Mark(mark{Checkpoint: state.Checkpoint{Position: sources.Position{Text: text}}})
+	}
 	store, down := toldStore{outcomes: make(chan error)}, errors.New("down")
 	schemas := newLateSchemas(ctx, store, &safe, slog.New(slog.DiscardHandler))
 

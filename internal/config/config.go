@@ -24,6 +24,7 @@ const (
 	Topics    = "kafka"
 	Redis     = "redis"
 	Memcached = "memcached"
+	Web       = "http"
 	Purge     = "purge"
 )
 
@@ -50,6 +51,8 @@ type Config struct {
 	RuleFiles []string           `yaml:"rule_files" doc:"Globs of files that each hold a list named rules."`
 	Rules     []*Rule            `yaml:"rules,verbatim" doc:"Which keys depend on which rows."`
 
+	// Path is where the file lies, or empty if there is none.
+	Path string
 	// Warnings are about what is valid, but probably not meant.
 	Warnings []string
 	hider    *hider
@@ -113,33 +116,45 @@ type Source struct {
 // WaitsForReplicas reports whether deletes are repeated once read replicas have their changes.
 func (s *Source) WaitsForReplicas() bool { return len(s.WaitForReplicas) > 0 || s.WaitForSecondaries }
 
-// A Cache is one Redis or Memcached deployment.
+// A Cache is one Redis or Memcached deployment, or some servers that are reached by HTTP.
 type Cache struct {
-	Type                 string          `yaml:"type,required" enum:"$caches" doc:"redis also serves Valkey."`
-	Addresses            []string        `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name)."`
-	Mode                 string          `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
-	MasterName           string          `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
-	SentinelPassword     string          `yaml:"sentinel_password,secret" for:"redis" doc:"The sentinels' own password."`
-	SentinelPasswordFile string          `yaml:"sentinel_password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
-	DB                   int             `yaml:"db" for:"redis" doc:"The number of the database."`
-	User                 string          `yaml:"user" for:"redis" doc:"The ACL user."`
-	Password             string          `yaml:"password,secret" for:"redis" doc:"Its password."`
-	PasswordFile         string          `yaml:"password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
-	Encoding             string          `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
-	FieldEncoding        string          `yaml:"field_encoding" for:"redis" default:"plain" enum:"plain java" doc:"The same, for the fields of hashes."`
-	Notify               string          `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published. The globs of patterns and purges go to its name with .patterns after it."`
-	Placement            string          `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"all deletes each key on every node. The name of a client deletes it only on the node where that client stores it."`
-	Prefix               string          `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
-	ExcludeKeys          []string        `yaml:"exclude_keys" doc:"Globs of keys that are never deleted, whatever fits them or names them."`
-	TLS                  *TLS            `yaml:"tls" doc:"Turns on verified TLS."`
-	DeleteAgainAfter     []time.Duration `yaml:"delete_again_after" doc:"Replaces the top-level setting."`
-	ScanRate             int             `yaml:"scan_rate" default:"100000" doc:"Keys a second that a scan may pass. One for patterns and one for purges can run at once."`
-	TrackPatterns        bool            `yaml:"track_patterns" for:"redis" default:"true" doc:"Keep the keys that fit the rules' patterns in memory, where the server tells of writes, so that a pattern needs no scan."`
-	PurgeRate            int             `yaml:"purge_rate" default:"10000" doc:"Keys a second that purges may delete; 0 is no limit."`
+	Type                 string            `yaml:"type,required" enum:"$caches" doc:"redis also serves Valkey; http is for pages in a proxy, and for endpoints that reload."`
+	Addresses            []string          `yaml:"addresses,required" doc:"host:port of the server, some nodes of the cluster, the sentinels, or every Memcached node (dns+host:port for all addresses of a name). For http they are URLs, which can have dns+ too."`
+	Mode                 string            `yaml:"mode" for:"redis" default:"standalone" enum:"standalone cluster sentinel" doc:"The topology."`
+	MasterName           string            `yaml:"master_name" for:"redis" doc:"The name that the sentinels know."`
+	SentinelPassword     string            `yaml:"sentinel_password,secret" for:"redis" doc:"The sentinels' own password."`
+	SentinelPasswordFile string            `yaml:"sentinel_password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
+	DB                   int               `yaml:"db" for:"redis" doc:"The number of the database."`
+	User                 string            `yaml:"user" for:"redis" doc:"The ACL user."`
+	Password             string            `yaml:"password,secret" for:"redis" doc:"Its password."`
+	PasswordFile         string            `yaml:"password_file" for:"redis" doc:"Instead: a file that holds it, which is read for each new connection."`
+	Encoding             string            `yaml:"encoding" for:"redis" default:"plain" enum:"plain java" doc:"java is a String as a default RedisTemplate serialises it."`
+	FieldEncoding        string            `yaml:"field_encoding" for:"redis" default:"plain" enum:"plain java" doc:"The same, for the fields of hashes."`
+	Notify               string            `yaml:"notify" for:"redis" doc:"A channel on which each deleted key is published. The globs of patterns and purges go to its name with .patterns after it."`
+	Placement            string            `yaml:"placement" for:"memcached" default:"all" enum:"$placements" doc:"all deletes each key on every node. The name of a client deletes it only on the node where that client stores it."`
+	Method               string            `yaml:"method,required" for:"http" doc:"That of each request, such as PURGE, POST or GET."`
+	Headers              map[string]string `yaml:"headers,secret" for:"http" doc:"Sent with each request, and never logged."`
+	KeyHeader            string            `yaml:"key_header" for:"http" doc:"Makes the keys tags, which are sent together in this header, instead of paths."`
+	After                string            `yaml:"after" for:"http" doc:"The cache from which this one's entries are made. Each request follows that cache's deletes for the same change."`
+	Rate                 int               `yaml:"rate" for:"http" default:"100" doc:"Requests a second to each address, from all workers together."`
+	Purge                *PurgeRequest     `yaml:"purge" for:"http" doc:"One request that stands for all keys, after a gap or for a backlog of over a minute. It is required if a key has a placeholder."`
+	Prefix               string            `yaml:"prefix" doc:"Goes before every key, pattern and glob."`
+	ExcludeKeys          []string          `yaml:"exclude_keys" for:"redis or memcached" doc:"Globs of keys that are never deleted, whatever fits them or names them."`
+	TLS                  *TLS              `yaml:"tls" doc:"Turns on verified TLS."`
+	DeleteAgainAfter     []time.Duration   `yaml:"delete_again_after" doc:"Replaces the top-level setting. For http the default is one repeat, a second after the last of the cache in after, or of the top-level setting."`
+	ScanRate             int               `yaml:"scan_rate" for:"redis or memcached" default:"100000" doc:"Keys a second that a scan may pass. One for patterns and one for purges can run at once."`
+	TrackPatterns        bool              `yaml:"track_patterns" for:"redis" default:"true" doc:"Keep the keys that fit the rules' patterns in memory, where the server tells of writes, so that a pattern needs no scan."`
+	PurgeRate            int               `yaml:"purge_rate" for:"redis or memcached" default:"10000" doc:"Keys a second that purges may delete; 0 is no limit."`
 
 	secret, sentinelSecret Secret
 	// ruleDelays are those of its rules that have their own.
 	ruleDelays map[string][]time.Duration
+}
+
+// A PurgeRequest is the one that empties a cache of type http.
+type PurgeRequest struct {
+	Method string `yaml:"method,required" doc:"Its method, such as BAN."`
+	Path   string `yaml:"path" default:"/" doc:"Its path."`
 }
 
 // Excludes reports whether a stored key is never to be deleted. A set, or another program's record, may name one that lacks the prefix.
@@ -286,6 +301,31 @@ func (c *Config) RulesOf(source string) []*Rule {
 // RulesFor returns the rules that delete from a cache.
 func (c *Config) RulesFor(cache string) []*Rule {
 	return slices.DeleteFunc(slices.Clone(c.Rules), func(r *Rule) bool { return !slices.Contains(r.Cache, cache) })
+}
+
+// SourcesOf returns, in order, those with rules that delete from any of some caches.
+func (c *Config) SourcesOf(caches ...string) (names []string) {
+	for _, r := range c.Rules {
+		if slices.ContainsFunc(r.Cache, func(cache string) bool { return slices.Contains(caches, cache) }) {
+			names = append(names, r.Source)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// CachesOf returns, in order, those from which the rules of a source delete.
+func (c *Config) CachesOf(source string) (names []string) {
+	for _, r := range c.RulesOf(source) {
+		names = append(names, r.Cache...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Heals reports whether a worker purges a rule's gaps of some kind by itself.
+func (c *Config) Heals(rule string, kind sources.GapKind) bool {
+	return c.named[rule] != nil && c.named[rule].OnGap.Purges(kind)
 }
 
 // Rule returns the rule of that name, or nil.

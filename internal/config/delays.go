@@ -25,6 +25,21 @@ func (c *Cache) AllDelays() []time.Duration {
 // LongestDelay is how long after a first delete the last repeat can come.
 func (c *Cache) LongestDelay() time.Duration { return slices.Max(append(c.AllDelays(), 0)) }
 
+// inheritDelays follows that of the cache in After. An Unlisted cache is made from others, so its one repeat comes after their last.
+func (c *Cache) inheritDelays(from *Config) {
+	inherited := from.DeleteAgainAfter
+	if leader := from.Caches[c.After]; leader != nil {
+		inherited = leader.DeleteAgainAfter
+	}
+	if c.Kind().Unlisted && len(inherited) > 0 {
+		inherited = []time.Duration{slices.Max(inherited) + time.Second}
+	}
+	if c.DeleteAgainAfter == nil {
+		c.DeleteAgainAfter = inherited
+	}
+	c.DeleteAgainAfter = inOrder(c.DeleteAgainAfter)
+}
+
 func inOrder(delays []time.Duration) []time.Duration {
 	return slices.Compact(slices.Sorted(slices.Values(delays)))
 }

@@ -22,6 +22,8 @@ type SourceKind struct {
 type CacheKind struct {
 	// Hashes says that a key can have fields, or members.
 	Hashes bool
+	// Unlisted says that it cannot tell what it holds, or how it is. It takes only plain keys, and is purged whole.
+	Unlisted bool
 
 	check func(d *decoder, path string, c *Cache)
 }
@@ -36,6 +38,7 @@ var sourceKinds = map[string]SourceKind{
 var cacheKinds = map[string]CacheKind{
 	Redis:     {Hashes: true, check: (*decoder).checkRedis},
 	Memcached: {},
+	Web:       {Unlisted: true, check: (*decoder).checkHTTP},
 }
 
 // Kind returns the zero SourceKind if the type is not known.

@@ -31,6 +31,7 @@ func (r Reach) needs(path string) bool {
 func Load(path string, reach Reach) (*Config, error) {
 	d := newDecoder(path, reach)
 	return d.finish(d.readFile(path), func(c *Config) {
+		c.Path, _ = filepath.Abs(path) // it fails only without a working directory
 		d.readRuleFiles(c, path)
 		d.checkServers(c)
 		d.compileRules(c)

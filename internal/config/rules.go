@@ -108,8 +108,13 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches)
 		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
-			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix, Repeats: repeatsOf(r, cache)})
-			hashless = hashless || slices.Contains(enum("$caches"), cache.Type) && !cache.Kind().Hashes
+			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix, Paths: cache.HasPaths(), Repeats: repeatsOf(r, cache)})
+			hashless = hashless || slices.Contains(enum("$caches"), cache.Type) && !cache.Kind().Hashes && !cache.Kind().Unlisted
+		}
+	}
+	for _, cache := range spec.Caches {
+		if c.Caches[cache.Name].Type == Web {
+			d.checkRequests(path, r, cache.Name, c)
 		}
 	}
 	for i, k := range r.Keys {

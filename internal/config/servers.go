@@ -52,11 +52,11 @@ func (d *decoder) checkServers(c *Config) {
 		d.checkName("caches."+name, name)
 		d.checkCache("caches."+name, cache)
 		d.loadTLS("caches."+name, cache.TLS)
-		if cache.DeleteAgainAfter == nil {
-			cache.DeleteAgainAfter = c.DeleteAgainAfter
-		}
-		cache.DeleteAgainAfter = inOrder(cache.DeleteAgainAfter)
 		cache.ruleDelays = map[string][]time.Duration{}
+	}
+	d.checkOrder(c)
+	for _, name := range c.CachesInOrder() {
+		c.Caches[name].inheritDelays(c)
 	}
 	if c.QueueLimit < 8<<20 {
 		d.report("queue_limit", "it must be at least 8MiB")
@@ -167,7 +167,9 @@ func (d *decoder) checkSASL(path string, s *SASL) {
 }
 
 func (d *decoder) checkCache(path string, c *Cache) {
-	d.checkAddresses(path+".addresses", c.Addresses)
+	if !c.Kind().Unlisted {
+		d.checkAddresses(path+".addresses", c.Addresses)
+	}
 	if c.ScanRate == 0 {
 		d.report(path+".scan_rate", "it must be at least 1")
 	}

@@ -56,6 +56,8 @@ type Summary struct {
 	Count int       `json:"count"`
 	First time.Time `json:"first"`
 	Last  time.Time `json:"last"`
+	// Harmless says that the cache cannot hold any of the keys that it refused, so none of them is stale.
+	Harmless bool `json:"harmless,omitempty"`
 }
 
 // Missed says, by partition, which records of the log hold some deletes.
@@ -116,6 +118,7 @@ func (s *Summary) merge(other Summary) {
 		s.Last, s.Reason, s.Position = other.Last, other.Reason, other.Position
 	}
 	s.Count += other.Count
+	s.Harmless = s.Harmless && other.Harmless
 }
 
 func summarise(key string, value []byte) Summary {

@@ -53,6 +53,7 @@ func (w *Writer) Add(all []Draft, stored func()) {
 	now := time.Now().UTC()
 	for _, d := range all {
 		s := Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Position: d.Position, Count: max(len(d.Deletes), 1), First: now, Last: now}
+		s.Harmless = d.Type == Refused && d.Missed == nil
 		w.pending.add(s).take(d)
 	}
 	w.waiting = append(w.waiting, stored)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -36,6 +37,13 @@ type Backend interface {
 type Handover interface {
 	// ExpectSuccessor says that another worker starts as soon as this one has stopped.
 	ExpectSuccessor()
+}
+
+// A Messenger is a Backend that can carry short messages between processes, within milliseconds. A message may be lost.
+type Messenger interface {
+	Send(ctx context.Context, message []byte) error
+	// Listen passes on the messages of every process until ctx ends. It calls ready once it misses no later one.
+	Listen(ctx context.Context, ready func(), heard func(message []byte)) error
 }
 
 // A Start is what a Backend needs to open.
@@ -71,14 +79,37 @@ type Queue interface {
 	// Backlog returns what a cache has yet to finish. A process that does not run the queue may call it.
 	Backlog(ctx context.Context, cache string) (Backlog, error)
 
-	// Settle waits until a cache has finished all that checkpoints have passed.
-	Settle(ctx context.Context, cache string) error
+	// Ends returns, by partition, an offset past all that is durable. Any process may call it.
+	Ends(ctx context.Context) (map[int]int64, error)
+	// Saved returns a cache's stored progress, by partition. Any process may call it.
+	Saved(ctx context.Context, cache string) (map[int]Progress, error)
+	// Hurry has the batches that wait made durable at once.
+	Hurry()
+}
+
+// Settle waits until a cache has finished all that is durable.
+func Settle(ctx context.Context, q Queue, cache string) error {
+	ends, err := q.Ends(ctx)
+	if err != nil {
+		return err
+	}
+	return wait.Until(ctx, 100*time.Millisecond, func() (bool, error) {
+		saved, err := q.Saved(ctx, cache)
+		for partition, end := range ends {
+			if saved[partition].Done < end {
+				return false, err
+			}
+		}
+		return true, err
+	})
 }
 
 // A History is a Queue whose log any process can read, finished records too.
 type History interface {
 	// Since visits the records of a cache that were appended at a time or later, and reports whether the log has them all.
 	Since(ctx context.Context, cache string, since time.Time, visit func(Record) error) (whole bool, err error)
+	// Backwards visits all the records of a cache, about from the newest to the oldest, and one at a time.
+	Backwards(ctx context.Context, cache string, visit func(partition int, r Record)) error
 }
 
 // A Backlog is the unfinished records of one cache.

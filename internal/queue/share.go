@@ -34,6 +34,8 @@ type Progress struct {
 	// Before Done, every pass over every record is made. Before First, the first pass over plain keys is.
 	Done  int64 `json:"done"`
 	First int64 `json:"first"`
+	// Passed, if it is past Done, is the offset before which the first pass over patterns and sets is made too.
+	Passed int64 `json:"passed,omitempty"`
 	// Marker names the key in the cache that holds a copy of Done. It is empty until a worker has chosen one.
 	Marker string `json:"marker,omitempty"`
 	// Nodes are digests of the servers that are known to have all that is done.
@@ -41,6 +43,9 @@ type Progress struct {
 	// Stalled says that Done stands still for the cache's sake, and not for a repeat that is not due. It is not stored.
 	Stalled bool `json:"-"`
 }
+
+// FirstPasses returns the offset before which every delete has had its first pass.
+func (p Progress) FirstPasses() int64 { return max(p.Done, min(p.Passed, p.First)) }
 
 // A Page is one cache's records among those of a stretch of a partition.
 type Page struct {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
 	"github.com/invalidator/invalidator/internal/state"
@@ -23,6 +22,8 @@ func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*
 	for i, l := range open {
 		var err error
 		d := status.Letter{Summary: l.Summary, Cause: status.CauseOf(l.Summary), Verb: "retry"}
+		d.Unattended = r.heals(l)
+		d.Foreign = l.Cache != "" && r.Caches[l.Cache] == nil || l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil
 		switch {
 		case r.Caches[l.Cache] == nil:
 			err = obstacle(noCache(l))
@@ -43,7 +44,7 @@ func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*
 		if errors.Is(err, ErrObstacle) {
 			d.Obstacle = err.Error()
 		}
-		if strings.HasPrefix(d.Obstacle, ErrObstacle.Error()) {
+		if state.IsForGood(d.Obstacle) {
 			d.Verb = "drop"
 		}
 		d.Command = "invalidator dead-letters " + d.Verb + " " + l.ID

@@ -40,6 +40,11 @@ func (g *gap) served() bool {
 	return g.unplaced == nil && !slices.ContainsFunc(g.scopes, func(s *scope) bool { return !s.serves(g) })
 }
 
+// purgedOnce reports whether all its scopes have had a pass for it that left no key.
+func (g *gap) purgedOnce() bool {
+	return g.unplaced == nil && !slices.ContainsFunc(g.scopes, func(s *scope) bool { return s.inDoubt > 0 || s.whole.Before(g.noticed) })
+}
+
 var errAmbiguousKeys = errors.New("they may belong to another program")
 
 // failureOf returns what holds up some gaps, or nil if they only wait for their time.

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
@@ -21,6 +24,7 @@ const betweenScans = 250 * time.Millisecond
 type lister struct {
 	*Repairer
 	cache   *apply.Cache
+	stages  *errgroup.Group
 	inbox   *inbox[*pass]
 	deleter *deleter
 	speller *speller
@@ -44,7 +48,7 @@ func (l *lister) run(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		l.handOn(passes)
+		l.handOnInOrder(ctx, passes)
 		if err := wait.For(ctx, betweenScans); err != nil {
 			return err
 		}
@@ -57,6 +61,10 @@ func (l *lister) list(ctx context.Context, passes []*pass) {
 	l.noteProcesses(ctx, passes)
 	passes = slices.DeleteFunc(passes, func(p *pass) bool { return p.unlisted != nil })
 	if len(passes) == 0 {
+		return
+	}
+	if l.cache.Kind().Unlisted {
+		listUnseen(passes)
 		return
 	}
 	s := newSorter(l.cache, passes)
@@ -123,11 +131,68 @@ func (l *lister) noteProcesses(ctx context.Context, passes []*pass) {
 	}
 }
 
+// listUnseen gives their deletes to the passes over a cache that cannot be scanned: the one key of a scope that has only one, and otherwise everything.
+func listUnseen(passes []*pass) {
+	type request struct {
+		item
+		turn
+		node string
+	}
+	owners := map[request]*pass{}
+	for _, p := range passes {
+		p.scanned = true
+		for _, t := range p.targets {
+			r := request{item{op: sinks.OpPattern, key: sinks.Everything}, p.turn(), p.node}
+			if t.Glob == glob.Escape(t.Prefix) {
+				r.item = item{key: t.Prefix}
+			}
+			if owner := owners[r]; owner == nil {
+				owners[r] = p
+				p.unlisted = cmp.Or(p.unlisted, p.sure.items.push(r.item))
+			} else if owner != p {
+				p.sharers = append(p.sharers, owner)
+			}
+		}
+	}
+}
+
+// A turn is what decides how long a pass waits for the cache that its own follows.
+type turn struct{ last, unhurried bool }
+
+func (p *pass) turn() turn { return turn{p.last, p.unhurried} }
+
+// handOnInOrder has the passes over a cache that follows another wait for that, beside the lister.
+func (l *lister) handOnInOrder(ctx context.Context, passes []*pass) {
+	order := l.cache.Order
+	if order == nil {
+		l.handOn(passes)
+		return
+	}
+	byTurn := map[turn][]*pass{}
+	for _, p := range passes {
+		byTurn[p.turn()] = append(byTurn[p.turn()], p)
+	}
+	for t, waiting := range byTurn {
+		l.stages.Go(func() (err error) {
+			if t.last {
+				err = order.BeforeLastPurge(ctx, t.unhurried)
+			} else {
+				err = order.BeforeFirst(ctx)
+			}
+			if err == nil {
+				l.handOn(waiting)
+			}
+			return err
+		})
+	}
+}
+
 func (l *lister) handOn(passes []*pass) {
 	var jobs []*job
 	var doubtful []*pass
 	for _, p := range passes {
 		if p.scanned && p.purpose == toPurge && p.targets != nil {
+			p.listed.Store(new(p.sure.items.len))
 			jobs = append(jobs, &p.sure)
 		}
 		if p.doubts.len() > 0 && p.earlier == nil {

@@ -35,12 +35,16 @@ type pass struct {
 	purpose   purpose
 	unhurried bool
 	began     time.Time
+	// last says that some gap needs no further pass after it.
+	last bool
 
 	// working counts the stages that have it. Abandoned asks them to let it go.
 	working   atomic.Int32
 	abandoned atomic.Bool
 
 	targets []scan.Target
+	// listed, once it is set, counts the keys that it is sure of.
+	listed atomic.Pointer[int]
 	// process is that of its node before the scan, if the node can fail over.
 	process string
 	// scanned says that its node has listed any key at all, and unlisted why some may have been missed.
@@ -108,6 +112,7 @@ func (p *pass) needsScan() bool { return p.unlisted != nil || p.sure.lost || p.s
 func (p *pass) again(s *scope) *pass {
 	next := newPass(s, p.purpose, p.began)
 	next.unhurried, next.resumed = p.unhurried, true
+	next.last = p.last
 	next.earlier, p.earlier = p.earlier, nil
 	next.scanned, next.process = p.scanned, p.process
 	if !p.sure.lost && !p.spelt.lost {

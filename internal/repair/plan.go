@@ -16,7 +16,7 @@ import (
 )
 
 // ErrObstacle marks what no purge or retry can resolve, however often it is tried.
-var ErrObstacle = errors.New("no retry can resolve it")
+var ErrObstacle = errors.New(state.ForGood)
 
 // obstacle marks err, unless it is nil, as an ErrObstacle.
 func obstacle(err error) error {

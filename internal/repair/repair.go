@@ -47,6 +47,5 @@ func (r *Repairer) rowsOf(source string) (sources.Reader, sources.Catalog, bool)
 
 // heals reports whether a letter is a gap that a worker purges by itself.
 func (r *Repairer) heals(l *deadletter.Letter) bool {
-	rule := r.Config.Rule(l.Rule)
-	return l.Type == deadletter.Gap && rule != nil && rule.OnGap.Purges(l.Kind)
+	return l.Type == deadletter.Gap && r.Config.Heals(l.Rule, l.Kind)
 }

@@ -52,7 +52,7 @@ type schedule struct {
 
 // newSchedule starts the stages that serve a cache, in a group. DryRun may be nil.
 func (r *Repairer) newSchedule(ctx context.Context, stages *errgroup.Group, cache *apply.Cache, sp *speller, dryRun func(sinks.Delete) error) *schedule {
-	l := &lister{Repairer: r, cache: cache, inbox: newInbox[*pass](), deleter: newDeleter(cache, r.Checkpoints, dryRun), speller: sp}
+	l := &lister{Repairer: r, cache: cache, stages: stages, inbox: newInbox[*pass](), deleter: newDeleter(cache, r.Checkpoints, dryRun), speller: sp}
 	stages.Go(func() error { return l.run(ctx) })
 	stages.Go(func() error { return l.deleter.run(ctx) })
 	return &schedule{lister: l, scopes: map[string]*scope{}, away: func(string) bool { return false }}
@@ -83,8 +83,8 @@ func (sc *schedule) progress() map[string]state.Purged {
 		maps.Copy(progress, sc.stored)
 	}
 	for key, s := range sc.scopes {
-		if !s.began.IsZero() {
-			progress[key] = state.Purged{Began: s.began.UTC(), Whole: s.whole.UTC(), InDoubt: s.inDoubt}
+		if !s.began.IsZero() || s.inherited > 0 {
+			progress[key] = state.Purged{Began: s.began.UTC(), Whole: s.whole.UTC(), InDoubt: s.inDoubt, Left: s.left()}
 		}
 	}
 	return progress
@@ -177,6 +177,10 @@ func (sc *schedule) collectAll() {
 func (sc *schedule) collect(s *scope) {
 	p := s.pass
 	idle := p.idle()
+	if listed := p.listed.Load(); listed != nil && s.inherited > 0 { // what it no longer finds, the last worker has deleted
+		sc.removed(s, max(s.inherited-*listed, 0))
+		s.inherited = 0
+	}
 	if removed := p.removed(); removed > p.reported {
 		sc.removed(s, removed-p.reported)
 		p.reported, s.pause = removed, 0
@@ -284,6 +288,7 @@ func (sc *schedule) advance(s *scope) *pass {
 	sc.changed = true
 	p := newPass(s, sc.purpose, now)
 	p.unhurried = unhurried
+	p.last = slices.ContainsFunc(s.gaps, func(g *gap) bool { return !now.Before(g.lastRepeat) })
 	return p
 }
 

@@ -36,6 +36,8 @@ type scope struct {
 	// began is when its latest pass did. Whole is the same for the latest that left no key but so many in doubt.
 	began, whole time.Time
 	inDoubt      int
+	// inherited counts the keys that the last worker had listed, and was not known to have deleted.
+	inherited int
 	// advice says how to end those doubts.
 	advice string
 	// rested is the earliest time for its next pass, and due the time for which that has been wanted.
@@ -128,14 +130,25 @@ func (s *scope) settle() bool {
 // resume takes up what another worker has stored, if that has come further. A pass that was not whole is made again.
 // That worker's clock may have been ahead.
 func (s *scope) resume(stored state.Purged, loaded time.Time) {
-	if stored.Began.IsZero() {
+	if stored.Began.IsZero() && stored.Left == 0 {
 		return
 	}
 	s.rested = later(s.rested, earlier(stored.Began, loaded).Add(interval))
+	if s.pass == nil {
+		s.inherited = stored.Left
+	}
 	if s.pass == nil && stored.Whole.After(s.whole) {
 		s.whole, s.inDoubt = earlier(stored.Whole, loaded), stored.InDoubt
 		s.began = s.whole
 	}
+}
+
+// left returns a state.Purged.Left.
+func (s *scope) left() int {
+	if s.pass == nil || s.pass.listed.Load() == nil {
+		return s.inherited
+	}
+	return max(*s.pass.listed.Load()-s.pass.reported, 0)
 }
 
 // earlier takes the zero time for none.

@@ -100,6 +100,7 @@ type openLetter struct {
 type note struct {
 	noticed, listed time.Time
 	healed          bool
+	purgedOnce      bool
 	gap             *gap
 }
 
@@ -112,6 +113,7 @@ func (k *keeper) run(ctx context.Context, leading *atomic.Bool) error {
 		}
 		k.notice(ctx)
 		k.schedule.step()
+		k.noteFirstPasses()
 		k.show()
 		if !k.loaded.IsZero() && ctx.Err() == nil {
 			k.close(ctx)
@@ -146,6 +148,7 @@ func (k *keeper) load(ctx context.Context) {
 	for id, noticed := range progress.Noticed {
 		k.notes[id] = &note{noticed: earlier(noticed, k.loaded), listed: k.loaded, healed: healed[id]}
 	}
+	maps.Copy(k.keys, progress.Keys)
 	k.letters = nil
 	k.schedule.resume(progress.Scopes)
 }
@@ -184,6 +187,18 @@ func (k *keeper) notice(ctx context.Context) {
 			k.schedule.changed = true
 		}
 	}
+	if time.Since(k.loaded) > storeTimeout { // until then the list may not have been read
+		k.forgetCounts()
+	}
+}
+
+// forgetCounts drops those of the letters that a command has closed.
+func (k *keeper) forgetCounts() {
+	open := map[string]bool{}
+	for _, l := range k.letters {
+		open[l.ID] = true
+	}
+	maps.DeleteFunc(k.keys, func(id string, _ int) bool { return !open[id] })
 }
 
 func (k *keeper) read(open []*deadletter.Letter) {
@@ -221,6 +236,16 @@ func (k *keeper) gapOf(l *deadletter.Letter, o deadletter.Occurrence) *gap {
 	return n.gap
 }
 
+// noteFirstPasses also looks at the occurrences whose place a later one has taken, since somebody may wait for them.
+func (k *keeper) noteFirstPasses() {
+	for _, n := range k.notes {
+		if !n.purgedOnce && n.gap != nil && n.gap.purgedOnce() {
+			n.purgedOnce = true
+			k.schedule.changed = true
+		}
+	}
+}
+
 // count is the schedule's removed.
 func (k *keeper) count(s *scope, keys int) {
 	counted := map[string]bool{}
@@ -233,15 +258,16 @@ func (k *keeper) count(s *scope, keys int) {
 	if k.purge != nil {
 		k.purge.Keys += keys
 	}
+	k.schedule.changed = true
 }
 
 // show tells the board of the passes that are under way.
 func (k *keeper) show() {
-	letters := map[string]bool{}
+	letters := map[string]status.GapPurge{}
 	for _, s := range k.schedule.ordered {
 		for _, g := range s.gaps {
 			if s.working && !s.recounting {
-				letters[g.letter] = true
+				letters[g.letter] = status.GapPurge{Keys: k.keys[g.letter], Running: true}
 			}
 		}
 	}
@@ -257,6 +283,10 @@ func (k *keeper) show() {
 	default:
 		k.purge.Gaps = len(letters)
 		shown = new(*k.purge)
+		shown.Letters = letters
+		for id, keys := range k.keys {
+			letters[id] = status.GapPurge{Keys: keys, Running: letters[id].Running}
+		}
 	}
 	k.applier.Board.Cache(k.applier.Name, func(c *status.Cache) { c.Purge = shown })
 }
@@ -281,6 +311,7 @@ func (k *keeper) close(ctx context.Context) {
 			At: time.Now().UTC(), Seconds: max(time.Since(l.First), 0).Seconds(), Keys: k.keys[l.ID],
 		})
 		delete(k.keys, l.ID)
+		k.schedule.changed = true
 	}
 }
 
@@ -305,13 +336,16 @@ func (k *keeper) save(ctx context.Context) {
 }
 
 func (k *keeper) progress() state.Repair {
-	progress := state.Repair{Noticed: map[string]time.Time{}, Scopes: k.schedule.progress()}
+	progress := state.Repair{Noticed: map[string]time.Time{}, Keys: maps.Clone(k.keys), Scopes: k.schedule.progress()}
 	for id, n := range k.notes {
 		progress.Noticed[id] = n.noticed.UTC()
 		if n.healed || n.gap != nil && n.gap.healed {
 			progress.Healed = append(progress.Healed, id)
+		} else if n.purgedOnce {
+			progress.PurgedOnce = append(progress.PurgedOnce, id)
 		}
 	}
+	slices.Sort(progress.PurgedOnce)
 	slices.Sort(progress.Healed)
 	return progress
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -17,6 +18,12 @@ type Healing struct {
 	// Stuck says, by the ID of an open gap, why a purge has not resolved it.
 	Stuck map[string]string `json:"stuck,omitempty"`
 }
+
+// ForGood starts each stored obstacle that no further purge can overcome.
+const ForGood = "no retry can resolve it"
+
+// IsForGood reports whether an obstacle is one of those.
+func IsForGood(obstacle string) bool { return strings.HasPrefix(obstacle, ForGood) }
 
 // Healed is a gap that a purge has resolved, with nobody's help.
 type Healed struct {

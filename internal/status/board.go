@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +25,8 @@ type Board struct {
 	started time.Time
 	expects Names
 	history history
+	// ruleNames are in order.
+	ruleNames []string
 
 	mu     sync.Mutex
 	status Status
@@ -31,6 +34,7 @@ type Board struct {
 	// unstored is why dead letters cannot be stored, and blocked why deletes cannot.
 	unstored, blocked string
 	stopping          bool
+	templates         templates
 	// state and reports are what the store held when it was last read.
 	stored  state.Snapshot
 	reports []Report
@@ -40,14 +44,16 @@ type Board struct {
 // NewBoard returns a Board that starts as s, whose sources and caches are all
 // that it will have.
 func NewBoard(s Status, cfg *config.Config) *Board {
-	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now()}
+	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now(), templates: templates{}}
 	b.status.Healed, b.status.Backlogs, b.expects = []state.Healed{}, map[string]int64{}, namesOf(cfg)
+	b.status.ConfigFlag = ConfigFlag(cfg.Path)
 	for name := range cfg.Caches {
 		b.status.Backlogs[name] = 0
 	}
 	for i, r := range s.Rules {
 		b.rules[r.Name] = i
 	}
+	b.ruleNames = slices.Sorted(maps.Keys(b.rules))
 	for _, c := range s.Caches {
 		b.latency.WithLabelValues(c.Name)
 	}
@@ -146,7 +152,10 @@ func (b *Board) Nodes(cache string, nodes []Node) {
 	for i := range nodes {
 		nodes[i].Error = b.redact(nodes[i].Error)
 	}
-	b.Cache(cache, func(c *Cache) { c.Nodes = nodes })
+	b.Cache(cache, func(c *Cache) {
+		c.Nodes = nodes
+		c.Unprobed = false
+	})
 }
 
 func (b *Board) cache(name string) *Cache {
@@ -183,6 +192,9 @@ func (b *Board) Stored(stored state.Snapshot, open []Letter, err error) {
 		return
 	}
 	b.status.DeadLetters, b.status.Healed, b.status.QueueError = open, healed, ""
+	if b.read.IsZero() {
+		b.history.inherit(reports, b.config.Kafka == nil)
+	}
 	b.stored, b.reports, b.read = stored, reports, time.Now()
 }
 

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +13,9 @@ import (
 // A Deployment is all that the verdict rests on.
 type Deployment struct {
 	Config *config.Config
-	Now    time.Time
+	// ConfigDigest is that of Config.
+	ConfigDigest string
+	Now          time.Time
 	// Unknown, if set, is why the store cannot be read. What came from it is then outdated.
 	Unknown     string
 	State       state.Snapshot
@@ -26,7 +29,7 @@ type Deployment struct {
 // Running returns first, and then those of the stored reports that are recent and of other workers.
 func Running(stored []Report, now time.Time, first ...Report) []Report {
 	return append(first, slices.DeleteFunc(slices.Clone(stored), func(r Report) bool {
-		return now.Sub(r.At) > ReportLife || slices.ContainsFunc(first, func(f Report) bool { return f.ID == r.ID })
+		return r.Stopped || now.Sub(r.At) > ReportLife || slices.ContainsFunc(first, func(f Report) bool { return f.ID == r.ID })
 	})...)
 }
 
@@ -78,4 +81,17 @@ func (d Deployment) cacheParts(name string) (parts []part[Cache]) {
 // staying reports whether any of the parts is that of a worker which is not stopping.
 func staying[T any](parts []part[T]) bool {
 	return slices.ContainsFunc(parts, func(p part[T]) bool { return !p.of.Stopping })
+}
+
+// nodesAway returns the error of each node of a cache that some worker does not reach.
+func (d Deployment) nodesAway(cache string) map[string]string {
+	away := map[string]string{}
+	for _, p := range d.cacheParts(cache) {
+		for _, node := range p.state.Nodes {
+			if node.Error != "" {
+				away[node.Name] = cmp.Or(away[node.Name], node.Error)
+			}
+		}
+	}
+	return away
 }

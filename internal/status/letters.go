@@ -24,23 +24,24 @@ const (
 
 // A likeness is what the letters of one problem have in common.
 type likeness struct {
-	cause, reason, verb string
-	healing             bool
+	cause, reason, verb, advice string
+	healing                     bool
 }
 
 // deadLetters gives one problem for all that are alike.
 func (v *verdict) deadLetters() {
 	var order []likeness
 	groups := map[likeness][]*Letter{}
-	for i, l := range v.DeadLetters {
-		like := likeness{l.Cause, l.Reason, l.Verb, l.Healing && len(v.Workers) > 0}
+	letters := v.Advised()
+	for i, l := range letters {
+		like := likeness{l.Cause, l.Reason, l.Verb, l.Advice, l.Healing && len(v.Workers) > 0}
 		if groups[like] == nil && len(order) >= maxCauses {
 			like.reason = ""
 		}
 		if groups[like] == nil {
 			order = append(order, like)
 		}
-		groups[like] = append(groups[like], &v.DeadLetters[i])
+		groups[like] = append(groups[like], &letters[i])
 	}
 	for _, like := range order {
 		v.letters(like, groups[like])
@@ -76,8 +77,10 @@ func (v *verdict) letters(like likeness, group []*Letter) {
 		kind = gapOpen
 	}
 	switch {
+	case like.advice == finishRollout:
+		kind, what, command = rollout, what+" "+like.advice, last.Command
 	case like.healing:
-		kind, what, command = healing, what+" A worker is purging the keys.", "invalidator dead-letters list"
+		kind, what, command = healing, what+" "+cmp.Or(like.advice, "A worker is purging the keys."), "invalidator dead-letters list"
 	case like.verb == "drop":
 		what += " But " + last.Obstacle + ". This command gives up on the keys:"
 	case last.Obstacle != "":
@@ -86,7 +89,7 @@ func (v *verdict) letters(like likeness, group []*Letter) {
 	v.add(kind, command, "%s", what).Since = first
 }
 
-// recurring names the causes that make a rule's keys go again and again.
+// recurring names the causes that make a rule's keys go again and again. While each of those gaps heals, that is only worth knowing.
 func (v *verdict) recurring() {
 	rules := map[string][]string{} // by reason
 	for _, l := range v.DeadLetters {
@@ -94,6 +97,7 @@ func (v *verdict) recurring() {
 			rules[l.Reason] = append(rules[l.Reason], l.Rule)
 		}
 	}
+	steady := maps.Clone(rules)
 	healed := v.State.Healed()
 	counts, latest := map[string]int{}, map[string]int{}
 	for i, h := range healed {
@@ -108,6 +112,9 @@ func (v *verdict) recurring() {
 	for _, reason := range slices.Sorted(maps.Keys(rules)) {
 		slices.Sort(rules[reason])
 		v.subject = reason
-		v.add(recurring, check, "The keys of %s are purged again and again: %s.", some("rule", slices.Compact(rules[reason])), reason)
+		p := v.add(recurring, check, "The keys of %s are purged again and again: %s.", some("rule", slices.Compact(rules[reason])), reason)
+		if steady[reason] == nil {
+			p.Urgency = Note
+		}
 	}
 }

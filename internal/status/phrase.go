@@ -21,7 +21,7 @@ func some(noun string, names []string) string {
 	return noun + "s " + strings.Join(names, ", ")
 }
 
-var plainWord = regexp.MustCompile(`^[\w.:-]+$`)
+var plainWord = regexp.MustCompile(`^[\w.:/-]+$`)
 
 // word makes text one argument of a command that is pasted into a shell.
 func word(text string) string {
@@ -29,4 +29,12 @@ func word(text string) string {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// ConfigFlag returns what goes after a command for it to read the configuration at a path, or nothing if there is no path.
+func ConfigFlag(path string) string {
+	if path == "" {
+		return ""
+	}
+	return " -c " + word(path)
 }

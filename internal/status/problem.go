@@ -16,13 +16,27 @@ type Problem struct {
 	// Title is the kind in plain words. Subject tells the problem from others of its kind.
 	Title   string `json:"title"`
 	Subject string `json:"subject,omitempty"`
-	What    string `json:"what"`
+	// Node is set if the problem is that one node of a cache is away.
+	Node string `json:"node,omitempty"`
+	What string `json:"what"`
 	// Command mends it or, where none can, shows the way.
 	Command string `json:"command"`
+	// Urgency says whether a person is needed.
+	Urgency Urgency `json:"urgency"`
 	// Until is set once it has cleared.
 	Since time.Time `json:"since"`
 	Until time.Time `json:"until,omitzero"`
 }
+
+// An Urgency is what a problem asks of an operator.
+type Urgency string
+
+// The urgencies.
+const (
+	Act  Urgency = "act"  // keys may be stale, and a person should look
+	Wait Urgency = "wait" // keys may be stale, and the worker is seeing to it
+	Note Urgency = "note" // no key is stale for it
+)
 
 // A Kind is a kind of problem. The runbook explains each.
 type Kind string
@@ -51,6 +65,7 @@ const (
 	recurring  Kind = "recurring"
 	gapOpen    Kind = "gap"
 	letterOpen Kind = "dead_letter"
+	rollout    Kind = "rollout"
 )
 
 var titles = map[Kind]string{
@@ -59,8 +74,16 @@ var titles = map[Kind]string{
 	blind: "A rule cannot see its changes", behind: "A new rule is catching up", slowLookup: "A lookup is slow", stalled: "A read replica is behind",
 	runsOut: "The database's log is running out", unapplied: "Nobody deletes from a cache", cacheAway: "A cache is failing", nodeAway: "A cache node is away",
 	late: "Deletes are late", overdue: "Patterns are late", stale: "The audit found a fault", healing: "A gap is healing", recurring: "A gap keeps coming back",
-	gapOpen: "A gap needs you", letterOpen: "Some deletes were not made",
+	gapOpen: "A gap needs you", letterOpen: "Some deletes were not made", rollout: "A rollout is unfinished",
 }
+
+// HoldsUpDeletes reports whether changes wait somewhere between the database and the cache.
+func (k Kind) HoldsUpDeletes() bool {
+	return slices.Contains([]Kind{stopped, stopping, unread, lagging, behind, slowLookup, stalled, unapplied, cacheAway, late, overdue}, k)
+}
+
+// HidesChanges reports whether a rule may never learn of some.
+func (k Kind) HidesChanges() bool { return k == blind }
 
 // Kinds lists every kind of problem.
 func Kinds() []Kind { return slices.Sorted(maps.Keys(titles)) }

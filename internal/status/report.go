@@ -30,7 +30,9 @@ type Report struct {
 	Started      time.Time `json:"started"`
 	At           time.Time `json:"at"`
 	Stopping     bool      `json:"stopping,omitempty"`
-	ConfigError  string    `json:"config_error,omitempty"`
+	// Stopped marks the last report of a worker, which it leaves only for the sake of its problems.
+	Stopped     bool   `json:"stopped,omitempty"`
+	ConfigError string `json:"config_error,omitempty"`
 	// Unstored is why it cannot store dead letters.
 	Unstored string   `json:"unstored,omitempty"`
 	Sources  []Source `json:"sources"`
@@ -39,6 +41,11 @@ type Report struct {
 	Audits map[string]Audit `json:"audits,omitempty"`
 	// Expects names the sources and caches of its rules. Some worker must see to each, whatever that one's configuration has.
 	Expects Names `json:"expects,omitzero"`
+	// Rules names those of its configuration. If they are many, it does so only while some worker has another configuration.
+	Rules []string `json:"rules,omitempty"`
+	// Missing counts the deletes of templates that have never hit here, and Hitting lists those that have, and that another worker reports as missing.
+	Missing []TemplateCount `json:"missing,omitempty"`
+	Hitting []Template      `json:"hitting,omitempty"`
 	// Problems are those that it sees, and then those that have cleared.
 	Problems []Problem `json:"problems,omitempty"`
 }

@@ -14,6 +14,8 @@ const idleReport = 3 * time.Second
 func (b *Board) Snapshot() Status {
 	s, d := b.copy()
 	s.Workers, s.Problems = d.Workers, Judge(d)
+	s.DeadLetters = d.Advised()
+	markNeverHit(s.Rules, s.Workers)
 	s.Workers[0].Problems = b.history.note(s.Problems, s.Now, b.started)
 	s.Cleared = Cleared(s.Workers)
 	for _, r := range s.Workers[1:] {
@@ -52,6 +54,10 @@ func (b *Board) copy() (Status, Deployment) {
 		ConfigError: s.ConfigError, Unstored: cmp.Or(b.blocked, b.unstored), Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
 		Expects: b.expects, Problems: b.history.last(),
 	}
+	if len(b.config.Rules) <= fewRules || slices.ContainsFunc(Running(b.reports, b.read), func(r Report) bool { return r.ConfigDigest != s.ConfigDigest }) {
+		own.Rules = b.ruleNames
+	}
+	own.Missing, own.Hitting = b.templates.report(b.reports)
 	for i, r := range s.Rules {
 		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)
 		if !r.audited.IsZero() {
@@ -60,7 +66,7 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 
 	// One read that fails is no news, while the reports of the last still hold.
-	d := Deployment{Config: b.config, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Workers: Running(b.reports, b.read, own)}
+	d := Deployment{Config: b.config, ConfigDigest: s.ConfigDigest, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Workers: Running(b.reports, b.read, own)}
 	if b.config.Kafka == nil { // so no other can run
 		d.Workers = d.Workers[:1]
 	}

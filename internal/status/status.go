@@ -4,6 +4,7 @@
 package status
 
 import (
+	"errors"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/deadletter"
@@ -31,6 +32,8 @@ type Status struct {
 	// were not taken when they were last read again.
 	ConfigDigest string `json:"config_digest"`
 	ConfigError  string `json:"config_error,omitempty"`
+	// ConfigFlag is what a command needs to find that configuration, as a shell takes it.
+	ConfigFlag string `json:"config_flag,omitempty"`
 
 	Sources     []Source `json:"sources"`
 	Caches      []Cache  `json:"caches"`
@@ -43,6 +46,9 @@ type Status struct {
 	// Latency has a sample for each recent second in which something was deleted.
 	Latency []Sample `json:"latency"`
 }
+
+// ErrStopped is the answer of a worker that has stopped before it could give another.
+var ErrStopped = errors.New("the worker has stopped, or has read its configuration again; ask once more")
 
 // A State is what a worker does about a source.
 type State string
@@ -115,6 +121,9 @@ type Cache struct {
 	Buried   int64    `json:"buried"`
 	Nodes    []Node   `json:"nodes"`
 	Coverage Coverage `json:"coverage,omitzero"`
+	// Unlisted says that it cannot tell what it holds or how it is. Unprobed says that it could, and has not been heard yet.
+	Unlisted bool `json:"unlisted,omitempty"`
+	Unprobed bool `json:"unprobed,omitempty"`
 	// Tracking says that patterns are answered from memory.
 	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
@@ -147,6 +156,14 @@ type Purge struct {
 	Started time.Time `json:"started"`
 	Gaps    int       `json:"gaps"`
 	Keys    int       `json:"keys"`
+	// Letters has the share of each open gap that has one, by its ID.
+	Letters map[string]GapPurge `json:"letters,omitempty"`
+}
+
+// A GapPurge counts the keys that have been deleted for one gap, by any worker, and says whether a pass is under way.
+type GapPurge struct {
+	Keys    int  `json:"keys"`
+	Running bool `json:"running,omitempty"`
 }
 
 // A Node is one server of a cache.
@@ -163,6 +180,8 @@ type Rule struct {
 	Gaps    map[sources.GapKind]int64 `json:"gaps"`
 	Fresh   int64                     `json:"audited_fresh"`
 	Stale   int64                     `json:"audited_stale"`
+	// NeverHit are the templates of which many keys were deleted, by any worker, and none was in a cache.
+	NeverHit []string `json:"never_hit,omitempty"`
 
 	audit   Audit
 	audited time.Time
@@ -189,6 +208,10 @@ type Letter struct {
 	Healing bool `json:"healing,omitempty"`
 	// Obstacle says why a retry would not resolve it, if that is known.
 	Obstacle string `json:"obstacle,omitempty"`
+	// Unattended says that a worker resolves it by itself once nothing stands in the way. Foreign says that this configuration lacks its cache or its rule.
+	Unattended, Foreign bool `json:"-"`
+	// Advice, if set, is what to do instead of the Command, which then only shows the way.
+	Advice string `json:"advice,omitempty"`
 	// Verb is what Command does to it: retry or drop.
 	Verb    string `json:"-"`
 	Command string `json:"command"`

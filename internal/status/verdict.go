@@ -70,7 +70,10 @@ type verdict struct {
 
 // add returns the problem, for a caller that knows since when it has been one.
 func (v *verdict) add(kind Kind, command, format string, args ...any) *Problem {
-	p := Problem{Kind: kind, Title: titles[kind], Subject: v.subject, What: fmt.Sprintf(format, args...), Command: command}
+	p := Problem{Kind: kind, Title: titles[kind], Subject: v.subject, What: fmt.Sprintf(format, args...), Command: command, Urgency: Act}
+	if kind == healing || kind == behind {
+		p.Urgency = Wait
+	}
 	i := slices.IndexFunc(v.problems, func(other Problem) bool { return other.Kind == kind && other.What == p.What })
 	if i < 0 {
 		i, v.problems = len(v.problems), append(v.problems, p)
@@ -205,21 +208,20 @@ func (v *verdict) cache(name string) {
 		worst.LateSeconds = max(worst.LateSeconds, c.LateSeconds, c.KeySeconds)
 		worst.PatternSeconds = max(worst.PatternSeconds, c.PatternSeconds)
 		worst.StalledSeconds = max(worst.StalledSeconds, c.StalledSeconds)
-		if c.down() > worst.down() {
-			worst.Nodes = c.Nodes
-		}
 	}
+	down := v.nodes(name, worst)
 	switch {
 	case len(parts) == 0:
 		v.vacant(unapplied, "invalidator run --role apply", "No worker applies the deletes of cache %s.", name)
 	case !staying(parts):
 		v.stopping()
+	case down:
 	case !worst.Consuming:
 		v.vacant(unapplied, check, "Cache %s is not being served yet.", name)
 	case worst.WaitingSeconds > 0:
 		v.add(cacheAway, check, "Deletes have waited %s for cache %s: %s.", span(worst.WaitingSeconds), name, cmp.Or(worst.Error, "it does not answer")).Since = v.ago(worst.WaitingSeconds)
-	case worst.down() > 0:
-		v.add(nodeAway, check, "Cache %s has %d of %d nodes away.", name, worst.down(), len(worst.Nodes))
+	case !slices.ContainsFunc(parts, func(p part[Cache]) bool { return !p.state.Unprobed }):
+		v.vacant(unapplied, check, "Cache %s has not answered since the worker started.", name)
 	case worst.LateSeconds > v.limit:
 		v.add(late, "invalidator status", "Deletes reach cache %s %s late.", name, span(worst.LateSeconds))
 	case worst.PatternSeconds > scansPerPattern*v.limit:
@@ -227,4 +229,20 @@ func (v *verdict) cache(name string) {
 	case worst.StalledSeconds > scansPerPattern*v.limit+handover.Seconds():
 		v.add(unapplied, check, "Records of cache %s have lain in the queue for %s.", name, span(worst.StalledSeconds))
 	}
+}
+
+// nodes gives a problem for each node of a cache that is away, and reports whether any is. Once deletes wait for it, that is of the kind cache.
+func (v *verdict) nodes(cache string, worst Cache) (anyAway bool) {
+	away := v.nodesAway(cache)
+	names := slices.Sorted(maps.Keys(away))
+	for _, node := range names[:min(len(names), maxReported)] {
+		kind, what := nodeAway, fmt.Sprintf("Node %s of cache %s is away: %s.", node, cache, away[node])
+		if worst.WaitingSeconds > 0 {
+			kind, what = cacheAway, fmt.Sprintf("%s Deletes have waited %s.", what, span(worst.WaitingSeconds))
+		}
+		p := v.add(kind, check, "%s", what)
+		p.Node = node
+		p.Since = v.ago(worst.WaitingSeconds)
+	}
+	return len(away) > 0
 }

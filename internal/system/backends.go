@@ -11,6 +11,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue/embedded"
 	"github.com/invalidator/invalidator/internal/queue/kafka"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/http"
 	"github.com/invalidator/invalidator/sinks/memcache"
 	"github.com/invalidator/invalidator/sinks/redis"
 	"github.com/invalidator/invalidator/sources"
@@ -26,7 +27,7 @@ type sourceOpener func(s *config.Source, watches sources.Watches, logger *slog.L
 
 var (
 	sourceOpeners = map[string]sourceOpener{config.MySQL: openMySQL, config.Postgres: openPostgres, config.MongoDB: openMongoDB, config.Topics: openTopics}
-	sinkOpeners   = map[string]func(*config.Cache) (sinks.Sink, error){config.Redis: openRedis, config.Memcached: openMemcached}
+	sinkOpeners   = map[string]func(*config.Cache) (sinks.Sink, error){config.Redis: openRedis, config.Memcached: openMemcached, config.Web: openHTTP}
 )
 
 // OpenSource returns the source of some settings. OnError, which may be nil, receives
@@ -77,6 +78,14 @@ func openRedis(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the
 
 func openMemcached(c *config.Cache) (sinks.Sink, error) {
 	return memcache.New(memcache.Options{Addresses: c.Addresses, Placement: c.Placement, TLS: c.TLS.Config()})
+}
+
+func openHTTP(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the table wants it
+	opts := http.Options{Addresses: c.Addresses, Method: c.Method, Headers: c.Headers, KeyHeader: c.KeyHeader, Rate: c.Rate, TLS: c.TLS.Config()}
+	if c.Purge != nil {
+		opts.Purge = http.Request(*c.Purge)
+	}
+	return http.New(opts), nil
 }
 
 func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/barrier"
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
@@ -28,7 +29,7 @@ type System struct {
 	Config *config.Config
 	Logger *slog.Logger
 
-	// Sources are those that have rules. Both lists are in order of name.
+	// Sources are those that have rules. Both lists are in order of name, except that a cache comes after the one that it follows.
 	Sources []*capture.Source
 	Caches  []*apply.Cache
 
@@ -89,7 +90,7 @@ func (s *System) openSources(databases bool) error {
 }
 
 func (s *System) openCaches() error {
-	for _, name := range slices.Sorted(maps.Keys(s.Config.Caches)) {
+	for _, name := range s.Config.CachesInOrder() {
 		c := s.Config.Caches[name]
 		sink, err := OpenSink(c)
 		if err != nil {
@@ -104,15 +105,30 @@ func (s *System) openCaches() error {
 func (s *System) Repairer() *repair.Repairer {
 	r := &repair.Repairer{
 		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
-		Caches: map[string]*apply.Cache{}, Databases: map[string]sources.Source{},
+		Caches: map[string]*apply.Cache{}, Databases: s.databases(),
 	}
 	for _, c := range s.Caches {
 		r.Caches[c.Name] = c
 	}
-	for _, source := range s.Sources {
-		r.Databases[source.Name] = source.DB
-	}
 	return r
+}
+
+// Barrier returns one that has some parts finished.
+func (s *System) Barrier(parts barrier.Finisher) *barrier.Barrier {
+	return &barrier.Barrier{Config: s.Config, Queue: s.Queue, Checkpoints: s.Checkpoints, DeadLetters: s.DeadLetters, Parts: parts}
+}
+
+// StoredBarrier returns one that asks no worker.
+func (s *System) StoredBarrier() *barrier.Barrier {
+	return s.Barrier(barrier.Stored{Queue: s.Queue, Checkpoints: s.Checkpoints, Databases: s.databases()})
+}
+
+func (s *System) databases() map[string]sources.Source {
+	all := map[string]sources.Source{}
+	for _, source := range s.Sources {
+		all[source.Name] = source.DB
+	}
+	return all
 }
 
 // Source returns the source of that name, or nil.

@@ -25,7 +25,7 @@ func newID() string {
 }
 
 // keepReporting tells the other workers and the commands how this one is: at intervals, and
-// at once when that changes. It takes the report back when ctx ends.
+// at once when that changes. It takes the report back when ctx ends, unless the next worker should learn since when something has been wrong.
 func (w *Worker) keepReporting(ctx context.Context) {
 	var told time.Time
 	var toldOf []status.Kind
@@ -49,9 +49,15 @@ func (w *Worker) keepReporting(ctx context.Context) {
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if !told.IsZero() {
-		_ = w.Checkpoints.Write(last, map[string][]byte{r.Key(): nil}) // else it expires
+	if told.IsZero() {
+		return
 	}
+	var farewell []byte
+	if slices.ContainsFunc(r.Problems, status.Problem.Outlasts) {
+		r.Stopped, r.Stopping = true, true
+		farewell = r.Encode()
+	}
+	_ = w.Checkpoints.Write(last, map[string][]byte{r.Key(): farewell}) // else it expires
 }
 
 func kindsOf(problems []status.Problem, stopping bool) (kinds []status.Kind) {

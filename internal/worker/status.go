@@ -23,7 +23,7 @@ func (w *Worker) firstStatus(version string) status.Status {
 		s.Sources = append(s.Sources, status.Source{Name: source.Name, Type: source.Settings.Type, State: status.Starting})
 	}
 	for _, c := range w.applied() {
-		s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}})
+		s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}, Unlisted: c.Kind().Unlisted, Unprobed: !c.Kind().Unlisted})
 	}
 	for _, r := range w.Config.Rules {
 		s.Rules = append(s.Rules, status.NewRule(r.Name, r.Cache))

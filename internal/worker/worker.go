@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/apply"
+	"github.com/invalidator/invalidator/internal/barrier"
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/deadletter"
@@ -45,7 +46,12 @@ type Worker struct {
 	writer   *deadletter.Writer
 	repairer *repair.Repairer
 	appliers []*apply.Applier
-	letters  atomic.Pointer[letters]
+	parts    parts
+	exchange *barrier.Exchange
+	barrier  *barrier.Barrier
+	// stopped is closed when Run has returned.
+	stopped chan struct{}
+	letters atomic.Pointer[letters]
 	// watcher is that of the checkpoints. The dead letters are read with them.
 	watcher *state.Watcher
 	// announced says that the worker has been ready, and has reported that.
@@ -54,16 +60,32 @@ type Worker struct {
 
 // New returns a Worker. Nothing happens until Run is called.
 func New(sys *system.System, role Role, version string) *Worker {
-	w := &Worker{System: sys, role: role, repairer: sys.Repairer(), watcher: state.NewWatcher(sys.Checkpoints)}
+	w := &Worker{System: sys, role: role, repairer: sys.Repairer(), watcher: state.NewWatcher(sys.Checkpoints), stopped: make(chan struct{})}
 	w.Board = status.NewBoard(w.firstStatus(version), sys.Config)
 	w.writer = deadletter.NewWriter(sys.DeadLetters, sys.Checkpoints, sys.Config, sys.Logger, monitor{w.Board, w.watcher})
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Tracked: sys.Config.Patterns(c.Name), Retry: sys.Config.Retry, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Config: sys.Config, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
 		}))
 	}
+	w.setUpBarrier()
 	return w
+}
+
+func (w *Worker) setUpBarrier() {
+	w.parts = parts{leaders: map[string]*capture.Leader{}, appliers: map[string]*apply.Applier{}}
+	w.exchange = barrier.NewExchange(w.parts, w.Backend)
+	w.barrier = w.Barrier(w.exchange)
+	for _, source := range w.captured() {
+		w.parts.leaders[source.Name] = &capture.Leader{DB: source.DB, Queue: w.Queue}
+	}
+	for _, a := range w.appliers {
+		w.parts.appliers[a.Name] = a
+		if a.After != "" {
+			a.Order = w.barrier.Follower(a.Name)
+		}
+	}
 }
 
 // captured returns the sources of w's role.
@@ -89,13 +111,15 @@ func (w *Worker) captureOptions(source *capture.Source) capture.Options {
 	}
 	return capture.Options{
 		Queue: w.Queue, Election: w.Backend.Election(), Checkpoints: w.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: w.Logger,
-		Watcher: w.watcher, Config: w.Config, Sinks: sinksByName, Observer: audit.NewSampler(w.System, source, w.Board),
+		Watcher: w.watcher, Config: w.Config, Sinks: sinksByName, Leader: w.parts.leaders[source.Name],
+		Observer: audit.NewSampler(w.System, source, w.Board),
 	}
 }
 
 // Run works until ctx ends or something fails that waiting cannot mend. Then
 // it stores what it has read, within the shutdown timeout, and leaves the rest to the next worker.
 func (w *Worker) Run(ctx context.Context) error {
+	defer close(w.stopped)
 	// The front takes in work and stops first. The back finishes that work.
 	front, ctx := errgroup.WithContext(ctx)
 	finishing, finished := wait.Linger(ctx, w.Config.ShutdownTimeout)
@@ -119,6 +143,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	back.Go(func() { w.awaitStop(ctx) })
 
 	front.Go(func() error { return w.watchIdentity(ctx) })
+	front.Go(func() error { return w.exchange.Run(ctx) })
 	for _, c := range w.Caches {
 		front.Go(func() error { return w.watchBacklog(ctx, c) })
 	}
@@ -136,6 +161,20 @@ func (w *Worker) Run(ctx context.Context) error {
 		front.Go(func() error { return capture.Run(ctx, source, w.captureOptions(source)) })
 	}
 	return unlessCancelled(front.Wait())
+}
+
+// Await is barrier.Barrier's. It gives up when the worker stops, so that the caller can ask the next.
+func (w *Worker) Await(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	result := make(chan error, 1)
+	go func() { result <- w.barrier.Await(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-w.stopped:
+		return status.ErrStopped
+	}
 }
 
 // ExpectSuccessor says that another worker starts as soon as Run has returned.

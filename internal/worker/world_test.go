@@ -52,6 +52,9 @@ type world struct {
 	tamper           func(key string, value []byte) []byte
 	// onLetter, if set, is shown each revision of a dead letter that a worker stores.
 	onLetter func(value []byte)
+	// beside, if set, runs beside each worker until that stops. Radio then carries their messages.
+	beside func(context.Context, *Worker)
+	radio  radio
 	// sweeps counts the readings of the table u, whose one row is named ann.
 	sweeps atomic.Int64
 	// full says that the stores take no writes.
@@ -234,7 +237,11 @@ func (w *world) start() process {
 		w.dir = w.t.TempDir()
 	}
 	l.Backend = embedded.New(w.dir, []string{"cache"}, int64(w.config.QueueLimit))
-	sys := system.New(w.config, slog.New(slog.DiscardHandler), l)
+	var backend queue.Backend = l
+	if w.beside != nil && w.broker != nil {
+		backend = talkative{l}
+	}
+	sys := system.New(w.config, slog.New(slog.DiscardHandler), backend)
 	sys.Sources = []*capture.Source{{Name: "db", Settings: w.config.Sources["db"], DB: w.db, OnError: func(error) {}}}
 	sink := &testbed.Client{Fleet: w.cache, Dice: l.dice, Alive: alive, Forgetful: w.blind, Blinkered: w.blinkered}
 	sys.Caches = []*apply.Cache{apply.NewCache("cache", w.config.Caches["cache"], sink, sys.Logger)}
@@ -243,6 +250,9 @@ func (w *world) start() process {
 	ctx, cancel := context.WithCancel(wait.WithTurns(alive, l.dice.Turn))
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(w.t, p.Run(ctx)) })
+	if w.beside != nil {
+		running.Go(func() { w.beside(ctx, p.Worker) })
+	}
 	end := func(killed bool) {
 		cancel()
 		running.Wait()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/queue"
@@ -42,6 +43,29 @@ func (l *Log) Since(ctx context.Context, cache string, since time.Time, visit fu
 		}
 	}
 	return whole && next >= stored.End, nil
+}
+
+// Backwards implements queue.History. Like Since, it only reads the files.
+func (l *Log) Backwards(ctx context.Context, cache string, visit func(partition int, r queue.Record)) error {
+	disk := segments{dir: l.disk.dir}
+	if err := disk.list(); err != nil {
+		return err
+	}
+	for _, file := range slices.Backward(disk.files) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		entries, err := readSegment(file.path)
+		if err != nil {
+			return err
+		}
+		for i, e := range slices.Backward(entries) {
+			if e.cache == cache {
+				visit(0, queue.Record{Offset: file.first + int64(i), Committed: e.committed, Deletes: e.deletes})
+			}
+		}
+	}
+	return nil
 }
 
 // readSegment returns the entries of a file up to the first that is damaged. A file that has just been trimmed away has none.

@@ -103,6 +103,9 @@ func (l *Log) Publish(ctx context.Context, b queue.Batch) error {
 	return nil
 }
 
+// Hurry implements queue.Queue.
+func (l *Log) Hurry() { l.hurry.Ring() }
+
 // Blocked implements queue.Queue.
 func (l *Log) Blocked() error {
 	l.mu.Lock()

@@ -34,16 +34,16 @@ func (l *Log) Backlog(ctx context.Context, cache string) (queue.Backlog, error) 
 	return queue.Backlog{Records: max(stored.End-stored.Caches[cache].Done, 0)}, err
 }
 
-// Settle implements queue.Queue.
-func (l *Log) Settle(ctx context.Context, cache string) error {
-	target, err := l.cursors.load(ctx)
-	if err != nil {
-		return err
-	}
-	return wait.Until(ctx, 100*time.Millisecond, func() (bool, error) {
-		stored, err := l.cursors.load(ctx)
-		return stored.Caches[cache].Done >= target.End, err
-	})
+// Ends implements queue.Queue.
+func (l *Log) Ends(ctx context.Context) (map[int]int64, error) {
+	stored, err := l.cursors.load(ctx)
+	return map[int]int64{0: stored.End}, err
+}
+
+// Saved implements queue.Queue.
+func (l *Log) Saved(ctx context.Context, cache string) (map[int]queue.Progress, error) {
+	stored, err := l.cursors.load(ctx)
+	return map[int]queue.Progress{0: stored.Caches[cache]}, err
 }
 
 // A share is the whole log, as one cache reads it.

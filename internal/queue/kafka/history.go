@@ -2,7 +2,10 @@ package kafka
 
 import (
 	"context"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/invalidator/invalidator/internal/queue"
 )
@@ -34,18 +37,59 @@ func (s share) visitSince(ctx context.Context, partition int, since time.Time, v
 	if err != nil {
 		return false, err
 	}
-	for offset < end {
-		page, err := s.Read(ctx, partition, offset)
+	complete, err := s.visitBetween(ctx, partition, offset, end, visit)
+	return whole && complete, err
+}
+
+// visitBetween visits the records from one offset up to another, and reports whether none of them is missing.
+func (s share) visitBetween(ctx context.Context, partition int, from, to int64, visit func(queue.Record) error) (whole bool, _ error) {
+	whole = true
+	for from < to {
+		page, err := s.Read(ctx, partition, from)
 		if err != nil {
 			return false, err
 		}
 		for _, record := range page.Records {
+			if record.Offset >= to {
+				break
+			}
 			if err := visit(record); err != nil {
 				return false, err
 			}
 		}
 		whole = whole && page.Lost == ""
-		offset = page.Next
+		from = page.Next
 	}
 	return whole, nil
+}
+
+// Backwards implements queue.History. Kafka can only be read forwards, so it takes ever longer stretches, each before the last.
+func (q *topicQueue) Backwards(ctx context.Context, cache string, visit func(partition int, r queue.Record)) error {
+	spans, err := q.allSpans(ctx)
+	if missing(err) {
+		return nil
+	}
+	if err != nil {
+		return q.client.Named(err)
+	}
+	s := share{Backend: q.Backend, cache: cache}
+	var readers errgroup.Group
+	var visiting sync.Mutex
+	for partition, span := range spans {
+		readers.Go(func() error {
+			for to, length := span.End, int64(8); to > span.First; to, length = to-length, 2*length {
+				_, err := s.visitBetween(ctx, partition, max(to-length, span.First), to, func(r queue.Record) error {
+					visiting.Lock()
+					defer visiting.Unlock()
+					visit(partition, r)
+					return nil
+				})
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return readers.Wait()
 }

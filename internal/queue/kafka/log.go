@@ -73,3 +73,16 @@ func (b *Backend) spans(ctx context.Context, topic string, ids ...int) (map[int]
 	}
 	return spans, err
 }
+
+// allSpans returns what each partition of the topic of invalidations holds.
+func (b *Backend) allSpans(ctx context.Context) (map[int]broker.Span, error) {
+	count, err := b.partitions(ctx, b.invalidations)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]int, count)
+	for id := range ids {
+		ids[id] = id
+	}
+	return b.spans(ctx, b.invalidations, ids...)
+}

@@ -14,7 +14,6 @@ import (
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/state"
-	"github.com/invalidator/invalidator/internal/wait"
 )
 
 func (b *Backend) applyGroup(cache string) string { return b.opts.Name + ".apply." + cache }
@@ -163,19 +162,24 @@ type (
 	}
 )
 
-// Settle implements queue.Queue.
-func (q *topicQueue) Settle(ctx context.Context, cache string) error {
-	var targets map[int]broker.Span
-	return q.client.Named(wait.Until(ctx, 200*time.Millisecond, func() (bool, error) {
-		committed, spans, err := q.progress(ctx, cache)
-		if targets == nil {
-			targets = spans
+// Ends implements queue.Queue.
+func (q *topicQueue) Ends(ctx context.Context) (map[int]int64, error) {
+	spans, err := q.allSpans(ctx)
+	ends := map[int]int64{}
+	for partition, span := range spans {
+		ends[partition] = span.End
+	}
+	return ends, q.client.Named(err)
+}
+
+// Saved implements queue.Queue.
+func (q *topicQueue) Saved(ctx context.Context, cache string) (map[int]queue.Progress, error) {
+	committed, _, err := q.progress(ctx, cache)
+	saved := map[int]queue.Progress{}
+	for partition, p := range committed {
+		if p.Done >= 0 {
+			saved[partition] = p.Progress
 		}
-		for p, s := range targets {
-			if max(committed[p].Done, 0) < s.End {
-				return false, err
-			}
-		}
-		return true, err
-	}))
+	}
+	return saved, q.client.Named(err)
 }

@@ -106,6 +106,9 @@ func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
 // Blocked implements queue.Queue. An outage of Kafka shows in its stores too.
 func (*topicQueue) Blocked() error { return nil }
 
+// Hurry implements queue.Queue. Batches wait only while their source is far behind.
+func (*topicQueue) Hurry() {}
+
 // Run implements queue.Queue.
 func (q *topicQueue) Run(ctx context.Context) error {
 	var e encoder

@@ -228,13 +228,30 @@ func (b *Broker) Backlog(context.Context, string) (backlog queue.Backlog, _ erro
 	return backlog, nil
 }
 
-// Settle implements queue.Queue.
-func (b *Broker) Settle(ctx context.Context, cache string) error {
-	return wait.Until(ctx, time.Second, func() (bool, error) {
-		backlog, err := b.Backlog(ctx, cache)
-		return backlog.Records == 0, err
-	})
+// Ends implements queue.Queue.
+func (b *Broker) Ends(context.Context) (map[int]int64, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ends := map[int]int64{}
+	for p := range partitions {
+		ends[p] = int64(len(b.log[p]))
+	}
+	return ends, nil
 }
+
+// Saved implements queue.Queue.
+func (b *Broker) Saved(context.Context, string) (map[int]queue.Progress, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	saved := map[int]queue.Progress{}
+	for p := range partitions {
+		saved[p] = b.saved[p]
+	}
+	return saved, nil
+}
+
+// Hurry implements queue.Queue.
+func (*Broker) Hurry() {}
 
 // Blocked implements queue.Queue.
 func (*Broker) Blocked() error { return nil }

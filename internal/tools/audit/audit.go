@@ -105,6 +105,15 @@ func (a auditor) judge(s subject, item sinks.Item, row []sources.Value) (v verdi
 	return compare(s.template, item, row, a.source.Settings.Location), suspect{s, copyOf(s.cache, item), fmt.Sprint(row)}
 }
 
+// queryOf returns the query for the row of a key, which also shows whether there are several.
+func queryOf(t *keymap.Template) sources.Query {
+	q := sources.Query{Table: t.Table, Fields: t.Fields, Limit: 2}
+	for _, field := range t.Identity {
+		q.Match = append(q.Match, t.Fields[field])
+	}
+	return q
+}
+
 // look reads the copies of a key and then its row, on the primary, and counts them in r.
 func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []suspect, err error) {
 	items, err := a.sys.Cache(s.cache).Sink.Read(ctx, []string{s.key})
@@ -112,11 +121,7 @@ func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []susp
 		return nil, err
 	}
 	t := s.template
-	q := sources.Query{Table: t.Table, Fields: t.Fields, Limit: 2}
-	for _, field := range t.Identity {
-		q.Match = append(q.Match, t.Fields[field])
-	}
-	rows, err := sources.Collect(ctx, a.source.Reader(), q, s.identity)
+	rows, err := sources.Collect(ctx, a.source.Reader(), queryOf(t), s.identity)
 	// A key that several rows share has no one row to equal. A filter, such as
 	// lower, may give the key to a row that the query does not find.
 	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/invalidator/invalidator/internal/state"
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -111,24 +110,13 @@ func (a auditor) settle(ctx context.Context) error {
 	for _, c := range a.sys.Caches {
 		patience = max(patience, 10*time.Second+2*c.LongestDelay())
 	}
-	now, err := a.source.DB.Now(ctx)
-	if err != nil {
-		return err
-	}
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	err = wait.Until(limited, 200*time.Millisecond, func() (bool, error) {
-		saved, err := state.LoadCheckpoint(limited, a.sys.Checkpoints, a.source.Name)
-		if err == nil && saved.Position.IsZero() {
-			err = errUnsettled
-		}
-		return a.source.DB.Reached(saved.Position, now), err
-	})
-	for _, c := range a.sys.Caches {
-		if err == nil {
-			err = a.sys.Queue.Settle(limited, c.Name)
-		}
+	saved, err := state.LoadCheckpoint(limited, a.sys.Checkpoints, a.source.Name)
+	if err == nil && saved.Position.IsZero() {
+		return errUnsettled
 	}
+	err = a.sys.StoredBarrier().AwaitRepeats(limited, a.source.Name)
 	if err != nil && limited.Err() != nil && ctx.Err() == nil {
 		return errUnsettled
 	}

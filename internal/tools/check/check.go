@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/state"
@@ -72,6 +73,10 @@ func Run(ctx context.Context, sys *system.System) Report {
 	c := &checker{System: sys, Report: NewReport(sys.Config.Rules), away: map[string]bool{}, listed: map[string][]string{}}
 	c.queue(ctx)
 	for _, cache := range sys.Caches {
+		if cache.Kind().Unlisted {
+			c.unlisted(ctx, cache)
+			continue
+		}
 		health := cache.Sink.Probe(ctx, nil)
 		for _, doubt := range health.Doubts {
 			c.add("cache "+cache.Name, sources.Problem{Warning: true, What: doubt.What, Remedy: doubt.Remedy})
@@ -93,6 +98,17 @@ func Run(ctx context.Context, sys *system.System) Report {
 		c.coverage(ctx, cache)
 	}
 	return c.Report
+}
+
+// unlisted only finds the nodes of a cache that cannot be read. Any request to it would be a delete.
+func (c *checker) unlisted(ctx context.Context, cache *apply.Cache) {
+	c.away[cache.Name] = true
+	_, err := cache.Sink.Nodes(ctx, "")
+	c.unreachable("cache "+cache.Name, err)
+	c.add("cache "+cache.Name, sources.Problem{
+		Warning: true, Note: true, What: "it cannot tell what it holds, so its keys and its replies were not checked",
+		Remedy: "change a row, and see that its entry is made anew: a server can answer 200 and do nothing",
+	})
 }
 
 func (c *checker) add(where string, problems ...sources.Problem) {
@@ -140,7 +156,8 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	known := &keymap.Columns{}
 	c.unreachable(where, columns.Learn(limited, source.Settings.Map, source.DB, known, tables))
 	for _, r := range c.Config.RulesOf(source.Name) {
-		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil {
+		scanned := slices.ContainsFunc(r.Cache, func(name string) bool { return !c.Cache(name).Kind().Unlisted })
+		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil && scanned {
 			for line := range strings.Lines(err.Error()) {
 				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")
 				c.add("rule "+r.Name, sources.Problem{Warning: true, What: strings.Replace(what, "cannot be purged", "cannot be purged by its shape alone", 1),

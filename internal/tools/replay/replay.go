@@ -129,7 +129,7 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 		err = history.serve(ctx, out)
 	}
 	for _, name := range names {
-		err = cmp.Or(err, log.Settle(ctx, name))
+		err = cmp.Or(err, queue.Settle(ctx, log, name))
 	}
 	out.result.Changes, out.result.Failed = changes, failed.Load()
 	return out.result, err

@@ -50,7 +50,7 @@ type Cache struct {
 // Take returns a Survey with its verdict, also if the store cannot be read.
 func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	s := Survey{DeadLetters: []status.Letter{}}
-	d := status.Deployment{Config: sys.Config, Retention: map[string]*status.Retention{}}
+	d := status.Deployment{Config: sys.Config, ConfigDigest: sys.Config.Digest(), Retention: map[string]*status.Retention{}}
 	stored, err := sys.Checkpoints.Load(ctx)
 	d.Now, d.State = time.Now(), stored
 	d.Workers = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
@@ -64,6 +64,7 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 		d.Retention[source.Name] = source.Retention
 	}
 	d.DeadLetters = s.DeadLetters
+	s.DeadLetters = d.Advised()
 	s.Problems, s.Workers = status.Judge(d), append([]status.Report{}, d.Workers...)
 	s.Cleared = status.Cleared(d.Workers)
 	return s, err
