@@ -71,7 +71,7 @@ func newRoot(a *app) *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		a.run(), a.check(), a.test(), a.tail(), a.init(), a.derive(), a.status(), a.wait(), a.replay(), a.checkpoint(),
+		a.run(), a.check(), a.test(), a.tail(), a.init(), a.derive(), a.status(), a.why(), a.wait(), a.replay(), a.checkpoint(),
 		a.deadLetters(), a.purge(), a.audit(), a.keys(), a.schema(), a.version())
 	return root
 }
