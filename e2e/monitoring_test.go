@@ -164,7 +164,7 @@ func TestTheStatusPageInHealthAndInAnOutage(t *testing.T) {
 
 	memcached.Nodes[1].Kill()
 	db.Exec("INSERT INTO `<b>` VALUES (REPEAT('private value', 20)); TRUNCATE p")
-	text := page.shows("Keys may be stale", "1 of 3 nodes away", "truncate gap", "refused", "failed", "invalidator dead-letters retry "+w.parked("failed", "refused", "truncate")[0].ID)
+	text := page.shows("Keys may be stale", "Node "+memcached.Nodes[1].Addr+" of cache pages is away", "truncate gap", "refused", "failed", "invalidator dead-letters retry "+w.parked("failed", "refused", "truncate")[0].ID)
 	require.NotContains(t, text, "private")
 	stop()
 	page.photograph("status-outage.png")

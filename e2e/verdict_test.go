@@ -94,10 +94,10 @@ func TestEveryViewShowsEachBadState(t *testing.T) {
 		shows("audit", func() { w.run(0, "purge", "--rule", "r") })
 		kept(t, cache, bystander)
 
-		// A delete that the cache holds up keeps the worker from ending.
-		cache.Nodes[0].Do("client", "pause", 300_000, "write")
-		insert(db, 4, 4)
-		w.logs("waiting for the cache")
+		// A gap that cannot be stored keeps the worker from ending.
+		spoil(t, w, queue, "dead-letters")
+		db.Exec("TRUNCATE q")
+		w.logs("cannot store dead letters")
 		w.Signal(syscall.SIGTERM)
 		v.agree("stopping")
 	})
@@ -186,7 +186,7 @@ func TestThePageGroupsGapsCopiesAndFitsAPhone(t *testing.T) {
 	evaluate(`document.addEventListener("copy", () => { window.copied = getSelection().toString() }); ""`)
 	require.NoError(t, chromedp.Do(page.ctx, chromedp.Click("#verdict button")))
 	command := strings.Fields(evaluate("window.copied"))
-	require.Equal(t, []string{"invalidator", "dead-letters", "retry"}, command, "which takes all of them")
+	require.Equal(t, []string{"invalidator", "dead-letters", "retry", "-c", w.Path("invalidator.yaml")}, command, "which takes all of them")
 
 	require.NoError(t, chromedp.Do(page.ctx, chromedp.EmulateViewport(360, 640)))
 	require.Empty(t, evaluate(`[...document.querySelectorAll("td, button, .problem")].filter((e) => e.getBoundingClientRect().right > 360).map((e) => e.outerHTML).join()`))

@@ -5,16 +5,17 @@
  * @typedef {{hits: number, misses: number}} Tally
  * @typedef {{name: string, type: string, state: string, position: string, lag_seconds: number, error?: string, retention?: {seconds: number, held_bytes?: number}}} Source
  * @typedef {{name: string, type: string, consuming: boolean, backlog: number, waiting_seconds: number, error?: string,
- *   coverage?: {sampled: number, covered: number}, purge?: {started: string, gaps: number, keys: number}, nodes: {name: string, error?: string}[]}} Cache
- * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number}} Rule
- * @typedef {{type: string, kind?: string, cause: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, healing?: boolean, obstacle?: string, command: string}} Letter
+ *   coverage?: {sampled: number, covered: number}, unlisted?: boolean, purge?: {letters?: Record<string, {keys: number, running?: boolean}>}, nodes: {name: string, error?: string}[]}} Cache
+ * @typedef {{name: string, deletes: Record<string, {first: Tally, again: Tally}>, audited_fresh: number, audited_stale: number, never_hit?: string[]}} Rule
+ * @typedef {{id: string, type: string, kind?: string, cause: string, cache: string, rule?: string, node?: string, reason: string, count: number, first: string, position?: string, healing?: boolean, obstacle?: string, advice?: string, command: string}} Letter
  * @typedef {{kind: string, cache: string, rule: string, reason: string, at: string, seconds: number, keys: number}} Healed
- * @typedef {{kind: string, title: string, what: string, command: string, since: string, until?: string}} Problem
+ * @typedef {{kind: string, urgency: string, subject?: string, node?: string, title: string, what: string, command: string, since: string, until?: string}} Problem
  * @typedef {{id: string, role: string, config_digest: string, started: string, stopping?: boolean, sources: Source[], caches: Cache[]}} Replica
  * @typedef {{second: number, mean_seconds: number, max_seconds: number}} Sample
- * @typedef {{name: string, version: string, queue: string, role: string, now: string, config_digest: string, replica: string,
+ * @typedef {{name: string, version: string, queue: string, role: string, now: string, config_digest: string, config_flag?: string, replica: string,
  *   problems: Problem[], cleared: Problem[], backlogs: Record<string, number>, replicas: Replica[], rules: Rule[], dead_letters: Letter[], healed: Healed[], latency: Sample[]}} Status
  * @typedef {string | Node | (string | Node)[]} Cell
+ * @typedef {{key: string, cells: Cell[]}} Row
  */
 
 const chartSpan = 120; // seconds
@@ -49,8 +50,18 @@ const percent = (part, whole) => (whole ? `${Number(((100 * part) / whole).toPre
 /** @type {(text: string | undefined) => string | Node} */
 const detail = (text) => (text ? el("div", "detail bad", text) : "");
 
-/** @type {(text: string) => string | Node} */
-const copyable = (text) => (text ? el("div", "copyable", el("code", "", text), el("button", "", "Copy")) : "");
+/** @type {(text: string, className?: string) => string | Node} */
+const copyable = (text, className = "") => (text ? el("div", `copyable ${className}`.trim(), el("code", "", text), el("button", "", "Copy")) : "");
+
+/** @type {(s: Status, text: string) => string | Node} */
+const command = (s, text) => copyable(text + (s.config_flag ?? ""));
+
+/** A key tells an element from its siblings, from one refresh to the next.
+ * @type {(key: string, e: HTMLElement) => HTMLElement} */
+function keyed(key, e) {
+  e.dataset.key = key;
+  return e;
+}
 
 // The clipboard's own interface needs HTTPS, which the worker does not serve.
 document.addEventListener("click", ({ target }) => {
@@ -59,25 +70,61 @@ document.addEventListener("click", ({ target }) => {
   if (document.execCommand("copy")) target.animate({ background: ["var(--good)", "var(--page)"] }, 600).onfinish = () => getSelection()?.removeAllRanges();
 });
 
-/** @type {(node: Node) => boolean} */
-function isSelected(node) {
+/** Only a position or a command keeps still for a selection, and only for one that lies within it. All else is always current.
+ * @type {(text: Text) => boolean} */
+function isBeingCopied(text) {
   const selection = getSelection();
-  return selection !== null && !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
+  const box = text.parentElement?.closest(".copyable");
+  return Boolean(box && selection && !selection.isCollapsed && box.contains(selection.getRangeAt(0).commonAncestorContainer));
 }
 
-/** Changes only what differs, so that buttons survive. Text that is selected keeps still until it no longer is.
+/** @type {(node: Node) => string | undefined} */
+const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
+
+/** Changes only what differs, so that buttons survive, and a selection stays with its row when others come and go.
  * @type {(shown: Node, wanted: Node[]) => void} */
 function patch(shown, wanted) {
-  wanted.forEach((node, i) => {
-    const old = shown.childNodes[i];
-    if (!old) shown.appendChild(node);
-    else if (old.cloneNode().isEqualNode(node.cloneNode())) patch(old, [...node.childNodes]);
-    else if (!(old instanceof Text && isSelected(old))) old.replaceWith(node);
-  });
-  while (shown.childNodes.length > wanted.length) shown.lastChild?.remove();
+  const keys = new Set(wanted.map(keyOf));
+  const kept = new Map();
+  for (const old of [...shown.childNodes]) {
+    if (keyOf(old) === undefined) continue;
+    if (keys.has(keyOf(old)) && !kept.has(keyOf(old))) kept.set(keyOf(old), old);
+    else old.remove();
+  }
+  let next = shown.firstChild;
+  for (const node of wanted) {
+    const key = keyOf(node);
+    const old = key === undefined ? (next && keyOf(next) === undefined ? next : null) : kept.get(key);
+    kept.delete(key);
+    if (!old) shown.insertBefore(node, next);
+    else {
+      if (old === next) next = old.nextSibling;
+      else shown.insertBefore(old, next);
+      update(old, node);
+    }
+  }
+  while (next) {
+    const left = next;
+    next = next.nextSibling;
+    left.remove();
+  }
 }
 
-/** @type {(id: string, head: string[], rows: Cell[][]) => void} */
+/** @type {(old: ChildNode, node: Node) => void} */
+function update(old, node) {
+  if (old instanceof Text && node instanceof Text) {
+    if (old.data !== node.data && !isBeingCopied(old)) old.data = node.data;
+  } else if (old instanceof HTMLElement && node instanceof HTMLElement && old.tagName === node.tagName) {
+    old.className = node.className;
+    Object.assign(old.dataset, node.dataset);
+    patch(old, [...node.childNodes]);
+  } else old.replaceWith(node);
+}
+
+/** @type {(key: string, ...cells: Cell[]) => Row} */
+const row = (key, ...cells) => ({ key, cells });
+
+/** @type {(id: string, head: string[], rows: Row[]) => void} */
 function table(id, head, rows) {
   /** @type {(content: Cell, column: number) => Node} */
   const cell = (content, column) => {
@@ -88,7 +135,7 @@ function table(id, head, rows) {
   byId(id).hidden = rows.length === 0;
   patch(/** @type {Node} */ (byId(id).querySelector("table")), [
     el("tr", "", ...head.map((h) => el("th", "", h))),
-    ...rows.map((row) => el("tr", "", ...row.map(cell))),
+    ...rows.map(({ key, cells }) => keyed(key, el("tr", "", ...cells.map(cell)))),
   ]);
 }
 
@@ -105,75 +152,106 @@ function some(names) {
   return all.length > 3 ? `${all.slice(0, 3).join(", ")} and ${all.length - 3} more` : all.join(", ");
 }
 
-/** @type {(s: Status, cache: string) => string} */
-function healing(s, cache) {
-  const purge = s.replicas.flatMap((r) => r.caches).find((c) => c.name === cache && c.purge)?.purge;
-  if (!purge) return "Nothing. It closes after a second purge, once slow readers have finished.";
-  return `Nothing. A purge has run for ${between(purge.started, s.now)}, and has deleted ${purge.keys.toLocaleString("en")} keys so far.`;
+/** Says how far the purges of some gaps have come.
+ * @type {(s: Status, gaps: Letter[]) => string} */
+function healing(s, gaps) {
+  const purges = s.replicas.flatMap((r) => r.caches).flatMap((c) => c.purge?.letters ?? []);
+  const own = gaps.flatMap((l) => purges.find((letters) => letters[l.id])?.[l.id] ?? []);
+  if (!own.some((p) => p.running)) return "Nothing. It closes after a second purge, once slow readers have finished.";
+  return `Nothing. A purge is running, and has deleted ${own.reduce((n, p) => n + p.keys, 0).toLocaleString("en")} keys so far.`;
+}
+
+/** @type {(l: Letter) => string} */
+const verb = (l) => l.command.slice(0, l.command.lastIndexOf(" "));
+
+/** @type {(s: Status, alike: Letter[]) => Cell} */
+function whatToDo(s, alike) {
+  const l = alike[0];
+  if (l.advice) return l.healing ? `Nothing. ${l.advice}` : l.advice;
+  if (l.healing) return healing(s, alike);
+  return [verb(l).endsWith("drop") ? "Do as it says under Why. Or, to give up on these keys:" : "", command(s, [verb(l), ...alike.map((x) => x.id)].join(" "))];
 }
 
 /** Letters of one cause share a row.
- * @type {(s: Status) => Cell[][]} */
+ * @type {(s: Status) => Row[]} */
 function letterRows(s) {
   /** @type {(l: Letter) => string} */
-  const verb = (l) => l.command.slice(0, l.command.lastIndexOf(" "));
-  return groups(s.dead_letters, (l) => [l.type, l.kind, l.reason, verb(l), l.healing, l.obstacle].join()).map((alike) => {
-    const l = alike[alike.length - 1], kind = l.kind ? `${l.kind} gap` : l.type;
-    return [
+  const likeness = (l) => [l.type, l.kind, l.reason, verb(l), l.healing, l.obstacle, l.advice].join();
+  return groups(s.dead_letters, likeness).map((alike) => {
+    const l = alike[alike.length - 1];
+    const kind = l.kind ? `${l.kind} gap` : l.type;
+    return row(
+      alike[0].id,
       [l.cause, el("div", "detail quiet", alike.length > 1 ? `${alike.length} × ${kind}` : kind)],
       [some(alike.map((x) => x.rule)), some(alike.map((x) => x.cache)), some(alike.map((x) => x.node))].filter(Boolean).join(" · "),
-      [el("div", "detail", l.reason), l.position ? el("div", "detail quiet", "after", copyable(l.position)) : "", detail(l.obstacle)],
+      [el("div", "detail", l.reason), l.position ? el("div", "detail quiet", "after", copyable(l.position, "short")) : "", detail(l.obstacle)],
       String(alike.reduce((n, x) => n + x.count, 0)),
       span(Math.max((Date.parse(s.now) - Math.min(...alike.map((x) => Date.parse(x.first)))) / 1000, 1)),
-      l.healing ? healing(s, l.cache) : [
-        verb(l).endsWith("drop") ? "Do as it says under Why. Or, to give up on these keys:" : "",
-        copyable(verb(l) + alike.map((x) => x.command.slice(verb(x).length)).join("")),
-      ],
-    ];
+      whatToDo(s, alike),
+    );
   });
 }
 
 /** Gaps that healed together share a row.
- * @type {(s: Status) => Cell[][]} */
+ * @type {(s: Status) => Row[]} */
 function healedRows(s) {
-  return groups(s.healed, (h) => [h.reason, h.at.slice(0, 19)].join()).map((alike) => [
+  /** @type {(h: Healed) => string} */
+  const likeness = (h) => [h.reason, h.at.slice(0, 19)].join();
+  return groups(s.healed, likeness).map((alike) => row(
+    likeness(alike[0]),
     `${between(alike[0].at, s.now)} ago`,
     `${some(alike.map((h) => h.rule))} · ${some(alike.map((h) => h.cache))}`,
     el("div", "detail", alike[0].reason),
     span(Math.max(...alike.map((h) => h.seconds))),
     alike.reduce((n, h) => n + h.keys, 0).toLocaleString("en"),
-  ]);
+  ));
 }
 
 /** Each source is shown as the worker sees it that has most to do with it.
- * @type {(s: Status) => Cell[][]} */
-function sourceRows(s) {
-  return groups(s.replicas.flatMap((r) => r.sources), (x) => x.name).map((views) => {
-    const x = views.find((v) => v.state === "streaming") ?? views.find((v) => v.state === "connecting") ?? views[0];
-    return [
-      [x.name, el("div", "detail quiet", x.type)],
-      [el("span", x.state === "streaming" ? "good" : "bad", x.state), detail(x.error)],
-      x.state === "standby" ? "–" : span(x.lag_seconds),
-      !x.retention ? "–" : x.retention.held_bytes === undefined ? span(x.retention.seconds) : `${Math.round(x.retention.held_bytes / 2 ** 20)} MiB`,
-      copyable(x.position),
-    ];
-  });
+ * @type {(s: Status) => Source[]} */
+function sources(s) {
+  return groups(s.replicas.flatMap((r) => r.sources), (x) => x.name).map(
+    (views) => views.find((v) => v.state === "streaming") ?? views.find((v) => v.state === "connecting") ?? views[0]);
 }
 
-/** @type {(s: Status) => Cell[][]} */
+/** @type {(s: Status) => Row[]} */
+function sourceRows(s) {
+  return sources(s).map((x) => row(
+    x.name,
+    [x.name, el("div", "detail quiet", x.type)],
+    [el("span", x.state === "streaming" ? "good" : "bad", x.state), detail(x.error)],
+    x.state === "standby" ? "–" : span(x.lag_seconds),
+    !x.retention ? "–" : x.retention.held_bytes === undefined ? span(x.retention.seconds) : `${Math.round(x.retention.held_bytes / 2 ** 20)} MiB`,
+    copyable(x.position, "short"),
+  ));
+}
+
+/** Takes what each worker that applies a cache's deletes says of it.
+ * @type {(views: Cache[]) => Cell} */
+function nodesOf(views) {
+  if (!views.length) return el("span", "bad", "No worker applies its deletes.");
+  const refusal = views.find((c) => c.error)?.error;
+  const nodes = groups(views.flatMap((c) => c.nodes), (n) => n.name).map((seen) => {
+    const n = seen.find((v) => v.error) ?? seen[0];
+    const state = n.error ? "away" : refusal ? "failing" : "up";
+    return keyed(n.name, el("div", "", `${n.name} `, el("span", state === "up" ? "good" : "bad", state), detail(n.error ?? refusal)));
+  });
+  if (nodes.length) return nodes;
+  if (refusal) return [el("span", "bad", "failing"), detail(refusal)];
+  return views[0].unlisted ? el("span", "quiet", "Only its deletes show how it is.") : el("span", "warn", "None has answered yet.");
+}
+
+/** @type {(s: Status) => Row[]} */
 function cacheRows(s) {
   const all = s.replicas.flatMap((r) => r.caches);
   return [...new Set([...Object.keys(s.backlogs), ...all.map((c) => c.name)])].map((name) => {
-    const views = all.filter((c) => c.name === name), refusal = views.find((c) => c.error)?.error;
-    const nodes = groups(views.flatMap((c) => c.nodes), (n) => n.name).map((seen) => {
-      const n = seen.find((v) => v.error) ?? seen[0], state = n.error ? "away" : refusal ? "failing" : "up";
-      return el("div", "", `${n.name} `, el("span", state === "up" ? "good" : "bad", state), detail(n.error ?? refusal));
-    });
-    return [
+    const views = all.filter((c) => c.name === name);
+    return row(
+      name,
       [name, el("div", "detail quiet", [views[0]?.type, covered(views)].filter(Boolean).join(" · "))],
-      views.length ? nodes : el("span", "bad", "No worker applies its deletes."),
+      nodesOf(views),
       String(s.backlogs[name] ?? Math.max(...views.map((c) => c.backlog))),
-    ];
+    );
   });
 }
 
@@ -192,6 +270,30 @@ function coverage(s) {
   return sentences.length ? `${sentences.join("")} The others may be stale; invalidator check lists them.` : "";
 }
 
+/** @type {(name: string, figure: string, meaning: string) => HTMLElement} */
+const headline = (name, figure, meaning) => keyed(name, el("section", "", el("h2", "", name), el("div", "figure", figure), el("div", "quiet", meaning)));
+
+/** A source that is behind counts as much as the slowest delete.
+ * @type {(s: Status) => HTMLElement} */
+function delay(s) {
+  const waits = [...sources(s).map((x) => x.lag_seconds), ...s.replicas.flatMap((r) => r.caches).map((c) => c.waiting_seconds)];
+  const waited = Math.max(0, ...waits);
+  const slowest = Math.max(0, ...s.latency.filter((p) => Date.parse(s.now) / 1000 - p.second < 60).map((p) => p.max_seconds));
+  if (waited > Math.max(slowest, 1)) return headline("Delay", span(waited), "is how long the oldest change has waited so far.");
+  if (slowest) return headline("Delay", span(slowest), "from commit to delete, at the slowest, in this worker's last minute.");
+  return headline("Delay", "–", "This worker has had no delete in the last minute.");
+}
+
+/** @type {(s: Status) => HTMLElement} */
+function coveredShare(s) {
+  const sampled = groups(s.replicas.flatMap((r) => r.caches).filter((c) => c.coverage?.sampled), (c) => c.name).map((views) => views[0]);
+  /** @type {(c: Cache) => number} */
+  const share = (c) => Math.floor((100 * (c.coverage?.covered ?? 0)) / (c.coverage?.sampled ?? 1));
+  const least = sampled.sort((a, b) => share(a) - share(b))[0];
+  if (!least) return headline("Coverage", "–", "No keys have been sampled. The command check lists those that no rule covers.");
+  return headline("Coverage", `${share(least)}%`, `of the keys in cache ${least.name} have a rule${sampled.length > 1 ? ", and in no cache fewer" : ""}.`);
+}
+
 /** Says what this worker does, and who leads where it stands by.
  * @type {(s: Status) => string} */
 function role(s) {
@@ -205,26 +307,47 @@ function role(s) {
   return [`This is worker ${own.id}.`, ...sentences].join(" ");
 }
 
-/** @type {(rule: Rule | undefined, pass: "first" | "again") => {hits: number, all: number}} */
-function total(rule, pass) {
-  const tallies = Object.values(rule?.deletes ?? {}).map((p) => p[pass]);
-  return { hits: tallies.reduce((n, t) => n + t.hits, 0), all: tallies.reduce((n, t) => n + t.hits + t.misses, 0) };
+/** Counts a rule's deletes. Those of a cache that cannot tell of hits are not among the judged.
+ * @type {(s: Status, rule: Rule | undefined, pass: "first" | "again") => {hits: number, judged: number, all: number}} */
+function total(s, rule, pass) {
+  const sum = { hits: 0, judged: 0, all: 0 };
+  for (const [cache, passes] of Object.entries(rule?.deletes ?? {})) {
+    const { hits, misses } = passes[pass];
+    sum.hits += hits;
+    sum.all += hits + misses;
+    if (!s.replicas[0].caches.some((c) => c.name === cache && c.unlisted)) sum.judged += hits + misses;
+  }
+  return sum;
 }
 
-/** @type {(s: Status, earlier: Status) => Cell[][]} */
+/** It is red just as long as the verdict has a problem for the rule's audit.
+ * @type {(s: Status, r: Rule) => Cell} */
+function audit(s, r) {
+  const share = percent(r.audited_stale, r.audited_stale + r.audited_fresh);
+  if (s.problems.some((p) => p.kind === "audit" && p.subject === r.name)) return el("span", "bad", r.audited_stale ? share : "see above");
+  return r.audited_stale ? ["none now", el("div", "detail quiet", `${r.audited_stale.toLocaleString("en")} found earlier`)] : share;
+}
+
+/** @type {(template: string) => HTMLElement} */
+const neverHits = (template) => el("div", "detail warn", `${template} never hits: none of its keys was in the cache. Is it spelt as the application does?`);
+
+/** @type {(s: Status, earlier: Status) => Row[]} */
 function ruleRows(s, earlier) {
   const seconds = (Date.parse(s.now) - Date.parse(earlier.now)) / 1000;
+  const before = new Map(earlier.rules.map((r) => [r.name, r]));
   return s.rules.map((r) => {
-    const first = total(r, "first"), again = total(r, "again");
-    const rate = Math.max(first.all - total(earlier.rules.find((old) => old.name === r.name), "first").all, 0) / seconds;
-    return [
-      [r.name, first.all >= 100 && !first.hits && !again.hits ? el("div", "detail warn", "It never hits: none of its keys was in the cache. Are they spelt as the application does?") : ""],
+    const first = total(s, r, "first");
+    const again = total(s, r, "again");
+    const rate = Math.max(first.all - total(s, before.get(r.name), "first").all, 0) / seconds;
+    return row(
+      r.name,
+      [r.name, ...(r.never_hit ?? []).map(neverHits)],
       seconds ? rate.toFixed(rate < 10 ? 1 : 0) : "–",
       first.all.toLocaleString("en"),
-      percent(first.hits, first.all),
-      percent(again.hits, again.all),
-      el("span", r.audited_stale ? "bad" : "", percent(r.audited_stale, r.audited_stale + r.audited_fresh)),
-    ];
+      percent(first.hits, first.judged),
+      percent(again.hits, again.judged),
+      audit(s, r),
+    );
   });
 }
 
@@ -258,35 +381,53 @@ function chart(s) {
     shape("path", { class: "mean", d: path((p) => p.mean_seconds) }));
 }
 
-/** @type {(className: string, headline: string, problems?: Problem[]) => void} */
-function verdict(className, headline, problems = []) {
+/** @type {(p: Problem) => string} */
+const identity = (p) => [p.node ?? p.kind, p.subject, p.since].join();
+
+/** @type {(s: Status, p: Problem) => HTMLElement} */
+function problem(s, p) {
+  const shown = el("div", "problem", el("b", "", `${p.title}.`), el("span", "quiet", ` Since ${clock(p.since)}.`), el("div", "", p.what), command(s, p.command));
+  shown.dataset.kind = p.kind;
+  return keyed(identity(p), shown);
+}
+
+/** @type {(className: string, text: string, problems?: HTMLElement[]) => void} */
+function verdict(className, text, problems = []) {
   byId("verdict").className = className;
-  patch(byId("verdict"), [el("div", "", headline), ...problems.map((p) => {
-    const shown = el("div", "problem", el("b", "", `${p.title}.`), el("span", "quiet", ` Since ${clock(p.since)}.`), el("div", "", p.what), copyable(p.command));
-    shown.dataset.kind = p.kind;
-    return shown;
-  })]);
+  patch(byId("verdict"), [el("div", "", text), ...problems]);
+}
+
+/** @type {(s: Status) => void} */
+function judge(s) {
+  const problems = s.problems.map((p) => problem(s, p));
+  if (s.problems.some((p) => p.urgency === "act")) verdict("bad", "Keys may be stale.", problems);
+  else if (s.problems.some((p) => p.urgency === "wait")) verdict("warn", "Keys may be stale, and the worker is seeing to them. Nobody needs to act.", problems);
+  else verdict("good", `The keys that rules cover are fresh: sources are caught up, deletes are applied, and no gap is open.${coverage(s)}`, problems);
 }
 
 /** @type {(s: Status, earlier: Status) => void} */
 function render(s, earlier) {
-  byId("about").textContent = `${s.name} · ${s.queue} queue · role ${s.role} · ${s.version} · configuration ${s.config_digest}`;
+  patch(byId("about"), [new Text(`${s.name} · ${s.queue} queue · role ${s.role} · ${s.version} · configuration ${s.config_digest}`)]);
+  judge(s);
+  patch(byId("headlines"), [
+    delay(s),
+    coveredShare(s),
+    keyed("why", el("section", "", el("h2", "", "Is one key stale?"), el("div", "quiet", "This says why, with the key in the place of KEY."), command(s, "invalidator why KEY"))),
+  ]);
   patch(byId("role"), [new Text(role(s))]);
-  if (!s.problems.length) verdict("good", `The keys that rules cover are fresh: sources are caught up, deletes are applied, and no gap is open.${coverage(s)}`);
-  else if (s.problems.every((p) => p.kind === "healing")) verdict("warn", "Keys may be stale, and are being purged. Nobody needs to act.", s.problems);
-  else verdict("bad", "Keys may be stale.", s.problems);
 
   table("letters", ["What", "Where", "Why", "Count", "Open for", "What to do"], letterRows(s));
-  table("cleared", ["When", "Lasted", "What"], s.cleared.map((p) => [clock(p.since), between(p.since, p.until ?? s.now), [p.title, el("div", "detail", p.what)]]));
+  table("cleared", ["When", "Lasted", "What"], s.cleared.map((p) => row(identity(p), clock(p.since), between(p.since, p.until ?? s.now), [p.title, el("div", "detail", p.what)])));
   table("healed", ["When", "Where", "Cause", "Open for", "Keys deleted"], healedRows(s));
   table("sources", ["Source", "State", "Lag", "Log kept", "Saved position"], sourceRows(s));
   table("caches", ["Cache", "Nodes", "Queued"], cacheRows(s));
-  table("replicas", ["Worker", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => [
+  table("replicas", ["Worker", "Role", "Configuration", "Up for"], s.queue !== "kafka" ? [] : s.replicas.map((r) => row(
+    r.id,
     r.id === s.replica ? `${r.id} (this one)` : r.id,
     r.stopping ? `${r.role}, stopping` : r.role,
     el("span", r.config_digest === s.config_digest ? "" : "warn", r.config_digest),
     between(r.started, s.now),
-  ]));
+  )));
   table("rules", ["Rule", "Deletes/s", "Total", "Hit first", "Hit again", "Audit stale"], ruleRows(s, earlier));
   chart(s);
 }
