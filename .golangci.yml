@@ -1,7 +1,7 @@
 version: "2"
 run:
   build-tags: [e2e, recipes, soak]
-  timeout: 10m
+  timeout: 40m # beside the tests it gets only the time that they leave
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gocognit, gocritic, intrange, misspell, nolintlint, revive, rowserrcheck, unconvert, unparam, usestdlibvars, wastedassign]

@@ -16,7 +16,7 @@ import (
 var (
 	runs  = flag.Int("runs", 3, "how often to measure each figure")
 	parts = flag.String("parts", "bulk,single,postgres,mongodb,updates,latency,live,join,pattern",
-		"which parts to run; the others are cascades, scale, topics, idle, sources, delays, scans, huge, strains, giant, infer, isolation and crowd")
+		"which parts to run; the others are cascades, wait, why, scale, topics, idle, sources, delays, scans, huge, strains, giant, infer, isolation and crowd")
 	names  = flag.String("contestants", "floor,bare,embedded,kafka,debezium", "which contestants to run")
 	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	build  = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
@@ -68,6 +68,8 @@ func main() {
 		{"scale", func() { b.scale(mysql, 2_000_000) }},
 		{"topics", func() { b.topics(500_000) }},
 		{"latency", func() { b.latency("MySQL", mysql); b.latency("PostgreSQL", postgres); b.latency("MongoDB", mongodb) }},
+		{"wait", func() { b.wait("MySQL", mysql); b.wait("PostgreSQL", postgres); b.wait("MongoDB", mongodb) }},
+		{"why", func() { b.why(mysql, 500_000); b.why(mysql, 50_000_000) }},
 		{"live", func() { b.live(mysql) }},
 		{"idle", func() { b.idle(mysql, mongodb) }},
 		{"sources", func() { b.sources(mysql) }},

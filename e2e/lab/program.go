@@ -34,6 +34,7 @@ var (
 	Valkey      = Program{"valkey", "valkey-server", `v=[89]\.`, conda("valkey-server")}
 	Memcached   = Program{"memcached", "memcached", `1\.6\.`, debian("memcached")}
 	Twemproxy   = Program{"twemproxy", "nutcracker", `0\.5\.`, debian("nutcracker")}
+	Varnish     = Program{name: "varnish", install: debian("varnish", "varnish-modules", "libvarnishapi3")}
 	Percona     = Program{"percona-toolkit", "pt-online-schema-change", `change 3\.`, debian("percona-toolkit")}
 	Promtool    = Program{"promtool", "promtool", `version [23]\.`, debian("prometheus")}
 	Chromium    = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
