@@ -194,6 +194,18 @@ func TestAnEndpointReloadsAfterRedisAndHoldsUpNothing(t *testing.T) {
 	}
 	w.shows("dead_letters.0", "")
 
+	// Redis comes back with a key that had been deleted, from which the map may have been loaded.
+	redis := s.cache.Nodes[0]
+	redis.Do("save")
+	s.db.Exec("INSERT INTO roles VALUES ('zz')")
+	w.waits()
+	redis.Kill()
+	s.roles.Store(new("loaded from the old key"))
+	redis.Start()
+	w.logs("cache objects came back with old keys")
+	w.waits()
+	require.Equal(t, "zz", *s.roles.Load())
+
 	s.db.Exec("TRUNCATE roles")
 	w.waits()
 	require.Empty(t, *s.roles.Load())

@@ -268,3 +268,49 @@ func TestSIGHUPLeavesNoGroupOfKafkaEmpty(t *testing.T) {
 	require.Zero(t, w.Stop())
 	lab.Await(t, "each group to be left", func() error { return unless(strings.Count(broker.Log(), emptied) == 3, "%s", broker.Log()) })
 }
+
+func TestAWorkerWithAWrongCacheIsNotReadyAndAnOutageHoldsUpNoRestart(t *testing.T) {
+	eachQueue(t, func(t *testing.T, queue lab.Map) {
+		db, cache := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended()...), redisThatKeeps(t, bystander)
+		db.Exec("CREATE TABLE p (id INT PRIMARY KEY)")
+		cache.Nodes[0].Do("acl", "setuser", "worker", "on", ">its-secret", "~*", "&*", "+@all")
+		link := lab.NewLink(t, cache.Nodes[0].Addr)
+		config := func(change lab.Map) lab.Map {
+			access := lab.Map{"addresses": link.Addr, "user": "worker", "password": "its-secret"}
+			return settings(db.Source(), cache.Settings().With(access).With(change), ruleP).With(queue)
+		}
+		staysUnready := func(w worker) {
+			w.Launch()
+			w.shows("caches.0.nodes.0.error", " ")
+			w.shows("sources.0.position", ":")
+			w.shows("caches.0.unreached", "127.0.0.1")
+			_, err := w.Get("/readyz")
+			require.ErrorContains(t, err, "cache cache has not been reached")
+		}
+		w := startWorker(t, config(nil))
+		wrongAddress := config(lab.Map{"addresses": lab.Loopback(lab.Port(t))})
+		if queue["kafka"] != nil {
+			for i, wrong := range []lab.Map{wrongAddress, config(lab.Map{"password": "another"})} {
+				newcomer := newWorker(t, wrong)
+				staysUnready(newcomer)
+				for id := range 12 { // which go to every partition
+					clears(t, db, cache, 100*i+id, 100*i+id)
+				}
+				require.Zero(t, newcomer.Stop())
+			}
+		}
+		require.Zero(t, w.Stop())
+		w.Configure(wrongAddress)
+		staysUnready(w)
+		require.Zero(t, w.Stop())
+
+		link.Cut()
+		w.Configure(config(nil))
+		w.Start()
+		link.Mend()
+		clears(t, db, cache, 500, 500)
+
+		db.Exec("ALTER USER " + lab.User + " IDENTIFIED BY 'rotated'")
+		require.Regexp(t, "problem: source: .*Access denied", w.run(1, "status", "--check"))
+	})
+}

@@ -11,6 +11,12 @@ var ErrUnlisted = errors.New("the cache cannot tell which keys it holds")
 // Everything is the one pattern that an Unlisted cache takes. It is how such a cache is purged.
 const Everything = "*"
 
+// A Dialer is an Unlisted sink that can at least tell whether its nodes take connections.
+type Dialer interface {
+	// Dial fails unless all of them do. It sends nothing.
+	Dial(ctx context.Context) error
+}
+
 // Unlisted completes a Sink that can only delete: its keys cannot be listed or read, and its nodes cannot be probed or marked.
 type Unlisted struct{}
 

@@ -21,6 +21,7 @@ func (a *app) check() *cobra.Command {
 		Example: "  invalidator check\n  invalidator check --offline   # in CI: no servers, no secrets",
 	})
 	offline := cmd.Flags().Bool("offline", false, "check only the configuration")
+	secrets := cmd.Flags().Bool("secrets", false, "with --offline, also need its variables, and the files that it names")
 	live := a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		report := check.Run(ctx, sys)
 		err := a.printCheck(report)
@@ -32,7 +33,7 @@ func (a *app) check() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report := check.NewReport(nil)
 		reach := config.Everything
-		if *offline {
+		if *offline && !*secrets {
 			reach = config.Nothing
 		}
 		cfg, err := config.Load(a.configPath, reach)

@@ -2,15 +2,19 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/invalidator/invalidator/internal/capture"
+	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/state/inherit"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/tools/replay"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/internal/worker"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -44,13 +48,23 @@ func (a *app) setCheckpoint() *cobra.Command {
 	})
 	source := a.name(cmd, "source", "the source to move")
 	to := cmd.Flags().String("to", "", "now, or "+positionHelp)
+	patience := cmd.Flags().Duration("wait", 0, "wait so long for workers that are stopping")
 	required(cmd, "to")
 	return a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
 		s, err := oneSource(sys, source)
 		if err != nil {
 			return err
 		}
-		moved, err := worker.New(sys, worker.Capture, version()).Move(ctx, s, replay.ParseTarget(*to, time.Now()))
+		began := time.Now()
+		target := replay.ParseTarget(*to, began)
+		var moved capture.Moved
+		err = wait.Until(ctx, 250*time.Millisecond, func() (done bool, err error) {
+			moved, err = worker.New(sys, worker.Capture, version()).Move(ctx, s, target)
+			if errors.Is(err, queue.ErrRunning) && time.Since(began) < *patience {
+				return false, nil
+			}
+			return true, err
+		})
 		if err != nil {
 			return err
 		}

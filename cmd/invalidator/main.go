@@ -72,7 +72,7 @@ func newRoot(a *app) *cobra.Command {
 	})
 	root.AddCommand(
 		a.run(), a.check(), a.test(), a.tail(), a.init(), a.derive(), a.status(), a.why(), a.wait(), a.replay(), a.checkpoint(),
-		a.deadLetters(), a.purge(), a.audit(), a.keys(), a.schema(), a.version())
+		a.deadLetters(), a.purge(), a.audit(), a.keys(), a.schema(), a.version(), a.idle())
 	return root
 }
 

@@ -35,6 +35,11 @@ type Applier struct {
 	// nodes are those of the last probe, and probing is when the current one began.
 	nodes   atomic.Pointer[[]sinks.Node]
 	probing atomic.Pointer[time.Time]
+	probed  wait.Signal
+	// admitted is closed by letIn. Accepted says that the cache no longer keeps the worker from being ready.
+	admitted chan struct{}
+	letIn    func()
+	accepted bool
 	// doubts are those that have been logged.
 	doubts []sinks.Doubt
 
@@ -60,7 +65,9 @@ func New(c *Cache, opts Options) *Applier {
 	if !c.Kind().Unlisted {
 		c.hits = newHitFinder(opts.Config, c.Name, opts.Board)
 	}
-	return &Applier{Cache: c, Options: opts, adopted: wait.NewSignal(), refused: map[sinks.Delete]bool{}}
+	a := &Applier{Cache: c, Options: opts, adopted: wait.NewSignal(), probed: wait.NewSignal(), admitted: make(chan struct{}), refused: map[sinks.Delete]bool{}}
+	a.letIn = sync.OnceFunc(func() { close(a.admitted) })
+	return a
 }
 
 // Run works until ctx ends. Formerly are earlier names of the cache.
@@ -71,7 +78,13 @@ func (a *Applier) Run(ctx context.Context, formerly []string) error {
 		g.Go(func() error { return a.Scanner.Track(ctx, a.Config.Patterns(a.Name), a.showTracking) })
 	}
 	g.Go(func() error { return wait.Every(ctx, time.Second, a.showOverdue) })
-	g.Go(func() error { return a.Queue.Consume(ctx, a.Name, a.serve) })
+	g.Go(func() error { return a.admit(ctx) })
+	g.Go(func() error {
+		if err := a.AwaitAdmission(ctx); err != nil {
+			return err
+		}
+		return a.Queue.Consume(ctx, a.Name, a.serve)
+	})
 	return g.Wait()
 }
 

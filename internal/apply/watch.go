@@ -105,6 +105,7 @@ func (a *Applier) probe(ctx context.Context, tracks []*track) []sinks.Node {
 		return nil
 	}
 	a.nodes.Store(&health.Nodes)
+	defer a.probed.Ring()
 	nodes := make([]status.Node, len(health.Nodes))
 	for i, n := range health.Nodes {
 		nodes[i].Name = n.Name

@@ -24,6 +24,11 @@ func (c *Config) Digest() string {
 	return digest(settingValues(reflect.ValueOf(shared), false))
 }
 
+// AccessDigest changes with the settings that say where a cache is and who logs in, and not with its secrets.
+func (c *Cache) AccessDigest() string {
+	return digest([]any{c.Type, c.Addresses, c.Mode, c.MasterName, c.DB, c.User, settingValues(reflect.ValueOf(c.TLS), false)})
+}
+
 // Same reports whether a worker would run just as it does with another configuration.
 func (c *Config) Same(other *Config) bool {
 	return reflect.DeepEqual(settingValues(reflect.ValueOf(c), true), settingValues(reflect.ValueOf(other), true))

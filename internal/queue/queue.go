@@ -9,6 +9,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/state"
@@ -127,12 +128,15 @@ type Batch struct {
 	Done func()
 }
 
+// ErrRunning says that a worker is doing a job.
+var ErrRunning = errors.New("a worker is running")
+
 // An Election chooses one worker as the leader of each named job.
 type Election interface {
 	// Stand enters this worker for a job. Two leaders may overlap for a while.
 	Stand(ctx context.Context, job string, c Candidate) error
 
-	// Exclude fails if a worker is doing the job.
+	// Exclude fails with ErrRunning if a worker is doing the job.
 	Exclude(ctx context.Context, job string) error
 }
 

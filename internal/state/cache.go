@@ -63,3 +63,30 @@ func (s Snapshot) DirectUntil(cache string) time.Time {
 func SaveDirectUntil(ctx context.Context, store Store, cache string, until time.Time) error {
 	return write(ctx, store, DirectKey+cache, direct{version, until.UTC()})
 }
+
+// keptReached is how many settings of a cache are remembered, for rollbacks.
+const keptReached = 10
+
+// reached lists the digests of the settings under which a worker has reached a cache, the latest first.
+type reached struct {
+	Version  int      `json:"v"`
+	Settings []string `json:"settings"`
+}
+
+// Reached returns that list.
+func (s Snapshot) Reached(cache string) []string {
+	var r reached
+	if json.Unmarshal(s[ReachedKey+cache], &r) != nil || r.Version != version {
+		return nil
+	}
+	return r.Settings
+}
+
+// SaveReached adds a digest to the list that a snapshot has, unless it is there.
+func SaveReached(ctx context.Context, store Store, stored Snapshot, cache, settings string) error {
+	known := stored.Reached(cache)
+	if slices.Contains(known, settings) {
+		return nil
+	}
+	return write(ctx, store, ReachedKey+cache, reached{version, append([]string{settings}, known[:min(len(known), keptReached-1)]...)})
+}

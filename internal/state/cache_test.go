@@ -1,6 +1,7 @@
 package state
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,4 +35,10 @@ func TestVersion1OfHealingIsReadAndWrittenAndKeepsTheLatest(t *testing.T) {
 	}
 	require.Len(t, h.Healed, keptHealed)
 	require.Equal(t, 2*keptHealed-1, h.Healed[0].Keys)
+}
+
+func TestTheSettingsThatReachedACacheKeepTheirForm(t *testing.T) {
+	stored, err := os.ReadFile("testdata/reached-v1.json")
+	require.NoError(t, err)
+	require.Equal(t, []string{"0a1b2c3d4e5f", "f5e4d3c2b1a0"}, Snapshot{ReachedKey + "c": stored}.Reached("c"))
 }

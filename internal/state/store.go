@@ -32,6 +32,7 @@ const (
 	HealingKey = "healing."
 	TriedKey   = "tried."
 	RepairKey  = "repair."
+	ReachedKey = "reached."
 	WorkerKey  = "replica."
 	// AuditKey is followed by the name of a rule.
 	AuditKey = "audit."

@@ -198,6 +198,9 @@ func (b *Board) Stored(stored state.Snapshot, open []Letter, err error) {
 	b.stored, b.reports, b.read = stored, reports, time.Now()
 }
 
+// WorkerID is that of the board's own worker.
+func (b *Board) WorkerID() string { return b.status.Worker }
+
 // Reports returns all that were last read from the store, however old.
 func (b *Board) Reports() []Report {
 	b.mu.Lock()

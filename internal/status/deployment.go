@@ -24,6 +24,8 @@ type Deployment struct {
 	Workers []Report
 	// Retention is what a command has had from the databases themselves, by source.
 	Retention map[string]*Retention
+	// Unanswered is why a database has not answered that command, by source.
+	Unanswered map[string]string
 }
 
 // Running returns first, and then those of the stored reports that are recent and of other workers.

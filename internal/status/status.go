@@ -124,6 +124,8 @@ type Cache struct {
 	// Unlisted says that it cannot tell what it holds or how it is. Unprobed says that it could, and has not been heard yet.
 	Unlisted bool `json:"unlisted,omitempty"`
 	Unprobed bool `json:"unprobed,omitempty"`
+	// Unreached is why the cache keeps a new worker from being ready.
+	Unreached string `json:"unreached,omitempty"`
 	// Tracking says that patterns are answered from memory.
 	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
@@ -135,6 +137,9 @@ type Cache struct {
 
 	awaySince, deletedAt time.Time
 }
+
+// IsReached reports whether a worker is known to reach every node now.
+func (c Cache) IsReached() bool { return len(c.Nodes) > 0 && c.down() == 0 }
 
 func (c Cache) down() (n int) {
 	for _, node := range c.Nodes {
@@ -236,7 +241,9 @@ func (s Status) NotReady() (reasons []string) {
 		}
 	}
 	for _, c := range s.Caches {
-		if !c.Consuming {
+		if c.Unreached != "" {
+			reasons = append(reasons, "cache "+c.Name+" has not been reached: "+c.Unreached)
+		} else if !c.Consuming {
 			reasons = append(reasons, "the consumer of cache "+c.Name+" has not started")
 		}
 	}

@@ -150,6 +150,10 @@ func (v *verdict) source(name string) {
 	case v.Now.Sub(saved.AsOf) > handover:
 		v.vacant(unread, check, "Source %s is not being read.", name)
 	}
+	// A stream outlives its login, so only a new connection shows that this is refused.
+	if why := v.Unanswered[name]; why != "" && !slices.ContainsFunc(parts, func(p part[Source]) bool { return p.state.Error != "" }) {
+		v.add(unread, check, "Source %s takes no new connection: %s.", name, why)
+	}
 	if rules := v.State.RulesBehind(name, v.Config.RulesOf(name)); len(rules) > 0 {
 		v.add(behind, "invalidator status", "The log of source %s was read without %s, which a leader has yet to go back for.", name, some("rule", rules))
 	}
@@ -204,6 +208,9 @@ func (v *verdict) cache(name string) {
 	for _, p := range parts {
 		c := p.state
 		worst.Consuming, worst.Error = worst.Consuming || c.Consuming, cmp.Or(worst.Error, c.Error)
+		if !c.Unprobed {
+			worst.Unreached = cmp.Or(worst.Unreached, c.Unreached)
+		}
 		worst.WaitingSeconds = max(worst.WaitingSeconds, c.WaitingSeconds)
 		worst.LateSeconds = max(worst.LateSeconds, c.LateSeconds, c.KeySeconds)
 		worst.PatternSeconds = max(worst.PatternSeconds, c.PatternSeconds)
@@ -216,6 +223,8 @@ func (v *verdict) cache(name string) {
 	case !staying(parts):
 		v.stopping()
 	case down:
+	case worst.Unreached != "":
+		v.add(unapplied, check, "A new worker has not reached cache %s: %s.", name, worst.Unreached)
 	case !worst.Consuming:
 		v.vacant(unapplied, check, "Cache %s is not being served yet.", name)
 	case worst.WaitingSeconds > 0:

@@ -194,6 +194,11 @@ func (w *Worker) awaitStop(ctx context.Context) {
 }
 
 func (w *Worker) repair(ctx context.Context) error {
+	for _, a := range w.appliers { // the leader of the repairs must reach every cache
+		if err := a.AwaitAdmission(ctx); err != nil {
+			return err
+		}
+	}
 	open := func() []*deadletter.Letter { return w.letters.Load().open }
 	return w.repairer.Unattended(ctx, repair.Worker{Appliers: w.appliers, Election: w.Backend.Election(), Writer: w.writer, Open: open})
 }

@@ -60,6 +60,25 @@ func newEndpoint(name string, base *url.URL, opts *Options, limit rate.Limit) *e
 	}
 }
 
+func portOf(u *url.URL) string {
+	if u.Scheme == "https" {
+		return cmp.Or(u.Port(), "443")
+	}
+	return cmp.Or(u.Port(), "80")
+}
+
+func (e *endpoint) dial(ctx context.Context) error {
+	u, err := url.Parse(e.name)
+	if err != nil {
+		return err
+	}
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), portOf(u)))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
 // A reply is as much of one as matters.
 type reply struct {
 	status     int

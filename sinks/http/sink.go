@@ -3,9 +3,9 @@
 package http
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -42,7 +42,7 @@ type Request struct{ Method, Path string }
 // resolvedFor is how long the addresses of a name are trusted.
 const resolvedFor = time.Second
 
-// A Sink is a sinks.Sink and a sinks.Paced.
+// A Sink is a sinks.Sink, a sinks.Paced and a sinks.Dialer.
 type Sink struct {
 	sinks.Unlisted
 	opts Options
@@ -99,6 +99,15 @@ func (s *Sink) Nodes(ctx context.Context, named string) (names []string, _ error
 		}
 	}
 	return names, err
+}
+
+// Dial implements sinks.Dialer.
+func (s *Sink) Dial(ctx context.Context) error {
+	endpoints, err := s.resolve(ctx)
+	for _, e := range endpoints {
+		err = errors.Join(err, e.dial(ctx))
+	}
+	return err
 }
 
 // SetShare implements sinks.Paced.
@@ -161,9 +170,8 @@ func (s *Sink) lookUp(ctx context.Context, base *url.URL) (servers []string, _ e
 	if len(hosts) == 0 {
 		return nil, fmt.Errorf("%s has no address", base.Hostname())
 	}
-	defaultPorts := map[string]string{"http": "80", "https": "443"}
 	for _, host := range slices.Sorted(slices.Values(hosts)) {
-		servers = append(servers, net.JoinHostPort(host, cmp.Or(base.Port(), defaultPorts[base.Scheme])))
+		servers = append(servers, net.JoinHostPort(host, portOf(base)))
 	}
 	return servers, nil
 }

@@ -2,7 +2,6 @@ package embedded
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
@@ -10,9 +9,6 @@ import (
 
 	"github.com/invalidator/invalidator/internal/queue"
 )
-
-// ErrRunning says that another process holds the directory.
-var ErrRunning = errors.New("a worker is running")
 
 // A lock is a queue.Election with one candidate: whoever holds it leads every job.
 type lock struct {
@@ -31,7 +27,7 @@ func (l lock) Exclude(context.Context, string) error {
 	}
 	ok, err := l.file.TryLock()
 	if err == nil && !ok {
-		err = fmt.Errorf("%w on %s; stop it first, or add a kafka section to run several", ErrRunning, l.dir)
+		err = fmt.Errorf("%w on %s; stop it first, or add a kafka section to run several", queue.ErrRunning, l.dir)
 	}
 	return err
 }

@@ -108,7 +108,7 @@ func (e election) Exclude(ctx context.Context, job string) error {
 	return wait.Until(ctx, 250*time.Millisecond, func() (bool, error) {
 		members, err := e.members(ctx, group)
 		if err == nil && members > 0 && time.Since(started) > sessionTimeout+2*time.Second {
-			return false, fmt.Errorf("a worker is running in group %s; stop every worker that captures first", group)
+			return false, fmt.Errorf("%w in group %s; stop every worker that captures first", queue.ErrRunning, group)
 		}
 		return err == nil && members == 0, e.client.Named(err)
 	})

@@ -38,7 +38,7 @@ func (d StateDir) Lock(ctx context.Context) (unlock func(), ok bool) {
 		return func() {}, true
 	}
 	err := d.files.Election().Exclude(ctx, "") // with Kafka, there need be no directory
-	return func() { _ = d.files.Close() }, !errors.Is(err, embedded.ErrRunning)
+	return func() { _ = d.files.Close() }, !errors.Is(err, queue.ErrRunning)
 }
 
 // load returns what an embedded worker has left for one on Kafka.

@@ -67,7 +67,7 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders 
 			}
 		}
 		if slices.Contains(caches(stored, cfg), name) {
-			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name, state.RepairKey+name)
+			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name, state.RepairKey+name, state.ReachedKey+name)
 		}
 		if len(keys) == 0 {
 			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what can be forgotten", name)

@@ -42,6 +42,9 @@ type spellable struct {
 // Orphans starts from the caches, and adds to s.Report the keys of some rules that no row spells.
 func (s *Sweep) Orphans(ctx context.Context, rules []*config.Rule) (failures error) {
 	for _, cache := range s.System.Caches {
+		if cache.Kind().Unlisted {
+			continue
+		}
 		templates, err := s.spellables(ctx, cache, rules)
 		if err == nil && slices.ContainsFunc(templates, func(t *spellable) bool { return t.wanted }) {
 			err = s.orphansIn(ctx, cache, templates)

@@ -16,6 +16,7 @@ import (
 	"github.com/invalidator/invalidator/internal/state/columns"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -100,11 +101,12 @@ func Run(ctx context.Context, sys *system.System) Report {
 	return c.Report
 }
 
-// unlisted only finds the nodes of a cache that cannot be read. Any request to it would be a delete.
+// unlisted only dials the nodes of a cache that cannot be read. Any request to it would be a delete.
 func (c *checker) unlisted(ctx context.Context, cache *apply.Cache) {
 	c.away[cache.Name] = true
-	_, err := cache.Sink.Nodes(ctx, "")
-	c.unreachable("cache "+cache.Name, err)
+	if dialer, ok := sinks.As[sinks.Dialer](cache.Sink); ok {
+		c.unreachable("cache "+cache.Name, dialer.Dial(ctx))
+	}
 	c.add("cache "+cache.Name, sources.Problem{
 		Warning: true, Note: true, What: "it cannot tell what it holds, so its keys and its replies were not checked",
 		Remedy: "change a row, and see that its entry is made anew: a server can answer 200 and do nothing",

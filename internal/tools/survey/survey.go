@@ -39,6 +39,8 @@ type Source struct {
 	Error       string            `json:"error,omitempty"`
 	RulesBehind []string          `json:"rules_behind,omitempty"`
 	Retention   *status.Retention `json:"retention,omitempty"`
+
+	unanswered string
 }
 
 // A Cache is the queue of one.
@@ -50,7 +52,7 @@ type Cache struct {
 // Take returns a Survey with its verdict, also if the store cannot be read.
 func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	s := Survey{DeadLetters: []status.Letter{}}
-	d := status.Deployment{Config: sys.Config, ConfigDigest: sys.Config.Digest(), Retention: map[string]*status.Retention{}}
+	d := status.Deployment{Config: sys.Config, ConfigDigest: sys.Config.Digest(), Retention: map[string]*status.Retention{}, Unanswered: map[string]string{}}
 	stored, err := sys.Checkpoints.Load(ctx)
 	d.Now, d.State = time.Now(), stored
 	d.Workers = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
@@ -62,6 +64,7 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	}
 	for _, source := range s.Sources {
 		d.Retention[source.Name] = source.Retention
+		d.Unanswered[source.Name] = source.unanswered
 	}
 	d.DeadLetters = s.DeadLetters
 	s.DeadLetters = d.Advised()
@@ -125,6 +128,9 @@ func ask(ctx context.Context, sys *system.System, stored state.Snapshot, source 
 		limited, cancel = context.WithTimeout(ctx, 5*askTimeout)
 		defer cancel()
 		s.Retention, _ = source.Retention(limited, saved) // check says why it cannot be had
+	}
+	if away != nil {
+		s.unanswered = sys.Config.Redact(away.Error())
 	}
 	if err := cmp.Or(err, away); err != nil {
 		s.Error = sys.Config.Redact(err.Error())
