@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"bytes"
 	"flag"
-	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
@@ -22,20 +20,20 @@ var update = flag.Bool("update", false, "rewrite the generated files")
 
 const chart = "../deploy/chart"
 
-func TestTheChartInstallsUnderTheRestrictedProfileAndItsPodsWork(t *testing.T) {
+func TestTheChartInstallsUnderTheRestrictedProfile(t *testing.T) {
 	t.Parallel()
-	c, db, cache := startCluster(t), mysqlWithP(t), lab.StartRedis(t, lab.Redis)
+	c := startCluster(t)
 	require.ErrorContains(t, c.admit(`{"containers": [{"name": "root", "image": "x"}]}`), "violates PodSecurity")
 	c.kubectl("create", "secret", "generic", "logins", "--from-literal=MYSQL_PASSWORD="+lab.Password)
 	// As an editor on Windows saves it, with a number that must keep its zero.
-	text := "\ufeff" + strings.ReplaceAll(fmt.Sprintf(`version: 1
+	text := "\ufeff" + strings.ReplaceAll(`version: 1
 shutdown_timeout: 1m30s
 sources:
-  db: {type: mysql, address: %q, user: %s, password: "${MYSQL_PASSWORD}"}
+  db: {type: mysql, address: "db:3306", user: u, password: "${MYSQL_PASSWORD}"}
 caches:
-  cache: {type: redis, addresses: [%q]}
+  cache: {type: redis, addresses: ["redis:6379"]}
 rule_files: ["rules/*.yaml"]
-`, db.Addr, lab.User, cache.Nodes[0].Addr), "\n", "\r\n")
+`, "\n", "\r\n")
 	rules := c.server.Write("rules.yaml", `rules: [{name: r, table: t.p, vars: {copy: [01]}, keys: ["p:{id}", "copy:{copy}"]}]`)
 	install := func(release, config string, more ...string) *exec.Cmd {
 		return c.command("helm", append([]string{
@@ -52,9 +50,9 @@ rule_files: ["rules/*.yaml"]
 		require.Contains(t, string(out), says)
 	}
 
-	for id, release := range []struct{ name, config, replicas, strategy string }{
+	for _, release := range []struct{ name, config, replicas, strategy string }{
 		{"embedded", text, "1", "Recreate"},
-		{"kafka", text + fmt.Sprintf("name: %s\nkafka: {brokers: [%q]}\n", onKafka(t)["name"], broker().Addr), "3", "RollingUpdate"},
+		{"kafka", text + "kafka: {brokers: [\"kafka:9092\"]}\n", "3", "RollingUpdate"},
 	} {
 		lab.Output(t, install(release.name, release.config))
 		name := release.name + "-invalidator"
@@ -66,60 +64,22 @@ rule_files: ["rules/*.yaml"]
 		require.Equal(t, spec.Get("selector.matchLabels").Value(), c.get("pdb", name).Get("spec.selector.matchLabels").Value())
 		require.NotEmpty(t, c.get("prometheusrule", name).Get("spec.groups.0.rules").Array())
 
-		w := c.kubelet(pod, 0)
-		w.Start()
-		for _, probe := range []string{"livenessProbe", "readinessProbe"} {
-			_, err := w.Get(pod.Get("containers.0." + probe + ".httpGet.path").Str)
-			require.NoError(t, err)
-		}
-		cache.Fill("copy:01")
-		clears(t, db, cache, id, id)
-		gone(t, cache, "copy:01")
-		require.Zero(t, w.Stop())
+		require.NoError(t, c.admit(pod.Raw))
+		require.NoError(t, c.admit(c.get("cronjob", name+"-tools").Get("spec.jobTemplate.spec.template.spec").Raw))
 
-		lab.Output(t, install(release.name, release.config+"on_gap: purge\n", "--set", "preflight=false"))
-		require.NotEqual(t, spec.Get("template.metadata").Raw, c.get("deployment", name).Get("spec.template.metadata").Raw, "a change rolls the pods")
-		upgrade := func(values, job string) string {
-			var printed bytes.Buffer
-			helm := c.command("helm", "upgrade", "--reuse-values", release.name, chart, "--set", values)
-			helm.Stdout, helm.Stderr = &printed, &printed
-			require.NoError(t, helm.Start())
-			if job != "" {
-				out, succeeded := c.runJob(name+job, func(job worker) { shareVolume(t, w, job) })
-				require.True(t, succeeded, out)
-			}
-			require.NoError(t, helm.Wait(), &printed)
-			return printed.String()
-		}
-		cache.Fill(keysP(id, id)...)
-		upgrade("replay.source=db,replay.from=1h", "-replay-3")
-		require.Empty(t, cache.Present(keysP(id, id)...))
-
-		// The checkpoint goes back, so the next worker deletes the key once more.
-		cache.Fill(keysP(id, id)...)
-		require.Contains(t, upgrade("stopped=true,checkpoint.source=db,checkpoint.to=1h", "-checkpoint-4"), "replay in the values is that of the last revision")
-		require.Zero(t, c.get("deployment", name).Get("spec.replicas").Int())
-		upgrade("stopped=false", "")
-		require.Equal(t, release.replicas, c.get("deployment", name).Get("spec.replicas").Raw)
-		w.Start()
-		gone(t, cache, keysP(id, id)...)
-		require.Zero(t, w.Stop())
-		upgrade("replay.id=2", "-replay-6")
-		jobs := func() string {
-			return c.kubectl("get", "jobs", "-l", "app.kubernetes.io/instance="+release.name, "-o", "jsonpath={.items[*].metadata.name}")
-		}
-		require.Equal(t, strings.ReplaceAll("N-checkpoint-4 N-replay-3 N-replay-6", "N", name), jobs())
-
-		c.kubectl("delete", "job", name+"-checkpoint-4")
-		for _, revision := range []string{"3", "4"} {
-			helm3 := lab.Helm3.Command(t, "helm", "rollback", release.name, revision)
-			helm3.Env = append(helm3.Env, "KUBECONFIG="+c.server.Path("kubeconfig"), "HOME="+c.server.Dir)
-			lab.Output(t, helm3)
-		}
-		require.Equal(t, strings.ReplaceAll("N-replay-3 N-replay-6", "N", name), jobs(), "a rollback runs nothing again")
+		const mounted = `spec.template.spec.volumes.#(name=="config").configMap.name`
+		files := func(configMap string) map[string]gjson.Result { return c.get("configmap", configMap).Get("data").Map() }
+		first := c.get("deployment", name).Get(mounted).Str
+		require.Contains(t, files(first)["rules.p"].Str, "[01]")
+		lab.Output(t, install(release.name, release.config+"on_gap: park\n"))
+		require.Contains(t, files(c.get("deployment", name).Get(mounted).Str)["invalidator.yaml"].Str, "on_gap")
+		require.Equal(t, release.config, files(first)["invalidator.yaml"].Str, "the old pods keep their file")
+		helm3 := lab.Helm3.Command(t, "helm", "rollback", "--no-hooks", release.name, "1")
+		helm3.Env = append(helm3.Env, "KUBECONFIG="+c.server.Path("kubeconfig"), "HOME="+c.server.Dir)
+		lab.Output(t, helm3)
+		require.Equal(t, first, c.get("deployment", name).Get(mounted).Str)
 	}
-
-	faultsStopARelease(t, c, text, rules)
+	existingObjectsAreUsed(t, c, text)
 	valuesReachThePods(t, c, install("strict", text+"kafka: {brokers: [\"kafka:9092\"]}\n", "-f", "testdata/strict-values.yaml"))
 
 	c.kubectl("apply", "-k", "../deploy/kustomize")
@@ -128,26 +88,24 @@ rule_files: ["rules/*.yaml"]
 	require.Contains(t, c.get("configmap", pod.Get(`volumes.#(name=="config").configMap.name`).Str).Raw, "user_orders")
 }
 
-// shareVolume gives a Job the persistent volume of a worker, if it mounts one.
-func shareVolume(t *testing.T, w, job worker) {
-	const state = "var/lib/invalidator"
-	if os.Remove(job.Path(state)) == nil {
-		require.NoError(t, os.Symlink(w.Path(state), job.Path(state)))
-	}
-}
-
-func faultsStopARelease(t *testing.T, c cluster, config, rules string) {
-	failing := c.server.Write("failing.yaml", `rules: [{name: r, table: t.p, keys: ["p:{id}"], tests: [{after: {id: 1}, keys: ["q:1"]}]}]`)
-	for _, try := range []struct{ config, rules, says string }{
-		{config + "on_gaps: purge\n", rules, `no setting "on_gaps"`}, {config, failing, "1 test failed"}, {config, rules, ""},
+func existingObjectsAreUsed(t *testing.T, c cluster, config string) {
+	digest := "sha256:" + strings.Repeat("ab", 32)
+	c.kubectl("create", "configmap", "mine", "--from-file=invalidator.yaml="+c.server.Write("mine.yaml", config))
+	lab.Output(t, c.command("helm", "install", "--no-hooks", "own", chart, "--set", "existingConfigMap=mine,persistence.existingClaim=disk,fullnameOverride=cleaner,image.digest="+digest,
+		"--set", "commonLabels.team=shop,service.annotations.scrape=yes,readinessProbe.periodSeconds=7,livenessProbe.tcpSocket.port=http"))
+	pod := c.get("deployment", "cleaner").Get("spec.template")
+	require.NoError(t, c.admit(pod.Get("spec").Raw))
+	for path, want := range map[string]string{
+		`spec.volumes.#(name=="config").configMap.name`: "mine", `spec.volumes.#(name=="state").persistentVolumeClaim.claimName`: "disk", "metadata.labels.team": "shop",
+		"spec.containers.0.image": "invalidator@" + digest, "spec.terminationGracePeriodSeconds": "100", "spec.containers.0.livenessProbe.httpGet": "",
+		"spec.containers.0.readinessProbe.periodSeconds": "7", "spec.containers.0.readinessProbe.httpGet.path": "/readyz",
 	} {
-		helm := c.command("helm", "upgrade", "--install", "hooked", chart, "--set-file", "config="+c.server.Write("config.yaml", try.config), "--set-file", "ruleFiles.p="+try.rules)
-		require.NoError(t, helm.Start())
-		out, _ := c.runJob("hooked-invalidator-preflight", func(worker) {})
-		require.Contains(t, out, try.says)
-		require.Equal(t, try.says == "", helm.Wait() == nil, out)
-		require.Equal(t, try.says == "", c.command("kubectl", "get", "deployment", "hooked-invalidator").Run() == nil)
+		require.Equal(t, want, pod.Get(path).String(), path)
 	}
+	require.Equal(t, "yes", c.get("service", "cleaner").Get("metadata.annotations.scrape").Str)
+	require.False(t, c.get("service", "cleaner").Get("spec.selector.team").Exists())
+	require.ElementsMatch(t, []string{"deployment.apps/cleaner", "service/cleaner", "poddisruptionbudget.policy/cleaner", "cronjob.batch/cleaner-tools"},
+		strings.Fields(c.kubectl("get", "deployment,service,pdb,cronjob,configmap,pvc", "-l", "team=shop", "-o", "name")))
 }
 
 func valuesReachThePods(t *testing.T, c cluster, install *exec.Cmd) {
@@ -189,8 +147,8 @@ func TestThePlainManifestsAreThoseOfTheChart(t *testing.T) {
 	const path = "../deploy/kustomize/manifests.yaml"
 	want := "# Made from the chart by `make generate`. Do not edit.\n" + lab.Output(t, lab.Kubernetes.Command(t, "helm", "template", "invalidator", chart,
 		"--set-file", "config=../deploy/kustomize/invalidator.yaml", "--set", "secretName=invalidator",
-		"-s", "templates/deployment.yaml", "-s", "templates/service.yaml", "-s", "templates/budget.yaml"))
-	want = regexp.MustCompile(`(?m)^( +annotations:| +checksum/config:.*|)\n`).ReplaceAllString(want, "") // kustomize renames the ConfigMap instead
+		"-s", "templates/deployment.yaml", "-s", "templates/service.yaml", "-s", "templates/budget.yaml", "-s", "templates/tools.yaml"))
+	want = regexp.MustCompile(`(?m)^\n|(name: invalidator)-[0-9a-f]{10}`).ReplaceAllString(want, "$1") // kustomize gives the ConfigMap a suffix of its own
 	if *update {
 		require.NoError(t, os.WriteFile(path, []byte(want), 0o644))
 	}

@@ -26,6 +26,8 @@ func TestTheImageRuns(t *testing.T) {
 	require.NoError(t, validate.Index(index))
 	manifest, err := index.IndexManifest()
 	require.NoError(t, err)
+	require.Equal(t, "docker.io/library/invalidator:0.1.0", manifest.Manifests[0].Annotations["io.containerd.image.name"])
+	require.Contains(t, read(t, chart+"/Chart.yaml"), "appVersion: 0.1.0")
 	image, err := index.Image(manifest.Manifests[0].Digest)
 	require.NoError(t, err)
 	parts, err := image.Manifest()

@@ -6,7 +6,13 @@ config: ""
 # --set-file ruleFiles.orders=rules/orders.yaml
 ruleFiles: {}
 
-# A Secret whose keys become the ${VARIABLES} of the configuration.
+# Instead of those two: a ConfigMap of your own, whose key invalidator.yaml is the configuration. Its other keys become files beside that.
+existingConfigMap: ""
+# With that, tools that only render the chart cannot read it, and must be told "kafka" if it has that section.
+queue: ""
+
+# A Secret whose keys become files under /etc/invalidator-secret, as in password_file: /etc/invalidator-secret/MYSQL_PASSWORD.
+# Those follow a rotation. The keys are ${VARIABLES} too, which keep the value with which the pod started.
 secretName: ""
 # A Secret whose keys become files under /etc/tls, as in ca_file: /etc/tls/ca.crt.
 tlsSecretName: ""
@@ -14,8 +20,18 @@ tlsSecretName: ""
 image:
   repository: invalidator
   tag: "" # the chart's appVersion
+  digest: "" # such as sha256:…, which then decides
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# The name of the objects, instead of one made from the release's.
+fullnameOverride: ""
+# Labels for every object and pod.
+commonLabels: {}
+service: {annotations: {}}
+# What is given here replaces that part of the chart's own.
+livenessProbe: {}
+readinessProbe: {}
 
 # 0 is three with Kafka and one without. The embedded queue takes no more.
 replicas: 0
@@ -26,7 +42,7 @@ split: {enabled: false, capture: {}, apply: {}}
 # No workers run, as `checkpoint` needs.
 stopped: false
 
-# A hook runs `check --offline` and `test` on the configuration, and stops a release that fails them.
+# A hook runs `check --offline --secrets` and `test` on the configuration, and stops a release that fails them.
 preflight: true
 
 resources:
@@ -37,6 +53,7 @@ resources:
 persistence:
   size: 2Gi # twice queue_limit
   storageClassName: ""
+  existingClaim: "" # instead of a new one
 
 # With a name and no create, the pods use one that exists.
 serviceAccount: {create: false, name: "", annotations: {}, automountToken: false}
@@ -75,10 +92,10 @@ prometheusRule:
   # or {enabled: false}.
   alerts: {}
 
-# Each makes a Job, which outlives upgrades. The same request in the next revision makes none, unless id differs.
+# Each makes a Job, which outlives upgrades. Once it has succeeded, the same request in the next revision makes none, unless id differs.
 replay: # `invalidator replay`, if from is set
   source: ""
-  from: ""
+  from: "" # give it with --set-literal if it has a comma
   args: [] # such as [--rule, orders, --rate, "5000"]
   id: ""
 checkpoint: # `invalidator checkpoint set`, if to is set

@@ -3,7 +3,7 @@
 version: 1
 kafka: {brokers: ["kafka:9092"]}
 sources:
-  shop: {type: mysql, address: "mysql:3306", user: invalidator, password: "${MYSQL_PASSWORD}", database: shop}
+  shop: {type: mysql, address: "mysql:3306", user: invalidator, password_file: /etc/invalidator-secret/MYSQL_PASSWORD, database: shop}
 caches:
   objects: {type: redis, addresses: ["redis:6379"]}
 rules:

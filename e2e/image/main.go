@@ -4,6 +4,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"encoding/pem"
 	"flag"
@@ -21,6 +22,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/invalidator/invalidator/e2e/lab"
 )
@@ -55,7 +58,8 @@ func config(t lab.T) (c v1.Config) {
 func main() {
 	out := flag.String("o", "invalidator.oci.tar", "the archive to write")
 	arch := flag.String("arch", runtime.GOARCH, "the processor")
-	tag := flag.String("tag", "latest", "the image's name in the archive")
+	name := flag.String("name", "docker.io/library/invalidator", "the image's name in the archive")
+	tag := flag.String("tag", "", "its tag, by default the one that the chart asks for")
 	flag.Parse()
 	s := lab.NewSession()
 
@@ -70,10 +74,25 @@ func main() {
 
 	dir, err := layout.Write(lab.Dir(s), empty.Index)
 	lab.Must(s, err)
-	lab.Must(s, dir.AppendImage(image, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": *tag})))
+	lab.Must(s, dir.AppendImage(image, layout.WithAnnotations(names(*name, cmp.Or(*tag, appVersion(s))))))
 	lab.Must(s, os.MkdirAll(filepath.Dir(*out), 0o755))
 	lab.Output(s, exec.Command("tar", "-cf", *out, "-C", string(dir), "oci-layout", "index.json", "blobs"))
 	s.Exit(0)
+}
+
+// names returns the annotations by which skopeo finds the image, and under which containerd and Docker import it.
+func names(name, tag string) map[string]string {
+	return map[string]string{"org.opencontainers.image.ref.name": tag, "io.containerd.image.name": name + ":" + tag}
+}
+
+func appVersion(t lab.T) string {
+	text, err := os.ReadFile(filepath.Join(lab.Root(t), "deploy/chart/Chart.yaml"))
+	lab.Must(t, err)
+	var chart struct {
+		AppVersion string `yaml:"appVersion"`
+	}
+	lab.Must(t, yaml.Unmarshal(text, &chart))
+	return chart.AppVersion
 }
 
 func compile(t lab.T, arch string) []byte {

@@ -22,7 +22,18 @@ func NewAlias(t T, upstream string) *Alias {
 // newAlias has replies go through a filter.
 func newAlias(t T, upstream string, filter func(client io.Writer) io.Writer) *Alias {
 	t.Helper()
-	a := &Alias{Addr: Loopback(Port(t))}
+	return newAliasAt(t, Loopback(Port(t)), upstream, filter)
+}
+
+// NewAliasOn is NewAlias on another of the machine's addresses, such as a bridge's.
+func NewAliasOn(t T, host, upstream string) *Alias {
+	t.Helper()
+	return newAliasAt(t, net.JoinHostPort(host, Port(t)), upstream, func(client io.Writer) io.Writer { return client })
+}
+
+func newAliasAt(t T, address, upstream string, filter func(client io.Writer) io.Writer) *Alias {
+	t.Helper()
+	a := &Alias{Addr: address}
 	a.LeadTo(upstream)
 	listener, err := net.Listen("tcp", a.Addr)
 	Must(t, err)

@@ -40,6 +40,8 @@ var (
 	Chromium    = Program{"chromium", "chromium", `Chromium`, debian("chromium", "fonts-dejavu-core")}
 	Linter      = Program{"golangci-lint-2.12", "golangci-lint", `version 2\.12\.`, conda("golangci-lint=2.12")}
 	Kubernetes  = Program{name: "kubernetes-1.34", install: conda("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4", "kubernetes-helm=4")}
+	Kubelet     = Program{name: "kubelet-1.34", install: conda("kubernetes-node=1.34")}
+	Containerd  = Program{name: "containerd", install: debian("containerd", "runc", "containernetworking-plugins")}
 	Helm3       = Program{name: "helm-3", install: conda("kubernetes-helm=3")}
 	Django      = Program{name: "django-5.2-clients", install: pip("django==5.2.*", "pymemcache==4.*", "redis==6.*", "pymysql==1.1.*")}
 	SQLAlchemy  = Program{name: "sqlalchemy-2.0", install: pip("sqlalchemy==2.0.*", "redis==6.*", "pymysql==1.1.*", "pg8000==1.*")}

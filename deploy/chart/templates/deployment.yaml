@@ -4,12 +4,12 @@
 {{- if and (not $kafka) (or (gt $replicas 1) $split.enabled) }}
 {{- fail "the embedded queue takes one replica; add a kafka section to the configuration for more" }}
 {{- end }}
-{{- /* Templates can read a span of time only by adding it to a date. */}}
-{{- $timeout := (include "invalidator.config" . | fromYaml).shutdown_timeout | default "20s" | toString }}
-{{- $grace := toDate "2006-01-02Z07" "1970-01-01Z" | mustDateModify $timeout | unixEpoch | add 10 }}
+{{- $liveness := dict "httpGet" (dict "path" "/healthz" "port" "http") "periodSeconds" 10 "timeoutSeconds" 5 "failureThreshold" 6 }}
+{{- $readiness := dict "httpGet" (dict "path" "/readyz" "port" "http") "periodSeconds" 2 "timeoutSeconds" 2 }}
 {{- range $role := empty $split.enabled | ternary (list "") (list "capture" "apply") }}
 {{- $own := get $split $role | default dict }}
 {{- $root := dict "Release" $.Release "Chart" $.Chart "Values" (set (deepCopy $.Values) "resources" ($own.resources | default $.Values.resources)) }}
+{{- $pod := dict "root" $root "configMap" (include "invalidator.configMap" $) "servers" true "state" (not $kafka) }}
 {{- $roleLabel := empty $role | ternary "" (print "\ninvalidator/role: " $role) }}
 {{- $selector := print (include "invalidator.selector" $) $roleLabel }}
 ---
@@ -29,14 +29,12 @@ spec:
     matchLabels: {{- $selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- print (include "invalidator.podLabels" $) "\napp.kubernetes.io/component: worker" $roleLabel | nindent 8 }}
-      annotations:
-        checksum/config: {{ list $.Values.config $.Values.ruleFiles | toJson | sha256sum }}
-        {{- range $name, $value := $.Values.podAnnotations }}
-        {{ $name }}: {{ quote $value }}
-        {{- end }}
+      labels: {{- merge (fromYaml $selector) (include "invalidator.podLabels" $ | fromYaml) | toYaml | nindent 8 }}
+      {{- with $.Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
-      terminationGracePeriodSeconds: {{ $grace }}
+      terminationGracePeriodSeconds: {{ include "invalidator.grace" $ }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -45,13 +43,16 @@ spec:
           labelSelector:
             matchLabels: {{- $selector | nindent 14 }}
         {{- end }}
-      {{- include "invalidator.pod" (list $root (not $kafka)) | nindent 6 }}
+      {{- include "invalidator.pod" $pod | nindent 6 }}
       containers:
         - name: invalidator
           args: [run{{ with $role }}, --role={{ . }}{{ end }}]
           ports:
             - {name: http, containerPort: 9480}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
-          readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 2}
-          {{- include "invalidator.container" (list $root (not $kafka)) | nindent 10 }}
+          {{- range $name, $probe := dict "livenessProbe" $liveness "readinessProbe" $readiness }}
+          {{- $given := get $.Values $name | default dict }}
+          {{- if or $given.exec $given.tcpSocket $given.grpc }}{{ $probe = omit $probe "httpGet" }}{{ end }}
+          {{ $name }}: {{ mergeOverwrite (deepCopy $probe) $given | toJson }}
+          {{- end }}
+          {{- include "invalidator.container" $pod | nindent 10 }}
 {{- end }}

@@ -7,7 +7,7 @@ metadata:
   labels: {{ include "invalidator.labels" . | fromYaml | merge (deepCopy .Values.serviceMonitor.labels) | toJson }}
 spec:
   selector:
-    matchLabels: {{- include "invalidator.labels" . | nindent 6 }}
+    matchLabels: {{- include "invalidator.identity" . | nindent 6 }}
   endpoints:
     - {port: http, interval: 15s}
 {{- end }}

@@ -7,7 +7,7 @@ metadata:
   labels: {{- include "invalidator.labels" $ | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{- include "invalidator.labels" $ | nindent 6 }}
+    matchLabels: {{- include "invalidator.identity" $ | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
     - ports: [{port: http}]

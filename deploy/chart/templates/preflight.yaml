@@ -1,5 +1,12 @@
 {{- if ne .Values.preflight false }}
-{{- $name := print (include "invalidator.name" .) "-preflight" -}}
+{{- $name := print (include "invalidator.name" .) "-preflight" }}
+{{- /* An account that this release is yet to make is not there for the hook, which must then do without the secrets. */}}
+{{- $account := .Values.serviceAccount | default dict }}
+{{- $servers := or (not $account.create) (not (empty (lookup "v1" "ServiceAccount" .Release.Namespace ($account.name | default (include "invalidator.name" .))))) }}
+{{- $check := $servers | ternary (list "check" "--offline" "--secrets") (list "check" "--offline") }}
+{{- $pod := dict "root" . "configMap" (.Values.existingConfigMap | default $name) "servers" $servers "commands" (list $check (list "test" "--allow-empty")) }}
+{{- if not .Values.existingConfigMap }}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -10,6 +17,7 @@ metadata:
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 data: {{- include "invalidator.files" . | nindent 2 }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -22,18 +30,5 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 0
-  template:
-    metadata:
-      labels: {{- include "invalidator.podLabels" . | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
-    spec:
-      restartPolicy: Never
-      automountServiceAccountToken: false
-      {{- include "invalidator.anyPod" (list . $name) | nindent 6 }}
-      containers:
-        {{- range list (list "check" "--offline") (list "test" "--allow-empty") }}
-        - name: {{ first . }}
-          args: {{ toJson . }}
-          {{- include "invalidator.anyContainer" $ | nindent 10 }}
-        {{- end }}
+  template: {{- include "invalidator.commandPod" $pod | nindent 4 }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if not (include "invalidator.kafka" .) -}}
+{{- if not (or (include "invalidator.kafka" .) .Values.persistence.existingClaim) -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
