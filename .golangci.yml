@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, recipes, soak]
+  build-tags: [e2e, kubernetes, recipes, soak]
   timeout: 40m # beside the tests it gets only the time that they leave
 linters:
   default: standard

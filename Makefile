@@ -3,10 +3,10 @@ E2E := go -C e2e test -tags e2e -count=1
 VERSION ?= $(shell git describe --tags --always)
 
 # These compile as a release does, and so share what they have compiled.
-demo lint bench image dist: export CGO_ENABLED = 0
-demo lint bench image dist: export GOFLAGS += -trimpath
+demo lint bench image dist test-kubernetes: export CGO_ENABLED = 0
+demo lint bench image dist test-kubernetes: export GOFLAGS += -trimpath
 
-.PHONY: fetcher compiler demo test test-all other-seeds other-servers lint soak recipes bench generate image dist
+.PHONY: fetcher compiler demo test test-all test-kubernetes other-seeds other-servers lint soak recipes bench generate image dist
 
 # These two say what is missing before anything is compiled or fetched.
 fetcher:
@@ -43,9 +43,12 @@ other-seeds:
 other-servers:
 	$(E2E) -race -parallel 24 -timeout 40m . -skip '$(MAIN)'
 
+test-kubernetes: fetcher image # needs root
+	go -C e2e test -tags kubernetes -count=1 -timeout 20m ./kubernetes $(ARGS)
+
 lint:
 	go vet ./...
-	go -C e2e vet -tags e2e,recipes,soak ./...
+	go -C e2e vet -tags e2e,recipes,soak,kubernetes ./...
 	go -C e2e run ./lint
 
 soak:
@@ -64,8 +67,8 @@ generate: # the schema, the reference of settings, the plain manifests, the scre
 	go test ./internal/config -update
 	$(E2E) . -run 'TestThePlainManifests|TestTheStatusPage' -update
 
-image: # an OCI archive, with no container engine. ARCH=arm64 makes it for another machine
-	go -C e2e run ./image -o $(CURDIR)/dist/invalidator.oci.tar -arch $(or $(ARCH),$(shell go env GOARCH)) -tag $(VERSION)
+image: # an OCI archive, with no container engine. ARCH=arm64 makes it for another machine, and TAG replaces the chart's
+	go -C e2e run ./image -o $(CURDIR)/dist/invalidator.oci.tar -arch $(or $(ARCH),$(shell go env GOARCH)) -tag "$(TAG)"
 
 dist:
 	rm -rf dist
