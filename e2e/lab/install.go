@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -35,6 +36,12 @@ func need(advice string, commands ...string) error {
 
 func conda(specs ...string) func(string) error {
 	return func(dir string) error {
+		// Two runs at once would unpack the packages that they share over each other.
+		lock := flock.New(cacheDir("conda.lock"))
+		if err := lock.Lock(); err != nil {
+			return err
+		}
+		defer lock.Close()
 		for _, tool := range []string{"micromamba", "mamba", "conda"} {
 			if _, err := exec.LookPath(tool); err == nil {
 				return run(tool, append([]string{"create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge"}, specs...)...)

@@ -27,7 +27,7 @@ var page embed.FS
 // DefaultWait is how long /wait, and the command of that name, take at most unless they are told.
 const DefaultWait = 30 * time.Second
 
-// ConfigurationHeader, in a request to /wait, has the digest of the configuration that the caller means.
+// ConfigurationHeader has, in a request to /wait, the digest of the configuration that the caller means.
 // A worker with another one answers 421. A reply has the header if it is final, and lacks it if another worker should be asked.
 const ConfigurationHeader = "Invalidator-Configuration"
 
