@@ -17,7 +17,11 @@ func (p *play) untouchedKeys() map[string][]string {
 	cfg := p.w.load()
 	keys := map[string][]string{}
 	for _, rule := range cfg.Rules {
+		if slices.Contains(p.FreeText, rule.Name) { // a key that no row spells would keep its gap open
+			continue
+		}
 		for i, shape := range cfg.Sources[rule.Source].Map.Outlines(rule.Name, "cache") {
+			require.NotEmpty(p.t, shape.Glob)
 			key := strings.NewReplacer(`\\`, `\`, `\*`, "*", `\`, "", "*", unwritten).Replace(shape.Glob)
 			if strings.Contains(key, unwritten) && strings.Contains(rule.Spec.Keys[i].String(), "{") {
 				keys[rule.Name] = append(keys[rule.Name], key)

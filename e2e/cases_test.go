@@ -34,6 +34,7 @@ type scenario struct {
 	Rules                    []any
 	Setup, Steps             []string
 	Gone, Kept, Gaps, Parked []string
+	FreeText                 []string `yaml:"free_text"`
 
 	// server stands in for the one that Source names.
 	server string

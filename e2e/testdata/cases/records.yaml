@@ -35,6 +35,7 @@
   rules: [{name: r, table: t.members, keys: ["m:{id}"]}]
   steps:
     - 'event {"type":"RENAME","isDdl":true,"database":"attic","table":"members","es":1767225601000,"sql":"RENAME TABLE members TO attic.members","data":null}'
+  free_text: [r]
   gaps: [rename]
 
 - name: ticdc-debezium-truncate-is-a-gap
@@ -42,6 +43,7 @@
   rules: [{name: r, table: t.members, keys: ["m:{id}"]}]
   steps:
     - 'event {"payload":{"source":{"connector":"TiCDC","ts_ms":1767225600000,"snapshot":"false","db":"t","table":"members"},"ts_ms":1767225600100,"databaseName":"t","schemaName":null,"ddl":"TRUNCATE TABLE `members`","tableChanges":[]}}'
+  free_text: [r]
   gaps: [truncate]
 
 - name: ticdc-debezium-index-changes-are-no-gap
@@ -157,6 +159,7 @@
     table: public.u
     keys: ['u:{email}']
   steps: ['key {"tenant":0}', 'event {"before":{"id":5,"tenant":0,"email":""},"after":null,"source":{"connector":"postgresql","db":"shop","schema":"public","table":"u","snapshot":"false","ts_ms":1767225600000},"op":"d"}']
+  free_text: [r]
   gaps: [incomplete]
 
 - name: postgres-a-purge-takes-keys-with-a-boolean
@@ -199,6 +202,7 @@
     table: t.u
     keys: ['u:{id}']
   steps: ['event {"data":null,"database":"t","es":1767225600000,"id":3,"isDdl":true,"mysqlType":null,"old":null,"pkNames":null,"sql":"REPLACE INTO u (id, name) VALUES (1, 2)","sqlType":null,"table":"","ts":1767225600100,"type":"QUERY"}']
+  free_text: [r]
   gaps: [statement]
 
 - name: debezium-a-new-snapshot-hides-deletes
