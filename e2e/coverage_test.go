@@ -14,21 +14,21 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-// crowded returns a cache with 50 keys of the table p, 30 sessions, 20 other keys, and 10 that are to be excluded.
-func crowded(t *testing.T) (*lab.RedisCache, lab.Map) {
+// crowded returns the settings of a cache with 50 keys of the table p, 30 sessions, 20 other keys, and 10 that are to be excluded.
+func crowded(t *testing.T) lab.Map {
 	cache := lab.StartRedis(t, lab.Redis)
 	keys := keysP(1, 50)
 	for i := range 30 {
 		keys = append(keys, "session:"+rand.Text(), fmt.Sprint("prices:", i%20), fmt.Sprint("lock:", i%10))
 	}
 	cache.Fill(keys...)
-	return cache, cache.Settings().With(lab.Map{"exclude_keys": "lock:*"})
+	return cache.Settings().With(lab.Map{"exclude_keys": "lock:*"})
 }
 
 func TestCheckAndTheWorkerSayWhatNoRuleCovers(t *testing.T) {
 	t.Parallel()
 	db := mysqlWithP(t)
-	_, cache := crowded(t)
+	cache := crowded(t)
 	w := startWorker(t, settings(db.Source(), cache, ruleP))
 	uncovered := gjson.Get(w.run(0, "check", "--json"), "uncovered.#.[shape,keys]").Raw
 	require.JSONEq(t, `[["session:<random>", 30], ["prices:<n>", 20]]`, uncovered)
@@ -42,7 +42,7 @@ func TestCheckFailsAPatternThatTakesAnUnrelatedShape(t *testing.T) {
 	t.Parallel()
 	db := mysqlWithP(t)
 	insert(db, 1, 3)
-	_, cache := crowded(t)
+	cache := crowded(t)
 	for pattern, status := range map[string]int{"p:{id}*": 0, "p:*": 0, "p*": 1, "*:{id}": 1, "s*": 1, "l*": 0} {
 		printed := newWorker(t, settings(db.Source(), cache, `[{name: r, table: p, keys: [{pattern: "`+pattern+`"}]}]`)).run(status, "check")
 		require.Equal(t, status == 1, strings.Contains(printed, "takes keys of an unrelated shape"), pattern)

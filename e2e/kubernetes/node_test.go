@@ -63,7 +63,7 @@ syncFrequency: 3s
 `
 
 // launch starts a program the end of whose log is shown if the test fails.
-func launch(t *testing.T, program lab.Program, command string, args func(*lab.Process) []string) *lab.Process {
+func launch(t *testing.T, program lab.Program, command string, args func(*lab.Process) []string) {
 	p := lab.NewProcess(t)
 	p.Cmd = program.Command(t, command, args(p)...)
 	p.Cmd.Env = append(p.Cmd.Env, "PATH="+filepath.Join(lab.Containerd.Dir(t), "usr/bin")+":"+filepath.Join(lab.Containerd.Dir(t), "usr/sbin")+":"+os.Getenv("PATH"))
@@ -73,7 +73,6 @@ func launch(t *testing.T, program lab.Program, command string, args func(*lab.Pr
 			t.Logf("the log of %s ends:\n%s", command, log[max(len(log)-600, 0):])
 		}
 	})
-	return p
 }
 
 // startContainerd returns its socket, once it has the images.

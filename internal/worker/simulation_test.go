@@ -43,8 +43,8 @@ type outcome struct {
 	stale, harm []string
 	// gaps are those that had no cause, or that should have healed.
 	gaps, plan []string
-	// deletes has the time of each.
-	deletes string
+	// deletes has a line for each key, with the times of its deletes.
+	deletes []string
 }
 
 func (o outcome) wrong() bool { return len(o.stale)+len(o.harm)+len(o.gaps) > 0 }
@@ -189,11 +189,9 @@ func (s *simulation) judge() outcome {
 			o.stale = append(o.stale, key)
 		}
 	}
-	var deletes strings.Builder
 	for _, key := range s.ledger.keys() {
-		fmt.Fprintf(&deletes, "%.20s %v\n", key, s.cache.Deleted(key))
+		o.deletes = append(o.deletes, fmt.Sprintf("%.20s %v", key, s.cache.Deleted(key)))
 	}
-	o.deletes = deletes.String()
 	return o
 }
 
@@ -264,7 +262,12 @@ func TestASeedCanBeReplayed(t *testing.T) {
 	t.Parallel()
 	for n := range uint64(max(*faultCount/faultsPerSeed/10, 2)) {
 		seed := *firstSeed + n
-		require.Equal(t, simulate(t, settings, seed, nil), simulate(t, settings, seed, nil), "seed %d", seed)
+		first, second := simulate(t, settings, seed, nil), simulate(t, settings, seed, nil)
+		require.Equal(t, first.String(), second.String(), "seed %d", seed)
+		require.Len(t, second.deletes, len(first.deletes), "seed %d", seed)
+		for i := range first.deletes {
+			require.Equal(t, first.deletes[i], second.deletes[i], "seed %d", seed)
+		}
 	}
 }
 
