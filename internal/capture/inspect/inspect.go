@@ -147,7 +147,9 @@ func (i *Inspector) Run(ctx context.Context) {
 			backoff = min(2*backoff, latest)
 		}
 		i.markLooked()
-		_ = wait.For(ctx, time.Second) // the loop sees that ctx has ended
+		if wait.For(ctx, time.Second) != nil {
+			return
+		}
 	}
 }
 
