@@ -298,11 +298,15 @@ func TestACacheWhoseBacklogFillsTheLogIsPurgedAndHoldsUpNoOther(t *testing.T) {
 	link.Cut()
 	insert(db, 1, rows)
 	clears(t, db, well, rows+1, rows+1)
-	for _, l := range w.parked("history") {
+	w.shows("dead_letters.0.kind", "history")
+	open, err := w.stored()
+	require.NoError(t, err)
+	for _, l := range open.DeadLetters {
 		require.Equal(t, "sick", l.Cache)
 	}
 	link.Mend()
 	gone(t, sick, missed...)
+	w.parked()
 	kept(t, sick, "session:1")
 	hot.cost(0, 0, "p:0")
 }

@@ -83,7 +83,9 @@ func TestValkeyWithAnACLUserADatabaseJavaKeysFieldsAndNotify(t *testing.T) {
 	cache := lab.Map{
 		"type": "redis", "addresses": server.Addr, "db": 3, "user": "worker", "password": "secret", "prefix": "app:", "encoding": "java", "notify": "gone",
 	}
-	w := startWorker(t, settings(db.Source(), cache, `[{name: r, table: p, keys: ["é😀:{id}"]}, {name: h, table: p, keys: [{key: "hash", field: "{id}"}]}]`))
+	w := newWorker(t, settings(db.Source(), cache, `[{name: r, table: p, keys: ["é😀:{id}"]}, {name: h, table: p, keys: [{key: "hash", field: "{id}"}]}]`))
+	w.Launch() // it is not ready while its login is refused
+	w.shows("replicas.0.sources.0.state", "streaming")
 	// As ObjectOutputStream writes them.
 	key := func(id int) string {
 		return fmt.Sprint("\xac\xed\x00\x05t\x00\x0eapp:\xc3\xa9\xed\xa0\xbd\xed\xb8\x80:", id)

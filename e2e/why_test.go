@@ -37,6 +37,8 @@ func TestWhyNamesEachCause(t *testing.T) {
 		}
 		db.Exec("UPDATE orders SET n = 1 WHERE id IN (2, 4); UPDATE orders SET note = 1 WHERE id = 3")
 		gone(t, cache, "order:3", "order:4") // the first by the worker's own audit
+		// The audit's delete has no checkpoint to wait for, so a write follows it through the log.
+		db.Exec("INSERT INTO users VALUES ('bo')")
 		w.settle()
 		cache.Store("order:3", old)
 		cache.Store("order:4", old)
