@@ -74,15 +74,23 @@ func (b *Backend) spans(ctx context.Context, topic string, ids ...int) (map[int]
 	return spans, err
 }
 
-// allSpans returns what each partition of the topic of invalidations holds.
-func (b *Backend) allSpans(ctx context.Context) (map[int]broker.Span, error) {
+// allPartitions returns those of the topic of invalidations.
+func (b *Backend) allPartitions(ctx context.Context) (ids []int, _ error) {
 	count, err := b.partitions(ctx, b.invalidations)
 	if err != nil {
 		return nil, err
 	}
-	ids := make([]int, count)
-	for id := range ids {
-		ids[id] = id
+	for id := range count {
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+// allSpans returns what each of them holds.
+func (b *Backend) allSpans(ctx context.Context) (map[int]broker.Span, error) {
+	ids, err := b.allPartitions(ctx)
+	if err != nil {
+		return nil, err
 	}
 	return b.spans(ctx, b.invalidations, ids...)
 }

@@ -67,22 +67,26 @@ func readProgress(offset int64, metadata string) storedProgress {
 	return stored
 }
 
-// progress returns a group's, with a Done of -1 where it has none, and what the
-// partitions hold. With none named, it is about all.
+// progress returns a group's, and what the partitions hold. With none named, it is about all.
 func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]storedProgress, spans map[int]broker.Span, err error) {
 	if len(partitions) == 0 {
-		count, err := b.partitions(ctx, b.invalidations)
-		if err != nil {
+		if partitions, err = b.allPartitions(ctx); err != nil {
 			return nil, nil, err
 		}
-		for p := range count {
-			partitions = append(partitions, p)
-		}
 	}
+	if committed, err = b.committed(ctx, cache, partitions); err != nil {
+		return nil, nil, err
+	}
+	spans, err = b.spans(ctx, b.invalidations, partitions...)
+	return committed, spans, err
+}
+
+// committed returns a group's progress, with a Done of -1 where it has none.
+func (b *Backend) committed(ctx context.Context, cache string, partitions []int) (map[int]storedProgress, error) {
+	committed := map[int]storedProgress{}
 	reply, err := b.client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}})
 	if err == nil {
 		err = reply.Error
-		committed = map[int]storedProgress{}
 		for _, p := range reply.Topics[b.invalidations] {
 			committed[p.Partition] = readProgress(p.CommittedOffset, p.Metadata)
 			err = errors.Join(err, p.Error)
@@ -95,10 +99,9 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 		}
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the offsets of group %s: %w", b.applyGroup(cache), err)
+		return nil, fmt.Errorf("read the offsets of group %s: %w", b.applyGroup(cache), err)
 	}
-	spans, err = b.spans(ctx, b.invalidations, partitions...)
-	return committed, spans, err
+	return committed, nil
 }
 
 // commit is refused if the partitions have passed to another generation.
@@ -174,7 +177,11 @@ func (q *topicQueue) Ends(ctx context.Context) (map[int]int64, error) {
 
 // Saved implements queue.Queue.
 func (q *topicQueue) Saved(ctx context.Context, cache string) (map[int]queue.Progress, error) {
-	committed, _, err := q.progress(ctx, cache)
+	partitions, err := q.allPartitions(ctx)
+	if err != nil {
+		return nil, q.client.Named(err)
+	}
+	committed, err := q.committed(ctx, cache, partitions)
 	saved := map[int]queue.Progress{}
 	for partition, p := range committed {
 		if p.Done >= 0 {

@@ -47,8 +47,11 @@ func Examine(ctx context.Context, sys *system.System, rule *config.Rule, cache, 
 	anyRow := false
 	for _, table := range tables {
 		for _, t := range source.Settings.Map.Templates(table) {
+			if t.Rule != rule.Name {
+				continue
+			}
 			texts, ok := t.Parse(key, place)
-			if t.Rule != rule.Name || !ok {
+			if !ok {
 				continue
 			}
 			rows, err := a.rowsNamed(ctx, t, texts)
