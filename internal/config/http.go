@@ -87,7 +87,9 @@ func (c *Config) depth(name string) (depth int) {
 
 // CachesInOrder returns their names, each after the one that it follows.
 func (c *Config) CachesInOrder() []string {
-	return slices.SortedFunc(maps.Keys(c.Caches), func(a, b string) int { return cmp.Or(cmp.Compare(c.depth(a), c.depth(b)), cmp.Compare(a, b)) })
+	names := slices.Sorted(maps.Keys(c.Caches))
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(c.depth(a), c.depth(b)) })
+	return names
 }
 
 // Followers returns the caches whose setting after names one.
@@ -98,9 +100,8 @@ func (c *Config) Followers(name string) []string {
 // checkRequests holds a rule's keys against one of its caches, which is reached by HTTP.
 func (d *decoder) checkRequests(path string, r *Rule, name string, c *Config) {
 	cache := c.Caches[name]
-	if slices.ContainsFunc(r.Cache, func(other string) bool {
-		return c.Caches[other] != nil && c.Caches[other].HasPaths() != cache.HasPaths()
-	}) && cache.HasPaths() {
+	lacksPaths := func(other string) bool { return c.Caches[other] != nil && !c.Caches[other].HasPaths() }
+	if cache.HasPaths() && slices.ContainsFunc(r.Cache, lacksPaths) {
 		d.report(path+".cache", "the keys of cache %s are paths, which are spelt differently; give it a rule of its own", name)
 	}
 	for variable, v := range r.Vars {

@@ -25,11 +25,15 @@ func (d Deployment) Advised() []Letter {
 		}
 		switch {
 		case awaitsRollout(l, others):
-			l.Advice, l.Command = finishRollout, "invalidator status"
-			l.Healing, l.Obstacle, l.Verb = false, "", ""
+			l.Advice = finishRollout
+			l.Command = "invalidator status"
+			l.Verb = ""
+			l.Healing = false
+			l.Obstacle = ""
 		case l.Unattended && l.Verb == "retry" && l.Type == deadletter.Gap && d.isAway(l, away[l.Cache]):
 			l.Advice = "It is purged as soon as cache " + l.Cache + " answers."
-			l.Healing, l.Obstacle = true, ""
+			l.Healing = true
+			l.Obstacle = ""
 		}
 	}
 	return letters

@@ -78,9 +78,13 @@ func (v *verdict) letters(like likeness, group []*Letter) {
 	}
 	switch {
 	case like.advice == finishRollout:
-		kind, what, command = rollout, what+" "+like.advice, last.Command
+		kind = rollout
+		what += " " + like.advice
+		command = last.Command
 	case like.healing:
-		kind, what, command = healing, what+" "+cmp.Or(like.advice, "A worker is purging the keys."), "invalidator dead-letters list"
+		kind = healing
+		what += " " + cmp.Or(like.advice, "A worker is purging the keys.")
+		command = "invalidator dead-letters list"
 	case like.verb == "drop":
 		what += " But " + last.Obstacle + ". This command gives up on the keys:"
 	case last.Obstacle != "":

@@ -48,7 +48,8 @@ func (all templates) report(others []Report) (missing []TemplateCount, hitting [
 		}
 	}
 	slices.SortFunc(missing, func(a, b TemplateCount) int {
-		return cmp.Or(cmp.Compare(b.Deletes, a.Deletes), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Name, b.Name))
+		mostDeletesFirst := cmp.Compare(b.Deletes, a.Deletes)
+		return cmp.Or(mostDeletesFirst, cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Name, b.Name))
 	})
 	for _, r := range others {
 		for _, t := range r.Missing {

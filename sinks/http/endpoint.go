@@ -22,8 +22,11 @@ const (
 	timeout = 10 * time.Second
 	// inFlight is how many requests an address has at once.
 	inFlight = 16
-	// The pause after an outage doubles between these two, unless the server names another of up to longestAskedFor.
-	shortestPause, longestPause, longestAskedFor = 250 * time.Millisecond, 5 * time.Second, 5 * time.Minute
+	// The pause after an outage doubles from shortestPause to longestPause.
+	shortestPause = 250 * time.Millisecond
+	longestPause  = 5 * time.Second
+	// longestAskedFor bounds a pause that the server names.
+	longestAskedFor = 5 * time.Minute
 )
 
 // An endpoint is one server. Its methods may be called concurrently.
