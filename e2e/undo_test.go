@@ -3,28 +3,34 @@
 package e2e
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/invalidator/invalidator/e2e/lab"
+	"github.com/invalidator/invalidator/sinks"
 )
 
 // marked waits until a server's markers have caught up with all that is done.
 func marked(w worker, server *lab.RedisNode) {
 	w.t.Helper()
 	w.settle()
-	read := func() string {
-		keys := server.Client.Keys(w.t.Context(), "invalidator:*").Val()
-		slices.Sort(keys)
-		return fmt.Sprint(server.Client.MGet(w.t.Context(), keys...).Val())
+	// Copies of a marker arrive one by one, so only a newer time shows that the last round is whole.
+	newest := func() (at time.Time) {
+		for _, key := range server.Client.Keys(w.t.Context(), "invalidator:*").Val() {
+			if stored := gjson.Get(server.Client.Get(w.t.Context(), key).Val(), "at").Time(); stored.After(at) {
+				at = stored
+			}
+		}
+		return at
 	}
 	for range 2 {
-		before := read()
-		lab.Await(w.t, "new markers", func() error { return unless(read() != before, "they are %s", before) })
+		before := newest()
+		lab.Await(w.t, "new markers", func() error { return unless(newest().After(before), "they are of %s", before) })
 	}
 }
 
@@ -157,7 +163,7 @@ func TestAShardBehindTheAddressThatComesBackWithOldKeysIsNoticed(t *testing.T) {
 		}
 		server := shard.Nodes[0]
 		shard.Fill(keysP(id, id)...)
-		server.AwaitReply("invalidator:", "keys", "invalidator:*")
+		marked(w, server) // a snapshot with only some copies of the first marker would rightly be a gap
 		server.Do("save")
 		clears(t, db, shard, id, id)
 		marked(w, server)
@@ -185,4 +191,35 @@ func TestEachStartIsAGapWhereAFailoverWouldLeaveNoTrace(t *testing.T) {
 	keeps(t, cache, bystander)
 	w.Start()
 	require.Contains(t, w.parked("start")[0].Reason, "neither")
+}
+
+func TestANewMarkerDoesNotHideAShardThatHasJustGoneBack(t *testing.T) {
+	t.Parallel()
+	const name = sinks.OwnPrefix + "a"
+	shards := lab.StartShards(t, 3, "--save", "3600 1")
+	sink := openSink(t, lab.Map{"type": "redis", "addresses": shards.Addr})
+	probe := func() (node sinks.Node) {
+		lab.Await(t, "a probe", func() error {
+			node = sink.Probe(t.Context(), []string{name}).Nodes[0]
+			return node.Err
+		})
+		return node
+	}
+	mark := func(value string) {
+		lab.Await(t, "the marker "+value, func() error {
+			node := probe()
+			sink.Mark(t.Context(), map[string]string{name: value})
+			return unless(node.Markers[name] == value, "the probe found %+v", node)
+		})
+	}
+	server := shards.Servers[1].Nodes[0]
+	mark("old")
+	server.Do("save")
+	mark("new")
+
+	probe()
+	server.Kill()
+	server.Start()
+	sink.Mark(t.Context(), map[string]string{name: "newest"})
+	require.Contains(t, probe().Uneven[name], "old")
 }

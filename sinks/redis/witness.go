@@ -21,8 +21,8 @@ type witness struct {
 	tag string
 	// alone says that the address is given as that of one server, and sharded that it may have several behind it.
 	alone, sharded bool
-	// found are the keys of markers that it has read.
-	found map[string]bool
+	// read holds the value of each key of a marker for which it had an answer. That of a missing key is empty.
+	read map[string]string
 }
 
 var errLinkLost = errors.New("the connection was lost")
@@ -96,7 +96,7 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 	if slices.ContainsFunc(replies, func(r *goredis.Cmd) bool { return refusesCommand(r.Err()) }) {
 		return t, nil
 	}
-	t.markers, t.uneven, w.found = map[string]string{}, map[string][]string{}, map[string]bool{}
+	t.markers, t.uneven, w.read = map[string]string{}, map[string][]string{}, map[string]string{}
 	for _, name := range markers {
 		keys := w.markerKeys(name)
 		values, err := w.valuesOf(keys, replies)
@@ -121,7 +121,7 @@ func (w *witness) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, err
 		absent := errors.Is(err, goredis.Nil) || goredis.HasErrorPrefix(err, "ASK") || goredis.HasErrorPrefix(err, "MOVED")
 		if err == nil || absent {
 			values = append(values, value)
-			w.found[key] = !absent
+			w.read[key] = value
 		} else if i == 0 {
 			return nil, err
 		}
@@ -132,16 +132,43 @@ func (w *witness) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, err
 // mark leaves out the keys of shards that did not answer. When those are back, their old markers tell what they have missed.
 func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 	pipe := w.client.Pipeline()
+	replaced := map[string]*goredis.StringCmd{}
+	var writes []*goredis.StatusCmd
 	for name, value := range markers {
 		for i, key := range w.markerKeys(name) {
-			found, answered := w.found[key]
+			old, answered := w.read[key]
+			if !answered && i > 0 {
+				continue
+			}
 			args := goredis.SetArgs{TTL: sinks.MarkerLife}
-			if found { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
+			if old != "" { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
 				args.Mode = "xx"
 			}
-			if answered || i == 0 {
-				pipe.SetArgs(ctx, key, value, args)
+			if w.sharded {
+				replaced[key] = pipe.Get(ctx, key)
 			}
+			writes = append(writes, pipe.SetArgs(ctx, key, value, args))
+		}
+	}
+	_, _ = pipe.Exec(ctx) // each reply has its error
+	if err := w.restoreChanged(ctx, replaced); err != nil {
+		return err
+	}
+	for _, write := range writes {
+		if err := write.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// restoreChanged puts back those replaced markers that had changed since they were read. A shard can go back
+// to older data without ending the connection, and then its marker is all that tells the next probe.
+func (w *witness) restoreChanged(ctx context.Context, replaced map[string]*goredis.StringCmd) error {
+	pipe := w.client.Pipeline()
+	for key, reply := range replaced {
+		if value := reply.Val(); value != "" && value != w.read[key] {
+			pipe.Set(ctx, key, value, sinks.MarkerLife)
 		}
 	}
 	_, err := pipe.Exec(ctx)
