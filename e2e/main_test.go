@@ -31,11 +31,13 @@ var (
 	servers *lab.Pool
 
 	otherBinary = flag.String("binary", "", "test this build, as to see a new test fail on an old one")
+	raceWorkers = flag.Bool("race-workers", false, "give the binary the race detector, even if the tests have none")
 
 	// binary has the race detector if the tests do. Memory is measured without it.
 	binary = sync.OnceValue(func() string {
 		info, _ := debug.ReadBuildInfo()
-		if *otherBinary == "" && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		raceTests := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+		if *otherBinary == "" && (raceTests || *raceWorkers) {
 			return lab.BuildWithRace(session)
 		}
 		return plainBinary()
@@ -181,6 +183,16 @@ func (w worker) run(status int, args ...string) string {
 	}
 	require.Equal(w.t, status, cmd.ProcessState.ExitCode(), "%v:\n%s", args, out)
 	return string(out)
+}
+
+// comesToSay repeats a command until it exits with status and prints text. A command gives a busy server only a few seconds.
+func (w worker) comesToSay(text string, status int, args ...string) {
+	w.t.Helper()
+	lab.Await(w.t, fmt.Sprint(args, " to say ", text), func() error {
+		cmd := w.Command(args...)
+		out, err := cmd.CombinedOutput()
+		return unless(cmd.ProcessState.ExitCode() == status && strings.Contains(string(out), text), "%v:\n%s", err, out)
+	})
 }
 
 // shows waits until a path of /status holds text or, if that is empty, nothing.

@@ -178,8 +178,8 @@ func TestLostMongoHistoryIsAGap(t *testing.T) {
 			position := w.settle().Sources[0].Position
 			require.Zero(t, w.Stop())
 			lose(t, db)
-			require.Contains(t, w.run(1, "status", "--check"), "problem: history")
-			require.Contains(t, w.run(1, "check"), "the saved position is lost")
+			w.comesToSay("problem: history", 1, "status", "--check")
+			w.comesToSay("the saved position is lost", 1, "check")
 			w.Start()
 			w.parked("history")
 			cache.Fill("p:1")

@@ -69,10 +69,11 @@ func TestAWorkerIsNotGreenUntilItHasRead(t *testing.T) {
 func TestThePageFollowsACacheAndAnAuditBothWays(t *testing.T) {
 	t.Parallel()
 	db, cache := mysqlWithP(t), redisThatKeeps(t, bystander, unchanged)
+	db.Exec("ALTER TABLE p ADD seen INT")
 	insert(db, 1, 2)
 	cache.Nodes[0].Do("acl", "setuser", "worker", "on", ">its-secret", "~*", "&*", "+@all")
 	v := viewsOf(startWorker(t, settings(db.Source(), cache.Settings().With(lab.Map{"user": "worker", "password": "its-secret"}),
-		`[{name: r, table: p, keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]}, {name: misspelt, table: p, keys: ["q:{id}"]}]`).With(lab.Map{"delete_again_after": "3s"})))
+		`[{name: r, table: p, only_changed: [n], keys: [{key: "p:{id}", audit: {compare: {row.n: n}}}]}, {name: misspelt, table: p, keys: ["q:{id}"]}]`).With(lab.Map{"delete_again_after": "3s"})))
 	cache.Nodes[0].Do("acl", "setuser", "worker", "-unlink")
 	insert(db, 3, 200)
 	v.page.shows("A cache is failing. Since ", cache.Nodes[0].Addr+" failing", "no permissions to run the 'unlink' command")
@@ -91,12 +92,10 @@ func TestThePageFollowsACacheAndAnAuditBothWays(t *testing.T) {
 	require.Zero(t, v.Metric("invalidator_audited_total", `result="stale"`))
 
 	// The worker's own audit finds this one, and the command finds the next.
-	cache.Fill("p:1")
-	db.Exec("UPDATE p SET n = 2 WHERE id = 1")
-	lab.Await(t, "the worker to audit a stale value", func() error {
-		cacheRow(t, cache, 1, 0)
-		return unless(v.Metric("invalidator_audited_total", `result="stale"`) > 0, "it has not")
-	})
+	cacheRow(t, cache, 1, 0)
+	db.Exec("UPDATE p SET seen = 1 WHERE id = 1") // which has the row sampled, and deletes nothing
+	v.reaches(1, "invalidator_audited_total", `result="stale"`)
+	gone(t, cache, "p:1")
 	cacheRow(t, cache, 2, 99)
 	v.run(1, "audit")
 	v.agree("audit")

@@ -11,11 +11,11 @@ import (
 
 const (
 	// So many tests may run however busy the machine is. Further ones wait for at most longestTurn each.
-	alwaysAdmitted, longestTurn = 4, 5 * time.Second
+	alwaysAdmitted, longestTurn = 4, 10 * time.Second
 	// threadsPerCPU is the load up to which a further test is let in.
-	threadsPerCPU = 4
+	threadsPerCPU = 3
 	// The load is the mean of so many samples, which lie so far apart.
-	loadSamples, loadPause = 5, 15 * time.Millisecond
+	loadSamples, loadPause = 10, 20 * time.Millisecond
 )
 
 // An admission lets a test begin only while the machine has time for it. Most tests mostly wait, so many
