@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -16,10 +18,11 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, err err
 	}
 	probe := session{stream: s.newStream()}
 	cursor, err := probe.open(ctx)
-	if err != nil {
-		problems = append(problems, s.denied(err))
-	} else {
+	switch {
+	case err == nil:
 		_ = cursor.Close(ctx) // opening it was the test
+	case !isAboutView(err): // of which checkCollection tells
+		problems = append(problems, s.denied(err))
 	}
 	if id, sharded, err := s.clusterID(ctx); err == nil && sharded && id == "" {
 		problems = append(problems, sources.Problem{
@@ -28,6 +31,12 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, err err
 		})
 	}
 	return problems, nil
+}
+
+func isAboutView(err error) bool {
+	const notSupportedOnView = 166
+	refusal, ok := errors.AsType[mongo.CommandError](err)
+	return ok && refusal.Code == notSupportedOnView
 }
 
 func (s *Source) denied(err error) sources.Problem {

@@ -48,7 +48,7 @@ func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) 
 		if s.opts.Watches.Cover(to) {
 			return false, s.meet(ctx, to)
 		}
-	case "invalidate": // follows the drops of a database
+	case "dropDatabase", "invalidate": // these follow the drops and renames that matter
 	default:
 		s.gap(sources.GapIncomplete, table, "the stream holds an event of the unknown type "+op)
 	}

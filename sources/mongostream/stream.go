@@ -190,11 +190,7 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
-	watch := s.client().Watch
-	if s.scope.database != "" {
-		watch = s.client().Database(s.scope.database).Watch
-	}
-	cursor, err := watch(ctx, s.scope.pipeline(images), opts)
+	cursor, err := s.scope.narrowest(s.client()).Watch(ctx, s.scope.pipeline(images), opts)
 	if _, refused := errors.AsType[mongo.CommandError](err); refused && strings.Contains(err.Error(), "fullDocument") {
 		return nil, fmt.Errorf("%w (%s)", errNoImages, err.Error()) // its code must not pass for that of a bad token
 	}

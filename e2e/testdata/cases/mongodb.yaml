@@ -64,6 +64,40 @@
   gone: ["u:1", "u:2", "u:3"]
   parked: [rename, truncate]
 
+- name: mongo-several-collections-are-told-apart
+  source: mongodb
+  settings: {on_gap: park}
+  why: It shows which keys the log names, which a purge would hide
+  setup: ['{"insert":"a","documents":[{"_id":0}]}', '{"insert":"z","documents":[{"_id":0}]}']
+  rules: [{name: a, collection: t.a, keys: ["a:{_id}"]}, {name: z, collection: t.z, keys: ["z:{_id}"]}]
+  steps:
+    - '{"insert":"a","documents":[{"_id":1}]}'
+    - '{"insert":"m","documents":[{"_id":2}]}'
+    - '{"renameCollection":"t.m","to":"t.z","dropTarget":true}'
+    - '{"insert":"z","documents":[{"_id":3}]}'
+    - settle
+    - stop
+    - '{"dropDatabase":1}'
+    - '{"insert":"a","documents":[{"_id":4}]}'
+    - start
+  gone: ["a:1", "z:3", "a:4"]
+  kept: ["z:1", "a:2", "z:2", "a:3"]
+  parked: [rename, truncate]
+
+- name: check-says-that-the-one-watched-collection-is-a-view
+  source: mongodb
+  setup: ['{"create":"u"}']
+  rules: [{name: r, collection: t.v, keys: ["v:{_id}"]}]
+  steps:
+    - stop
+    - '{"create":"v","viewOn":"u","pipeline":[]}'
+    - fails check
+    - says t.v is a view, and has no change events
+    - '{"drop":"v"}'
+    - '{"insert":"v","documents":[{"_id":1}]}'
+    - start
+  gone: ["v:1"]
+
 - name: mongo-only-changed-and-truncated-arrays
   source: mongodb
   setup: ['{"insert":"u","documents":[{"_id":1,"p":{"e":1}},{"_id":2,"tags":["aaaaaaaaaaaaaaaaaaaa","bbbbbbbbbbbbbbbbbbbb","c"]},{"_id":3},{"_id":4},{"_id":5,"p":{"e":1}}]}']
