@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/invalidator/invalidator/e2e/lab"
@@ -124,6 +127,67 @@ func TestRunsOfIntegersFindJustTheRowsThatEachFindsAlone(t *testing.T) {
 				require.NotEmpty(t, alone, column)
 				require.Subset(t, alone, together, column)
 				require.Subset(t, together, alone, column)
+			}
+		})
+	}
+}
+
+func TestLookupsThatShareAStatementFindJustTheRowsThatEachFindsAlone(t *testing.T) {
+	t.Parallel()
+	lookups := []string{
+		"SELECT id FROM v WHERE id > ? ORDER BY id LIMIT 2",
+		"SELECT COUNT(*) AS id FROM v WHERE id < ?",
+		"SELECT DISTINCT id % 3 AS id FROM v WHERE (id <= ? OR tiny = 1) AND id > 1",
+		"SELECT MIN(id) AS id FROM v GROUP BY id % 5 HAVING COUNT(*) >= ?",
+		"SELECT id FROM v ORDER BY tiny = ? AND id > 0 DESC, id LIMIT 1",
+		"SELECT a.id FROM v a LEFT JOIN v b ON b.id = a.id AND b.tiny = ? WHERE b.id IS NULL AND a.id < 5",
+		"SELECT id FROM v WHERE id IN (SELECT id + 1 FROM v WHERE tiny = ?)",
+		"SELECT a.id FROM v a LEFT JOIN v b ON b.id = a.id + 1 WHERE b.id IS NULL OR (b.tiny <= ? AND NOT a.id > 9)",
+		"SELECT n AS id FROM grouped WHERE remainder = ?",
+		"SELECT id FROM v WHERE DATE(moment) = ?",
+		"SELECT id FROM v WHERE day = ? + 1",
+		"SELECT id FROM v WHERE ? = day",
+		"SELECT id FROM v WHERE id = ? -- or = ?",
+	}
+	for _, column := range strings.Fields("tiny big whole half `year` day moment instant span bits label name bytes doc") {
+		lookups = append(lookups, "SELECT id FROM v WHERE "+column+" = ?")
+	}
+	var sets [][]sources.Value
+	for _, n := range strings.Fields("-1 0 1 2 2 3 24 2024 240102 20240102 20240103000000 9223372036854775805 9223372036854775806") {
+		sets = append(sets, []sources.Value{{Kind: sources.Integer, Text: n}})
+	}
+
+	for name, program := range map[string]lab.Program{"mysql": lab.MySQL84, "mysql-8.0": lab.MySQL80, "mysql-9": lab.MySQL96, "mariadb": lab.MariaDB} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := servers.MySQL(t, program, program.Recommended()...)
+			db.Exec(`CREATE TABLE v (id INT PRIMARY KEY, tiny TINYINT, big BIGINT, whole BIGINT UNSIGNED, half DECIMAL(5,1), year YEAR, day DATE, moment DATETIME,
+				instant TIMESTAMP NULL, span TIME, bits BIT(9), label ENUM('24', 'b', 'c'), name VARCHAR(9), bytes VARBINARY(9), doc JSON, KEY (big), KEY (name));
+				CREATE VIEW grouped AS SELECT id % 3 AS remainder, COUNT(*) AS n FROM v GROUP BY id % 3`)
+			for n := int64(1); n <= 28; n++ {
+				day := fmt.Sprint("2024-01-", n)
+				db.Exec("INSERT INTO v VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+					n, n-2, math.MaxInt64-n, n, float64(n)/2, 2000+n, day, day, day, n, n, 1+n%3, fmt.Sprint(n), fmt.Sprint(n), fmt.Sprint(n))
+			}
+			source, err := binlog.New(binlog.Options{Address: db.Addr, User: lab.User, Password: lab.Secret})
+			require.NoError(t, err)
+			defer source.Close()
+
+			for _, lookup := range lookups {
+				q := sources.Query{Table: sources.Table{DB: "t"}, SQL: lookup, Fields: []string{"id"}, Limit: 1000}
+				find := func(first int, sets ...[]sources.Value) (found []string) {
+					require.NoError(t, source.QueryEach(t.Context(), q, sets, func(set int, row []sources.Value) error {
+						found = append(found, fmt.Sprint(first+set, ": ", row[0].Text))
+						return nil
+					}), lookup)
+					return found
+				}
+				var alone []string
+				for i, set := range sets {
+					alone = append(alone, find(i, set)...)
+				}
+				require.NotEmpty(t, alone, lookup)
+				assert.ElementsMatch(t, alone, find(0, sets...), lookup)
 			}
 		})
 	}

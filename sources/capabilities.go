@@ -8,13 +8,16 @@ import (
 // Each interface here is something that a Source may be able to do besides. Callers
 // find out by a type assertion. All methods may be called concurrently.
 
+// MaxUnited bounds the copies of a query in one union. The time to plan that grows with the square of their number.
+const MaxUnited = 100
+
 // A Reader reads rows as they are now, on the primary. It never writes.
 type Reader interface {
 	// Query visits the rows of q.Table whose q.Match fields equal any of the sets, each in the order of q.Fields.
 	// Without q.Match it visits whichever rows come first. Visit must be quick, since the database waits for it.
 	Query(ctx context.Context, q Query, sets [][]Value, visit func(row []Value) error) error
-	// QueryEach also tells which set has found each row, and also takes q.SQL. It gives
-	// errors.ErrUnsupported for several sets if only one query each is sure to give the same rows.
+	// QueryEach also tells which set has found each row, and also takes q.SQL. It gives errors.ErrUnsupported for
+	// several sets if only one query each is sure to give the same rows, and may do so for more than MaxUnited.
 	QueryEach(ctx context.Context, q Query, sets [][]Value, visit func(set int, row []Value) error) error
 	// Sweep calls page with every row of t, a few hundred at a time. Page may be slow.
 	Sweep(ctx context.Context, t Table, fields []string, page func([][]Value) error) error

@@ -22,6 +22,9 @@ func (s *Source) QueryEach(ctx context.Context, q sources.Query, sets [][]source
 	if len(sets) == 0 {
 		return nil
 	}
+	if len(sets) > sources.MaxUnited {
+		return errors.ErrUnsupported
+	}
 	paths, err := s.pathsOf(ctx, q)
 	if err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// One query serves up to so many sets of arguments: together, or each by itself.
-	maxPooled, maxApart = 1000, 100
+	// maxSets bounds the sets of arguments that one query serves.
+	maxSets = 1000
 	// pace is how long changes gather after a query that was not full. The first of a batcher waits for nothing.
 	pace = 50 * time.Millisecond
 
@@ -48,12 +48,12 @@ type batcher struct {
 }
 
 func newBatcher(l *Lookups, j *keymap.Join, slot *semaphore.Weighted) *batcher {
-	n := &batcher{Lookups: l, first: *j, pooled: j.Any != nil, slot: slot, waiting: map[string]*request{}, answered: time.Now(), most: maxApart}
+	n := &batcher{Lookups: l, first: *j, pooled: j.Any != nil, slot: slot, waiting: map[string]*request{}, answered: time.Now(), most: maxSets}
 	n.first.Any = nil
+	n.size = sources.MaxUnited
 	if n.pooled {
-		n.most = maxPooled
+		n.size = maxSets
 	}
-	n.size = n.most
 	return n
 }
 
@@ -117,6 +117,9 @@ func (n *batcher) serve(requests []*request) []*request {
 		return requests
 	case a.err == nil && (len(part) == 1 || !a.cut):
 		n.succeed(a)
+	case errors.Is(a.err, errors.ErrUnsupported) && len(part) > sources.MaxUnited:
+		n.size, n.most = sources.MaxUnited, sources.MaxUnited
+		return requests
 	case errors.Is(a.err, errors.ErrUnsupported) && len(part) > 1:
 		n.size, n.most = 1, 1
 		return requests

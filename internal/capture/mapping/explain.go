@@ -117,7 +117,7 @@ func Resolve(ctx context.Context, mp *keymap.Mapper, db sources.Reader) {
 			if sets == nil {
 				sets = [][]sources.Value{j.Args}
 			}
-			for part := range slices.Chunk(sets, maxPooled) {
+			for part := range slices.Chunk(sets, maxSets) {
 				r := ask(ctx, db, j, j.Any != nil, part).resolution([][]*keymap.Join{{j}})
 				for last := false; !last; {
 					last = r.next(mp, func() {})

@@ -25,7 +25,7 @@ func walk(ctx context.Context, db sources.Reader, q sources.Query, sets [][]sour
 		ask(set[0])
 	}
 	for most := q.Limit; len(waiting) > 0 && found.Len() < most; {
-		part := waiting[:min(len(waiting), maxPooled)]
+		part := waiting[:min(len(waiting), maxSets)]
 		waiting = waiting[len(part):]
 		q.Limit = most - found.Len()
 		err := db.Query(ctx, q, part, func(row []sources.Value) error {

@@ -23,8 +23,9 @@ type Dialect interface {
 	Matching(ctx context.Context, q sources.Query, sets [][]sources.Value) (Statement, error)
 	// EachRow runs a statement that stands for q, read-only, and visits q.Fields of each row until visit returns false.
 	EachRow(ctx context.Context, q sources.Query, st Statement, visit func([]sources.Value) bool) error
-	// MayUnite reports whether q.SQL gives the same values in a UNION as it does alone.
-	MayUnite(ctx context.Context, q sources.Query, args []sources.Value) (bool, error)
+	// Combine returns one statement that gives the rows of q.SQL for each set, with the index of the set in SetColumn.
+	// It returns errors.ErrUnsupported if those might differ from the rows that each set gives alone.
+	Combine(ctx context.Context, q sources.Query, sets [][]sources.Value) (Statement, error)
 	// PagingKey returns a unique key for which "greater than the last row's values" means "after that row", or nil.
 	PagingKey(ctx context.Context, t sources.Table) ([]string, error)
 }
@@ -64,11 +65,22 @@ func (r Reader) Select(ctx context.Context, q sources.Query) (string, error) {
 	return "SELECT " + cmp.Or(strings.Join(columns, ", "), "1") + " FROM " + r.dialect.Quote(q.Table.DB) + "." + r.dialect.Quote(q.Table.Name), err
 }
 
-// setColumn tells, in a UNION, which set of arguments found a row.
-const setColumn = "invalidator set"
+// SetColumn tells which set of arguments found a row.
+const SetColumn = "invalidator set"
 
-// QueryEach implements sources.Reader. Each set has its own copy of the query in
-// one UNION ALL, so that its LIMIT, DISTINCT or GROUP BY means what it does alone.
+// Union gives each set its own copy of a query, so that its LIMIT, DISTINCT or GROUP BY means what it does alone.
+func Union(d Dialect, query string, sets [][]sources.Value) (Statement, error) {
+	if len(sets) > sources.MaxUnited {
+		return Statement{}, errors.ErrUnsupported
+	}
+	copies := make([]string, len(sets))
+	for i := range sets {
+		copies[i] = fmt.Sprintf("SELECT q.*, %d AS %s FROM (%s\n) AS q", i, d.Quote(SetColumn), query)
+	}
+	return Statement{strings.Join(copies, " UNION ALL "), slices.Concat(sets...)}, nil
+}
+
+// QueryEach implements sources.Reader.
 func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func(int, []sources.Value) error) error {
 	ofFirst := func(row []sources.Value) error { return visit(0, row) }
 	switch {
@@ -81,17 +93,14 @@ func (r Reader) QueryEach(ctx context.Context, q sources.Query, sets [][]sources
 	case q.SQL == "":
 		return errors.ErrUnsupported
 	}
-	if may, err := r.dialect.MayUnite(ctx, q, sets[0]); !may {
-		return cmp.Or(err, errors.ErrUnsupported)
-	}
-	parts := make([]string, len(sets))
-	for i := range sets {
-		parts[i] = fmt.Sprintf("SELECT q.*, %d AS %s FROM (%s\n) AS q", i, r.dialect.Quote(setColumn), q.SQL)
+	combined, err := r.dialect.Combine(ctx, q, sets)
+	if err != nil {
+		return err
 	}
 	fields := len(q.Fields)
-	q.Fields = append(slices.Clip(q.Fields), setColumn)
-	return r.eachRow(ctx, q, Statement{strings.Join(parts, " UNION ALL "), slices.Concat(sets...)}, func(row []sources.Value) error {
-		set, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+	q.Fields = append(slices.Clip(q.Fields), SetColumn)
+	return r.eachRow(ctx, q, combined, func(row []sources.Value) error {
+		set, _ := strconv.Atoi(row[fields].Text) // the statement has made it
 		return visit(set, row[:fields])
 	})
 }

@@ -74,21 +74,6 @@ func (r *Reader) EachRow(ctx context.Context, q sources.Query, st sqlquery.State
 	return r.server.Named(err)
 }
 
-// MayUnite implements sqlquery.Dialect.
-func (r *Reader) MayUnite(ctx context.Context, q sources.Query, args []sources.Value) (bool, error) {
-	if may, known := r.unions.Load(q.SQL); known {
-		return may.(bool), nil
-	}
-	types, err := r.resultTypes(ctx, q, args)
-	if err != nil && r.Transient(err) {
-		return false, err
-	}
-	// A UNION gives a BIT as digits on some servers.
-	may := err == nil && !selectsArguments(q.SQL) && !slices.ContainsFunc(types, func(t *sql.ColumnType) bool { return typeName(t) == "bit" })
-	r.unions.Store(q.SQL, may)
-	return may, nil
-}
-
 // PagingKey implements sqlquery.Dialect. No key serves that has NULL, an ENUM, which
 // sorts by number and compares as text, or values that lose something as text.
 func (r *Reader) PagingKey(ctx context.Context, t sources.Table) ([]string, error) {

@@ -26,8 +26,8 @@ type Reader struct {
 	server  *server.Server
 	watches sources.Watches
 	zone    *time.Location
-	// unions holds, for each lookup's SQL, whether it may be run in a UNION.
-	unions sync.Map
+	// combinations holds a combination for the SQL of each lookup.
+	combinations sync.Map
 	// types holds those of each table's columns, by their names in lower case.
 	types sqlquery.Recent[map[string]string]
 }

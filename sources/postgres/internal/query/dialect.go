@@ -129,9 +129,9 @@ func equalsAny(quoted string, c, origin catalog.Column) string {
 	return quoted + plainEquality
 }
 
-// MayUnite implements sqlquery.Dialect. Every copy of a query has the same types.
-func (*Reader) MayUnite(context.Context, sources.Query, []sources.Value) (bool, error) {
-	return true, nil
+// Combine implements sqlquery.Dialect. Every copy of a query has the same types.
+func (r *Reader) Combine(_ context.Context, q sources.Query, sets [][]sources.Value) (sqlquery.Statement, error) {
+	return sqlquery.Union(r, q.SQL, sets)
 }
 
 // PagingKey implements sqlquery.Dialect. The keys of a table do not hold across its heirs.
