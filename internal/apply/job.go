@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/queue"
@@ -22,40 +23,56 @@ type job struct {
 // add takes what s owes of some records, and reports for which lanes they hold anything.
 func (j *job) add(s *stretch, records []queue.Record) (found [lanes]bool) {
 	j.stretches = append(j.stretches, s)
-	now := time.Now()
+	owes := j.judgeOf(s)
 	for _, r := range records {
-		j.unpacked = r.Deletes.Unpack(j.unpacked[:0])
-		var rule *string
-		covered, kept := false, 0
-		for i := range j.unpacked {
-			d := &j.unpacked[i]
-			l := laneOf(d.Op)
-			if found[l] = true; l != s.lane {
-				continue
-			}
-			if rule == nil || *rule != d.Rule {
-				rule = new(d.Rule)
-				delays := j.pipeline.cache.Delays(d.Rule)
-				covered = s.covers(delays, now)
-				if s.pass == firstPass {
-					s.met |= j.pipeline.setOf(delays)
-				}
-			}
-			if covered {
-				j.unpacked[kept] = *d
-				kept++
+		all, none := true, true
+		for kind := range r.Deletes.Kinds {
+			found[laneOf(kind.Op)] = true
+			if owes(kind) {
+				none = false
+			} else {
+				all = false
 			}
 		}
-		if kept == len(j.unpacked) {
+		switch {
+		case none:
+			continue
+		case all:
 			j.deletes = append(j.deletes, r.Deletes...)
-		} else {
-			j.deletes = packed.Append(j.deletes, j.unpacked[:kept])
+		default:
+			j.unpacked = slices.DeleteFunc(r.Deletes.Unpack(j.unpacked[:0]), func(d sinks.Delete) bool {
+				return !owes(packed.Kind{Op: d.Op, Rule: d.Rule})
+			})
+			j.deletes = packed.Append(j.deletes, j.unpacked)
 		}
-		if kept > 0 && s.pass == firstPass && !s.inherited {
+		if s.pass == firstPass && !s.inherited {
 			j.committed = append(j.committed, r.Committed)
 		}
 	}
 	return found
+}
+
+// judgeOf returns a function that reports whether s owes the deletes of some kind.
+// For a first pass, it also notes which repeats they need.
+func (j *job) judgeOf(s *stretch) func(packed.Kind) bool {
+	now := time.Now()
+	var lastRule string
+	var judged, covered bool
+	return func(kind packed.Kind) bool {
+		if laneOf(kind.Op) != s.lane {
+			return false
+		}
+		if judged && kind.Rule == lastRule {
+			return covered
+		}
+		delays := j.pipeline.cache.Delays(kind.Rule)
+		if s.pass == firstPass {
+			s.met |= j.pipeline.setOf(delays)
+		}
+		lastRule, judged = kind.Rule, true
+		covered = s.covers(delays, now)
+		return covered
+	}
 }
 
 func (j *job) full() bool { return len(j.deletes) >= pageBytes }

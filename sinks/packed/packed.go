@@ -53,30 +53,62 @@ func appendText(b []byte, text string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }
 
+// cutText returns the text at the start of p, and what follows it.
+func (p Deletes) cutText() (text string, rest Deletes) {
+	length, size := uint64(p[0]), 1
+	if length >= 0x80 { // the length goes on in further bytes
+		length, size = binary.Uvarint([]byte(p[:min(len(p), binary.MaxVarintLen32)]))
+	}
+	p = p[size:]
+	return string(p[:length]), p[length:]
+}
+
 // Unpack appends the deletes to dst. Their texts share the memory of p.
 func (p Deletes) Unpack(dst []sinks.Delete) []sinks.Delete {
-	text := func() string {
-		length, size := binary.Uvarint([]byte(p[:min(len(p), binary.MaxVarintLen32)]))
-		s := p[size:][:length]
-		p = p[size+len(s):]
-		return string(s)
-	}
-	var d sinks.Delete
+	var rule, node string
 	for p != "" {
+		var key, field string
 		head := p[0]
-		p = p[1:]
-		d.Op = sinks.Op(head & opMask)
-		d.Key = text()
-		d.Field = ""
+		key, p = p[1:].cutText()
 		if head&hasField != 0 {
-			d.Field = text()
+			field, p = p.cutText()
 		}
 		if head&hasOrigin != 0 {
-			d.Rule, d.Node = text(), text()
+			rule, p = p.cutText()
+			node, p = p.cutText()
 		}
-		dst = append(dst, d)
+		dst = append(dst, sinks.Delete{Op: sinks.Op(head & opMask), Key: key, Field: field, Rule: rule, Node: node})
 	}
 	return dst
+}
+
+// A Kind is what many deletes have in common.
+type Kind struct {
+	Op   sinks.Op
+	Rule string
+}
+
+// Kinds yields the kind of the first delete, and of each that may differ from the one before. It costs far less than Unpack.
+func (p Deletes) Kinds(yield func(Kind) bool) {
+	var kind Kind
+	for p != "" {
+		head := p[0]
+		_, p = p[1:].cutText()
+		if head&hasField != 0 {
+			_, p = p.cutText()
+		}
+		op := sinks.Op(head & opMask)
+		if head&hasOrigin != 0 {
+			kind.Rule, p = p.cutText()
+			_, p = p.cutText()
+		} else if op == kind.Op {
+			continue
+		}
+		kind.Op = op
+		if !yield(kind) {
+			return
+		}
+	}
 }
 
 // Bulk is about how many bytes deletes take while they are not packed.

@@ -2,6 +2,7 @@ package packed
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,4 +24,10 @@ func TestAnyDeletesComeBackAsTheyWere(t *testing.T) {
 		want, all = append(want, list...), all+Pack(list)
 	}
 	require.Equal(t, want, all.Unpack(nil))
+
+	var kinds []Kind
+	for _, d := range want {
+		kinds = append(kinds, Kind{d.Op, d.Rule})
+	}
+	require.Equal(t, slices.Compact(kinds), slices.Compact(slices.Collect(all.Kinds)))
 }
