@@ -166,7 +166,16 @@ func randomWrites() (writes []string) {
 	return writes
 }
 
-func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typedModes, declaredModes []lab.Map) {
+// A typeTrial is writes to columns of every type, and what a source of type mysql makes of them.
+type typeTrial struct {
+	rules []lab.Map
+	// types is what the setting columns would say of the table every.
+	types lab.Map
+	want  outcome
+}
+
+// writeEveryType needs the table p.
+func writeEveryType(t *testing.T, db *lab.MySQL) typeTrial {
 	start := db.Text("SELECT @@gtid_executed")
 	rules := []lab.Map{{"name": "last", "table": "t.p", "keys": "last:{id}"}}
 	var declared, first, second []string
@@ -188,13 +197,30 @@ func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typ
 	}
 	db.InSession("SET sql_mode = '', time_zone = '+00:00'", "CREATE TABLE every (id INT PRIMARY KEY, "+strings.Join(declared, ", ")+")")
 	db.InSession("SET sql_mode = '', time_zone = '+00:00'", "INSERT INTO every VALUES (1, "+strings.Join(first, ", ")+")", "INSERT INTO every (id) VALUES (2)",
-		"UPDATE every SET "+strings.Join(second, ", "), "UPDATE every SET id = 3 WHERE id = 2", "DELETE FROM every",
+		"UPDATE every SET "+strings.Join(second, ", "), "UPDATE every SET id = 3, c4 = 5 WHERE id = 2", "DELETE FROM every",
 		"TRUNCATE emptied", "DROP TABLE dropped", "RENAME TABLE renamed TO other", "ALTER TABLE narrowed MODIFY v VARCHAR(3)", "ALTER TABLE widened MODIFY v VARCHAR(30)")
 	db.InSession(slices.Concat([]string{"SET sql_mode = '', time_zone = '+00:00'"}, randomWrites(), []string{"INSERT INTO p (id) VALUES (999)"})...)
 	want := replayed(t, db.Source(), rules, start)
 	require.Len(t, want.keys, len(mysqlColumns)-2) // and the last key, but none of a float or a point
+	return typeTrial{rules, types, want}
+}
 
-	got := replayed(t, advised, rules, "start")
+// covers requires each key or a gap of a topic source. Only the rules that match lossy may have a gap.
+func (tr typeTrial) covers(t *testing.T, name string, source lab.Map, lossy string) {
+	got := replayed(t, source, tr.rules, "start")
+	for rule, keys := range tr.want.keys {
+		if got.gaps[rule] == nil {
+			assert.Subset(t, got.keys[rule], keys, "%s: %s", name, rule)
+		} else {
+			assert.Regexp(t, lossy, rule, name)
+		}
+	}
+}
+
+func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typedModes, declaredModes []lab.Map) {
+	tr := writeEveryType(t, db)
+	want := tr.want
+	got := replayed(t, advised, tr.rules, "start")
 	assert.Equal(t, want.gaps, got.gaps)
 	for rule, keys := range got.keys { // a NULL may have been a zero date
 		got.keys[rule] = slices.DeleteFunc(keys, func(key string) bool {
@@ -203,23 +229,13 @@ func compareMySQL(t *testing.T, db *lab.MySQL, advised, stock, bare lab.Map, typ
 	}
 	assert.Equal(t, want.keys, got.keys)
 
-	// covers requires each key or a gap, and a gap only where the record has lost something.
-	covers := func(name string, source lab.Map, lossy string) {
-		got = replayed(t, source, rules, "start")
-		for rule, keys := range want.keys {
-			if got.gaps[rule] == nil {
-				assert.Empty(t, slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return slices.Contains(got.keys[rule], key) }), "%s: %s", name, rule)
-			} else {
-				assert.Regexp(t, lossy, rule, name)
-			}
-		}
-	}
-	covers("stock", stock, "^$")
-	covers("bare", bare, "")
-	covers("bare, with columns", bare.With(lab.Map{"columns": types}), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
+	declared := lab.Map{"columns": tr.types}
+	tr.covers(t, "stock", stock, "^$")
+	tr.covers(t, "bare", bare, "")
+	tr.covers(t, "bare, with columns", bare.With(declared), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
 	for i, mode := range debeziumModes {
-		covers(mode, typedModes[i], `DATETIME|TIME|DECIMAL\((20|65)`)
-		covers(mode+", with columns", declaredModes[i].With(lab.Map{"columns": types}), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
+		tr.covers(t, mode, typedModes[i], `DATETIME|TIME|DECIMAL\((20|65)`)
+		tr.covers(t, mode+", with columns", declaredModes[i].With(declared), `DATETIME\(6| TIME\b|DECIMAL\((20|65)`)
 	}
 }
 

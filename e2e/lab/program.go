@@ -51,6 +51,7 @@ var (
 		"io.debezium:debezium-embedded:3.6.1.Final", "io.debezium:debezium-connector-mysql:3.6.1.Final",
 		"io.debezium:debezium-connector-mongodb:3.6.1.Final", "io.debezium:debezium-connector-postgres:3.6.1.Final",
 		"redis.clients:jedis:8.0.2", "org.slf4j:slf4j-simple:1.7.36")}
+	Canal        = Program{name: "canal-1.1.7", install: maven("com.alibaba.otter:canal.server:1.1.7", "com.alibaba.otter:connector.kafka:1.1.7", "redis.clients:jedis:8.0.2")}
 	PostgreSQL   = Program{name: "postgresql-18", install: conda("postgresql=18")}
 	PostgreSQL15 = Program{name: "postgresql-15", install: conda("postgresql=15")}
 )
