@@ -83,7 +83,7 @@ func (b *bench) memcachedTarget(server *lab.Process) target {
 	}}
 }
 
-// race times one contestant from its first delete to its last. Debezium is timed
+// race times one contestant from its first delete to its last. One in Java is timed
 // only over the second half, when its code has been compiled.
 func (b *bench) race(c contestant, l backlog, to target, into *table) {
 	to.fill(l)
@@ -102,7 +102,7 @@ func (b *bench) race(c contestant, l backlog, to target, into *table) {
 		}
 	}
 	timedFrom := l.rows - markers
-	if c.name == "debezium" {
+	if isJava(c.name) {
 		timedFrom = l.rows / 2
 	}
 	rows, started := float64(awaitLeft(timedFrom)), time.Now()
@@ -131,12 +131,12 @@ func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
 			t.add("floor", float64(rows)/drain().Seconds()/1000, 0, 0, 0, 0, 0)
 		}
 		for _, c := range contestants {
-			if c.name != "debezium" || run == 0 { // it takes as long as all the others' runs together
+			if !isJava(c.name) || run == 0 { // one takes as long as all the others' runs together
 				b.race(c, l, b.redisTarget(), &t)
 			}
 		}
 	}
-	t.print("floor", "bare", "embedded", "debezium")
+	t.print("floor", "bare", "embedded", "debezium", "canal")
 	b.rates = append(b.rates, t)
 }
 

@@ -30,18 +30,42 @@ offset.storage.file.filename=state/offsets
 offset.flush.interval.ms=1000
 `
 
+var javaFlags = []string{"-Xmx512m", "-XX:+UseParallelGC"}
+
 // A contestant has noted the end of the log. Each call of launch starts it there.
 type contestant struct {
 	name   string
 	launch func() *lab.Process
 }
 
+// ofBaseline ends the names of the other build's contestants.
+const ofBaseline = ", baseline"
+
 // entered returns those of the chosen contestants that can read a database.
 func entered(db *database) []string {
-	return slices.DeleteFunc(strings.Split(*names, ","), func(name string) bool {
-		return name == "floor" && db.mysql == nil || name == "bare" && db.postgres != nil || name == "debezium" && db.debezium == ""
+	all := strings.Split(*names, ",")
+	for _, queue := range []string{"embedded", "kafka"} {
+		if *baseline != "" && chosen(names, queue) {
+			all = append(all, queue+ofBaseline)
+		}
+	}
+	return slices.DeleteFunc(all, func(name string) bool {
+		switch name {
+		case "floor", "canal":
+			return db.mysql == nil
+		case "bare":
+			return db.postgres != nil
+		case "debezium":
+			return db.debezium == ""
+		}
+		return false
 	})
 }
+
+func usesKafka(name string) bool { return strings.HasPrefix(name, "kafka") }
+
+// isJava reports whether a contestant gets quicker as its code is compiled.
+func isJava(name string) bool { return name == "debezium" || name == "canal" }
 
 func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 	for _, name := range slices.Backward(names) { // Debezium writes a row to find its place
@@ -53,8 +77,12 @@ func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 			c.launch = b.floor(db)
 		case "debezium":
 			c.launch = b.debezium(db)
+		case "canal":
+			c.launch = lab.PrepareCanal(b, db.mysql, "fields=t.items:id\nredis="+b.redis.Nodes[0].Addr, javaFlags...)
+		case "embedded" + ofBaseline, "kafka" + ofBaseline:
+			c.launch = b.workerOf(*baseline, db, usesKafka(name), b.redis)
 		default:
-			c.launch = b.worker(db, name == "kafka", b.redis)
+			c.launch = b.worker(db, usesKafka(name), b.redis)
 		}
 		all = slices.Insert(all, 0, c)
 	}
@@ -108,12 +136,16 @@ func (b *bench) queue(kafka bool) lab.Map {
 }
 
 func (b *bench) worker(db *database, kafka bool, cache lab.Cache) func() *lab.Process {
+	return b.workerOf(b.binary, db, kafka, cache)
+}
+
+func (b *bench) workerOf(binary string, db *database, kafka bool, cache lab.Cache) func() *lab.Process {
 	if db.postgres != nil {
-		return b.postgresWorker(db, kafka)
+		return b.postgresWorker(binary, db, kafka)
 	}
 	position := db.position()
 	return func() *lab.Process {
-		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, cache)))
+		w := lab.NewWorker(b, binary, b.queue(kafka).With(settings(db, cache)))
 		lab.Output(b, w.Command("checkpoint", "set", "--to", position))
 		w.Launch()
 		return w.Process
@@ -124,7 +156,8 @@ func (b *bench) debezium(db *database) func() *lab.Process {
 	first := lab.NewProcess(b)
 	libraries := filepath.Join(lab.Debezium.Dir(b), "lib", "*")
 	lab.Output(b, exec.Command("javac", "-cp", libraries, first.Write("Peer.java", peerSource)))
-	first.Cmd = exec.Command("java", "-cp", libraries+":"+first.Dir, "-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+	first.Cmd = exec.Command("java", javaFlags...)
+	first.Cmd.Args = append(first.Cmd.Args, "-cp", libraries+":"+first.Dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"Peer", first.Write("peer.properties", peerSettings+db.debezium), b.redis.Nodes[0].Addr)
 	lab.Must(b, os.Mkdir(first.Path("state"), 0o755))
 	first.Ready = func() error {

@@ -62,3 +62,23 @@ func (b *bench) crowd(title string, db *database, tables, rows int) {
 	}
 	t.print("alone")
 }
+
+// collections compares a source that watches one collection with those that name more.
+func (b *bench) collections(db *database, rows int) {
+	var contestants []contestant
+	for _, count := range []int{1, 2, 200} {
+		rules := slices.Clone(db.rules)
+		for n := 1; n < count; n++ {
+			name := fmt.Sprintf("%c_named_%d", 'a'+n%26, n)
+			rules = append(rules, lab.Map{"name": name, "collection": "t." + name, "keys": name + ":{_id}"})
+		}
+		contestants = append(contestants, contestant{fmt.Sprint(count, " named"), b.worker(db.with(rules...), false, b.redis)})
+	}
+	l, t := b.write(db, rows, 100), catchUpTable("MongoDB, by the number of watched collections")
+	for range *runs {
+		for _, c := range contestants {
+			b.race(c, l, b.redisTarget(), &t)
+		}
+	}
+	t.print("1 named")
+}

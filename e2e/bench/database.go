@@ -46,7 +46,7 @@ func (d *database) reserve(n int) int {
 var title, body = strings.Repeat("t", 40), strings.Repeat("b", 120)
 
 func newMySQL(t lab.T) *database {
-	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G")...)
+	db := lab.StartMySQL(t, lab.MySQL84, lab.MySQL84.Recommended("--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G", lab.NativePasswords)...)
 	db.Exec(`CREATE TABLE items (id BIGINT PRIMARY KEY, owner INT, status VARCHAR(10), price DECIMAL(10,2), updated DATETIME, title VARCHAR(60), body VARCHAR(200))`)
 	return &database{
 		kind: "mysql", address: db.Addr, server: db.Process, source: db.Source(), rules: []lab.Map{{"name": "items", "table": "items", "keys": "item:{id}"}},

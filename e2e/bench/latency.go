@@ -22,10 +22,10 @@ func (b *bench) latency(title string, db *database) {
 		}
 		p := b.contestants(db, name)[0].launch()
 		lab.Await(b, name, func() error { return b.ping(db) })
-		if name == "kafka" || name == "debezium" {
+		if usesKafka(name) || isJava(name) {
 			b.load(db, b.redis.Nodes, 8000, 5, time.Millisecond) // warms up the JVM
 		}
-		if name == "kafka" {
+		if usesKafka(name) {
 			time.Sleep(10 * time.Second)
 		}
 		// The quiet runs come first, since the repeats of busy ones go on for ten seconds.

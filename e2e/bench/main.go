@@ -1,4 +1,4 @@
-// Command bench measures the worker against its limits and Debezium, on
+// Command bench measures the worker against its limits, Debezium and Canal, on
 // the same servers and the same backlog. docs/performance.md gives the method.
 // It reads /proc, and so needs Linux.
 package main
@@ -7,6 +7,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,13 +16,13 @@ import (
 )
 
 var (
-	runs  = flag.Int("runs", 3, "how often to measure each figure")
-	parts = flag.String("parts", "bulk,single,postgres,mongodb,updates,latency,live,join,pattern",
-		"which parts to run; the others are cascades, wait, why, scale, topics, idle, sources, delays, scans, huge, strains, giant, infer, isolation and crowd")
-	names  = flag.String("contestants", "floor,bare,embedded,kafka,debezium", "which contestants to run")
-	tables = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
-	build  = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
-	chart  = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
+	runs     = flag.Int("runs", 3, "how often to measure each figure")
+	parts    = flag.String("parts", "bulk,single,postgres,mongodb,updates,latency,live,join,pattern", "which parts to run, or all; docs/performance.md names them")
+	names    = flag.String("contestants", "floor,bare,embedded,kafka,debezium,canal", "which contestants to run")
+	tables   = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
+	build    = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
+	baseline = flag.String("baseline", "", "let this other build of the worker take turns with it, in the backlogs and the delays")
+	chart    = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
 
 func chosen(list *string, name string) bool { return slices.Contains(strings.Split(*list, ","), name) }
@@ -46,10 +48,14 @@ func main() {
 	}
 	flag.Parse()
 	b := &bench{Session: lab.NewSession()}
-	lab.Get(b, lab.MySQL84, lab.PostgreSQL, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium)
+	lab.Get(b, lab.MySQL84, lab.PostgreSQL, lab.MongoDB, lab.Redis, lab.Memcached, lab.Kafka, lab.Debezium, lab.Canal)
 	b.binary, b.redis, b.broker = *build, lab.StartRedis(b, lab.Redis), lab.StartKafka(b, nil)
 	if b.binary == "" {
 		b.binary = lab.Build(b)
+	}
+	b.binary = b.install(b.binary)
+	if *baseline != "" {
+		*baseline = b.install(*baseline)
 	}
 	mysql, postgres, mongodb := newMySQL(b), newPostgres(b), newMongoDB(b)
 	b.databases = []*lab.Process{mysql.server, mongodb.server}
@@ -63,6 +69,7 @@ func main() {
 		{"single", func() { b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1) }},
 		{"mongodb", func() { b.catchUp("MongoDB", mongodb, 400_000, 100) }},
 		{"updates", func() { b.catchUp("MongoDB, updates", mongodb.updating(b, 200_000), 200_000, 100) }},
+		{"collections", func() { b.collections(mongodb, 200_000) }},
 		{"postgres", func() { b.catchUp("PostgreSQL, 100 rows a transaction", postgres, 1_000_000, 100) }},
 		{"giant", func() { b.catchUp("PostgreSQL, one transaction", postgres, 5_000_000, 5_000_000) }},
 		{"scale", func() { b.scale(mysql, 2_000_000) }},
@@ -84,7 +91,7 @@ func main() {
 		{"isolation", func() { b.isolation(mysql, mongodb) }},
 		{"crowd", func() { b.crowd("MySQL", mysql, *tables, 1_000_000); b.crowd("MongoDB", mongodb, *tables, 200_000) }},
 	} {
-		if chosen(parts, part.name) {
+		if chosen(parts, part.name) || *parts == "all" {
 			part.run()
 			b.redis.Nodes[0].Do("flushall")
 			postgres.postgres.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
@@ -94,4 +101,12 @@ func main() {
 		lab.Must(b, os.WriteFile(*chart, drawChart(b.rates), 0o644))
 	}
 	b.Exit(0)
+}
+
+// install returns a copy of a binary. The kernel keeps the linker's own output
+// in larger pieces, of which a process that runs it maps about 8 MiB more.
+func (b *bench) install(binary string) string {
+	installed := filepath.Join(lab.Dir(b), "invalidator")
+	lab.Output(b, exec.Command("cp", binary, installed))
+	return installed
 }

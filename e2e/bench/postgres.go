@@ -46,10 +46,10 @@ func keepSlot(db *lab.Postgres, name string) (restore func()) {
 }
 
 // postgresWorker has a worker for each run make its slot now, since a slot cannot go back.
-func (b *bench) postgresWorker(db *database, kafka bool) func() *lab.Process {
+func (b *bench) postgresWorker(binary string, db *database, kafka bool) func() *lab.Process {
 	var workers []*lab.Process
 	for range *runs {
-		w := lab.NewWorker(b, b.binary, b.queue(kafka).With(settings(db, b.redis)))
+		w := lab.NewWorker(b, binary, b.queue(kafka).With(settings(db, b.redis)))
 		w.Start()
 		w.Stop()
 		workers = append(workers, w.Process)

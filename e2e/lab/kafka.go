@@ -91,10 +91,12 @@ log.cleaner.dedupe.buffer.size=8388608
 	const quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 	Output(t, Kafka.Java(t, quiet, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", "bGFiLWNsdXN0ZXItMDAwMQ", "-c", config))
 	const groups = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group.GroupMetadataManager=info"
-	b.Cmd = Kafka.Java(t, quiet, groups, "-Xmx768m", "-XX:+UseSerialGC", "-XX:-UsePerfData", "kafka.Kafka", config)
-	if testing.Testing() { // only a benchmark gains what the JVM's best code costs to compile
-		b.Cmd.Args = slices.Insert(b.Cmd.Args, 1, "-XX:TieredStopAtLevel=1")
+	// A benchmark's broker has the collector of Kafka's own scripts. That of a test is to cost little.
+	tuning := []string{"-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35"}
+	if testing.Testing() {
+		tuning = []string{"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
 	}
+	b.Cmd = Kafka.Java(t, append(tuning, quiet, groups, "-XX:-UsePerfData", "kafka.Kafka", config)...)
 
 	transport := &kafka.Transport{MetadataTTL: time.Second}
 	t.Cleanup(transport.CloseIdleConnections)
