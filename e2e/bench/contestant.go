@@ -64,6 +64,8 @@ func entered(db *database) []string {
 
 func usesKafka(name string) bool { return strings.HasPrefix(name, "kafka") }
 
+func isWorker(name string) bool { return usesKafka(name) || strings.HasPrefix(name, "embedded") }
+
 // isJava reports whether a contestant gets quicker as its code is compiled.
 func isJava(name string) bool { return name == "debezium" || name == "canal" }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,16 +13,28 @@ import (
 	"github.com/invalidator/invalidator/internal/wait"
 )
 
-// live finds the highest rate of writes that is held for a minute, with all repeats, while the p99 from
-// write to delete stays under 100 ms. It begins with too much, and takes off a quarter until a minute holds.
+// live finds the highest rate of writes that is held for a minute, with all repeats, while the p99 from write to delete stays under 100 ms.
+// It begins with too much. It takes off a quarter until some seconds hold, and from the last rate that failed a twentieth until a minute does.
 func (b *bench) live(db *database) {
+	const (
+		tooMuch = 400_000
+		trial   = 12 * time.Second // which reaches the last repeat
+	)
 	t := table{title: "MySQL, live writes for a minute", columns: []string{"1000 rows/s", "p50 ms", "p99 ms", "% of a core", "database %", "peak MiB"}}
 	db = db.unstored()
 	db.mysql.Exec("SET GLOBAL sync_binlog = 100") // else the writers wait while a whole file is synced at its end
 	defer db.mysql.Exec("SET GLOBAL sync_binlog = 0")
-	for _, name := range slices.DeleteFunc([]string{"embedded", "kafka"}, func(name string) bool { return !chosen(names, name) }) {
-		for rate := 300_000; rate > 1000 && !b.holds(name, db, rate, &t); {
-			rate -= rate / 4
+	for _, name := range entered(db) {
+		if !isWorker(name) {
+			continue
+		}
+		rate := tooMuch
+		for rate > 1000 && !b.holds(name, db, rate*3/4, trial, &table{}) {
+			rate = rate * 3 / 4
+		}
+		for held := false; rate > 1000 && !held; {
+			rate -= rate / 20
+			held = b.holds(name, db, rate, time.Minute, &t)
 		}
 	}
 	t.print()
@@ -43,17 +54,17 @@ func (d *database) unstored() *database {
 	return other
 }
 
-// holds reports whether a new worker holds a rate, and if so adds its figures to a table.
-func (b *bench) holds(name string, db *database, rate int, t *table) bool {
+// holds reports whether a new worker holds a rate for some time, and if so adds its figures to a table.
+func (b *bench) holds(name string, db *database, rate int, span time.Duration, t *table) bool {
 	p := b.contestants(db, name)[0].launch()
 	defer p.Kill()
 	lab.Await(b, name, func() error { return b.ping(db) })
 	own, database := b.cpu(p), b.cpu(db.server)
-	delays := b.hold(db, rate, time.Minute)
+	delays := b.hold(db, rate, span)
 	if quantile(delays, 0.99) >= 100 {
 		return false
 	}
-	percent := func(used time.Duration) float64 { return 100 * used.Minutes() }
+	percent := func(used time.Duration) float64 { return 100 * used.Seconds() / span.Seconds() }
 	t.add(name, float64(rate/1000), quantile(delays, 0.5), quantile(delays, 0.99), percent(b.cpu(p)-own), percent(b.cpu(db.server)-database), float64(p.PeakMemory()>>20))
 	return true
 }

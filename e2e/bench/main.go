@@ -21,7 +21,7 @@ var (
 	names    = flag.String("contestants", "floor,bare,embedded,kafka,debezium,canal", "which contestants to run")
 	tables   = flag.Int("tables", 20_000, "how many tables and collections the part crowd makes")
 	build    = flag.String("binary", "", "measure this build of the worker instead of the checkout's")
-	baseline = flag.String("baseline", "", "let this other build of the worker take turns with it, in the backlogs and the delays")
+	baseline = flag.String("baseline", "", "let this other build of the worker take turns with it, in the backlogs, the delays and the live writes")
 	chart    = flag.String("chart", "", "write a chart of the catch-up rates to this `file`")
 )
 
@@ -83,11 +83,12 @@ func main() {
 		{"delays", func() { b.delays(mysql) }},
 		{"join", func() { b.join(mysql, 400_000) }},
 		{"pattern", func() { b.pattern(mysql) }},
+		{"repeats", func() { b.repeats(mysql) }},
 		{"scans", b.scans},
 		{"huge", func() { b.huge(mysql) }},
 		{"strains", b.strains},
 		// These come last, since they leave their tables behind.
-		{"infer", func() { b.infer(mysql.mysql) }},
+		{"commands", func() { b.commands(mysql) }},
 		{"isolation", func() { b.isolation(mysql, mongodb) }},
 		{"crowd", func() { b.crowd("MySQL", mysql, *tables, 1_000_000); b.crowd("MongoDB", mongodb, *tables, 200_000) }},
 	} {
