@@ -162,13 +162,13 @@ func (h *hop) owners(schema sources.Schema, t sources.Table) (owners []*bound) {
 	seen := map[sources.Table]bool{}
 	for _, pattern := range r.Tables {
 		if h.Table.DB == sameDB && t.DB != "" {
-			if !fits(pattern, sources.Table{DB: t.DB}) {
+			if !(sources.Table{DB: t.DB}).Fits(pattern) {
 				continue
 			}
 			pattern.DB = t.DB
 		}
 		for _, table := range schema.Tables(pattern) {
-			if own, ok := r.bind(table, r.fields[:r.used]); ok && !seen[table] && fits(own.spell(h.Table), t) {
+			if own, ok := r.bind(table, r.fields[:r.used]); ok && !seen[table] && t.Fits(own.spell(h.Table)) {
 				seen[table] = true
 				owners = append(owners, own)
 			}

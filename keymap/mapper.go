@@ -155,7 +155,7 @@ func (r *rule) bind(t sources.Table, fields []string) (*bound, bool) {
 }
 
 func (r *rule) covers(t sources.Table) bool {
-	return slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return fits(pattern, t) })
+	return slices.ContainsFunc(r.Tables, t.Fits)
 }
 
 // Add maps a change from a source that was given the Map's Watches. It keeps no row.

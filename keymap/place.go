@@ -85,5 +85,3 @@ func (r *rule) patterns(t sources.Table) (patterns []sources.Table) {
 }
 
 func isGlob(t sources.Table) bool { return strings.Contains(t.String(), "*") }
-
-func fits(pattern, t sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t) }

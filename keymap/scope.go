@@ -111,7 +111,7 @@ func (r *rule) fix(k *key, scope Scope) map[string]sources.Value {
 func (r *rule) placeIn(a axis, t sources.Table) (sources.Value, bool) {
 	var values []string
 	for _, pattern := range r.Tables {
-		if t.DB == "" || !(sources.Watch{Table: pattern}).Matches(t) {
+		if t.DB == "" || !t.Fits(pattern) {
 			continue
 		}
 		b := bound{table: t}

@@ -29,7 +29,7 @@ func (d *Described) Tables(pattern Table) (tables []Table) {
 		return tables
 	}
 	for _, t := range d.all {
-		if (Watch{Table: pattern}).Matches(t.Table) {
+		if t.Table.Fits(pattern) {
 			tables = append(tables, t.Table)
 		}
 	}

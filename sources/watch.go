@@ -19,11 +19,11 @@ type Watch struct {
 	Joined bool
 }
 
-// Matches reports whether w covers t. As in a Gap, an empty part of t stands
-// for every name.
-func (w Watch) Matches(t Table) bool {
-	return (t.DB == "" || glob.MatchName(w.Table.DB, t.DB)) &&
-		(t.Name == "" || glob.MatchName(w.Table.Name, t.Name))
+// Fits reports whether t fits a pattern, which may hold * as a Watch's table does.
+// As in a Gap, an empty part of t stands for every name.
+func (t Table) Fits(pattern Table) bool {
+	return (t.DB == "" || glob.MatchName(pattern.DB, t.DB)) &&
+		(t.Name == "" || glob.MatchName(pattern.Name, t.Name))
 }
 
 // Watches is all that is asked of one source.
@@ -36,7 +36,7 @@ func (ws Watches) For(t Table) (Watch, bool) {
 	merged := Watch{Table: t}
 	found := false
 	for _, w := range ws {
-		if !w.Matches(t) {
+		if !t.Fits(w.Table) {
 			continue
 		}
 		found = true
@@ -53,7 +53,7 @@ func (ws Watches) For(t Table) (Watch, bool) {
 
 // Cover reports whether any watch covers t.
 func (ws Watches) Cover(t Table) bool {
-	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Matches(t) })
+	return slices.ContainsFunc(ws, func(w Watch) bool { return t.Fits(w.Table) })
 }
 
 // Joined reports whether any watch is.

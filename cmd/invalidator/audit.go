@@ -35,22 +35,17 @@ func (a *app) audit() *cobra.Command {
 		case *rate == 0:
 			return errNothingToAudit
 		}
-		bar := newBar("auditing", -1)
-		sweep := audit.Sweep{System: sys, Report: audit.NewReport(), RowsPerSecond: int(*rate), Progress: func(expected, done int64) {
-			if done == 0 {
-				_ = bar.Finish()
-				bar = newBar("auditing", max(expected, 1))
-			}
-			_ = bar.Add64(done) // the size is an estimate
-		}}
+		var bar stagedBar
+		sweep := audit.Sweep{System: sys, Report: audit.NewReport(), RowsPerSecond: int(*rate), Progress: bar.set}
 		var err error
 		failures := map[*config.Rule]error{}
 		for _, r := range rules {
 			failures[r] = sweep.Rule(ctx, r)
 			err = errors.Join(err, failures[r])
 		}
-		_ = bar.Finish()
-		if unlisted := sweep.Orphans(ctx, chosen); unlisted != nil {
+		unlisted := sweep.Orphans(ctx, chosen)
+		bar.finish()
+		if unlisted != nil {
 			sys.Logger.Warn("the keys that no row spells were not all sought", "error", unlisted)
 		}
 		if len(rules) == 0 && len(sweep.Report.Orphans) == 0 {

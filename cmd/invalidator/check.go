@@ -23,7 +23,9 @@ func (a *app) check() *cobra.Command {
 	offline := cmd.Flags().Bool("offline", false, "check only the configuration")
 	secrets := cmd.Flags().Bool("secrets", false, "with --offline, also need its variables, and the files that it names")
 	live := a.with(cmd, func(ctx context.Context, sys *system.System, _ []string) error {
-		report := check.Run(ctx, sys)
+		var bar stagedBar
+		report := check.Run(ctx, sys, bar.set)
+		bar.finish()
 		err := a.printCheck(report)
 		if n := report.Errors(); n > 0 {
 			err = errors.New("the check found " + count(n, "error"))

@@ -76,6 +76,9 @@ func (b *stagedBar) set(stage string, done, all int) {
 		b.finish()
 		b.stage, b.bar = stage, newBar(stage, int64(all))
 	}
+	if all > b.bar.GetMax() && all > 0 { // it was an estimate
+		b.bar.ChangeMax(all)
+	}
 	_ = b.bar.Set(done) // only a terminal that has gone can fail
 }
 

@@ -61,7 +61,19 @@ func (a *app) purgeCache(ctx context.Context, sys *system.System, cache *apply.C
 		verb = "would delete"
 		found = func(k mapping.Key) error { return a.print(k, func(w io.Writer) { fmt.Fprintln(w, shown(k.Key)) }) }
 	}
-	results, err := sys.Repairer().Purge(ctx, rules, cache, found)
+	repairer := sys.Repairer()
+	var bar stagedBar
+	if !dryRun { // whose keys are progress enough
+		stage := "purging " + cache.Name
+		deleted := 0
+		bar.set(stage, deleted, -1)
+		repairer.Progress = func(keys int) {
+			deleted += keys
+			bar.set(stage, deleted, -1)
+		}
+	}
+	results, err := repairer.Purge(ctx, rules, cache, found)
+	bar.finish()
 	for _, result := range results {
 		err = errors.Join(err, a.print(result, func(w io.Writer) {
 			fmt.Fprintf(w, "cache %s: %s %s of rule %s\n", cache.Name, verb, count(result.Keys, "key"), result.Rule)

@@ -237,7 +237,7 @@ func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
 		t.At = sources.Table{DB: r.Tables[plain].DB, Name: t.Table}
 	case t.Table != "":
 		t.At = d.table(path+".table", t.Table, source)
-		if len(r.DependsOn) == 0 && !slices.ContainsFunc(r.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t.At) }) {
+		if len(r.DependsOn) == 0 && !slices.ContainsFunc(r.Tables, t.At.Fits) {
 			d.report(path+".table", "the rule does not cover %s", t.At)
 		}
 	case plain >= 0:
@@ -245,4 +245,14 @@ func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
 	case len(r.Tables) > 0:
 		d.report(path, "the rule's table is a glob, so the test must name its table")
 	}
+}
+
+// TablesAmong returns those of some tables that are the rule's own.
+func (r *Rule) TablesAmong(all []sources.TableInfo) (own []sources.TableInfo) {
+	for _, t := range all {
+		if slices.ContainsFunc(r.Tables, t.Table.Fits) {
+			own = append(own, t)
+		}
+	}
+	return own
 }

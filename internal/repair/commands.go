@@ -43,7 +43,12 @@ func (r *Repairer) run(ctx context.Context, e *errand) error {
 	sc := r.newSchedule(ctx, &stages, e.cache, speller, e.dryRun)
 	e.removed = map[string]int{}
 	sc.purpose = e.purpose
-	sc.removed = func(s *scope, keys int) { e.removed[s.rule] += keys }
+	sc.removed = func(s *scope, keys int) {
+		e.removed[s.rule] += keys
+		if r.Progress != nil {
+			r.Progress(keys)
+		}
+	}
 	sc.want(ctx, e.gaps)
 
 	var changed time.Time

@@ -31,6 +31,8 @@ type Repairer struct {
 	Caches      map[string]*apply.Cache
 	// Databases are those that are open, by source.
 	Databases map[string]sources.Source
+	// Progress, if set, is told whenever the purge of a command has deleted some keys.
+	Progress func(keys int)
 }
 
 // Planner returns a planner that also asks the databases.

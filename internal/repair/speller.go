@@ -79,7 +79,7 @@ func (s *speller) resting(source string, patterns []sources.Table) bool {
 	for table, began := range s.read[source] {
 		if time.Since(began) >= interval {
 			delete(s.read[source], table)
-		} else if slices.ContainsFunc(patterns, func(p sources.Table) bool { return sources.Watch{Table: p}.Matches(table) }) {
+		} else if slices.ContainsFunc(patterns, table.Fits) {
 			return true
 		}
 	}

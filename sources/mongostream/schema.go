@@ -29,7 +29,7 @@ func (c *schema) Tables(pattern sources.Table) (tables []sources.Table) {
 		return []sources.Table{pattern}
 	}
 	for t := range c.bytewise {
-		if (sources.Watch{Table: pattern}).Matches(t) {
+		if t.Fits(pattern) {
 			tables = append(tables, t)
 		}
 	}

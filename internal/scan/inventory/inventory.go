@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/murmur3"
@@ -201,12 +200,15 @@ func coverage(ctx context.Context, planner *repair.Planner, cache string) func(k
 		}
 	}
 	all := slices.Concat(exact, loose)
+	index := scan.NewIndex(all)
 	return func(key string) string {
-		for _, t := range all {
-			if strings.HasPrefix(key, t.Prefix) && t.Fits(key) {
-				return t.Rule
-			}
+		first := len(all)
+		for i := range index.Fitting(key) {
+			first = min(first, i)
 		}
-		return ""
+		if first == len(all) {
+			return ""
+		}
+		return all[first].Rule
 	}
 }

@@ -39,7 +39,7 @@ func Examine(ctx context.Context, sys *system.System, rule *config.Rule, cache, 
 		return e, err
 	}
 	tables = slices.DeleteFunc(tables, func(t sources.Table) bool {
-		return !slices.ContainsFunc(rule.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t) })
+		return !slices.ContainsFunc(rule.Tables, t.Fits)
 	})
 	a := auditor{sys, source}
 	place := rule.Spec.Caches[slices.Index(rule.Cache, cache)]

@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/time/rate"
-
 	"github.com/invalidator/invalidator/internal/apply"
 	"github.com/invalidator/invalidator/internal/config"
+	"github.com/invalidator/invalidator/internal/scan"
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
@@ -32,9 +31,9 @@ type Orphan struct {
 // A spellable is a template on one table, and the keys that it may give in one cache.
 type spellable struct {
 	*keymap.Template
-	cache  keymap.Cache
-	reader sources.Reader
-	shapes []keymap.Shape
+	cache   keymap.Cache
+	reader  sources.Reader
+	targets []scan.Target
 	// wanted says that its rule is audited, and met that some cached key fits it.
 	wanted, met bool
 }
@@ -61,7 +60,7 @@ func (s *Sweep) spellables(ctx context.Context, cache *apply.Cache, wanted []*co
 		if source.Reader() == nil {
 			continue
 		}
-		tables, _, err := sources.Tables(ctx, source.DB)
+		tables, err := s.tablesOf(ctx, source)
 		if err != nil {
 			return nil, err
 		}
@@ -72,10 +71,7 @@ func (s *Sweep) spellables(ctx context.Context, cache *apply.Cache, wanted []*co
 					continue
 				}
 				one := &spellable{Template: t, cache: t.Caches[i], reader: source.Reader(), wanted: slices.Contains(wanted, s.System.Config.Rule(t.Rule))}
-				targets, _ := planner.Targets(ctx, t.Rule, cache.Name, keymap.Scope{Template: t.Name, Table: t.Table}) // what has no shape fits no key
-				for _, target := range targets {
-					one.shapes = append(one.shapes, target.Shape)
-				}
+				one.targets, _ = planner.Targets(ctx, t.Rule, cache.Name, keymap.Scope{Template: t.Name, Table: t.Table}) // what has no shape fits no key
 				all = append(all, one)
 			}
 		}
@@ -84,16 +80,15 @@ func (s *Sweep) spellables(ctx context.Context, cache *apply.Cache, wanted []*co
 }
 
 func (s *Sweep) orphansIn(ctx context.Context, cache *apply.Cache, templates []*spellable) error {
-	candidates, err := fitting(ctx, cache, templates)
+	candidates, err := s.fitting(ctx, cache, templates)
 	if err != nil {
 		return err
 	}
-	pace := rate.NewLimiter(rate.Limit(s.RowsPerSecond), 1000)
 	for _, t := range templates {
 		if !t.met || len(candidates) == 0 {
 			continue
 		}
-		err := t.reader.Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
+		err := s.eachPage(ctx, "spelling", t.reader, t.Template, func(rows [][]sources.Value) error {
 			for _, row := range rows {
 				keys, _ := t.Spell(row, t.cache) // what has no key is the worker's gap
 				for _, key := range keys {
@@ -103,7 +98,7 @@ func (s *Sweep) orphansIn(ctx context.Context, cache *apply.Cache, templates []*
 			if len(candidates) == 0 {
 				return errEnough
 			}
-			return pace.WaitN(ctx, min(len(rows), pace.Burst()))
+			return nil
 		})
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
@@ -134,16 +129,27 @@ func (all candidates) settle(key string, anyCase bool) {
 }
 
 // fitting returns the keys of a cache that fit a wanted template, as they are or in lower case.
-func fitting(ctx context.Context, cache *apply.Cache, templates []*spellable) (candidates, error) {
+func (s *Sweep) fitting(ctx context.Context, cache *apply.Cache, templates []*spellable) (candidates, error) {
+	var targets []scan.Target
+	var owners []*spellable
+	for _, t := range templates {
+		for _, target := range t.targets {
+			targets = append(targets, alsoInCapitals(target))
+			owners = append(owners, t)
+		}
+	}
+	index := scan.NewIndex(targets)
+
 	found := candidates{}
+	scanned := 0
 	err := cache.Scanner.Walk(ctx, sinks.Listing{}, func(entries []sinks.Entry) error {
+		scanned += len(entries)
+		s.Progress("scanning "+cache.Name, scanned, -1)
 		for _, e := range entries {
 			lower := strings.ToLower(e.Key)
 			known := cache.Excludes(e.Key) || slices.ContainsFunc(found[lower], func(o Orphan) bool { return o.Key == e.Key })
-			for _, t := range templates {
-				if !t.fits(e.Key) {
-					continue
-				}
+			for _, i := range slices.Sorted(index.Fitting(e.Key)) {
+				t := owners[i]
 				t.met = true
 				if t.wanted && !known {
 					known = true
@@ -162,10 +168,11 @@ func fitting(ctx context.Context, cache *apply.Cache, templates []*spellable) (c
 	return found, err
 }
 
-// fits also takes a key that would fit in lower case after its prefix, as a UUID in capitals does.
-func (t *spellable) fits(key string) bool {
-	return slices.ContainsFunc(t.shapes, func(s keymap.Shape) bool {
-		rest, ok := strings.CutPrefix(key, s.Prefix)
-		return ok && (s.Fits(key) || s.Fits(s.Prefix+strings.ToLower(rest)))
-	})
+// alsoInCapitals widens a target to the keys that would fit in lower case after its prefix, as a UUID in capitals does.
+func alsoInCapitals(t scan.Target) scan.Target {
+	wide := keymap.Shape{Prefix: t.Prefix, Fits: func(key string) bool {
+		rest := strings.TrimPrefix(key, t.Prefix)
+		return t.Fits(key) || t.Fits(t.Prefix+strings.ToLower(rest))
+	}}
+	return scan.Target{Shape: wide}
 }

@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/system"
 	"github.com/invalidator/invalidator/internal/wait"
@@ -26,32 +26,49 @@ type Sweep struct {
 	System *system.System
 	// RowsPerSecond is its pace.
 	RowsPerSecond int
-	// Progress is told of each table's estimated size, and then of the rows done.
-	Progress func(expected, done int64)
+	// Progress is told how many rows or keys of a stage are done, and about how many it has. That is -1 if it is not known.
+	Progress func(stage string, done, all int)
 
 	Report Report
 	// unsettled is set once the worker has been waited for in vain.
 	unsettled bool
+	pace      *rate.Limiter
+	// tables holds those of each source that has been asked.
+	tables map[string][]sources.TableInfo
+}
+
+// tablesOf asks each source once, since all its rules need the same list.
+func (s *Sweep) tablesOf(ctx context.Context, source *capture.Source) ([]sources.TableInfo, error) {
+	if tables, known := s.tables[source.Name]; known {
+		return tables, nil
+	}
+	tables, _, err := sources.Tables(ctx, source.DB)
+	if err != nil {
+		return nil, err
+	}
+	if s.tables == nil {
+		s.tables = map[string][]sources.TableInfo{}
+	}
+	s.tables[source.Name] = tables
+	return tables, nil
 }
 
 // Rule adds the audit of one rule to s.Report.
 func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	a := auditor{s.System, s.System.Source(rule.Source)}
-	tables, _, err := sources.Tables(ctx, a.source.DB)
+	tables, err := s.tablesOf(ctx, a.source)
 	if err != nil {
 		return err
 	}
 	swept := false
-	for _, table := range tables {
+	for _, table := range rule.TablesAmong(tables) {
 		for _, t := range a.templates(table.Table) {
-			if t.Rule == rule.Name {
-				rows, _ := a.source.Reader().Estimate(ctx, table.Table) // the sweep reports a failure
-				s.Progress(rows, 0)
-				swept = true
-				err = s.sweep(ctx, a, t)
-				if err != nil {
-					return err
-				}
+			if t.Rule != rule.Name {
+				continue
+			}
+			swept = true
+			if err := s.sweep(ctx, a, t); err != nil {
+				return err
 			}
 		}
 	}
@@ -66,25 +83,42 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 
 func (s *Sweep) sweep(ctx context.Context, a auditor, t *keymap.Template) error {
 	s.Report.Compared[t.Rule] += 0
-	pace := rate.NewLimiter(rate.Limit(s.RowsPerSecond), 1000)
 	var suspects []suspect
 	confirm := func() error {
 		defer func() { suspects = nil }()
 		return a.confirm(ctx, suspects, func(ctx context.Context) error { return s.settle(ctx, a) }, &s.Report)
 	}
-	err := a.source.Reader().Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
+	err := s.eachPage(ctx, "auditing", a.source.Reader(), t, func(rows [][]sources.Value) error {
 		found, err := s.page(ctx, a, t, rows)
 		suspects = append(suspects, found...)
-		if err == nil && len(suspects) >= maxSuspects {
-			err = confirm()
+		if err != nil || len(suspects) < maxSuspects {
+			return err
 		}
-		s.Progress(0, int64(len(rows)))
-		return cmp.Or(err, pace.WaitN(ctx, min(len(rows), pace.Burst())))
+		return confirm()
 	})
 	if err != nil {
 		return err
 	}
 	return confirm()
+}
+
+// eachPage visits all the rows of a template's table at the sweep's pace, and shows its progress.
+func (s *Sweep) eachPage(ctx context.Context, doing string, db sources.Reader, t *keymap.Template, visit func(rows [][]sources.Value) error) error {
+	const burst = 1000
+	if s.pace == nil {
+		s.pace = rate.NewLimiter(rate.Limit(s.RowsPerSecond), burst)
+	}
+	stage := fmt.Sprintf("%s %s for %s", doing, t.Table, t.Name)
+	estimate, _ := db.Estimate(ctx, t.Table) // the sweep reports a failure
+	done := 0
+	return db.Sweep(ctx, t.Table, t.Fields, func(rows [][]sources.Value) error {
+		if err := visit(rows); err != nil {
+			return err
+		}
+		done += len(rows)
+		s.Progress(stage, done, max(int(estimate), done))
+		return s.pace.WaitN(ctx, min(len(rows), burst))
+	})
 }
 
 func (s *Sweep) page(ctx context.Context, a auditor, t *keymap.Template, rows [][]sources.Value) (suspects []suspect, err error) {

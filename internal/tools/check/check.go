@@ -65,13 +65,16 @@ type checker struct {
 	*system.System
 	Report
 	// away holds the caches that cannot be read, and listed some keys of the others.
-	away   map[string]bool
-	listed map[string][]string
+	away     map[string]bool
+	listed   map[string][]string
+	progress func(stage string, done, all int)
 }
 
 // Run checks everything, and goes on past whatever fails.
-func Run(ctx context.Context, sys *system.System) Report {
-	c := &checker{System: sys, Report: NewReport(sys.Config.Rules), away: map[string]bool{}, listed: map[string][]string{}}
+// Progress is told how many steps of a stage are done, and how many it has. That is -1 if it is not known.
+func Run(ctx context.Context, sys *system.System, progress func(stage string, done, all int)) Report {
+	c := &checker{System: sys, Report: NewReport(sys.Config.Rules), away: map[string]bool{}, listed: map[string][]string{}, progress: progress}
+	progress("asking the servers", 0, -1)
 	c.queue(ctx)
 	for _, cache := range sys.Caches {
 		if cache.Kind().Unlisted {
@@ -95,6 +98,7 @@ func Run(ctx context.Context, sys *system.System) Report {
 		c.source(ctx, source)
 	}
 	for _, cache := range sys.Caches {
+		progress("scanning "+cache.Name, 0, -1)
 		c.purgeMatches(ctx, cache)
 		c.coverage(ctx, cache)
 	}
@@ -157,7 +161,9 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 
 	known := &keymap.Columns{}
 	c.unreachable(where, columns.Learn(limited, source.Settings.Map, source.DB, known, tables))
-	for _, r := range c.Config.RulesOf(source.Name) {
+	rules := c.Config.RulesOf(source.Name)
+	for i, r := range rules {
+		c.progress("trying the rules of "+source.Name, i, len(rules))
 		scanned := slices.ContainsFunc(r.Cache, func(name string) bool { return !c.Cache(name).Kind().Unlisted })
 		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil && scanned {
 			for line := range strings.Lines(err.Error()) {

@@ -23,7 +23,7 @@ rules: [{name: r, table: users, keys: [%s]}]`, keys))
 	sys := system.New(cfg, slog.New(slog.DiscardHandler), embedded.New(t.TempDir(), nil, 0))
 	sys.Sources = []*capture.Source{{Name: "db", Settings: cfg.Sources["db"], DB: db}}
 	sys.Caches = []*apply.Cache{apply.NewCache("cache", cfg.Caches["cache"], cache, sys.Logger)}
-	return Run(t.Context(), sys)
+	return Run(t.Context(), sys, func(string, int, int) {})
 }
 
 func holding(keys ...string) *testbed.Cache {

@@ -49,9 +49,7 @@ const (
 
 // sampleRule tries each template. One that is refuted refutes the rule, and only all confirm it.
 func (c *checker) sampleRule(ctx context.Context, source *capture.Source, rule *config.Rule, tables []sources.TableInfo) Outcome {
-	tables = slices.DeleteFunc(slices.Clone(tables), func(t sources.TableInfo) bool {
-		return !slices.ContainsFunc(rule.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(t.Table) })
-	})
+	tables = rule.TablesAmong(tables)
 	var outcomes []Outcome
 	for _, key := range rule.Spec.Keys {
 		first := len(c.Samples)

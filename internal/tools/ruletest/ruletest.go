@@ -109,7 +109,7 @@ func set(keys []string) []string {
 
 // found returns the rows that a test gives for a query. A link table always has one.
 func (r reader) found(rule *config.Rule, test *config.Test, j *keymap.Join) (rows [][]sources.Value) {
-	own := slices.ContainsFunc(rule.Tables, func(pattern sources.Table) bool { return sources.Watch{Table: pattern}.Matches(j.Query.Table) })
+	own := slices.ContainsFunc(rule.Tables, j.Query.Table.Fits)
 	if j.Any != nil && (!own || slices.Contains(j.Query.Fields, anyColumn)) {
 		return [][]sources.Value{slices.Repeat([]sources.Value{anyValue}, len(j.Query.Fields))}
 	}

@@ -65,7 +65,7 @@ func (p *Plan) finder(ctx context.Context, db sources.Source) (*recognise.Finder
 	}
 	for i, text := range slices.Concat(given, listed) {
 		p.Progress("reading statements", i, len(given)+len(listed))
-		err := finder.Add(ctx, text, sources.Watch{Table: p.tables}.Matches)
+		err := finder.Add(ctx, text, func(t sources.Table) bool { return t.Fits(p.tables) })
 		if err != nil && i < len(given) && len(p.Advice) < 10 {
 			p.Advice = append(p.Advice, fmt.Sprintf("Statement %d of --queries was passed over: %v.", i+1, err))
 		}

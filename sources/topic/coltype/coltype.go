@@ -14,7 +14,7 @@ import (
 
 // A Declaration is the type of a column in some tables.
 type Declaration struct {
-	Tables sources.Watch
+	Tables sources.Table
 	Column ddl.Column
 }
 
@@ -28,5 +28,5 @@ func Declare(name, typ string) (Declaration, error) {
 	if !known {
 		return Declaration{}, fmt.Errorf("%q is not a type of MySQL, such as bigint, decimal(10,2), datetime(3) or varchar", typ)
 	}
-	return Declaration{sources.Watch{Table: sources.Table{DB: parts[0], Name: parts[1]}}, column}, nil
+	return Declaration{sources.Table{DB: parts[0], Name: parts[1]}, column}, nil
 }

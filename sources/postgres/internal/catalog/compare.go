@@ -66,7 +66,7 @@ func Compare(older, newer *Catalog, rows Rows) []Finding {
 }
 
 func (c *Catalog) watches(t sources.Table) bool {
-	return slices.ContainsFunc(c.Watched, func(w sources.Table) bool { return sources.Watch{Table: w}.Matches(t) })
+	return slices.ContainsFunc(c.Watched, t.Fits)
 }
 
 type comparison struct {

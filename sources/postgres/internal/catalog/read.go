@@ -159,8 +159,7 @@ func (rd *read) readLinks(ctx context.Context) error {
 	globs := slices.DeleteFunc(slices.Clone(rd.Watched), func(w sources.Table) bool { return !strings.Contains(w.String(), "*") })
 	for oid, r := range rd.relations {
 		takes := func(glob sources.Table) bool {
-			w := sources.Watch{Table: glob}
-			return w.Matches(r.Name) && !slices.ContainsFunc(r.parents, func(p link) bool { return p.Kind == Partitioned && w.Matches(p.Name) })
+			return r.Name.Fits(glob) && !slices.ContainsFunc(r.parents, func(p link) bool { return p.Kind == Partitioned && p.Name.Fits(glob) })
 		}
 		if _, named := slices.BinarySearchFunc(rd.Watched, r.Name, sources.Table.Compare); named || slices.ContainsFunc(globs, takes) {
 			rd.tables[oid] = &Table{Name: r.Name, Readable: r.readable, Guarded: r.guarded}

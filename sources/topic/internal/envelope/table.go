@@ -76,7 +76,7 @@ func (d *Decoder) table(db, name string) *table {
 			t.paths = append(t.paths, strings.Split(field, "."))
 		}
 		for _, declaration := range d.opts.Declared {
-			if declaration.Tables.Matches(id) {
+			if id.Fits(declaration.Tables) {
 				t.declared = append(t.declared, declaration.Column)
 			}
 		}
