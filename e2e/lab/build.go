@@ -32,7 +32,9 @@ func Build(t T, flags ...string) string {
 // BuildWithRace is Build with the race detector.
 func BuildWithRace(t T) string {
 	t.Helper()
-	return build(t, Root(t), exec.Command("go", "build", "-race"))
+	cmd := exec.Command("go", "build", "-race")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
+	return build(t, Root(t), cmd)
 }
 
 func build(t T, dir string, cmd *exec.Cmd) string {
