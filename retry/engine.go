@@ -177,9 +177,6 @@ func (e *Engine) gather(r *round) (next time.Time) {
 
 // backoff returns the wait after so many failures.
 func (e *Engine) backoff(failures int) time.Duration {
-	d := e.opts.Backoff
-	for ; failures > 0 && d < e.opts.MaxBackoff; failures-- {
-		d *= 2
-	}
-	return wait.Jitter(max(min(d, e.opts.MaxBackoff), time.Millisecond))
+	pause := wait.Backoff{First: e.opts.Backoff, Longest: e.opts.MaxBackoff}.After(failures)
+	return wait.Jitter(max(pause, time.Millisecond))
 }

@@ -183,7 +183,8 @@ func (sc *schedule) collect(s *scope) {
 	}
 	if removed := p.removed(); removed > p.reported {
 		sc.removed(s, removed-p.reported)
-		p.reported, s.pause = removed, 0
+		p.reported = removed
+		s.failures = 0 // the obstacle has let some keys through
 	}
 	if idle && s.working {
 		s.end(sc.lister.cache.Prefix)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/internal/state"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
 )
 
@@ -168,14 +169,14 @@ func later(a, b time.Time) time.Time {
 
 // A backoff spaces the tries at something that keeps failing. The zero value is over.
 type backoff struct {
-	pause time.Duration
-	until time.Time
+	failures int
+	until    time.Time
 }
 
 func (b *backoff) extend() {
-	const longest = 30 * time.Second
-	b.pause = min(2*b.pause+time.Second, longest)
-	b.until = time.Now().Add(b.pause)
+	pause := wait.Backoff{First: time.Second, Longest: 30 * time.Second}.After(b.failures)
+	b.failures++
+	b.until = time.Now().Add(pause)
 }
 
 func (b *backoff) over() bool { return !time.Now().Before(b.until) }

@@ -24,9 +24,9 @@ type tracking struct {
 }
 
 const (
-	// Tracking that has broken starts again at once, and then ever later. One that was refused or too large waits longest.
-	soonestRetry, latestRetry = 100 * time.Millisecond, 5 * time.Minute
-	verifyEvery               = time.Second
+	// afterRefusal is the pause before tracking starts again that was refused, or had too many keys.
+	afterRefusal = 5 * time.Minute
+	verifyEvery  = time.Second
 )
 
 // Track keeps the keys that fit some globs in memory until ctx ends. It tells show whether patterns are answered from there.
@@ -35,18 +35,20 @@ func (s *Scanner) Track(ctx context.Context, globs []string, show func(tracked b
 	if !listens || len(globs) == 0 {
 		return nil
 	}
-	for pause := soonestRetry; ; pause = min(2*pause, latestRetry/10) {
+	backoff := wait.Backoff{First: 100 * time.Millisecond, Longest: 30 * time.Second}
+	for failures := 0; ; failures++ {
 		began := time.Now()
 		err := s.track(ctx, listener, globs, show)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		s.logger.Info("patterns are found by scans for now", "reason", err)
-		switch {
-		case errors.Is(err, sinks.ErrRefused), errors.Is(err, errFull):
-			pause = latestRetry
-		case time.Since(began) > time.Minute:
-			pause = soonestRetry
+		if time.Since(began) > time.Minute {
+			failures = 0
+		}
+		pause := backoff.After(failures)
+		if errors.Is(err, sinks.ErrRefused) || errors.Is(err, errFull) {
+			pause = afterRefusal
 		}
 		if err := wait.For(ctx, pause); err != nil {
 			return err

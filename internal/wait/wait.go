@@ -4,11 +4,8 @@ package wait
 
 import (
 	"context"
-	"errors"
-	"math/rand/v2"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -65,39 +62,6 @@ func Every(ctx context.Context, interval time.Duration, do func()) error {
 	})
 }
 
-// Retry calls try until it succeeds or returns a Final error, and passes
-// every other failure to report.
-func Retry(ctx context.Context, report func(error), try func() error) error {
-	_, err := backoff.Retry(ctx,
-		func() (struct{}, error) {
-			_ = Turn(ctx) // try sees that itself
-			return struct{}{}, try()
-		},
-		backoff.WithBackOff(&doubling{}),
-		backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) { report(err) }))
-	return err
-}
-
-// doubling is a backoff.BackOff with Jitter.
-type doubling struct{ last time.Duration }
-
-func (d *doubling) Reset() { d.last = 0 }
-
-func (d *doubling) NextBackOff() time.Duration {
-	d.last = min(max(2*d.last, 50*time.Millisecond), time.Second)
-	return Jitter(d.last)
-}
-
-// Final marks err as one that Retry returns instead of trying again.
-func Final(err error) error { return backoff.Permanent(err) }
-
-// IsFinal reports whether err was marked by Final.
-func IsFinal(err error) bool {
-	_, final := errors.AsType[*backoff.PermanentError](err)
-	return final
-}
-
 // Linger returns a context that ends grace after ctx does, for work that
 // should be finished during a shutdown.
 func Linger(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
@@ -114,13 +78,6 @@ func Callback(ctx context.Context, start func(done func())) error {
 	done := make(chan struct{})
 	start(func() { close(done) })
 	return Closed(ctx, done)
-}
-
-// Jitter returns between half and all of d, so that workers do not retry in step. Its chance
-// comes from the clock, and so a simulation that sets the clock can be replayed.
-func Jitter(d time.Duration) time.Duration {
-	random := rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))
-	return d/2 + time.Duration(random.Int64N(int64(d/2)+1))
 }
 
 // A Signal wakes one waiter. Rings that nobody has heard yet count as one.

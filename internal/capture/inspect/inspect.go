@@ -131,10 +131,11 @@ func (i *Inspector) Run(ctx context.Context) {
 
 	due := time.NewTimer(unprompted)
 	defer due.Stop()
-	for backoff := soonest; ; {
+	backoff := wait.Backoff{First: soonest, Longest: latest}
+	for failures := 0; ; {
 		select {
 		case <-i.prompt:
-			backoff = soonest
+			failures = 0
 		case <-due.C:
 			i.ask(sources.Table{})
 			<-i.prompt
@@ -143,8 +144,8 @@ func (i *Inspector) Run(ctx context.Context) {
 			return
 		}
 		if !i.inspect(ctx) {
-			due.Reset(backoff)
-			backoff = min(2*backoff, latest)
+			due.Reset(backoff.After(failures))
+			failures++
 		}
 		i.markLooked()
 		if wait.For(ctx, time.Second) != nil {
