@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/javatext"
 )
 
 // maxPrefixes is how many a server is asked to track. It compares every key that anyone writes with each of them.
@@ -17,7 +18,7 @@ func (s *Sink) trackedPrefixes(globs []string) []string {
 		prefixes = append(prefixes, glob.Prefix(g))
 	}
 	if s.opts.JavaKeys { // their length comes before their text
-		prefixes = []string{trialKey, javaHeader}
+		prefixes = []string{trialKey, javatext.Header}
 	}
 	slices.Sort(prefixes)
 	prefixes = disjoint(prefixes)

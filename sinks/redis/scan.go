@@ -10,6 +10,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/javatext"
 	"github.com/invalidator/invalidator/sinks"
 )
 
@@ -79,7 +80,7 @@ func (s *Sink) scanWithStrays(ctx context.Context, n node, strays []string, of s
 func (s *Sink) scan(ctx context.Context, n node, of sinks.Listing, page func([]sinks.Entry) error) error {
 	match := glob.Escape(of.Prefix) + "*"
 	if s.opts.JavaKeys {
-		match = javaHeader + "??" + glob.Escape(javaText(of.Prefix)) + "*"
+		match = javatext.Header + "??" + glob.Escape(javatext.Bytes(of.Prefix)) + "*"
 	}
 	for cursor := uint64(0); ; {
 		keys, next, err := n.client.Scan(ctx, cursor, match, 1000).Result()

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/binary"
 	"encoding/json"
 	"html"
 	"io"
@@ -16,6 +17,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/invalidator/invalidator/internal/javatext"
 )
 
 const (
@@ -109,21 +112,18 @@ func noise(data []byte) bool {
 
 // Holds reports whether text is in v: as UTF-8, as UTF-16, or as Java serialises it.
 func (v Value) Holds(text string) bool {
-	var java, little, big []byte
-	for _, unit := range utf16.Encode([]rune(text)) {
-		high, low := byte(unit>>8), byte(unit)
-		little, big = append(little, low, high), append(big, high, low)
-		switch {
-		case unit == 0:
-			java = append(java, 0xc0, 0x80)
-		case utf16.IsSurrogate(rune(unit)):
-			java = append(java, 0xe0|high>>4, 0x80|byte(unit>>6)&0x3f, 0x80|low&0x3f)
-		default:
-			java = utf8.AppendRune(java, rune(unit))
+	for _, form := range v.forms {
+		if bytes.Contains(form, []byte(text)) {
+			return true
 		}
 	}
-	return slices.ContainsFunc(v.forms, func(form []byte) bool { return bytes.Contains(form, []byte(text)) }) ||
-		slices.ContainsFunc([][]byte{java, little, big}, func(spelt []byte) bool { return bytes.Contains(v.forms[0], spelt) })
+	var littleEndian, bigEndian []byte
+	for _, unit := range utf16.Encode([]rune(text)) {
+		littleEndian = binary.LittleEndian.AppendUint16(littleEndian, unit)
+		bigEndian = binary.BigEndian.AppendUint16(bigEndian, unit)
+	}
+	raw := v.forms[0]
+	return bytes.Contains(raw, littleEndian) || bytes.Contains(raw, bigEndian) || bytes.Contains(raw, []byte(javatext.Bytes(text)))
 }
 
 // Plainest returns v with all that was escaped spelt out.
