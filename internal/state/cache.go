@@ -7,13 +7,9 @@ import (
 	"time"
 )
 
-// applied says that a worker has applied deletes to a cache. Version 1 also lists the servers that it
-// found there; version 2 leaves that to the cache's progress in the queue.
+// applied says that a worker has applied deletes to a cache. Which servers it found there is in the cache's progress in the queue.
 type applied struct {
-	Version        int               `json:"v"`
-	Addresses      []string          `json:"nodes,omitempty"`
-	RunIDs         []string          `json:"run_ids,omitempty"`
-	ReplicationIDs map[string]string `json:"replication_ids,omitempty"`
+	Version int `json:"v"`
 }
 
 // Applied reports whether SaveApplied has been called for a cache.
@@ -25,23 +21,6 @@ func (s Snapshot) Applied(cache string) bool {
 // SaveApplied stores that a worker has applied deletes to a cache.
 func SaveApplied(ctx context.Context, store Store, cache string) error {
 	return write(ctx, store, NodesKey+cache, applied{Version: 2})
-}
-
-// ListedNodes returns each sinks.Node.Name or sinks.Node.Process that version 1 lists under the first of a cache's names that has a record.
-func (s Snapshot) ListedNodes(names ...string) (identities []string) {
-	for _, name := range names {
-		var a applied
-		if json.Unmarshal(s[NodesKey+name], &a) == nil {
-			identities = slices.Concat(a.Addresses, a.RunIDs)
-			for _, id := range a.RunIDs {
-				if replication := a.ReplicationIDs[id]; replication != "" {
-					identities = append(identities, id+" "+replication)
-				}
-			}
-			break
-		}
-	}
-	return identities
 }
 
 type direct struct {

@@ -36,36 +36,3 @@ func LoadDeployment(ctx context.Context, store Store) (string, error) {
 func SaveDeployment(ctx context.Context, store Store, id string) error {
 	return write(ctx, store, DeploymentKey, deployment{version, id})
 }
-
-// Before there was an ID, both stores held a key that said only that they had not been emptied,
-// and each source that had had a checkpoint had another.
-const (
-	WitnessKey = "witness"
-	startedKey = "started."
-)
-
-// LostLettersBeforeID reports whether stores that have no ID yet show that the dead letters alone are gone.
-func LostLettersBeforeID(ctx context.Context, checkpoints, letters Store) (bool, error) {
-	kept, err := checkpoints.Get(ctx, WitnessKey)
-	if err != nil || kept == nil {
-		return false, err
-	}
-	other, err := letters.Get(ctx, WitnessKey)
-	return other == nil, err
-}
-
-// RemoveWitnesses removes the keys whose place the ID has taken.
-func RemoveWitnesses(ctx context.Context, store Store) error {
-	stored, err := store.Load(ctx)
-	removals := map[string][]byte{}
-	for _, name := range Snapshot(stored).Names(startedKey) {
-		removals[startedKey+name] = nil
-	}
-	if stored[WitnessKey] != nil {
-		removals[WitnessKey] = nil
-	}
-	if err != nil || len(removals) == 0 {
-		return err
-	}
-	return store.Write(ctx, removals)
-}

@@ -53,18 +53,6 @@ func (s RuleSet) Names(rules []*config.Rule) (names []string) {
 	return names
 }
 
-// upgraded returns s with today's digest for each of the rules that it holds by the first version of that.
-func (s RuleSet) upgraded(rules []*config.Rule) RuleSet {
-	now := slices.Clone(s)
-	for _, r := range rules {
-		if i, found := slices.BinarySearch(s, r.DigestV1); found {
-			now[i] = r.Digest
-		}
-	}
-	slices.Sort(now)
-	return now
-}
-
 type storedRules struct {
 	Version int     `json:"v"`
 	Rules   RuleSet `json:"rules"`
