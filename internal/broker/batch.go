@@ -11,41 +11,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/fetch"
 )
-
-// The library inflates every batch of a reply, however large. So it is given a
-// reply of ours, in which the records stay bytes, and they are read here.
-func init() { protocol.Register(&fetch.Request{}, &FetchReply{}) } //nolint:gochecknoinits // before any request
-
-// A FetchReply is what a transport returns for a fetch.
-type FetchReply struct {
-	ThrottleTimeMs int32        `kafka:"min=v1,max=v11"`
-	ErrorCode      int16        `kafka:"min=v7,max=v11"`
-	SessionID      int32        `kafka:"min=v7,max=v11"`
-	Topics         []TopicReply `kafka:"min=v0,max=v11"`
-}
-
-// ApiKey implements protocol.Message.
-func (*FetchReply) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // the library's name
-
-// A TopicReply is part of a FetchReply.
-type TopicReply struct {
-	Topic      string           `kafka:"min=v0,max=v11"`
-	Partitions []PartitionReply `kafka:"min=v0,max=v11"`
-}
-
-// A PartitionReply is part of a TopicReply.
-type PartitionReply struct {
-	Partition            int32                       `kafka:"min=v0,max=v11"`
-	ErrorCode            int16                       `kafka:"min=v0,max=v11"`
-	HighWatermark        int64                       `kafka:"min=v0,max=v11"`
-	LastStableOffset     int64                       `kafka:"min=v4,max=v11"`
-	LogStartOffset       int64                       `kafka:"min=v5,max=v11"`
-	AbortedTransactions  []fetch.ResponseTransaction `kafka:"min=v4,max=v11"`
-	PreferredReadReplica int32                       `kafka:"min=v11,max=v11"`
-	Batches              []byte                      `kafka:"min=v0,max=v11,nullable"`
-}
 
 const (
 	// maxInflated is the most memory that the records of one reply take, and so those of one batch.
@@ -66,7 +32,18 @@ var (
 type batch []byte
 
 // These are places in the head of a batch.
-const lengthAt, epochAt, magicAt, sumAt, attributesAt, lastDeltaAt, timeAt, producerAt, countAt, headSize = 8, 12, 16, 17, 21, 23, 27, 43, 57, 61
+const (
+	lengthAt     = 8
+	epochAt      = 12
+	magicAt      = 16
+	sumAt        = 17
+	attributesAt = 21
+	lastDeltaAt  = 23
+	timeAt       = 27
+	producerAt   = 43
+	countAt      = 57
+	headSize     = 61
+)
 
 // cutBatch returns nil if not all of the first batch is there, as at the end of a reply.
 func cutBatch(data []byte) (b batch, rest []byte) {
@@ -98,27 +75,21 @@ func (b batch) end() int64 {
 
 // records takes their memory out of room.
 func (b batch) records(room *int) (records []Record, err error) {
+	if !b.current() {
+		return nil, errOldFormat
+	}
 	if crc32.Checksum(b[attributesAt:], castagnoli) != binary.BigEndian.Uint32(b[sumAt:]) {
 		return nil, errDamaged
 	}
-	in := fields{rest: b[headSize:]}
-	if codec := b.attributes().Compression().Codec(); codec != nil {
-		inflater := codec.NewReader(bytes.NewReader(in.rest))
-		defer inflater.Close()
-		if in.rest, err = io.ReadAll(io.LimitReader(inflater, int64(*room)+1)); err != nil {
-			return nil, errDamaged
-		}
+	body, err := b.inflate(*room + 1)
+	if err != nil {
+		return nil, errDamaged
 	}
 	count := int(binary.BigEndian.Uint32(b[countAt:]))
-	for *room -= len(in.rest) + count*overhead; len(records) < count && *room >= 0 && !in.short; {
-		in.number() // its length
-		in.take(1)  // its attributes
-		r := Record{Time: time.UnixMilli(b.number(timeAt) + in.number()), Offset: b.first() + in.number(), Key: in.take(in.number()), Value: in.take(in.number())}
-		for n := in.number(); n > 0 && *room >= 0 && !in.short; n-- {
-			r.Headers, *room = append(r.Headers, kafkago.Header{Key: string(in.take(in.number())), Value: in.take(in.number())}), *room-overhead
-		}
-		r.Epoch = int32(binary.BigEndian.Uint32(b[epochAt:]))
-		records = append(records, r)
+	*room -= len(body) + count*overhead
+	in := fields{rest: body}
+	for len(records) < count && *room >= 0 && !in.short {
+		records = append(records, b.nextRecord(&in, room))
 	}
 	switch {
 	case *room < 0:
@@ -129,22 +100,63 @@ func (b batch) records(room *int) (records []Record, err error) {
 	return records, nil
 }
 
+// inflate returns what follows the head. If that is compressed, it stops after so many bytes.
+func (b batch) inflate(limit int) ([]byte, error) {
+	codec := b.attributes().Compression().Codec()
+	if codec == nil {
+		return b[headSize:], nil
+	}
+	inflater := codec.NewReader(bytes.NewReader(b[headSize:]))
+	defer inflater.Close()
+	return io.ReadAll(io.LimitReader(inflater, int64(limit)))
+}
+
+// nextRecord takes the memory of the record's headers out of room.
+func (b batch) nextRecord(in *fields, room *int) Record {
+	r := Record{Epoch: int32(binary.BigEndian.Uint32(b[epochAt:]))}
+	in.number() // its length
+	in.take(1)  // its attributes
+	r.Time = time.UnixMilli(b.number(timeAt) + in.number())
+	r.Offset = b.first() + in.number()
+	r.Key = in.bytes()
+	r.Value = in.bytes()
+	for left := in.number(); left > 0 && *room >= 0 && !in.short; left-- {
+		name := string(in.bytes())
+		r.Headers = append(r.Headers, kafkago.Header{Key: name, Value: in.bytes()})
+		*room -= overhead
+	}
+	return r
+}
+
 // fields reads those of records.
 type fields struct {
-	rest  []byte
+	rest []byte
+	// short says that a field has run past the end.
 	short bool
 }
 
 func (f *fields) number() int64 {
 	n, size := binary.Varint(f.rest)
-	f.rest, f.short = f.rest[max(size, 0):], f.short || size <= 0
+	if size <= 0 {
+		f.short = true
+		return 0
+	}
+	f.rest = f.rest[size:]
 	return n
 }
 
+// bytes reads a length, and then so many.
+func (f *fields) bytes() []byte { return f.take(f.number()) }
+
 // take returns nil for a negative size, which stands for null.
-func (f *fields) take(size int64) (taken []byte) {
-	if f.short = f.short || size > int64(len(f.rest)); size >= 0 && !f.short {
-		taken, f.rest = f.rest[:size:size], f.rest[size:]
+func (f *fields) take(size int64) []byte {
+	if size > int64(len(f.rest)) {
+		f.short = true
 	}
+	if size < 0 || f.short {
+		return nil
+	}
+	taken := f.rest[:size:size]
+	f.rest = f.rest[size:]
 	return taken
 }

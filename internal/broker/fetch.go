@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,50 +56,82 @@ type Page struct {
 func (c *Client) Fetch(ctx context.Context, r Request) ([]Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	request := &fetch.Request{
-		ReplicaID: -1, SessionID: -1, SessionEpoch: -1, IsolationLevel: int8(r.Isolation),
-		MaxWaitTime: int32(r.Patience.Milliseconds()), MinBytes: 1, MaxBytes: int32(r.MaxBytes),
-	}
-	from := make(map[Partition]int64, len(r.From))
-	for _, p := range r.From {
-		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != p.Topic {
-			request.Topics = append(request.Topics, fetch.RequestTopic{Topic: p.Topic})
-		}
-		t := &request.Topics[len(request.Topics)-1]
-		t.Partitions = append(t.Partitions, fetch.RequestPartition{
-			Partition: int32(p.ID), CurrentLeaderEpoch: -1, FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: request.MaxBytes,
-		})
-		from[p.Partition] = p.Offset
-	}
-	message, err := c.Transport.RoundTrip(ctx, c.Addr, request)
+	topic := r.From[0].Topic
+	message, err := c.Transport.RoundTrip(ctx, c.Addr, r.message())
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, err)
+		return nil, fmt.Errorf("read %s: %w", topic, err)
 	}
-	reply, room := message.(*FetchReply), maxInflated
-	var pages []Page
-	for _, t := range reply.Topics {
-		for _, p := range t.Partitions {
-			page := Page{Partition: Partition{t.Topic, int(p.Partition)}, End: p.HighWatermark}
-			page.Next = from[page.Partition]
+	reply, ok := message.(*FetchReply)
+	if !ok {
+		return nil, fmt.Errorf("read %s: kafka-go has given a %T; this build has a version of it that the worker does not support", topic, message)
+	}
+
+	pages := r.pagesOf(reply)
+	switch {
+	case len(pages) == len(r.From):
+		return pages, nil
+	case len(pages) == 0 && reply.ThrottleTimeMs > 0:
+		return nil, fmt.Errorf("read %s: the broker holds it back for %d ms, since the worker is over a quota; raise its consumer_byte_rate or request_percentage",
+			topic, reply.ThrottleTimeMs)
+	case reply.ErrorCode != 0:
+		return nil, fmt.Errorf("read %s: %w", topic, failure(reply.ErrorCode))
+	default:
+		return nil, fmt.Errorf("read %s: %w", topic, protocol.ErrNoPartition)
+	}
+}
+
+// message returns r as Kafka takes it.
+func (r Request) message() *fetch.Request {
+	const none = -1
+	message := &fetch.Request{
+		ReplicaID:      none,
+		SessionID:      none,
+		SessionEpoch:   none,
+		IsolationLevel: int8(r.Isolation),
+		MaxWaitTime:    int32(r.Patience.Milliseconds()),
+		MinBytes:       1,
+		MaxBytes:       int32(r.MaxBytes),
+	}
+	var topic *fetch.RequestTopic
+	for _, place := range r.From {
+		if topic == nil || topic.Topic != place.Topic {
+			message.Topics = append(message.Topics, fetch.RequestTopic{Topic: place.Topic})
+			topic = &message.Topics[len(message.Topics)-1]
+		}
+		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
+			Partition:          int32(place.ID),
+			CurrentLeaderEpoch: none,
+			FetchOffset:        place.Offset,
+			LogStartOffset:     none,
+			PartitionMaxBytes:  message.MaxBytes,
+		})
+	}
+	return message
+}
+
+// pagesOf reads the answer for each partition. Their records together take at most maxInflated bytes.
+func (r Request) pagesOf(reply *FetchReply) (pages []Page) {
+	offsets := make(map[Partition]int64, len(r.From))
+	for _, place := range r.From {
+		offsets[place.Partition] = place.Offset
+	}
+	room := maxInflated
+	for _, topic := range reply.Topics {
+		for _, answer := range topic.Partitions {
+			partition := Partition{topic.Topic, int(answer.Partition)}
+			page := Page{Partition: partition, Next: offsets[partition], End: answer.HighWatermark}
 			if r.Isolation == Committed {
-				page.End = p.LastStableOffset
+				page.End = answer.LastStableOffset
 			}
-			if err := failure(p.ErrorCode); err != nil {
-				page.Err = fmt.Errorf("read %s: %w", page.Partition, err)
+			if err := failure(answer.ErrorCode); err != nil {
+				page.Err = fmt.Errorf("read %s: %w", partition, err)
 			} else {
-				page.read(p, &room)
+				page.read(answer, &room)
 			}
 			pages = append(pages, page)
 		}
 	}
-	if len(pages) == 0 && reply.ThrottleTimeMs > 0 {
-		return nil, fmt.Errorf("read %s: the broker holds it back for %d ms, since the worker is over a quota; raise its consumer_byte_rate or request_percentage",
-			r.From[0].Topic, reply.ThrottleTimeMs)
-	}
-	if len(pages) != len(r.From) {
-		return nil, fmt.Errorf("read %s: %w", r.From[0].Topic, cmp.Or(failure(reply.ErrorCode), error(protocol.ErrNoPartition)))
-	}
-	return pages, nil
+	return pages
 }
 
 // FetchOne is Fetch for one place, whose failure is its error.
@@ -119,33 +150,45 @@ func failure(code int16) error {
 	return kafkago.Error(code)
 }
 
-func begunBy(producer, offset int64) func(fetch.ResponseTransaction) bool {
-	return func(t fetch.ResponseTransaction) bool { return t.ProducerID == producer && t.FirstOffset <= offset }
-}
-
 // read takes batches while there is room. One that cannot be read even with all the room is skipped.
-func (p *Page) read(in PartitionReply, room *int) {
-	aborted := in.AbortedTransactions
-	for b, rest := cutBatch(in.Batches); b != nil && *room >= 0; b, rest = cutBatch(rest) {
-		alone, records, err := *room == maxInflated, []Record(nil), errOldFormat
-		if b.current() {
-			records, err = b.records(room)
+func (p *Page) read(answer PartitionReply, room *int) {
+	aborted := abortedTransactions(answer.AbortedTransactions)
+	for b, rest := cutBatch(answer.Batches); b != nil && *room >= 0; b, rest = cutBatch(rest) {
+		hadAllRoom := *room == maxInflated
+		records, err := b.records(room)
+		if errors.Is(err, errTooLarge) && !hadAllRoom {
+			return // the next fetch starts with it
 		}
-		switch {
-		case errors.Is(err, errTooLarge) && !alone:
-			return
-		case err != nil:
+		if err != nil {
 			p.Skipped = fmt.Errorf("the batch of records at offset %d cannot be read: %w", b.first(), err)
 			p.SkippedTo = b.end()
-		case b.attributes().Control():
-			aborted = slices.DeleteFunc(aborted, begunBy(b.producer(), b.first()))
-		}
-		for _, r := range records {
-			r.Void = b.attributes().Control() || b.attributes().Transactional() && slices.ContainsFunc(aborted, begunBy(b.producer(), b.first()))
-			if r.Offset >= p.Next { // a batch may start before the place that was asked for
-				p.Records = append(p.Records, r)
-			}
+		} else {
+			p.add(records, aborted.voids(b))
 		}
 		p.Next = max(p.Next, b.end())
 	}
+}
+
+func (p *Page) add(records []Record, void bool) {
+	for _, r := range records {
+		if r.Offset >= p.Next { // a batch may start before the place that was asked for
+			r.Void = void
+			p.Records = append(p.Records, r)
+		}
+	}
+}
+
+// abortedTransactions are those of a reply whose ends have not been read yet.
+type abortedTransactions []fetch.ResponseTransaction
+
+// voids reports whether a batch ends a transaction, or belongs to an aborted one. It must be given the batches in order.
+func (aborted *abortedTransactions) voids(b batch) bool {
+	holdsBatch := func(t fetch.ResponseTransaction) bool {
+		return t.ProducerID == b.producer() && t.FirstOffset <= b.first()
+	}
+	if b.attributes().Control() {
+		*aborted = slices.DeleteFunc(*aborted, holdsBatch)
+		return true
+	}
+	return b.attributes().Transactional() && slices.ContainsFunc(*aborted, holdsBatch)
 }
