@@ -90,3 +90,21 @@ func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position
 	}
 	return p.encode(), err
 }
+
+// brokenBy returns why a server may not have all that happened up to p, or "". The log cannot
+// show that a write is gone which readers had seen and this worker had not.
+func (p position) brokenBy(pulse server.Pulse, timeline int32) string {
+	switch {
+	case p.isZero():
+		return ""
+	case p.System != pulse.System:
+		return "the position belongs to another cluster"
+	case p.Timeline != 0 && p.Timeline != timeline:
+		return "the server is on a new timeline: a failover or a restore may have lost writes"
+	case p.Recovered != pulse.Recovered:
+		return "the server has recovered from a crash or a backup, or is another one, and may have lost writes"
+	case p.LSN > pulse.Flushed:
+		return "the position lies past the end of the log: the server has been put back to an earlier state"
+	}
+	return ""
+}

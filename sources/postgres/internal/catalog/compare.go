@@ -40,26 +40,11 @@ func (f Finding) dependsOnLog() bool { return f.Rewritten != nil || f.Arrived !=
 func Compare(older, newer *Catalog, rows Rows) []Finding {
 	c := comparison{older: older, newer: newer, rows: rows}
 	for _, t := range newer.Tables {
-		c.table = t.Name
-		switch was := older.Table(t.Name); {
-		case was == nil && !older.watches(t.Name): // its rule is new
-		case was == nil:
-			c.members(&Table{}, t)
-		case was.Root().OID != t.Root().OID:
-			c.add(sources.GapRename, "another table has taken the name")
-		default:
-			c.members(was, t)
-			c.columns(was, t)
-		}
+		c.presentTable(t)
 	}
 	for _, was := range older.Tables {
-		c.table = was.Name
-		switch {
-		case newer.Table(was.Name) != nil, !newer.watches(was.Name):
-		case rows.Exists(was.Root().OID):
-			c.add(sources.GapRename, "the table was renamed, or became a partition")
-		default:
-			c.add(sources.GapTruncate, "the table was dropped")
+		if newer.Table(was.Name) == nil && newer.watches(was.Name) {
+			c.missingTable(was)
 		}
 	}
 	return c.found
@@ -69,6 +54,7 @@ func (c *Catalog) watches(t sources.Table) bool {
 	return slices.ContainsFunc(c.Watched, t.Fits)
 }
 
+// A comparison gathers the findings between two readings of the catalogues.
 type comparison struct {
 	older, newer *Catalog
 	rows         Rows
@@ -77,11 +63,37 @@ type comparison struct {
 	found []Finding
 }
 
+// add returns the new finding, for its further fields to be set.
 func (c *comparison) add(kind sources.GapKind, reason string) *Finding {
 	c.found = append(c.found, Finding{Gap: sources.Gap{Kind: kind, Table: c.table, Reason: reason}})
 	return &c.found[len(c.found)-1]
 }
 
+func (c *comparison) presentTable(t *Table) {
+	c.table = t.Name
+	was := c.older.Table(t.Name)
+	switch {
+	case was == nil && !c.older.watches(t.Name): // its rule is new
+	case was == nil:
+		c.members(&Table{}, t)
+	case was.Root().OID != t.Root().OID:
+		c.add(sources.GapRename, "another table has taken the name")
+	default:
+		c.members(was, t)
+		c.columns(was, t)
+	}
+}
+
+func (c *comparison) missingTable(was *Table) {
+	c.table = was.Name
+	if c.rows.Exists(was.Root().OID) {
+		c.add(sources.GapRename, "the table was renamed, or became a partition")
+	} else {
+		c.add(sources.GapTruncate, "the table was dropped")
+	}
+}
+
+// members compares the relations that hold a table's rows: itself, and its partitions and heirs.
 func (c *comparison) members(was, t *Table) {
 	left := map[uint32]Member{}
 	for _, m := range was.Members {
@@ -131,14 +143,14 @@ func (c *comparison) newMember(m Member) {
 // member compares one that both readings have.
 func (c *comparison) member(was, t *Table, before, m Member) {
 	name := m.Name.String()
-	newOwner := before.Owner != 0 && m.Owner != before.Owner
+	rootHasNewOwner := m.OID == t.Root().OID && before.Owner != 0 && m.Owner != before.Owner
 	for _, column := range slices.Sorted(maps.Keys(m.Expressions)) {
 		if id, had := before.Expressions[column]; had && id != m.Expressions[column] {
 			c.add(sources.GapAlter, "column "+column+" has a new expression").Column = column
 		}
 	}
 	switch {
-	case m.Joined != before.Joined && (m.OID != t.Root().OID || !newOwner):
+	case m.Joined != before.Joined && !rootHasNewOwner:
 		c.add(sources.GapRename, name+" was renamed or detached for a while")
 	case m.Kind == Partitioned:
 	case m.Entry != before.Entry, m.Blind != before.Blind:
@@ -162,7 +174,8 @@ func (c *comparison) newFile(was, t *Table, before, m Member) {
 	}
 	name := m.Name.String()
 	altered, added := alteredColumns(was, t)
-	rewrites := len(altered) > 0 || added || !maps.Equal(before.Expressions, m.Expressions) && c.older.Version > 1
+	newExpression := c.older.Version > 1 && !maps.Equal(before.Expressions, m.Expressions)
+	rewrites := len(altered) > 0 || added || newExpression
 	switch {
 	case m.SentAs != 0 && rewrites:
 		c.add(sources.GapAlter, "ALTER TABLE rewrote "+name).Rewritten = &m
@@ -172,7 +185,8 @@ func (c *comparison) newFile(was, t *Table, before, m Member) {
 			finding.Column = column
 			finding.Rewritten = &m
 		}
-	case m.SentAs == 0 && (m.Listed || m.Owner == before.Owner && c.rows.Repacked(m)):
+	case m.SentAs == 0 && m.Listed: // the log shows a TRUNCATE, and it cannot have been unlogged
+	case m.SentAs == 0 && m.Owner == before.Owner && c.rows.Repacked(m):
 	default:
 		c.add(sources.GapTruncate, "all rows of "+name+" were removed or written anew").Rewritten = &m
 	}

@@ -74,21 +74,25 @@ func (p Plan) refusesWrites(t *catalog.Table, m catalog.Member) bool {
 	if m.Entry == "" || m.Blind == catalog.Unlogged || !p.Publication.NeedsIdentity {
 		return false
 	}
-	inIdentity := func(column string) bool { return m.Full || slices.Contains(m.Identity, column) }
-	for _, c := range t.Columns {
-		switch {
-		case !inIdentity(c.Name):
-			if m.Limits != nil && slices.Contains(m.Limits.FilterReads, c.Name) {
-				return true
-			}
-		case m.Limits != nil && m.Limits.Columns != nil:
-			if m.Full || m.Limits.Omits(c.Name) {
-				return true
-			}
-		case !p.checksGenerated():
-		case c.Generated == catalog.Virtual, c.Generated == catalog.Stored && !p.Publication.Generated:
-			return true
-		}
+	hasIdentity := m.Full || m.Identity != nil
+	if !hasIdentity {
+		return true
 	}
-	return !m.Full && m.Identity == nil
+	return slices.ContainsFunc(t.Columns, func(c catalog.Column) bool { return p.barsWrites(m, c) })
+}
+
+// barsWrites reports whether one column of a published member makes the server refuse its writes. These do:
+//   - A column outside the replica identity that a row filter reads.
+//   - A column of the identity that a column list leaves out. Under FULL, any column list counts as that.
+//   - From version 18, a generated column of the identity that is not published.
+func (p Plan) barsWrites(m catalog.Member, c catalog.Column) bool {
+	inIdentity := m.Full || slices.Contains(m.Identity, c.Name)
+	if !inIdentity {
+		return m.Limits != nil && slices.Contains(m.Limits.FilterReads, c.Name)
+	}
+	if m.Limits != nil && m.Limits.Columns != nil {
+		return m.Full || m.Limits.Omits(c.Name)
+	}
+	unpublished := c.Generated == catalog.Virtual || c.Generated == catalog.Stored && !p.Publication.Generated
+	return unpublished && p.checksGenerated()
 }
