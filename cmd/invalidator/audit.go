@@ -132,7 +132,8 @@ func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.
 		return false, errors.New(found + "; --repair deletes them")
 	}
 	for cache, deletes := range byCache {
-		defer sys.Cache(cache).Direct(ctx, sys.Checkpoints)()
+		stopAnnouncing := sys.Cache(cache).AnnounceUnloggedDeletes(ctx, sys.Checkpoints)
+		defer stopAnnouncing()
 		if err := sys.Cache(cache).DeleteOnce(ctx, deletes); err != nil {
 			return false, fmt.Errorf("%s, and could not delete them all: %w", found, err)
 		}

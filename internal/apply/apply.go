@@ -126,7 +126,7 @@ func (a *Applier) Progress(partition int) (_ queue.Progress, own bool) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t := p.tracks[partition]
+	t := p.partitions[partition]
 	if t == nil {
 		return queue.Progress{}, false
 	}

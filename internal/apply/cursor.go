@@ -12,7 +12,7 @@ import (
 	"github.com/invalidator/invalidator/retry"
 )
 
-// A cursor trails the reading of the log. It feeds one engine with the stretches that are due.
+// A cursor trails the reading of the log. It feeds one engine with the ranges that are due.
 type cursor struct {
 	engine *retry.Engine
 	wake   wait.Signal
@@ -21,13 +21,13 @@ type cursor struct {
 }
 
 // schedule needs the lock.
-func (p *Pipeline) schedule(s stretch) {
-	t, at := s.track, slot{s.lane, s.delay}
+func (p *Pipeline) schedule(s offsetRange) {
+	t, at := s.state, slot{s.lane, s.delay}
 	if last := t.latest[at]; last.absorbs(&s) {
 		last.to = s.to
 		return
 	}
-	t.owed[&s], t.latest[at] = struct{}{}, &s
+	t.pending[&s], t.latest[at] = struct{}{}, &s
 	c := p.again[s.lane]
 	if s.pass == firstPass {
 		c = p.first[s.lane]
@@ -38,17 +38,17 @@ func (p *Pipeline) schedule(s stretch) {
 	}
 }
 
-func (c *cursor) push(s *stretch) {
+func (c *cursor) push(s *offsetRange) {
 	s.queued = true
 	heap.Push(&c.waiting, s)
 }
 
 // scheduleRepeats follows a first pass that has just been made. It needs the lock.
-func (p *Pipeline) scheduleRepeats(s *stretch) {
+func (p *Pipeline) scheduleRepeats(s *offsetRange) {
 	now := time.Now()
 	for i, delay := range p.delays {
 		if s.met&(1<<i) != 0 {
-			p.schedule(stretch{track: s.track, from: s.from, to: s.to, lane: s.lane, pass: repeatPass, delay: delay, due: repeatAt(now, delay)})
+			p.schedule(offsetRange{state: s.state, from: s.from, to: s.to, lane: s.lane, pass: repeatPass, delay: delay, due: repeatAt(now, delay)})
 		}
 	}
 }
@@ -62,15 +62,15 @@ func (p *Pipeline) setOf(delays []time.Duration) (set delaySet) {
 	return set
 }
 
-// finish notes that some stretches are done.
-func (p *Pipeline) finish(stretches ...*stretch) {
+// finish notes that some ranges are done.
+func (p *Pipeline) finish(ranges ...*offsetRange) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range stretches {
+	for _, s := range ranges {
 		if s.pass == firstPass {
 			p.scheduleRepeats(s)
 		}
-		delete(s.track.owed, s)
+		delete(s.state.pending, s)
 	}
 }
 
@@ -94,8 +94,8 @@ func (p *Pipeline) drive(ctx context.Context, c *cursor) error {
 	return ctx.Err()
 }
 
-// due takes the earliest stretch or, if none is due, returns when one will be.
-func (p *Pipeline) due(c *cursor) (_ *stretch, next time.Time) {
+// due takes the earliest range or, if none is due, returns when one will be.
+func (p *Pipeline) due(c *cursor) (_ *offsetRange, next time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(c.waiting) == 0 {
@@ -104,22 +104,22 @@ func (p *Pipeline) due(c *cursor) (_ *stretch, next time.Time) {
 	if next = c.waiting[0].due; next.After(time.Now()) {
 		return nil, next
 	}
-	s := heap.Pop(&c.waiting).(*stretch)
+	s := heap.Pop(&c.waiting).(*offsetRange)
 	s.queued = false
 	return s, next
 }
 
-// advance adds one page of a stretch to a job, and puts the rest back.
-func (p *Pipeline) advance(c *cursor, s *stretch, j *job) {
+// advance adds one page of a range to a job, and puts the rest back.
+func (p *Pipeline) advance(c *cursor, s *offsetRange, j *job) {
 	page, err := p.reread(s)
 	switch {
-	case s.track.ctx.Err() != nil:
+	case s.state.ctx.Err() != nil:
 		return
 	case err != nil:
 		p.cache.Logger.Warn("waiting for the queue", "error", err)
 		page = queue.Page{Next: s.from}
 	case page.Lost != "":
-		p.on.Lost("", cmp.Or(s.reason, page.Lost), p.hold(s.track, s.from))
+		p.on.Lost("", cmp.Or(s.reason, page.Lost), p.hold(s.state, s.from))
 	}
 
 	p.mu.Lock()
@@ -127,19 +127,19 @@ func (p *Pipeline) advance(c *cursor, s *stretch, j *job) {
 		if rest.from, s.to = page.Next, page.Next; s.from == s.to {
 			rest.due = time.Now().Add(time.Second)
 		}
-		s.track.owed[&rest] = struct{}{}
+		s.state.pending[&rest] = struct{}{}
 		c.push(&rest)
 	}
 	p.mu.Unlock()
 	j.add(s, slices.DeleteFunc(page.Records, func(r queue.Record) bool { return r.Offset >= s.to }))
 }
 
-func (p *Pipeline) reread(s *stretch) (queue.Page, error) {
+func (p *Pipeline) reread(s *offsetRange) (queue.Page, error) {
 	p.mu.Lock()
-	page, ok := s.track.window.page(s.from, s.to)
+	page, ok := s.state.window.page(s.from, s.to)
 	p.mu.Unlock()
 	if ok {
 		return page, nil
 	}
-	return p.share.Read(s.track.ctx, s.track.partition, s.from)
+	return p.share.Read(s.state.ctx, s.state.partition, s.from)
 }

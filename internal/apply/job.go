@@ -11,18 +11,18 @@ import (
 	"github.com/invalidator/invalidator/sinks/packed"
 )
 
-// A job gathers the deletes of some stretches for an engine. It can be used again after submit.
+// A job gathers the deletes of some ranges for an engine. It can be used again after submit.
 type job struct {
 	pipeline  *Pipeline
-	stretches []*stretch
+	ranges    []*offsetRange
 	deletes   []byte
 	committed []time.Time
 	unpacked  []sinks.Delete
 }
 
 // add takes what s owes of some records, and reports for which lanes they hold anything.
-func (j *job) add(s *stretch, records []queue.Record) (found [lanes]bool) {
-	j.stretches = append(j.stretches, s)
+func (j *job) add(s *offsetRange, records []queue.Record) (found [lanes]bool) {
+	j.ranges = append(j.ranges, s)
 	owes := j.judgeOf(s)
 	for _, r := range records {
 		all, none := true, true
@@ -54,7 +54,7 @@ func (j *job) add(s *stretch, records []queue.Record) (found [lanes]bool) {
 
 // judgeOf returns a function that reports whether s owes the deletes of some kind.
 // For a first pass, it also notes which repeats they need.
-func (j *job) judgeOf(s *stretch) func(packed.Kind) bool {
+func (j *job) judgeOf(s *offsetRange) func(packed.Kind) bool {
 	now := time.Now()
 	var lastRule string
 	var judged, covered bool
@@ -79,9 +79,9 @@ func (j *job) full() bool { return len(j.deletes) >= pageBytes }
 
 // submit blocks while the engine is full.
 func (j *job) submit(ctx context.Context, to *retry.Engine) error {
-	p, stretches := j.pipeline, j.stretches
-	next := retry.Job{Deletes: packed.Deletes(j.deletes), Committed: j.committed, Done: func() { p.finish(stretches...) }}
-	j.stretches, j.deletes, j.committed = nil, j.deletes[:0], nil
+	p, ranges := j.pipeline, j.ranges
+	next := retry.Job{Deletes: packed.Deletes(j.deletes), Committed: j.committed, Done: func() { p.finish(ranges...) }}
+	j.ranges, j.deletes, j.committed = nil, j.deletes[:0], nil
 	if next.Deletes == "" {
 		next.Done()
 		return nil

@@ -23,12 +23,13 @@ func TestVersion1OfAMarkerAndOfADigestIsReadAndWritten(t *testing.T) {
 
 func TestANodeThatWasNoMemberForAWhileHasChanged(t *testing.T) {
 	a, b := sinks.Node{Name: "a", Process: "1"}, sinks.Node{Name: "b", Process: "2"}
-	n := newNodes(queue.Progress{})
-	n.note([]sinks.Node{a, b})
-	n.note([]sinks.Node{a, {Name: "b", Err: errAway}})
+	n := newKnownNodes(queue.Progress{})
+	n.remember([]sinks.Node{a, b})
+	n.remember([]sinks.Node{a, {Name: "b", Err: errAway}})
 	require.True(t, n.unchanged(b), "its deletes were dead letters")
-	require.True(t, newNodes(queue.Progress{Nodes: n.digests}).unchanged(b), "for the next worker too")
-	n.note([]sinks.Node{a})
+	next := newKnownNodes(queue.Progress{Nodes: n.digests})
+	require.True(t, next.unchanged(b), "for the next worker too")
+	n.remember([]sinks.Node{a})
 	require.False(t, n.unchanged(b))
 }
 

@@ -15,10 +15,10 @@ const (
 	redoPass
 )
 
-// A stretch is a pass that one lane owes over some records of a partition. It holds
+// An offsetRange is a pass that one lane owes over some records of a partition. It holds
 // only their offsets, so that work which waits takes no memory to speak of.
-type stretch struct {
-	track    *track
+type offsetRange struct {
+	state    *partitionState
 	from, to int64
 	lane     lane
 	pass     pass
@@ -43,7 +43,7 @@ const everyDelay = ^delaySet(0)
 
 // covers reports whether the pass is for a rule with some delays. A repeat that is so late
 // that the rule's next one is due as well is left to that.
-func (s *stretch) covers(delays []time.Duration, now time.Time) bool {
+func (s *offsetRange) covers(delays []time.Duration, now time.Time) bool {
 	if s.pass != repeatPass {
 		return true
 	}
@@ -52,7 +52,7 @@ func (s *stretch) covers(delays []time.Duration, now time.Time) bool {
 }
 
 // absorbs reports whether s can stand for next too, if it grows to its end.
-func (s *stretch) absorbs(next *stretch) bool {
+func (s *offsetRange) absorbs(next *offsetRange) bool {
 	switch {
 	case s == nil || !s.queued || s.pass != next.pass || s.inherited:
 		return false
@@ -72,13 +72,13 @@ func repeatAt(first time.Time, delay time.Duration) time.Time {
 	return due
 }
 
-// A schedule is a heap of stretches, the earliest on top.
-type schedule []*stretch
+// A schedule is a heap of ranges, the earliest on top.
+type schedule []*offsetRange
 
 func (s schedule) Len() int           { return len(s) }
 func (s schedule) Less(i, j int) bool { return s[i].due.Before(s[j].due) }
 func (s schedule) Swap(i, j int)      { s[i], s[j] = s[j], s[i] }
-func (s *schedule) Push(t any)        { *s = append(*s, t.(*stretch)) }
+func (s *schedule) Push(t any)        { *s = append(*s, t.(*offsetRange)) }
 
 func (s *schedule) Pop() any {
 	last := len(*s) - 1

@@ -8,24 +8,24 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
-// A track is a cache's work in one partition. Its pipeline's lock guards all but the first two fields.
-type track struct {
+// A partitionState is a cache's work in one partition. Its pipeline's lock guards all but the first two fields.
+type partitionState struct {
 	partition int
-	// ctx ends when the track is given up.
+	// ctx ends when the partition is given up.
 	ctx context.Context
 
 	// next is the first record that has not been read.
 	next   int64
 	window window
-	// owed is all that is unfinished, and latest what was scheduled last for each lane and delay.
-	owed   map[*stretch]struct{}
-	latest map[slot]*stretch
+	// pending is all that is unfinished, and latest what was scheduled last for each lane and delay.
+	pending map[*offsetRange]struct{}
+	latest  map[slot]*offsetRange
 	// unstored counts gaps that are not durable yet. Until they are, their evidence must not be overwritten.
 	unstored int
 
 	// saved is what the queue holds, and nodes what is to be saved of the cache.
 	saved queue.Progress
-	nodes nodes
+	nodes knownNodes
 	// done is the latest Done, and moved when that last changed.
 	done  int64
 	moved time.Time
@@ -36,9 +36,9 @@ type slot struct {
 	delay time.Duration
 }
 
-func (t *track) progress() queue.Progress {
+func (t *partitionState) progress() queue.Progress {
 	p := queue.Progress{Done: t.next, First: t.next, Passed: t.next, Marker: t.nodes.marker, Nodes: t.nodes.digests}
-	for s := range t.owed {
+	for s := range t.pending {
 		p.Done = min(p.Done, s.from)
 		if s.pass == repeatPass {
 			continue
@@ -55,14 +55,14 @@ func (t *track) progress() queue.Progress {
 const stalledAfter = 3 * time.Second
 
 // stalledAt returns queue.Progress.Stalled for the present Done.
-func (t *track) stalledAt(done int64) bool {
+func (t *partitionState) stalledAt(done int64) bool {
 	if done != t.done || t.moved.IsZero() {
 		t.done, t.moved = done, time.Now()
 	}
 	if time.Since(t.moved) < stalledAfter {
 		return false
 	}
-	for s := range t.owed {
+	for s := range t.pending {
 		if s.from == done && !s.due.IsZero() && time.Since(s.due) > stalledAfter {
 			return true
 		}
@@ -79,9 +79,9 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	}
 	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
-	t := &track{
+	t := &partitionState{
 		partition: partition, ctx: alive, next: saved.First, window: window{from: saved.First, memory: memory.Windows.Open()},
-		owed: map[*stretch]struct{}{}, latest: map[slot]*stretch{}, nodes: newNodes(saved),
+		pending: map[*offsetRange]struct{}{}, latest: map[slot]*offsetRange{}, nodes: newKnownNodes(saved),
 	}
 	if lost != "" {
 		p.raise(t, "", lost)
@@ -101,13 +101,13 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	if ctx.Err() == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.tracks, partition)
+		delete(p.partitions, partition)
 	}
 	return err
 }
 
-// nameMarker saves the name of a track's marker, if that is new. If this fails, a later save does it.
-func (p *Pipeline) nameMarker(ctx context.Context, t *track, saved queue.Progress) {
+// nameMarker saves the name of a partition's marker, if that is new. If this fails, a later save does it.
+func (p *Pipeline) nameMarker(ctx context.Context, t *partitionState, saved queue.Progress) {
 	if saved.Marker == "" {
 		saved.Marker = t.nodes.marker
 		if p.share.Save(ctx, map[int]queue.Progress{t.partition: saved}) != nil {
@@ -119,24 +119,24 @@ func (p *Pipeline) nameMarker(ctx context.Context, t *track, saved queue.Progres
 
 // adopt takes over what the last worker left unfinished. When that made its first deletes is not known,
 // so their repeats count from now.
-func (p *Pipeline) adopt(t *track, saved queue.Progress) {
+func (p *Pipeline) adopt(t *partitionState, saved queue.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tracks[t.partition] = t
+	p.partitions[t.partition] = t
 	p.on.Adopted()
 	if saved.Done == saved.First {
 		return
 	}
-	left := stretch{track: t, from: saved.Done, to: saved.First, met: everyDelay, inherited: true, due: time.Now()}
+	left := offsetRange{state: t, from: saved.Done, to: saved.First, met: everyDelay, inherited: true, due: time.Now()}
 	p.scheduleRepeats(&left)
 	for left.lane = keyLane + 1; left.lane < lanes; left.lane++ {
-		p.schedule(stretch{track: t, from: left.from, to: left.to, lane: left.lane, inherited: true, due: left.due})
+		p.schedule(offsetRange{state: t, from: left.from, to: left.to, lane: left.lane, inherited: true, due: left.due})
 	}
 }
 
 // take adds the keys of a page to a job, and notes all else that the page calls for.
-func (p *Pipeline) take(t *track, j *job, from int64, page queue.Page) {
-	keys := &stretch{track: t, from: from, to: page.Next, due: time.Now()}
+func (p *Pipeline) take(t *partitionState, j *job, from int64, page queue.Page) {
+	keys := &offsetRange{state: t, from: from, to: page.Next, due: time.Now()}
 	found := j.add(keys, page.Records)
 	if page.Lost != "" {
 		p.on.Lost("", page.Lost, p.hold(t, from))
@@ -149,29 +149,31 @@ func (p *Pipeline) take(t *track, j *job, from int64, page queue.Page) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.next, t.owed[keys] = page.Next, struct{}{}
+	t.next, t.pending[keys] = page.Next, struct{}{}
 	t.window.add(page.Records)
 	for l := keyLane + 1; l < lanes; l++ {
 		if found[l] {
-			p.schedule(stretch{track: t, from: from, to: page.Next, lane: l, due: keys.due})
+			p.schedule(offsetRange{state: t, from: from, to: page.Next, lane: l, due: keys.due})
 		}
 	}
 }
 
-// hold keeps a track's progress at an offset until its result is called.
-func (p *Pipeline) hold(t *track, offset int64) (release func()) {
-	s := &stretch{track: t, from: offset, pass: redoPass}
+// hold keeps a partition's progress at an offset until its result is called.
+func (p *Pipeline) hold(t *partitionState, offset int64) (release func()) {
+	s := &offsetRange{state: t, from: offset, pass: redoPass}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.owed[s] = struct{}{}
+	t.pending[s] = struct{}{}
 	return func() { p.finish(s) }
 }
 
-// raise stores a gap for the cache, and until then keeps the track from being saved.
-func (p *Pipeline) raise(t *track, node, reason string) { p.on.Lost(node, reason, p.holdSaves(t)) }
+// raise stores a gap for the cache, and until then keeps the partition from being saved.
+func (p *Pipeline) raise(t *partitionState, node, reason string) {
+	p.on.Lost(node, reason, p.holdSaves(t))
+}
 
-// holdSaves keeps a track from being saved until its result is called.
-func (p *Pipeline) holdSaves(t *track) (release func()) {
+// holdSaves keeps a partition from being saved until its result is called.
+func (p *Pipeline) holdSaves(t *partitionState) (release func()) {
 	count := func(n int) {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -40,7 +40,7 @@ type Events interface {
 }
 
 // A Pipeline makes every pass over one cache's records in a share of the log. All that it has yet
-// to do is a stretch of offsets, and it saves only the least of those, so it can stop at any moment.
+// to do is a range of offsets, and it saves only the least of those, so it can stop at any moment.
 type Pipeline struct {
 	cache  *Cache
 	share  queue.Share
@@ -50,13 +50,13 @@ type Pipeline struct {
 	first, again [lanes]*cursor
 	parts        []func(context.Context) error
 
-	mu     sync.Mutex
-	tracks map[int]*track
+	mu         sync.Mutex
+	partitions map[int]*partitionState
 }
 
 // NewPipeline returns a Pipeline, which may be run once.
 func (c *Cache) NewPipeline(share queue.Share, policy config.Retry, on Events) *Pipeline {
-	p := &Pipeline{cache: c, share: share, on: on, delays: c.AllDelays(), tracks: map[int]*track{}}
+	p := &Pipeline{cache: c, share: share, on: on, delays: c.AllDelays(), partitions: map[int]*partitionState{}}
 	for l := range lanes {
 		p.first[l], p.again[l] = p.newCursor(l, true, policy), p.newCursor(l, false, policy)
 	}
@@ -122,9 +122,9 @@ func labelled(ctx context.Context, name string, number int) context.Context {
 }
 
 func (p *Pipeline) save(ctx context.Context) {
-	changed, of := map[int]queue.Progress{}, map[int]*track{}
+	changed, of := map[int]queue.Progress{}, map[int]*partitionState{}
 	p.mu.Lock()
-	for partition, t := range p.tracks {
+	for partition, t := range p.partitions {
 		now := t.progress()
 		now.Stalled = t.stalledAt(now.Done)
 		t.window.dropBefore(now.Done)
@@ -152,7 +152,7 @@ func (p *Pipeline) unfinished() deadletter.Missed {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	spans := deadletter.Missed{}
-	for partition, t := range p.tracks {
+	for partition, t := range p.partitions {
 		spans[partition] = deadletter.Span{From: t.progress().Done, To: t.next}
 	}
 	return spans
@@ -161,7 +161,7 @@ func (p *Pipeline) unfinished() deadletter.Missed {
 func (p *Pipeline) owesFirstKeys() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, t := range p.tracks {
+	for _, t := range p.partitions {
 		if t.progress().First < t.next {
 			return true
 		}
@@ -175,8 +175,8 @@ func (p *Pipeline) overdue() (keys, patterns time.Duration) {
 	defer p.mu.Unlock()
 	var waited [lanes]time.Duration
 	now := time.Now()
-	for _, t := range p.tracks {
-		for s := range t.owed {
+	for _, t := range p.partitions {
+		for s := range t.pending {
 			if !s.due.IsZero() {
 				waited[s.lane] = max(waited[s.lane], now.Sub(s.due))
 			}
@@ -185,24 +185,24 @@ func (p *Pipeline) overdue() (keys, patterns time.Duration) {
 	return max(waited[keyLane], waited[namedLane]), waited[patternLane]
 }
 
-func (p *Pipeline) trackList() (all []*track) {
+func (p *Pipeline) partitionList() (all []*partitionState) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, partition := range slices.Sorted(maps.Keys(p.tracks)) {
-		all = append(all, p.tracks[partition])
+	for _, partition := range slices.Sorted(maps.Keys(p.partitions)) {
+		all = append(all, p.partitions[partition])
 	}
 	return all
 }
 
-// rewind has every lane go over a track once more, from an offset up to what has been read.
-func (p *Pipeline) rewind(t *track, from int64, reason string) (owed bool) {
+// rewind has every lane go over a partition once more, from an offset up to what has been read.
+func (p *Pipeline) rewind(t *partitionState, from int64, reason string) (owed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if from >= t.next {
 		return false
 	}
 	for l := range lanes {
-		p.schedule(stretch{track: t, from: from, to: t.next, lane: l, pass: redoPass, due: time.Now(), reason: reason})
+		p.schedule(offsetRange{state: t, from: from, to: t.next, lane: l, pass: redoPass, due: time.Now(), reason: reason})
 	}
 	return true
 }

@@ -15,7 +15,7 @@ const (
 	maxCatchUp, blindCatchUp = 2 * time.Hour, time.Minute
 )
 
-// An undo is what a node lacks of one track.
+// An undo is what a node lacks of one partition.
 type undo struct {
 	node, reason string
 	// from is the offset to go back to. Gap says that even that may leave keys.
@@ -25,7 +25,7 @@ type undo struct {
 	older bool
 }
 
-// A comparison holds the tracks of a pipeline against the nodes that one probe found.
+// A comparison holds the partitions of a pipeline against the nodes that one probe found.
 type comparison struct {
 	*Pipeline
 	all []sinks.Node
@@ -33,28 +33,28 @@ type comparison struct {
 	directUntil func(context.Context) (time.Time, error)
 	// undone is told that a node may have served keys that had been deleted.
 	undone func(stored func())
-	// raised holds the nodes for which this comparison has stored a gap, which serves every track.
+	// raised holds the nodes for which this comparison has stored a gap, which serves every partition.
 	raised map[string]bool
 }
 
 // run makes up for what any node has undone, and then stores new markers.
-func (c comparison) run(ctx context.Context, tracks []*track) error {
-	for _, t := range tracks {
+func (c comparison) run(ctx context.Context, partitions []*partitionState) error {
+	for _, t := range partitions {
 		if err := c.compare(ctx, t); err != nil {
 			return err
 		}
 	}
-	c.mark(ctx, tracks)
+	c.mark(ctx, partitions)
 	return nil
 }
 
-func (c comparison) compare(ctx context.Context, t *track) error {
+func (c comparison) compare(ctx context.Context, t *partitionState) error {
 	c.mu.Lock()
 	known := t.nodes
 	c.mu.Unlock()
 	for _, node := range c.all {
 		// Keys that were stale before the first sight of a cache are left to the gap of the start.
-		if node.Err != nil || len(known.digests)+len(known.seen) == 0 || known.unchanged(node) || node.Empty {
+		if node.Err != nil || known.isEmpty() || known.unchanged(node) || node.Empty {
 			continue
 		}
 		u, ok, err := c.judge(ctx, t, known, node)
@@ -67,12 +67,12 @@ func (c comparison) compare(ctx context.Context, t *track) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.nodes.note(c.all)
+	t.nodes.remember(c.all)
 	return nil
 }
 
 // judge works out how far a node that has changed may have gone back.
-func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks.Node) (u undo, lacks bool, err error) {
+func (c comparison) judge(ctx context.Context, t *partitionState, known knownNodes, node sinks.Node) (u undo, lacks bool, err error) {
 	u = undo{node: node.Name}
 	m, marked := markerOf(node, known.marker)
 	since, whole := m.At, true
@@ -80,7 +80,7 @@ func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks
 	case marked:
 		u.from, u.reason = m.Done, "it answers with older data, as after a failover or a restart"
 		u.older = true
-	case node.Migrated && known.replacesNone(c.all):
+	case node.Migrated && known.areAllAmong(c.all):
 		return u, false, nil
 	case time.Since(node.StartedEmpty) < maxCatchUp:
 		since, u.reason = node.StartedEmpty, "it holds keys from a time when it got no deletes"
@@ -97,7 +97,7 @@ func (c comparison) judge(ctx context.Context, t *track, known nodes, node sinks
 	return u, true, err
 }
 
-func (c comparison) mend(t *track, u undo) {
+func (c comparison) mend(t *partitionState, u undo) {
 	rewound := c.rewind(t, u.from, u.reason)
 	if rewound {
 		c.cache.Logger.Warn("repeating recent deletes", "node", u.node, "reason", u.reason)
@@ -111,12 +111,12 @@ func (c comparison) mend(t *track, u undo) {
 	}
 }
 
-// mark leaves the markers of tracks whose gaps are not stored yet, since those are the evidence.
+// mark leaves the markers of partitions whose gaps are not stored yet, since those are the evidence.
 // Nor does it make one whose name is not saved, which the next worker would leave behind.
-func (c comparison) mark(ctx context.Context, tracks []*track) {
-	values, done := map[string]string{}, map[*track]int64{}
+func (c comparison) mark(ctx context.Context, partitions []*partitionState) {
+	values, done := map[string]string{}, map[*partitionState]int64{}
 	c.mu.Lock()
-	for _, t := range tracks {
+	for _, t := range partitions {
 		if t.unstored == 0 && t.saved.Marker == t.nodes.marker {
 			done[t] = t.progress().Done
 			values[t.nodes.marker] = marker{Done: done[t], At: time.Now()}.String()
@@ -131,10 +131,7 @@ func (c comparison) mark(ctx context.Context, tracks []*track) {
 	defer c.mu.Unlock()
 	for t, offset := range done {
 		for _, name := range took {
-			if last, ok := t.nodes.seen[name]; ok {
-				last.marked = offset
-				t.nodes.seen[name] = last
-			}
+			t.nodes.noteMarked(name, offset)
 		}
 	}
 }

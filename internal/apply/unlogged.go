@@ -13,9 +13,9 @@ import (
 // the clocks of two machines.
 const directLease = 3 * time.Second
 
-// Direct announces deletes that do not pass the queue, until done is called. No
-// worker can repeat those, so a failover that may have undone them is a gap.
-func (c *Cache) Direct(ctx context.Context, checkpoints state.Store) (done func()) {
+// AnnounceUnloggedDeletes tells the workers of deletes that do not pass the queue, until done is called.
+// No worker can repeat those, so a failover that may have undone them is a gap.
+func (c *Cache) AnnounceUnloggedDeletes(ctx context.Context, checkpoints state.Store) (done func()) {
 	ctx = context.WithoutCancel(ctx)
 	announce := func() {
 		ctx, cancel := context.WithTimeout(ctx, directLease)

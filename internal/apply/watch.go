@@ -27,17 +27,17 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	met := map[string]bool{}
 	for {
 		p := a.pipeline.Load()
-		var tracks []*track
+		var partitions []*partitionState
 		if p != nil {
-			tracks = p.trackList()
-			p.seed(tracks, listed)
+			partitions = p.partitionList()
+			p.seed(partitions, listed)
 		}
-		nodes := a.probe(ctx, tracks)
+		nodes := a.probe(ctx, partitions)
 		a.doubtUntraceable(nodes, met)
-		if len(tracks) > 0 && ctx.Err() == nil {
-			a.compare(ctx, p, tracks, nodes)
+		if len(partitions) > 0 && ctx.Err() == nil {
+			a.compare(ctx, p, partitions, nodes)
 			// The note replaces the list of version 1, which must first be safe in the queue.
-			if !noted && (len(listed) == 0 || p.savedNodes(tracks)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
+			if !noted && (len(listed) == 0 || p.savedNodes(partitions)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
 				listed, noted = nil, true
 			}
 		}
@@ -62,11 +62,11 @@ func (a *Applier) doubtUntraceable(nodes []sinks.Node, met map[string]bool) {
 	}
 }
 
-// seed gives tracks that know of no node those that version 1 of the stored state lists.
-func (p *Pipeline) seed(tracks []*track, listed []string) {
+// seed gives partitions that know of no node those that version 1 of the stored state lists.
+func (p *Pipeline) seed(partitions []*partitionState, listed []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, t := range tracks {
+	for _, t := range partitions {
 		if len(t.nodes.digests) == 0 {
 			for _, identity := range listed {
 				t.nodes.digests = append(t.nodes.digests, digestOf(identity))
@@ -75,27 +75,29 @@ func (p *Pipeline) seed(tracks []*track, listed []string) {
 	}
 }
 
-func (p *Pipeline) savedNodes(tracks []*track) bool {
+func (p *Pipeline) savedNodes(partitions []*partitionState) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !slices.ContainsFunc(tracks, func(t *track) bool { return t.nodes.seen == nil || !slices.Equal(t.saved.Nodes, t.nodes.digests) })
+	return !slices.ContainsFunc(partitions, func(t *partitionState) bool {
+		return t.nodes.lastSeen == nil || !slices.Equal(t.saved.Nodes, t.nodes.digests)
+	})
 }
 
-func (a *Applier) compare(ctx context.Context, p *Pipeline, tracks []*track, nodes []sinks.Node) {
+func (a *Applier) compare(ctx context.Context, p *Pipeline, partitions []*partitionState, nodes []sinks.Node) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	c := comparison{Pipeline: p, all: nodes, raised: map[string]bool{}, undone: a.doubtFollowers, directUntil: func(ctx context.Context) (time.Time, error) {
 		stored, err := a.Checkpoints.Load(ctx)
 		return state.Snapshot(stored).DirectUntil(a.Name), err
 	}}
-	if err := c.run(ctx, tracks); err != nil {
+	if err := c.run(ctx, partitions); err != nil {
 		a.Logger.Warn("cannot yet tell which deletes a node lacks", "error", err)
 	}
 }
 
-func (a *Applier) probe(ctx context.Context, tracks []*track) []sinks.Node {
+func (a *Applier) probe(ctx context.Context, partitions []*partitionState) []sinks.Node {
 	var markers []string
-	for _, t := range tracks {
+	for _, t := range partitions {
 		markers = append(markers, t.nodes.marker)
 	}
 	a.probing.Store(new(time.Now()))

@@ -134,7 +134,7 @@ func (r *Repairer) Resolve(ctx context.Context, cacheName string, open []*deadle
 func (r *Repairer) redoTwice(ctx context.Context, cache *apply.Cache, open []*deadletter.Letter, failures map[*deadletter.Letter]error) {
 	listing := slices.DeleteFunc(slices.Clone(open), func(l *deadletter.Letter) bool { return l.Type == deadletter.Gap })
 	if len(listing) > 0 {
-		stopAnnouncing := cache.Direct(ctx, r.Checkpoints)
+		stopAnnouncing := cache.AnnounceUnloggedDeletes(ctx, r.Checkpoints)
 		defer stopAnnouncing()
 	}
 	for _, l := range listing {

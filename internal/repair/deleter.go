@@ -230,7 +230,7 @@ func (d *deleter) send(ctx context.Context, batch []sinks.Delete) (sinks.Result,
 		return sinks.Result{}, nil
 	}
 	if d.stopAnnouncing == nil {
-		d.stopAnnouncing = d.cache.Direct(ctx, d.checkpoints)
+		d.stopAnnouncing = d.cache.AnnounceUnloggedDeletes(ctx, d.checkpoints)
 	}
 	if err := wait.For(ctx, d.limit.ReserveN(time.Now(), len(batch)).Delay()); err != nil {
 		return sinks.Result{}, err

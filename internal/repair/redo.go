@@ -120,7 +120,7 @@ func (d *redoer) catchUp(ctx context.Context, node string, left deadletter.Misse
 			return err
 		}
 	}
-	stopAnnouncing := d.applier.Direct(ctx, d.Checkpoints)
+	stopAnnouncing := d.applier.AnnounceUnloggedDeletes(ctx, d.Checkpoints)
 	defer stopAnnouncing()
 	c := catchingUp{cache: d.applier.Cache, log: d.applier.Queue.Reader(d.applier.Name), node: node, holds: holds}
 	for _, partition := range slices.Sorted(maps.Keys(left)) {

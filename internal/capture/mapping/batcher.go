@@ -27,209 +27,236 @@ const (
 // A batcher runs one kind of query, one at a time, for as long as any is wanted.
 type batcher struct {
 	*Lookups
-	// first stands for all of the batcher's joins, and pooled says that they need not be told apart.
-	first  keymap.Join
+	// first stands for all of the batcher's joins.
+	first keymap.Join
+	// pooled says that it does not matter which set of arguments has found a row.
 	pooled bool
-	slot   *semaphore.Weighted
+	// ruleSlots bounds the queries of its rule.
+	ruleSlots *semaphore.Weighted
 
-	// These need the lock. The requests in them have not begun.
-	queue    []*request
-	waiting  map[string]*request
-	bytes    int
+	// The next five fields need the lock of the Lookups.
+	// queue holds the requests that have not begun, waiting has them by id, and bytes is their size.
+	queue   []*request
+	waiting map[string]*request
+	bytes   int
+	// answered is when the database last did.
 	answered time.Time
-	// emitting says that it waits for the queue, and not for the database.
+	// emitting says that it waits for the queue of deletes, and not for the database.
 	emitting bool
 
-	// The rest is work's alone. The next query takes size sets, and never more than most.
-	size, most int
-	// timeouts counts those of the current set, and lost the sets in a row that were given up for them.
-	timeouts, lost int
-	failingSince   time.Time
+	// Only the goroutine of work uses the rest.
+	// size is how many sets the next query takes. It shrinks after a failure, and grows again up to maxSize.
+	size, maxSize int
+	// timeouts counts those of the current set, and setsGivenUp the sets in a row that timed out too often.
+	timeouts, setsGivenUp int
+	// failingSince is when the failures began that may pass.
+	failingSince time.Time
 }
 
-func newBatcher(l *Lookups, j *keymap.Join, slot *semaphore.Weighted) *batcher {
-	n := &batcher{Lookups: l, first: *j, pooled: j.Any != nil, slot: slot, waiting: map[string]*request{}, answered: time.Now(), most: maxSets}
-	n.first.Any = nil
-	n.size = sources.MaxUnited
-	if n.pooled {
-		n.size = maxSets
+func newBatcher(l *Lookups, j *keymap.Join, ruleSlots *semaphore.Weighted) *batcher {
+	b := &batcher{
+		Lookups:   l,
+		first:     *j,
+		pooled:    j.Any != nil,
+		ruleSlots: ruleSlots,
+		waiting:   map[string]*request{},
+		answered:  time.Now(),
+		size:      sources.MaxUnited,
+		maxSize:   maxSets,
 	}
-	return n
+	b.first.Any = nil
+	if b.pooled {
+		b.size = maxSets
+	}
+	return b
 }
 
-// take begins some requests. It needs the lock.
-func (n *batcher) take(count, bytes int) (requests []*request) {
-	for len(n.queue) > 0 && len(requests) < count && bytes > 0 {
-		a := n.queue[0]
-		n.queue[0], n.queue = nil, n.queue[1:]
-		delete(n.waiting, a.id)
-		n.bytes -= a.bytes
-		bytes -= a.bytes
-		requests = append(requests, a)
+// take removes requests from the queue until it has so many, or so many bytes. It needs the lock.
+func (b *batcher) take(count, bytes int) (requests []*request) {
+	for len(b.queue) > 0 && len(requests) < count && bytes > 0 {
+		r := b.queue[0]
+		b.queue[0] = nil // so that it can be collected
+		b.queue = b.queue[1:]
+		delete(b.waiting, r.id)
+		b.bytes -= r.bytes
+		bytes -= r.bytes
+		requests = append(requests, r)
 	}
 	return requests
 }
 
 // next returns the requests for one query. With none, the batcher is gone.
-func (n *batcher) next() (requests []*request, more bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	requests = n.take(n.size, maxBytes)
+func (b *batcher) next() (requests []*request, more bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	requests = b.take(b.size, maxBytes)
 	if len(requests) == 0 {
-		delete(n.batchers, n.first.Group)
+		delete(b.batchers, b.first.Group)
 	}
-	return requests, len(n.queue) > 0
+	return requests, len(b.queue) > 0
 }
 
-func (n *batcher) work() {
-	for wait.Turn(n.ctx) == nil {
+func (b *batcher) work() {
+	for wait.Turn(b.ctx) == nil {
 		started := time.Now()
-		requests, more := n.next()
+		requests, more := b.next()
 		if len(requests) == 0 {
 			return
 		}
-		for len(requests) > 0 && n.ctx.Err() == nil {
-			requests = n.serve(requests)
+		for len(requests) > 0 && b.ctx.Err() == nil {
+			requests = b.serve(requests)
 		}
 		if !more {
-			n.gather(started)
+			b.gather(started)
 		}
 	}
 }
 
 // gather waits for the pace, or for a full query.
-func (n *batcher) gather(since time.Time) {
-	_ = wait.Until(n.ctx, pace/10, func() (bool, error) { // work sees that ctx has ended
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		return len(n.queue) >= n.size || time.Since(since) >= pace, nil
+func (b *batcher) gather(since time.Time) {
+	_ = wait.Until(b.ctx, pace/10, func() (bool, error) { // work sees that ctx has ended
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return len(b.queue) >= b.size || time.Since(since) >= pace, nil
 	})
 }
 
 // serve runs one query for the first of some requests, and returns those that are left.
 // Whatever goes wrong with many sets is tried with fewer, so a gap is always the fault of one.
-func (n *batcher) serve(requests []*request) []*request {
-	part := requests[:min(len(requests), n.size)]
-	a := n.query(part)
+func (b *batcher) serve(requests []*request) (left []*request) {
+	part := requests[:min(len(requests), b.size)]
+	a := b.query(part)
 	defer a.close()
-	switch passing := a.err != nil && n.db.Transient(a.err); {
-	case n.ctx.Err() != nil:
+	several := len(part) > 1
+	switch {
+	case b.ctx.Err() != nil:
 		return requests
-	case a.err == nil && (len(part) == 1 || !a.cut):
-		n.succeed(a)
-	case errors.Is(a.err, errors.ErrUnsupported) && len(part) > sources.MaxUnited:
-		n.size, n.most = sources.MaxUnited, sources.MaxUnited
-		return requests
-	case errors.Is(a.err, errors.ErrUnsupported) && len(part) > 1:
-		n.size, n.most = 1, 1
+	case a.err == nil && (!several || !a.cut):
+		b.succeed(a)
+	case errors.Is(a.err, errors.ErrUnsupported) && several:
+		b.limitBelow(len(part))
 		return requests
 	case errors.Is(a.err, errTimeout):
-		return n.timeOut(requests, a.err)
-	case passing:
-		return n.outwait(requests, a.err)
-	case len(part) > 1:
-		n.size = len(part) / 2
+		return b.timeOut(requests, a.err)
+	case a.err != nil && b.db.Transient(a.err):
+		return b.outwait(requests, a.err)
+	case several:
+		b.size = len(part) / 2
 		return requests
 	}
-	n.setEmitting(true)
-	defer n.setEmitting(false)
-	n.finish(part, a)
+	b.setEmitting(true)
+	defer b.setEmitting(false)
+	b.finish(part, a)
 	return requests[len(part):]
 }
 
-func (n *batcher) succeed(a *answer) {
-	n.timeouts, n.lost, n.failingSince = 0, 0, time.Time{}
+// limitBelow follows a query that the database cannot run for so many sets at once.
+func (b *batcher) limitBelow(refused int) {
+	b.maxSize = 1
+	if refused > sources.MaxUnited {
+		b.maxSize = sources.MaxUnited
+	}
+	b.size = b.maxSize
+}
+
+func (b *batcher) succeed(a *answer) {
+	b.timeouts = 0
+	b.setsGivenUp = 0
+	b.failingSince = time.Time{}
 	if a.light {
-		n.size = min(2*n.size, n.most)
+		b.size = min(2*b.size, b.maxSize)
 	}
 }
 
-func (n *batcher) setEmitting(emitting bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.answered, n.emitting = time.Now(), emitting
+func (b *batcher) setEmitting(emitting bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.answered = time.Now()
+	b.emitting = emitting
 }
 
-func (n *batcher) timeOut(requests []*request, err error) []*request {
-	alone := n.size == 1 || len(requests) == 1
-	n.size = 1
+// timeOut has the sets tried one by one, and gives up one that keeps timing out. It returns the requests that are left.
+func (b *batcher) timeOut(requests []*request, err error) []*request {
+	alone := b.size == 1 || len(requests) == 1
+	b.size = 1
 	if alone {
-		n.timeouts++
+		b.timeouts++
 	}
-	if n.timeouts < maxTimeouts {
+	if b.timeouts < maxTimeouts {
 		return requests
 	}
-	n.timeouts = 0
-	n.lost++
-	if n.lost > 1 { // so it is the table that is slow, not a row
-		return n.giveUp(requests, err)
+	b.timeouts = 0
+	b.setsGivenUp++
+	if b.setsGivenUp > 1 { // so it is the table that is slow, not a row
+		return b.giveUp(requests, err)
 	}
-	n.finish(requests[:1], &answer{err: err})
+	b.finish(requests[:1], &answer{err: err})
 	return requests[1:]
 }
 
-func (n *batcher) outwait(requests []*request, err error) []*request {
-	n.failingSince = cmp.Or(n.failingSince, time.Now())
-	failing := time.Since(n.failingSince)
+// outwait pauses after a failure that may pass, or gives up if those have lasted too long. It returns the requests that are left.
+func (b *batcher) outwait(requests []*request, err error) []*request {
+	b.failingSince = cmp.Or(b.failingSince, time.Now())
+	failing := time.Since(b.failingSince)
 	if failing > maxOutage {
-		return n.giveUp(requests, err)
+		return b.giveUp(requests, err)
 	}
-	_ = wait.For(n.ctx, min(20*time.Millisecond+failing/2, time.Second)) // work sees that ctx has ended
+	_ = wait.For(b.ctx, min(20*time.Millisecond+failing/2, time.Second)) // work sees that ctx has ended
 	return requests
 }
 
 // giveUp makes a gap of requests, and of all that wait behind them.
-func (n *batcher) giveUp(requests []*request, err error) []*request {
-	n.mu.Lock()
-	requests = append(requests, n.take(len(n.queue), n.bytes)...)
-	n.mu.Unlock()
-	n.finish(requests, &answer{err: err})
+func (b *batcher) giveUp(requests []*request, err error) []*request {
+	b.mu.Lock()
+	requests = append(requests, b.take(len(b.queue), b.bytes)...)
+	b.mu.Unlock()
+	b.finish(requests, &answer{err: err})
 	return nil
 }
 
-func (n *batcher) query(requests []*request) *answer {
-	for _, slot := range []*semaphore.Weighted{n.slot, n.slots} {
-		if err := wait.Acquire(n.ctx, slot, 1); err != nil {
+func (b *batcher) query(requests []*request) *answer {
+	for _, slot := range []*semaphore.Weighted{b.ruleSlots, b.slots} {
+		if err := wait.Acquire(b.ctx, slot, 1); err != nil {
 			return &answer{err: err}
 		}
 		defer slot.Release(1)
 	}
 	sets := make([][]sources.Value, len(requests))
-	for i, a := range requests {
-		sets[i] = a.args
+	for i, r := range requests {
+		sets[i] = r.args
 	}
-	return ask(n.ctx, n.db, &n.first, n.pooled, sets)
+	return ask(b.ctx, b.db, &b.first, b.pooled, sets)
 }
 
 // finish emits the keys of requests, or their gaps, under the oldest of their holds.
-func (n *batcher) finish(requests []*request, a *answer) {
-	oldest := slices.MinFunc(requests, func(a, b *request) int { return cmp.Compare(a.hold.number, b.hold.number) }).hold
-	joins := [][]*keymap.Join{{&n.first}}
-	if !n.pooled {
+func (b *batcher) finish(requests []*request, a *answer) {
+	oldest := slices.MinFunc(requests, func(x, y *request) int { return cmp.Compare(x.hold.number, y.hold.number) }).hold
+	joins := [][]*keymap.Join{{&b.first}}
+	if !b.pooled {
 		joins = make([][]*keymap.Join, len(requests))
 		for set, r := range requests {
 			joins[set] = r.joins
 		}
 	}
-	r := a.resolution(joins)
+	rows := a.resolution(joins)
 	for last := false; !last; {
-		mapper, err := n.mappers.borrow(n.ctx)
+		mapper, err := b.mappers.borrow(b.ctx)
 		if err != nil {
 			return
 		}
 		out := output{mapper: mapper, emit: oldest.Emit}
-		last = r.next(mapper, out.flushIfFull)
+		last = rows.next(mapper, out.flushIfFull)
 		out.flush()
 		further := mapper.Joins()
-		n.mappers.giveBack(mapper)
+		b.mappers.giveBack(mapper)
 		if out.err != nil {
-			n.stop(out.err)
+			b.stop(out.err)
 			return
 		}
-		n.start(further, oldest)
+		b.start(further, oldest)
 		if last {
-			n.settle(requests)
+			b.settle(requests)
 		}
-		n.awaitBatchers(further)
+		b.awaitBatchers(further)
 	}
 }

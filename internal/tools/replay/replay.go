@@ -99,7 +99,8 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	running.Go(func() { _ = log.Run(ctx) }) // only ctx ends these
 	for _, c := range caches {
 		if r.DryRun == nil {
-			defer c.Direct(ctx, r.System.Checkpoints)()
+			stopAnnouncing := c.AnnounceUnloggedDeletes(ctx, r.System.Checkpoints)
+			defer stopAnnouncing()
 		}
 		running.Go(func() {
 			_ = log.Consume(ctx, c.Name, func(ctx context.Context, share queue.Share) {
