@@ -60,7 +60,8 @@ func (b *binder) part(s template.Segment) (p part, err error) {
 			err = fmt.Errorf("var %s: %w", s.Name, err)
 		}
 		b.within = b.within[:len(b.within)-1]
-		p.cached, p.waits = v.Cached, v.Cached || waits(p.nested)
+		p.cached = v.Cached
+		p.waits = v.Cached || waits(p.nested)
 		return p, cmp.Or(err, b.checkWaiting(p))
 	}
 	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.Name })

@@ -17,7 +17,8 @@ func (m *Map) Check(tables []sources.TableInfo) []sources.Problem {
 	for _, r := range m.rules {
 		report := func(warning bool, remedy, format string, args ...any) {
 			p := sources.Problem{Warning: warning, What: fmt.Sprintf("rule %q: ", r.Name) + fmt.Sprintf(format, args...), Remedy: remedy}
-			if p.Absent = format == absent; !said[p] {
+			p.Absent = format == absent
+			if !said[p] {
 				said[p] = true
 				found = append(found, p)
 			}
@@ -76,7 +77,8 @@ func (h *hop) check(all *sources.Described, report reporter) {
 // checkKinds reports the columns of a route's first step that can never be equal.
 func (r route) checkKinds(far, near sources.TableInfo, report reporter) {
 	for i, name := range r.from {
-		its, ours := r.own.columns(far, name), r.own.columns(near, r.first.query.Match[i])
+		its := r.own.columns(far, name)
+		ours := r.own.columns(near, r.first.query.Match[i])
 		meets := func(a sources.Column) bool {
 			return slices.ContainsFunc(ours, func(b sources.Column) bool { return mayEqual(a, b) || mayEqual(b, a) })
 		}

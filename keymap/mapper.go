@@ -279,6 +279,8 @@ func (mp *Mapper) Lend() (deletes map[string][]sinks.Delete, gaps []Gap) {
 		clear(out.others)
 		out.deletes = out.deletes[:0]
 	}
-	gaps, mp.gaps, mp.size = mp.gaps, nil, 0
+	gaps = mp.gaps
+	mp.gaps = nil
+	mp.size = 0
 	return deletes, gaps
 }

@@ -42,7 +42,10 @@ var (
 // each calls visit for every combination of k's axes. It goes on past those that
 // fail, so that every key that can be named is, and returns the first error.
 func (r *renderer) each(b *bound, k *key, row, joined []sources.Value, visit func() error) (first error) {
-	r.choices, r.picks, r.places, r.null = r.choices[:0], r.picks[:0], r.places[:0], ""
+	r.choices = r.choices[:0]
+	r.picks = r.picks[:0]
+	r.places = r.places[:0]
+	r.null = ""
 	for _, a := range k.axes {
 		r.choices = append(r.choices, r.choicesOf(a, b, row, joined))
 		r.picks = append(r.picks, 0)
@@ -184,7 +187,8 @@ func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
 			if err := printable(p, v); err != nil {
 				return v, err
 			}
-			if v, err = f.Apply(v); err == nil && len(v.Text) > longest {
+			v, err = f.Apply(v)
+			if err == nil && len(v.Text) > longest {
 				err = template.ErrGrown
 			}
 			if err != nil {

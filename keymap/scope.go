@@ -34,7 +34,9 @@ func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) (
 		s.standIn = func(_ part, f template.Form) (template.Form, bool) { return f, true }
 		loose, err := s.whole(prefix)
 		if err != nil {
-			loose.Prefix, loose.Fits, loose.Given = glob.Prefix(loose.Glob), globShape(loose.Glob).Fits, nil
+			loose.Prefix = glob.Prefix(loose.Glob)
+			loose.Fits = globShape(loose.Glob).Fits
+			loose.Given = nil
 		}
 		loose.Loose = &s.key.Key
 		return append(shapes, loose), nil
@@ -54,7 +56,8 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 		if failure != nil {
 			shapes, failure = otherwise(s, prefix, failure)
 		}
-		if all = append(all, shapes...); failure != nil {
+		all = append(all, shapes...)
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
 		}
 	}

@@ -23,11 +23,16 @@ type round struct {
 func (r *round) reset() {
 	clear(r.tasks)
 	clear(r.batch)
-	r.tasks, r.batch, r.committed, r.ends = r.tasks[:0], r.batch[:0], r.committed[:0], r.ends[:0]
+	r.tasks = r.tasks[:0]
+	r.batch = r.batch[:0]
+	r.committed = r.committed[:0]
+	r.ends = r.ends[:0]
 }
 
 func (r *round) add(t task) {
-	r.tasks, r.batch, r.committed = append(r.tasks, t), t.deletes.Unpack(r.batch), append(r.committed, t.committed...)
+	r.tasks = append(r.tasks, t)
+	r.batch = t.deletes.Unpack(r.batch)
+	r.committed = append(r.committed, t.committed...)
 	r.ends = append(r.ends, len(r.batch))
 }
 

@@ -102,7 +102,8 @@ func (c *claim) release() {
 
 // New returns an Engine. Nothing happens until Run is called.
 func New(cache sinks.Deleter, opts Options) *Engine {
-	opts.MaxBytes, opts.MaxBatch = cmp.Or(opts.MaxBytes, 2<<20), cmp.Or(opts.MaxBatch, 4096)
+	opts.MaxBytes = cmp.Or(opts.MaxBytes, 2<<20)
+	opts.MaxBatch = cmp.Or(opts.MaxBatch, 4096)
 	if opts.Observe == nil {
 		opts.Observe = func(Report) {}
 	}

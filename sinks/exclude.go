@@ -26,7 +26,8 @@ func As[Capability any](sink Sink) (Capability, bool) {
 
 // DeleteSome passes on the deletes that are wanted, and gives its failures the indexes of the whole batch.
 func DeleteSome(ctx context.Context, to Deleter, batch []Delete, wanted func(index int, d Delete) bool) (Result, error) {
-	some, indexes := make([]Delete, 0, len(batch)), make([]int, 0, len(batch))
+	some := make([]Delete, 0, len(batch))
+	indexes := make([]int, 0, len(batch))
 	for i, d := range batch {
 		if wanted(i, d) {
 			some, indexes = append(some, d), append(indexes, i)

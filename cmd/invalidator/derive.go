@@ -42,10 +42,12 @@ func (a *app) derive() *cobra.Command {
 			return err
 		}
 		job := derivation{Request: derive.Request{Key: *key, Queries: *queries, Name: *name}, config: cfg}
-		if job.source, err = oneOf(source, cfg.Sources); err != nil {
+		job.source, err = oneOf(source, cfg.Sources)
+		if err != nil {
 			return err
 		}
-		if job.cache, err = oneOf(cache, cfg.Caches); err != nil {
+		job.cache, err = oneOf(cache, cfg.Caches)
+		if err != nil {
 			return err
 		}
 		text, err := job.run(cmd.Context(), cmd.InOrStdin())
@@ -83,7 +85,8 @@ type derivation struct {
 func (d derivation) run(ctx context.Context, stdin io.Reader) (string, error) {
 	var err error
 	if i := slices.Index(d.Queries, "-"); i >= 0 {
-		if d.Queries[i], err = readText(stdin, derive.MaxQueryBytes); err != nil {
+		d.Queries[i], err = readText(stdin, derive.MaxQueryBytes)
+		if err != nil {
 			return "", err
 		}
 	}

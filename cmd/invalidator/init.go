@@ -37,7 +37,8 @@ func (a *app) init() *cobra.Command {
 			return errors.New("--queries needs --from-cache")
 		}
 		if *queries != "" {
-			if plan.Queries, err = readQueries(*queries); err != nil {
+			plan.Queries, err = readQueries(*queries)
+			if err != nil {
 				return err
 			}
 		}

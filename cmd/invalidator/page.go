@@ -34,7 +34,9 @@ func (p *page) listen(address string) error {
 		handler = web.OnlyLocal(p, name)
 	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	p.address, p.bound, p.server = address, listener.Addr().String(), server
+	p.address = address
+	p.bound = listener.Addr().String()
+	p.server = server
 	go func() { _ = server.Serve(listener) }() // close ends it; a probe notices any other end
 	return nil
 }

@@ -166,7 +166,8 @@ func (a *Applier) Bury(first bool, dead []retry.Dead, unfinished deadletter.Miss
 	for _, d := range dead {
 		s := deadletter.Subject{Type: deadletter.Failed, Cache: a.Name, Rule: d.Rule, Node: d.Node}
 		if d.Permanent {
-			if s.Type = deadletter.Refused; a.refusedBefore(first, d.Delete) {
+			s.Type = deadletter.Refused
+			if a.refusedBefore(first, d.Delete) {
 				continue
 			}
 		}

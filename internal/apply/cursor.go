@@ -101,7 +101,8 @@ func (p *Pipeline) due(c *cursor) (_ *offsetRange, next time.Time) {
 	if len(c.waiting) == 0 {
 		return nil, next
 	}
-	if next = c.waiting[0].due; next.After(time.Now()) {
+	next = c.waiting[0].due
+	if next.After(time.Now()) {
 		return nil, next
 	}
 	s := heap.Pop(&c.waiting).(*offsetRange)
@@ -124,7 +125,8 @@ func (p *Pipeline) advance(c *cursor, s *offsetRange, j *job) {
 
 	p.mu.Lock()
 	if rest := *s; page.Next < s.to {
-		if rest.from, s.to = page.Next, page.Next; s.from == s.to {
+		rest.from, s.to = page.Next, page.Next
+		if s.from == s.to {
 			rest.due = time.Now().Add(time.Second)
 		}
 		s.state.pending[&rest] = struct{}{}

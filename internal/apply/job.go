@@ -81,7 +81,9 @@ func (j *job) full() bool { return len(j.deletes) >= pageBytes }
 func (j *job) submit(ctx context.Context, to *retry.Engine) error {
 	p, ranges := j.pipeline, j.ranges
 	next := retry.Job{Deletes: packed.Deletes(j.deletes), Committed: j.committed, Done: func() { p.finish(ranges...) }}
-	j.ranges, j.deletes, j.committed = nil, j.deletes[:0], nil
+	j.ranges = nil
+	j.deletes = j.deletes[:0]
+	j.committed = nil
 	if next.Deletes == "" {
 		next.Done()
 		return nil

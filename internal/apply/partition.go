@@ -93,9 +93,11 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	j := &job{pipeline: p}
 	for from := saved.First; err == nil; {
 		var page queue.Page
-		if page, err = p.share.Read(ctx, partition, from); err == nil && page.Next > from {
+		page, err = p.share.Read(ctx, partition, from)
+		if err == nil && page.Next > from {
 			p.take(t, j, from, page)
-			from, err = page.Next, j.submit(ctx, p.first[keyLane].engine)
+			from = page.Next
+			err = j.submit(ctx, p.first[keyLane].engine)
 		}
 	}
 	if ctx.Err() == nil {

@@ -58,7 +58,8 @@ type Pipeline struct {
 func (c *Cache) NewPipeline(share queue.Share, policy config.Retry, on Events) *Pipeline {
 	p := &Pipeline{cache: c, share: share, on: on, delays: c.AllDelays(), partitions: map[int]*partitionState{}}
 	for l := range lanes {
-		p.first[l], p.again[l] = p.newCursor(l, true, policy), p.newCursor(l, false, policy)
+		p.first[l] = p.newCursor(l, true, policy)
+		p.again[l] = p.newCursor(l, false, policy)
 	}
 	return p
 }
@@ -74,11 +75,14 @@ func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 	case keyLane:
 		deleter = p.cache.inOrder(deleter, first)
 		if _, paced := sinks.As[sinks.Paced](p.cache.Sink); paced {
-			opts.MaxBytes, opts.MaxBatch = maxPatternBytes, p.cache.keysPerBatch()
+			opts.MaxBytes = maxPatternBytes
+			opts.MaxBatch = p.cache.keysPerBatch()
 		}
 	case namedLane:
 		large := newLargeSets(p.cache, opts)
-		deleter, opts.Bury, p.parts = large, large.take, append(p.parts, large.Run, large.engine.Run)
+		deleter = large
+		opts.Bury = large.take
+		p.parts = append(p.parts, large.Run, large.engine.Run)
 	case patternLane:
 		opts.MaxBytes, opts.MaxBatch = maxPatternBytes, maxPatternsPerScan
 	}

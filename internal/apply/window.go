@@ -51,7 +51,8 @@ func (w *window) page(from, to int64) (_ queue.Page, ok bool) {
 			page.Next = min(r.Offset, to)
 			break
 		}
-		page.Records, bytes = append(page.Records, r), bytes+sizeOf(r)
+		page.Records = append(page.Records, r)
+		bytes = bytes + sizeOf(r)
 	}
 	return page, true
 }

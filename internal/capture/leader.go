@@ -166,7 +166,9 @@ func (c *candidate) showBatch(b sources.Batch) {
 		c.opts.Observer.Offer(b.Changes)
 	}
 	c.show(func(s *status.Source) {
-		s.State, s.Error, s.Proven = status.Streaming, "", true
+		s.State = status.Streaming
+		s.Error = ""
+		s.Proven = true
 		s.Changes += int64(len(b.Changes))
 		if !b.AsOf.IsZero() {
 			s.ReadUpTo(b.AsOf.Add(-b.Behind), b.CaughtUp && b.Behind == 0)

@@ -20,7 +20,9 @@ func digest(v any) string {
 // one worker listens and keeps its files. Comments and layout do not count.
 func (c *Config) Digest() string {
 	shared := *c
-	shared.StateDir, shared.HTTP, shared.RuleFiles = "", HTTP{}, nil
+	shared.StateDir = ""
+	shared.HTTP = HTTP{}
+	shared.RuleFiles = nil
 	return digest(settingValues(reflect.ValueOf(shared), false))
 }
 
@@ -93,6 +95,7 @@ func (r *Rule) sign(spec keymap.Rule, c *Config) {
 		spellings = append(spellings, spelling...)
 		places = slices.Concat(places, []any{settings.Addresses, settings.MasterName}, spelling)
 	}
-	r.Digest, r.DigestV1 = digest([]any{spec, spellings}), digest([]any{spec, places})
+	r.Digest = digest([]any{spec, spellings})
+	r.DigestV1 = digest([]any{spec, places})
 	r.KeysDigest = digest([]any{spec.Tables, spec.Keys, spec.Vars})
 }

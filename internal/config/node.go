@@ -144,7 +144,8 @@ func (b *builder) syntaxError(err error) {
 	case find(func(s string) bool { return strings.HasPrefix(s, "```") }):
 		message = "the line is a Markdown fence; remove it"
 	case odd >= 0: // the parser may have read on for lines, as if in one value
-		line, message = odd+1, "the line holds a no-break space or the like; YAML takes only plain spaces"
+		line = odd + 1
+		message = "the line holds a no-break space or the like; YAML takes only plain spaces"
 	case find(func(s string) bool { return misread.MatchString(quoted.ReplaceAllString(s, "")) }):
 		message += quoteHint
 	}
@@ -194,7 +195,8 @@ func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) {
 		n.items = append(n.items, value)
 	}
 	for pair := range slices.Chunk(y.Content, 2) {
-		name, value := b.build(pair[0], depth+1), b.build(pair[1], depth+1)
+		name := b.build(pair[0], depth+1)
+		value := b.build(pair[1], depth+1)
 		switch {
 		case name.tag == "!!merge" && value.kind == yaml.SequenceNode:
 			merged = append(merged, value.items...)

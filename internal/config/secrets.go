@@ -32,7 +32,8 @@ func (h *hider) add(secrets ...string) {
 	defer h.mu.Unlock()
 	for _, secret := range secrets {
 		if !slices.Contains(h.rotated, secret) {
-			h.rotated, h.replacer = append(h.rotated[max(len(h.rotated)-maxRotated, 0):], secret), nil
+			h.rotated = append(h.rotated[max(len(h.rotated)-maxRotated, 0):], secret)
+			h.replacer = nil
 		}
 	}
 }

@@ -133,7 +133,8 @@ func (d *decoder) checkPostgres(path string, s *Source) {
 	if len(s.WaitForReplicas) > 0 {
 		d.checkAddresses(path+".wait_for_replicas", s.WaitForReplicas)
 	}
-	s.Database, s.Publication = cmp.Or(s.Database, "public"), cmp.Or(s.Publication, DefaultPublication)
+	s.Database = cmp.Or(s.Database, "public")
+	s.Publication = cmp.Or(s.Publication, DefaultPublication)
 	s.Slot = cmp.Or(s.Slot, strings.NewReplacer(".", "_", "-", "_").Replace(strings.ToLower(d.name+"_"+strings.TrimPrefix(path, "sources."))))
 	if s.MaxHeld != 0 && s.MaxHeld < 8<<20 {
 		d.report(path+".max_held", "it must be at least 8MiB")

@@ -115,7 +115,9 @@ func (s *Summary) merge(other Summary) {
 		s.First = other.First
 	}
 	if !other.Last.Before(s.Last) {
-		s.Last, s.Reason, s.Position = other.Last, other.Reason, other.Position
+		s.Last = other.Last
+		s.Reason = other.Reason
+		s.Position = other.Position
 	}
 	s.Count += other.Count
 	s.Harmless = s.Harmless && other.Harmless

@@ -46,7 +46,10 @@ func Match(pattern, key string) bool {
 	starred := false
 	for key != "" {
 		if rest, ok := strings.CutPrefix(pattern, "*"); ok {
-			pattern, afterStar, starKey, starred = rest, rest, key, true
+			pattern = rest
+			afterStar = rest
+			starKey = key
+			starred = true
 		} else if rest, ok := matchByte(pattern, key[0]); ok {
 			pattern, key = rest, key[1:]
 		} else if starred {

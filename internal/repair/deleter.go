@@ -99,7 +99,8 @@ func (d *deleter) serveUnhurried(ctx context.Context) {
 	if len(d.unhurried) == 0 || elapsed < unhurriedStep {
 		return
 	}
-	left, deadline := 0, d.unhurried[0].pass.began.Add(unhurriedTime)
+	left := 0
+	deadline := d.unhurried[0].pass.began.Add(unhurriedTime)
 	for _, j := range d.unhurried {
 		left += j.items.len
 		if end := j.pass.began.Add(unhurriedTime); end.Before(deadline) {
@@ -279,7 +280,8 @@ func (d *deleter) verify(ctx context.Context, j *job) {
 	case err != nil:
 		j.failure = fmt.Errorf("%w: %w", sinks.ErrChanged, err)
 	case process != j.pass.process:
-		j.failure, j.lost = fmt.Errorf("%s: %w", j.pass.node, sinks.ErrChanged), true
+		j.failure = fmt.Errorf("%s: %w", j.pass.node, sinks.ErrChanged)
+		j.lost = true
 	}
 }
 

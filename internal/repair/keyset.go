@@ -49,7 +49,8 @@ func (s *keySet) seal() {
 	slices.Sort(s.hashes)
 	s.hashes = slices.Compact(s.hashes)
 	memory.Doubts.Add(hashBytes * (len(s.hashes) - added))
-	s.taken, s.held = make([]bool, len(s.hashes)), len(s.hashes)
+	s.taken = make([]bool, len(s.hashes))
+	s.held = len(s.hashes)
 }
 
 // release gives up the set's room.

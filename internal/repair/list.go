@@ -67,7 +67,8 @@ func (l *list) pop(most int) (items []item, err error) {
 		}
 		it := item{op: sinks.Op(head &^ (hashFlag | anywhereFlag)), hash: head&hashFlag != 0, anywhere: head&anywhereFlag != 0}
 		for _, text := range []*string{&it.key, &it.field} {
-			if *text, err = l.readText(); err != nil {
+			*text, err = l.readText()
+			if err != nil {
 				return items, err
 			}
 		}

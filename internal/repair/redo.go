@@ -116,7 +116,8 @@ func (d *redoer) catchUp(ctx context.Context, node string, left deadletter.Misse
 	holds := func(string) bool { return true }
 	if sharder, ok := sinks.As[sinks.Sharder](d.applier.Sink); ok && node != "" {
 		var err error
-		if holds, err = sharder.Share(ctx, node); err != nil {
+		holds, err = sharder.Share(ctx, node)
+		if err != nil {
 			return err
 		}
 	}

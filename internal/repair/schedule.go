@@ -316,7 +316,8 @@ func (sc *schedule) mend(s *scope) *pass {
 
 // takeUp hands a pass to the stages that have failed at it.
 func (sc *schedule) takeUp(p *pass) {
-	unspelt, spelt := p.unspelt != nil, p.spelt.failure != nil
+	unspelt := p.unspelt != nil
+	spelt := p.spelt.failure != nil
 	if p.sure.failure != nil {
 		sc.lister.deleter.submit(&p.sure)
 	}

@@ -75,7 +75,8 @@ func (s *scope) nextPass() (next time.Time, unhurried bool) {
 
 // timeFor returns when a gap wants its next pass.
 func (s *scope) timeFor(g *gap) time.Time {
-	first, last := later(g.noticed, s.rested), later(g.lastRepeat, s.rested)
+	first := later(g.noticed, s.rested)
+	last := later(g.lastRepeat, s.rested)
 	if g.unhurried || !s.began.Before(g.noticed) || last.Sub(first) <= worthWaiting {
 		return last
 	}
@@ -124,7 +125,8 @@ func (s *scope) settle() bool {
 		return false
 	}
 	p.settled = true
-	s.whole, s.inDoubt = later(s.whole, p.began), p.doubts.len()
+	s.whole = later(s.whole, p.began)
+	s.inDoubt = p.doubts.len()
 	return true
 }
 
@@ -139,7 +141,8 @@ func (s *scope) resume(stored state.Purged, loaded time.Time) {
 		s.inherited = stored.Left
 	}
 	if s.pass == nil && stored.Whole.After(s.whole) {
-		s.whole, s.inDoubt = earlier(stored.Whole, loaded), stored.InDoubt
+		s.whole = earlier(stored.Whole, loaded)
+		s.inDoubt = stored.InDoubt
 		s.began = s.whole
 	}
 }

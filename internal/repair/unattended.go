@@ -231,7 +231,8 @@ func (k *keeper) gapOf(l *deadletter.Letter, o deadletter.Occurrence) *gap {
 	if n.gap == nil {
 		n.gap = newGap(l, o, n.noticed)
 		n.gap.lastRepeat = n.noticed.Add(slices.Max(append([]time.Duration{0}, k.applier.Delays(l.Rule)...)))
-		n.gap.unhurried, n.gap.healed = l.Kind.Unhurried(), n.healed
+		n.gap.unhurried = l.Kind.Unhurried()
+		n.gap.healed = n.healed
 	}
 	return n.gap
 }
@@ -297,7 +298,8 @@ func (k *keeper) close(ctx context.Context) {
 	var letters []*deadletter.Letter
 	for i, l := range k.letters {
 		if l.Revisions != nil && !l.closed && !slices.ContainsFunc(l.gaps, func(g *gap) bool { return !g.healed }) {
-			healed, letters = append(healed, &k.letters[i]), append(letters, l.Letter)
+			healed = append(healed, &k.letters[i])
+			letters = append(letters, l.Letter)
 		}
 	}
 	if len(healed) == 0 || k.DeadLetters.Remove(ctx, letters...) != nil { // the worker reports outages

@@ -229,7 +229,9 @@ func (v *values) get(key string) []string {
 
 // settle calls use, and reads all that it wanted at once, until it wants nothing more.
 func (v *values) settle(ctx context.Context, use func()) error {
-	v.known, v.failures, v.wanted = map[string][]string{}, map[string]sinks.Failure{}, map[string]bool{}
+	v.known = map[string][]string{}
+	v.failures = map[string]sinks.Failure{}
+	v.wanted = map[string]bool{}
 	for {
 		use()
 		if len(v.wanted) == 0 {

@@ -33,7 +33,8 @@ func NewIndex(targets []Target) Index {
 		return Index{}
 	}
 	x := Index{targets: targets, filed: make(map[glob.Literal][]int, len(targets)), Prefix: targets[0].Prefix}
-	literals, shared := []glob.Literal(nil), make(map[glob.Literal]int32, len(targets))
+	literals := []glob.Literal(nil)
+	shared := make(map[glob.Literal]int32, len(targets))
 	for _, t := range targets {
 		literals = t.literals(literals[:0])
 		for _, l := range literals {

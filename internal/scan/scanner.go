@@ -43,7 +43,9 @@ func (t Target) Delete(e sinks.Entry) (d sinks.Delete) {
 	if t.Follow != nil {
 		d = *t.Follow
 	}
-	d.Key, d.Node, d.Rule = e.Key, e.Node, t.Rule
+	d.Key = e.Key
+	d.Node = e.Node
+	d.Rule = t.Rule
 	return d
 }
 

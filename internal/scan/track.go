@@ -81,7 +81,8 @@ func targetsOf(globs []string) []Target {
 func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []string, show func(bool)) (err error) {
 	t := &tracking{keys: newKeySet(globs)}
 	defer t.keys.close()
-	if t.feed, err = listener.Listen(ctx, globs, t.keys.add); err != nil {
+	t.feed, err = listener.Listen(ctx, globs, t.keys.add)
+	if err != nil {
 		return err
 	}
 	defer t.feed.Close()
@@ -113,7 +114,12 @@ func (s *Scanner) track(ctx context.Context, listener sinks.Listener, globs []st
 }
 
 func (t *tracking) keepVerifying(ctx context.Context) error {
-	return wait.Until(ctx, verifyEvery, func() (bool, error) { return false, cmp.Or(t.feed.Sync(ctx), t.feed.Verify(ctx)) })
+	return wait.Until(ctx, verifyEvery, func() (bool, error) {
+		if err := t.feed.Sync(ctx); err != nil {
+			return false, err
+		}
+		return false, t.feed.Verify(ctx)
+	})
 }
 
 // keepSweeping forgets the keys that have expired or been deleted. News does not say which it is about.
@@ -148,7 +154,8 @@ func (t *tracking) delete(ctx context.Context, sink sinks.Sink, targets []Target
 		return false
 	}
 	for matches := range slices.Chunk(found, 4*keysPerPage) {
-		batch, keys := make([]sinks.Delete, len(matches)), make([]string, len(matches))
+		batch := make([]sinks.Delete, len(matches))
+		keys := make([]string, len(matches))
 		for i, m := range matches {
 			batch[i] = sinks.Delete{Key: m.key, Rule: targets[m.target].Rule}
 			keys[i] = m.key

@@ -45,7 +45,9 @@ type Board struct {
 // that it will have.
 func NewBoard(s Status, cfg *config.Config) *Board {
 	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now(), templates: templates{}}
-	b.status.Healed, b.status.Backlogs, b.expects = []state.Healed{}, map[string]int64{}, namesOf(cfg)
+	b.status.Healed = []state.Healed{}
+	b.status.Backlogs = map[string]int64{}
+	b.expects = namesOf(cfg)
 	b.status.ConfigFlag = ConfigFlag(cfg.Path)
 	for name := range cfg.Caches {
 		b.status.Backlogs[name] = 0
@@ -77,7 +79,8 @@ func (b *Board) Source(name string, change func(*Source)) {
 	s := &b.status.Sources[slices.IndexFunc(b.status.Sources, func(s Source) bool { return s.Name == name })]
 	change(s)
 	if s.Error != "" || s.Unsaved != "" {
-		s.Error, s.Unsaved = b.redact(s.Error), b.redact(s.Unsaved)
+		s.Error = b.redact(s.Error)
+		s.Unsaved = b.redact(s.Unsaved)
 	}
 }
 
@@ -90,7 +93,9 @@ func (s *Source) ReadUpTo(asOf time.Time, caughtUp bool) {
 
 // Saved notes the checkpoint that is stored and, unless err is nil, why no later one is.
 func (s *Source) Saved(position string, asOf time.Time, err error) {
-	s.Position, s.savedAsOf, s.Unsaved = position, asOf, ""
+	s.Position = position
+	s.savedAsOf = asOf
+	s.Unsaved = ""
 	if err != nil {
 		s.Unsaved = "the checkpoint cannot be saved: " + err.Error()
 	}
@@ -143,7 +148,8 @@ func (b *Board) Backlog(cache string, records int64, stalled time.Duration) {
 	defer b.mu.Unlock()
 	b.status.Backlogs[cache] = records
 	if i := slices.IndexFunc(b.status.Caches, func(c Cache) bool { return c.Name == cache }); i >= 0 {
-		b.status.Caches[i].Backlog, b.status.Caches[i].StalledSeconds = records, stalled.Seconds()
+		b.status.Caches[i].Backlog = records
+		b.status.Caches[i].StalledSeconds = stalled.Seconds()
 	}
 }
 
@@ -191,11 +197,15 @@ func (b *Board) Stored(stored state.Snapshot, open []Letter, err error) {
 		b.status.QueueError = b.redact(err.Error())
 		return
 	}
-	b.status.DeadLetters, b.status.Healed, b.status.QueueError = open, healed, ""
+	b.status.DeadLetters = open
+	b.status.Healed = healed
+	b.status.QueueError = ""
 	if b.read.IsZero() {
 		b.history.inherit(reports, b.config.Kafka == nil)
 	}
-	b.stored, b.reports, b.read = stored, reports, time.Now()
+	b.stored = stored
+	b.reports = reports
+	b.read = time.Now()
 }
 
 // WorkerID is that of the board's own worker.
@@ -237,7 +247,8 @@ func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 	c := b.cache(cache)
 	now := time.Now()
 	if r.Err != nil {
-		c.awaySince, c.Error = cmp.Or(c.awaySince, now), b.redact(r.Err.Error())
+		c.awaySince = cmp.Or(c.awaySince, now)
+		c.Error = b.redact(r.Err.Error())
 		return
 	}
 	c.awaySince, c.Error = time.Time{}, ""

@@ -48,7 +48,8 @@ func (d Deployment) expected() Names {
 	all := namesOf(d.Config)
 	for _, r := range d.Workers {
 		if !r.Stopping {
-			all.Sources, all.Caches = append(all.Sources, r.Expects.Sources...), append(all.Caches, r.Expects.Caches...)
+			all.Sources = append(all.Sources, r.Expects.Sources...)
+			all.Caches = append(all.Caches, r.Expects.Caches...)
 		}
 	}
 	slices.Sort(all.Sources)

@@ -52,7 +52,8 @@ func (v *verdict) letters(like likeness, group []*Letter) {
 	var ids, caches, rules []string
 	first, last := group[0].First, group[len(group)-1]
 	for _, l := range group {
-		ids, caches = append(ids, " "+l.ID), append(caches, cmp.Or(l.Cache, "unknown"))
+		ids = append(ids, " "+l.ID)
+		caches = append(caches, cmp.Or(l.Cache, "unknown"))
 		if l.Rule != "" {
 			rules = append(rules, l.Rule)
 		}
@@ -72,7 +73,8 @@ func (v *verdict) letters(like likeness, group []*Letter) {
 	if like.reason == "" && len(group) > 1 {
 		what += fmt.Sprintf(" There are %d more of that kind.", len(group)-1)
 	}
-	kind, command := letterOpen, "invalidator dead-letters "+like.verb+strings.Join(ids, "")
+	kind := letterOpen
+	command := "invalidator dead-letters " + like.verb + strings.Join(ids, "")
 	if last.Type == deadletter.Gap {
 		kind = gapOpen
 	}

@@ -87,7 +87,8 @@ func (r Report) Key() string { return state.WorkerKey + r.ID }
 
 // Encode returns the stored form. Positions are left to the checkpoints.
 func (r Report) Encode() []byte {
-	r.Version, r.Sources = reportVersion, slices.Clone(r.Sources)
+	r.Version = reportVersion
+	r.Sources = slices.Clone(r.Sources)
 	for i := range r.Sources {
 		s := &r.Sources[i]
 		s.Position, s.Problems = "", s.Problems[:min(len(s.Problems), maxReported)]

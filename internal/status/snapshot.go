@@ -40,7 +40,8 @@ func (b *Board) copy() (Status, Deployment) {
 	s.Now = time.Now()
 	s.Sources = append([]Source{}, s.Sources...)
 	s.Caches = append([]Cache{}, s.Caches...)
-	s.Rules, s.Backlogs = slices.Clone(s.Rules), maps.Clone(s.Backlogs)
+	s.Rules = slices.Clone(s.Rules)
+	s.Backlogs = maps.Clone(s.Backlogs)
 	s.Latency = append([]Sample{}, s.Latency...)
 	s.DeadLetters = append([]Letter{}, s.DeadLetters...)
 	for i := range s.Sources {
@@ -59,7 +60,8 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 	own.Missing, own.Hitting = b.templates.report(b.reports)
 	for i, r := range s.Rules {
-		s.Rules[i].Deletes, s.Rules[i].Gaps = maps.Clone(r.Deletes), maps.Clone(r.Gaps)
+		s.Rules[i].Deletes = maps.Clone(r.Deletes)
+		s.Rules[i].Gaps = maps.Clone(r.Gaps)
 		if !r.audited.IsZero() {
 			own.Audits[r.Name] = r.audit.after(s.Now.Sub(r.audited))
 		}
@@ -71,7 +73,8 @@ func (b *Board) copy() (Status, Deployment) {
 		d.Workers = d.Workers[:1]
 	}
 	if s.Now.Sub(b.read) > ReportLife {
-		d.Unknown, d.Workers = cmp.Or(s.QueueError, "the store has not answered"), d.Workers[:1]
+		d.Unknown = cmp.Or(s.QueueError, "the store has not answered")
+		d.Workers = d.Workers[:1]
 	}
 	for i := range d.Workers[1:] {
 		d.Workers[1+i].Sources = slices.Clone(d.Workers[1+i].Sources)

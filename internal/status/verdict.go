@@ -207,7 +207,8 @@ func (v *verdict) cache(name string) {
 	var worst Cache
 	for _, p := range parts {
 		c := p.state
-		worst.Consuming, worst.Error = worst.Consuming || c.Consuming, cmp.Or(worst.Error, c.Error)
+		worst.Consuming = worst.Consuming || c.Consuming
+		worst.Error = cmp.Or(worst.Error, c.Error)
 		if !c.Unprobed {
 			worst.Unreached = cmp.Or(worst.Unreached, c.Unreached)
 		}
@@ -245,9 +246,11 @@ func (v *verdict) nodes(cache string, worst Cache) (anyAway bool) {
 	away := v.nodesAway(cache)
 	names := slices.Sorted(maps.Keys(away))
 	for _, node := range names[:min(len(names), maxReported)] {
-		kind, what := nodeAway, fmt.Sprintf("Node %s of cache %s is away: %s.", node, cache, away[node])
+		kind := nodeAway
+		what := fmt.Sprintf("Node %s of cache %s is away: %s.", node, cache, away[node])
 		if worst.WaitingSeconds > 0 {
-			kind, what = cacheAway, fmt.Sprintf("%s Deletes have waited %s.", what, span(worst.WaitingSeconds))
+			kind = cacheAway
+			what = fmt.Sprintf("%s Deletes have waited %s.", what, span(worst.WaitingSeconds))
 		}
 		p := v.add(kind, check, "%s", what)
 		p.Node = node

@@ -102,7 +102,9 @@ func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error)
 func cluster(k *config.Kafka) broker.Options {
 	opts := broker.Options{Brokers: k.Brokers, TLS: k.TLS.Config()}
 	if k.SASL != nil {
-		opts.Mechanism, opts.User, opts.Password = k.SASL.Mechanism, k.SASL.User, k.SASL.Secret()
+		opts.Mechanism = k.SASL.Mechanism
+		opts.User = k.SASL.User
+		opts.Password = k.SASL.Secret()
 		opts.Extensions = k.SASL.Extensions
 	}
 	return opts

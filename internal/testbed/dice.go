@@ -87,7 +87,8 @@ func placeOf(callers [8]uintptr) string {
 	place := ""
 	for frames, more := runtime.CallersFrames(callers[:]), true; more; {
 		var f runtime.Frame
-		if f, more = frames.Next(); f.Line > 0 {
+		f, more = frames.Next()
+		if f.Line > 0 {
 			place += fmt.Sprint(filepath.Base(f.File), f.Line)
 		}
 	}

@@ -190,7 +190,8 @@ func (c *Client) probe(s *Server, markers []string) sinks.Node {
 	}
 	n := sinks.Node{Name: s.Name, Link: s.process, Markers: map[string]string{}}
 	if !c.Anonymous {
-		n.Process, n.StartedEmpty = fmt.Sprint(s.Name, s.process), s.started
+		n.Process = fmt.Sprint(s.Name, s.process)
+		n.StartedEmpty = s.started
 	}
 	for _, name := range markers {
 		if value, ok := s.values[name]; ok {

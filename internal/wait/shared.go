@@ -51,7 +51,8 @@ func (s *Shared) perform(ctx context.Context, r, previous *run, work func(contex
 	s.mu.Lock()
 	s.admitNoMore(r)
 	s.mu.Unlock()
-	if r.err = Turn(ctx); r.err == nil {
+	r.err = Turn(ctx)
+	if r.err == nil {
 		r.err = work(ctx)
 	}
 }

@@ -74,8 +74,10 @@ func (w *Worker) readStores(ctx context.Context) {
 			now.basis = append(now.basis, stored[prefix+name])
 		}
 	}
-	last, same := w.letters.Load(), func(a, b *deadletter.Letter) bool { return slices.Equal(a.Revisions, b.Revisions) }
-	if now.described = last.described; !slices.EqualFunc(now.open, last.open, same) || !slices.EqualFunc(now.basis, last.basis, bytes.Equal) {
+	last := w.letters.Load()
+	same := func(a, b *deadletter.Letter) bool { return slices.Equal(a.Revisions, b.Revisions) }
+	now.described = last.described
+	if !slices.EqualFunc(now.open, last.open, same) || !slices.EqualFunc(now.basis, last.basis, bytes.Equal) {
 		now.described = w.repairer.Describe(ctx, stored, now.open)
 	}
 	w.letters.Store(now)

@@ -123,7 +123,8 @@ func (rewriter) Visit(node *ast.Node) {
 		case "!=":
 			ast.Patch(node, &ast.UnaryNode{Operator: "!", Node: call("==", n.Left, n.Right)})
 		case "&&", "and", "||", "or":
-			n.Left, n.Right = call("truth", n.Left), call("truth", n.Right)
+			n.Left = call("truth", n.Left)
+			n.Right = call("truth", n.Right)
 		}
 	}
 }

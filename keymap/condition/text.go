@@ -48,7 +48,8 @@ func holdsLoosely(a, b string, relation func(a, b string) bool) bool {
 	if isASCII(a) && isASCII(b) {
 		return relation(strings.Map(baseOf, a), strings.Map(baseOf, b))
 	}
-	a, b = strings.ToLower(norm.NFKC.String(a)), strings.ToLower(norm.NFKC.String(b))
+	a = strings.ToLower(norm.NFKC.String(a))
+	b = strings.ToLower(norm.NFKC.String(b))
 	return slices.ContainsFunc(tailorings, func(t *strings.Replacer) bool {
 		return relation(strings.Map(baseOf, norm.NFD.String(t.Replace(a))), strings.Map(baseOf, norm.NFD.String(t.Replace(b))))
 	})
@@ -119,7 +120,8 @@ func searched(finds func(text, part string) bool) func(a, b any) (bool, error) {
 type expression struct{ exact, caseless *regexp.Regexp }
 
 func compileExpression(text string) (e expression, err error) {
-	if e.exact, err = regexp.Compile(text); err == nil {
+	e.exact, err = regexp.Compile(text)
+	if err == nil {
 		e.caseless, err = regexp.Compile("(?i)" + text)
 	}
 	return e, err

@@ -146,7 +146,8 @@ func (s *Sink) resolve(ctx context.Context) ([]*endpoint, error) {
 		}
 		servers := []string{base.Host}
 		if expands {
-			if servers, err = s.lookUp(ctx, base); err != nil {
+			servers, err = s.lookUp(ctx, base)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -20,7 +20,8 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 	f, err := s.resolve(ctx)
 	if err != nil {
 		health.Nodes = []sinks.Node{{Name: "DNS", Err: err}}
-		if f, err = s.fleet(ctx); err != nil {
+		f, err = s.fleet(ctx)
+		if err != nil {
 			return health
 		}
 	}
@@ -70,7 +71,8 @@ func (n *node) probe(ctx context.Context, markers []string) sinks.Node {
 	found := sinks.Node{Name: n.name, Link: n.link, Markers: t.markers, Empty: t.stats["curr_items"] == "0"}
 	found.Keys, _ = strconv.Atoi(t.stats["curr_items"]) // a proxy does not tell
 	if uptime, err := strconv.Atoi(t.stats["uptime"]); err == nil {
-		found.Process, found.StartedEmpty = n.name+" "+t.process(), time.Now().Add(-time.Duration(uptime+1)*time.Second)
+		found.Process = n.name + " " + t.process()
+		found.StartedEmpty = time.Now().Add(-time.Duration(uptime+1) * time.Second)
 	}
 	return found
 }
@@ -90,7 +92,8 @@ func (n *node) renew(ctx context.Context, markers []string) (testimony, error) {
 	if err != nil && lost == nil {
 		return before, nil
 	}
-	if n.witness = next; old != nil {
+	n.witness = next
+	if old != nil {
 		_ = old.Close() // nothing is in flight
 		if lost != nil || now.process() != before.process() || !maps.Equal(now.markers, before.markers) {
 			n.link++

@@ -92,7 +92,10 @@ func (f *feed) try(ctx context.Context, proven *atomic.Bool) error {
 		_, err = f.Absent(ctx, []string{trialKey})
 	}
 	if err == nil {
-		err = cmp.Or(f.Sync(ctx), f.Verify(ctx))
+		err = f.Sync(ctx)
+	}
+	if err == nil {
+		err = f.Verify(ctx)
 	}
 	if err == nil && !proven.Load() {
 		return sinks.ErrRefused

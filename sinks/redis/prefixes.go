@@ -42,7 +42,9 @@ func disjoint(ordered []string) (kept []string) {
 func mergeClosest(ordered []string) []string {
 	first, most := 0, -1
 	for i := range len(ordered) - 1 {
-		a, b, shared := ordered[i], ordered[i+1], 0
+		a := ordered[i]
+		b := ordered[i+1]
+		shared := 0
 		for shared < min(len(a), len(b)) && a[shared] == b[shared] {
 			shared++
 		}

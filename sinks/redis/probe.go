@@ -37,7 +37,9 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 		return sinks.Health{Nodes: []sinks.Node{{Name: s.name, Err: err}}}
 	}
 
-	health, tags, left := sinks.Health{Nodes: make([]sinks.Node, len(nodes))}, s.tags(ctx, len(nodes)), s.watches
+	health := sinks.Health{Nodes: make([]sinks.Node, len(nodes))}
+	tags := s.tags(ctx, len(nodes))
+	left := s.watches
 	s.watches = map[string]*watch{}
 	var wg sync.WaitGroup
 	for i, n := range nodes {
@@ -86,22 +88,27 @@ func doubtOf(n sinks.Node) sinks.Doubt {
 
 func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers []string) sinks.Node {
 	found := sinks.Node{Name: n.name}
-	moved, link := w.witness != nil && w.witness.tag != tag, w.link
+	moved := w.witness != nil && w.witness.tag != tag
+	link := w.link
 	unseen := w.witness == nil
 	t, err := s.renew(ctx, n, w, tag, markers)
 	if err == nil {
 		w.granted = t.markers != nil
 		err = s.fit(ctx, node{n.name, w.witness.client}, t.info)
 	}
-	if w.well = err == nil; err != nil {
+	w.well = err == nil
+	if err != nil {
 		found.Err = s.explain(ctx, n, err)
 		return found
 	}
 	if moved && link == w.link {
 		clear(t.markers) // these came with a slot, and tell of another node
 	}
-	found.Process, found.Link, found.Markers = t.info.process(), w.link, t.markers
-	found.StartedEmpty, found.Migrated = t.info.startedEmpty(), s.cluster != nil && !t.info.promoted()
+	found.Process = t.info.process()
+	found.Link = w.link
+	found.Markers = t.markers
+	found.StartedEmpty = t.info.startedEmpty()
+	found.Migrated = s.cluster != nil && !t.info.promoted()
 	if len(t.uneven) > 0 { // INFO tells of one shard at most
 		found.Uneven, found.StartedEmpty = t.uneven, time.Time{}
 	}
@@ -117,7 +124,8 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 // renew replaces a node's witness by a new one, and counts a lost link unless the two agree. If no new
 // connection can be had, the old one serves on, as do those of the deletes.
 func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers []string) (testimony, error) {
-	old, next := w.witness, newWitness(n.client, tag, s.cluster == nil && s.opts.MasterName == "")
+	old := w.witness
+	next := newWitness(n.client, tag, s.cluster == nil && s.opts.MasterName == "")
 	var before testimony
 	lost := errLinkLost
 	var asking sync.WaitGroup
@@ -129,12 +137,14 @@ func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers 
 	asking.Wait()
 	if err != nil {
 		next.close()
-		if next = nil; lost == nil {
+		next = nil
+		if lost == nil {
 			return before, nil
 		}
 	}
 	old.close()
-	if w.witness = next; old != nil && (lost != nil || !now.agrees(before)) {
+	w.witness = next
+	if old != nil && (lost != nil || !now.agrees(before)) {
 		w.link++
 	}
 	if err == nil && w.link != w.followed {
@@ -200,7 +210,8 @@ func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []stri
 				return
 			}
 			err := w.witness.mark(ctx, markers)
-			if w.granted = !refusesCommand(err); err == nil {
+			w.granted = !refusesCommand(err)
+			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				took = append(took, name)

@@ -69,7 +69,8 @@ func (t testimony) agrees(other testimony) bool {
 
 // ask also tries the right to store markers, unless that is granted: a server whose writes are paused would not answer.
 func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t testimony, err error) {
-	if t.info, err = askInfo(ctx, w.client); err != nil {
+	t.info, err = askInfo(ctx, w.client)
+	if err != nil {
 		return t, err
 	}
 	if t.info["run_id"] != "" {
@@ -96,7 +97,9 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 	if slices.ContainsFunc(replies, func(r *goredis.Cmd) bool { return refusesCommand(r.Err()) }) {
 		return t, nil
 	}
-	t.markers, t.uneven, w.read = map[string]string{}, map[string][]string{}, map[string]string{}
+	t.markers = map[string]string{}
+	t.uneven = map[string][]string{}
+	w.read = map[string]string{}
 	for _, name := range markers {
 		keys := w.markerKeys(name)
 		values, err := w.valuesOf(keys, replies)

@@ -118,7 +118,8 @@ func (s *Source) newSession(ctx context.Context, st *stream, who string) (*sessi
 	if settings.MariaDB() {
 		if st.sent.Host != "" && st.sent.Host != who && lost == "" {
 			lost = fmt.Sprintf("the position belongs to the server %q, but %q answers", st.sent.Host, who)
-			if at, _, err = resume(ctx, s.conn, settings, position.Position{}, false); err != nil {
+			at, _, err = resume(ctx, s.conn, settings, position.Position{}, false)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -31,7 +31,8 @@ type chunk struct {
 
 func (c *chunk) addGap(g sources.Gap) {
 	if g.Known != nil || !slices.Contains(c.gaps, g) {
-		c.gaps, c.bytes = append(c.gaps, g), c.bytes+cascade.ChangeBytes+cascade.Size(g.Known)
+		c.gaps = append(c.gaps, g)
+		c.bytes = c.bytes + cascade.ChangeBytes + cascade.Size(g.Known)
 	}
 }
 

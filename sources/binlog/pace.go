@@ -17,5 +17,6 @@ func (p *pace) run(query func()) {
 	}
 	query()
 	took := time.Since(started)
-	p.next, p.took = started.Add(100*min(took, p.took)), took
+	p.next = started.Add(100 * min(took, p.took))
+	p.took = took
 }

@@ -59,7 +59,9 @@ func resume(ctx context.Context, conn *server.Server, v server.Settings, from po
 		return fresh, "GTIDs were turned off", nil
 	default:
 		lost = fmt.Sprintf("%s has been purged", at.File)
-		at.File, at.Offset, at.FileCreated = files[0].Name, position.FirstOffset, 0
+		at.File = files[0].Name
+		at.Offset = position.FirstOffset
+		at.FileCreated = 0
 		return at, lost, nil
 	}
 }
@@ -71,7 +73,10 @@ func resumeByGTID(ctx context.Context, conn *server.Server, at, fresh position.P
 	if at.Server != fresh.Server {
 		seen = at.GTIDs.Union(at.Ahead).String()
 	}
-	at.Server, at.File, at.Offset, at.FileCreated = fresh.Server, fresh.File, 0, 0
+	at.Server = fresh.Server
+	at.File = fresh.File
+	at.Offset = 0
+	at.FileCreated = 0
 	// A replica that was just promoted may still be applying its relay log.
 	if _, err := server.TextRow(ctx, conn.DB, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 3)", seen); err != nil {
 		return at, "", err
@@ -83,7 +88,9 @@ func resumeByGTID(ctx context.Context, conn *server.Server, at, fresh position.P
 	if err != nil {
 		return at, "", err
 	}
-	missing, purged, shared := sets[0], sets[1], sets[2]
+	missing := sets[0]
+	purged := sets[1]
+	shared := sets[2]
 	switch {
 	case missing != "" && shared == "" && read != "":
 		return fresh, fmt.Sprintf("server %s has none of the transactions read so far", fresh.Server), nil

@@ -28,6 +28,7 @@ func (s *Source) Retention(ctx context.Context, p sources.Position, asOf time.Ti
 		return r, err
 	}
 	oldest, err := s.createdAt(ctx, v, files[0].Name)
-	r.Behind, r.Trimmed = max(asOf.Sub(oldest), 0), !firstFile.MatchString(files[0].Name)
+	r.Behind = max(asOf.Sub(oldest), 0)
+	r.Trimmed = !firstFile.MatchString(files[0].Name)
 	return r, err
 }

@@ -85,7 +85,9 @@ func (s *session) readRows(t *table, e row.Event, whole dump.Event, stepped bool
 func (s *session) follow(steps []cascade.Step, cascades bool) error {
 	for result := range s.cascades.Follow(s.ctx, steps, s.tx.forCascades(), cascades) {
 		out := s.target()
-		out.changes, out.steps, out.bytes = append(out.changes, result.Changes...), append(out.steps, result.Held...), out.bytes+result.Bytes
+		out.changes = append(out.changes, result.Changes...)
+		out.steps = append(out.steps, result.Held...)
+		out.bytes = out.bytes + result.Bytes
 		s.raise(result.Gaps)
 		if s.out.full() {
 			s.tx.progress.events-- // this one is not done

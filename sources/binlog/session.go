@@ -185,7 +185,9 @@ func (s *session) rotate(file string) {
 	case !s.streaming:
 		s.at.File = file // with GTIDs, the server chooses
 	case file != s.at.File:
-		s.at.File, s.at.FileCreated, s.offset = file, 0, position.FirstOffset
+		s.at.File = file
+		s.at.FileCreated = 0
+		s.offset = position.FirstOffset
 		s.tx = transaction{} // none spans files: a crash cut this one short
 		s.advance()
 	}
@@ -196,7 +198,9 @@ func (s *session) openFile(created uint32) error {
 		s.stream.unreadable = maxUnreadable
 		return fmt.Errorf("%s is not the file that was read before", s.at.File)
 	}
-	s.at.FileCreated, s.streaming, s.out.moved = created, true, true
+	s.at.FileCreated = created
+	s.streaming = true
+	s.out.moved = true
 	clear(s.tables.byID) // a restarted server uses its table ids again
 	return nil
 }
@@ -222,7 +226,9 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 	}
 	s.accountForAhead(end)
 	if s.at.Reached(end) {
-		s.out.asOf, s.out.caughtUp, s.readUpTo = asked, true, asked
+		s.out.asOf = asked
+		s.out.caughtUp = true
+		s.readUpTo = asked
 		s.stream.unreadable = 0
 		if !s.at.Time.IsZero() && asked.After(s.at.Time) {
 			s.at.Time = time.Time{}
@@ -253,7 +259,8 @@ func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, whole dump.Event
 		s.at.Time = s.at.Time.Truncate(time.Second)
 	}
 	err := s.begin(committed, h)
-	s.tx.explicit, s.tx.tentative = !e.IsStandalone(), dump.IsTentativeAlter(whole)
+	s.tx.explicit = !e.IsStandalone()
+	s.tx.tentative = dump.IsTentativeAlter(whole)
 	if e.Flags&preparedXA != 0 {
 		s.tx.xa = &chunk{}
 	}
@@ -285,7 +292,9 @@ func (s *session) end() {
 	if s.at.GTIDs != nil {
 		s.at.GTIDs.Add(s.tx.id)
 	}
-	s.out.asOf, s.out.caughtUp, s.out.moved = s.tx.committed, false, true
+	s.out.asOf = s.tx.committed
+	s.out.caughtUp = false
+	s.out.moved = true
 	s.tx = transaction{}
 	s.stream.unreadable = 0
 }

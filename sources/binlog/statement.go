@@ -59,7 +59,11 @@ func (s *session) query(e *replication.QueryEvent, cut bool) error {
 		return err
 	}
 	c := s.settings.Dialect()
-	c.DB, c.Mode, c.Strict, c.At, c.Cut = string(e.Schema), vars.Mode, vars.Strict, s.tx.committed, cut
+	c.DB = string(e.Schema)
+	c.Mode = vars.Mode
+	c.Strict = vars.Strict
+	c.At = s.tx.committed
+	c.Cut = cut
 	if err := s.statement(string(text), c, vars.Databases); err != nil {
 		return err
 	}

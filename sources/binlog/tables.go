@@ -83,7 +83,8 @@ func (ts *tables) describe(ctx context.Context, t *table, m *replication.TableMa
 		t.doubt = laterAt
 	}
 	for _, w := range ts.history.Graph().Watches(t.name) {
-		t.views, t.changed = append(t.views, view{w.Table, t.layout.Fields(w.Fields), w.Linked}), t.changed || w.Changed
+		t.views = append(t.views, view{w.Table, t.layout.Fields(w.Fields), w.Linked})
+		t.changed = t.changed || w.Changed
 	}
 	t.linkedNames = ts.cascades.Columns(t.name)
 	t.linked = t.layout.Fields(t.linkedNames)

@@ -56,7 +56,8 @@ func (w *walk[N]) resolve(n N, path []string, depth int) sources.Value {
 	}
 	list := sources.Value{Kind: sources.List}
 	for element := range elements {
-		if list.Items = append(list.Items, items(w.resolve(element, path, depth+1))...); w.visited > maxNodes {
+		list.Items = append(list.Items, items(w.resolve(element, path, depth+1))...)
+		if w.visited > maxNodes {
 			break
 		}
 	}

@@ -111,7 +111,8 @@ func (s *session) followPrimary(ctx context.Context) error {
 	}
 	if old != (reign{}) {
 		lost, settled := s.judge(ctx, old, now)
-		if s.elected = cmp.Or(s.elected, time.Now()); !settled && time.Since(s.elected) < rejoinTime {
+		s.elected = cmp.Or(s.elected, time.Now())
+		if !settled && time.Since(s.elected) < rejoinTime {
 			return nil
 		}
 		if lost != "" {

@@ -62,7 +62,8 @@ func equallingAny(fields []matchPath, sets [][]sources.Value) (bson.D, error) {
 			return filter, err
 		}
 		forms, _ := spellings(set[0]) // it has just been converted
-		choices, values = append(choices, filter), append(values, forms...)
+		choices = append(choices, filter)
+		values = append(values, forms...)
 	}
 	if len(fields) == 1 {
 		return fields[0].among(values), nil

@@ -108,7 +108,8 @@ func (s *session) flush(last bool) error {
 			s.missTime()
 		}
 		var err error
-		if known, b.Seen, err = s.takeNews(); err != nil {
+		known, b.Seen, err = s.takeNews()
+		if err != nil {
 			return err
 		}
 		if known != st.known && st.hasNewFaults(known) {
@@ -137,7 +138,9 @@ func (s *session) flush(last bool) error {
 	s.watcher.Emitted()
 	o.rows.Reset()
 	o.recheck = false
-	o.gaps, o.committed, o.emitted = nil, time.Time{}, time.Now()
+	o.gaps = nil
+	o.committed = time.Time{}
+	o.emitted = time.Now()
 	s.layouts.Refresh()
 	return nil
 }
@@ -152,7 +155,9 @@ func (s *session) catchUp() (caughtUp bool) {
 			o.goal = p
 			return caughtUp
 		default:
-			o.goal, o.reached, caughtUp = nil, p, time.Since(p.At) < 2*time.Second
+			o.goal = nil
+			o.reached = p
+			caughtUp = time.Since(p.At) < 2*time.Second
 			if p.At.After(o.asOf) {
 				o.asOf = p.At
 			}
@@ -163,11 +168,13 @@ func (s *session) catchUp() (caughtUp bool) {
 
 // takeNews adds the gaps that the catalogues have shown. It returns the catalogue that the position names from now on, and its tables that have changed.
 func (s *session) takeNews() (known *catalog.Catalog, seen []sources.TableInfo, _ error) {
-	news, before := s.watcher.Take(s.at.LSN), s.stream.known
+	news := s.watcher.Take(s.at.LSN)
+	before := s.stream.known
 	if news.Catalog == nil {
 		return before, nil, nil
 	}
-	s.out.gaps, s.at.Horizon = append(s.out.gaps, news.Gaps...), news.Horizon
+	s.out.gaps = append(s.out.gaps, news.Gaps...)
+	s.at.Horizon = news.Horizon
 	if news.Catalog == before {
 		return before, nil, nil
 	}
@@ -201,7 +208,8 @@ func (s *session) awaitReadable() (err error) {
 	o := &s.out
 	started := time.Now()
 	for tries := 0; ; tries++ {
-		if o.hidden = o.snapshot.Hides(o.hidden); len(o.hidden) == 0 {
+		o.hidden = o.snapshot.Hides(o.hidden)
+		if len(o.hidden) == 0 {
 			return nil
 		}
 		if waited := time.Since(started); waited > server.AskTimeout {
@@ -209,7 +217,8 @@ func (s *session) awaitReadable() (err error) {
 		} else if tries > 1 {
 			_ = wait.For(s.ctx, min(waited/4, 50*time.Millisecond)) // the question sees that ctx has ended
 		}
-		if o.snapshot, err = server.ReadSnapshot(s.ctx, s.keeper.db); err != nil {
+		o.snapshot, err = server.ReadSnapshot(s.ctx, s.keeper.db)
+		if err != nil {
 			return err
 		}
 	}

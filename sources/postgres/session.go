@@ -92,8 +92,10 @@ func (s *session) handle(message any) error {
 	case *pglogrepl.BeginMessage:
 		s.begin(m)
 	case *pglogrepl.CommitMessage:
-		s.open, s.behind = nil, time.Since(m.CommitTime) > time.Second
-		s.at.LSN, s.at.Last = max(s.at.LSN, m.TransactionEndLSN), commit{m.CommitLSN, m.CommitTime.UnixMicro()}
+		s.open = nil
+		s.behind = time.Since(m.CommitTime) > time.Second
+		s.at.LSN = max(s.at.LSN, m.TransactionEndLSN)
+		s.at.Last = commit{m.CommitLSN, m.CommitTime.UnixMicro()}
 		s.out.asOf = m.CommitTime
 	case *pglogrepl.RelationMessage:
 		s.layouts.Define(m)
@@ -127,7 +129,9 @@ func (s *session) begin(m *pglogrepl.BeginMessage) {
 	s.missTime()
 	until := s.stream.until
 	beyond := !until.isZero() && (m.FinalLSN >= until.LSN || !until.Time.IsZero() && m.CommitTime.After(until.Time))
-	s.open, s.skips, s.resting = m, repeated || beyond || m.CommitTime.Before(s.since), false
+	s.open = m
+	s.skips = repeated || beyond || m.CommitTime.Before(s.since)
+	s.resting = false
 }
 
 // rest takes the place up to which the server has sent all that is published.
@@ -141,7 +145,9 @@ func (s *session) rest(k link.Keepalive) {
 	if s.expected == (commit{}) {
 		s.at.LSN = max(s.at.LSN, pglogrepl.LSN(k))
 	}
-	s.keepalive, s.resting, s.behind = k, k == s.keepalive, false
+	s.resting = k == s.keepalive
+	s.keepalive = k
+	s.behind = false
 }
 
 func (s *session) missExpected() {

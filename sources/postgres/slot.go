@@ -126,7 +126,8 @@ func (s *Source) Retention(ctx context.Context, p sources.Position, _ time.Time)
 		return r, err
 	}
 	slot, err := server.ReadSlot(ctx, s.db, cmp.Or(at.Slot, s.opts.Slot))
-	r.Held, r.Lost = &slot.Held, at.brokenBy(pulse, at.Timeline)
+	r.Held = &slot.Held
+	r.Lost = at.brokenBy(pulse, at.Timeline)
 	switch {
 	case r.Lost != "":
 	case slot.Foreign:

@@ -159,10 +159,12 @@ var (
 // slot. Any other reads a temporary copy, and what lies before that is a gap.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) (err error) {
 	st := &stream{emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, saved: r.Saved, store: r.Schemas, remainder: r.Remainder}
-	if st.sent, err = decode(r.From); err != nil {
+	st.sent, err = decode(r.From)
+	if err != nil {
 		return err
 	}
-	if st.until, err = decode(r.Until); err != nil {
+	st.until, err = decode(r.Until)
+	if err != nil {
 		return err
 	}
 	var guarding sync.WaitGroup

@@ -95,12 +95,15 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			token.Kind = Word
 			token.Text, rest = cutWord(rest)
 		default:
-			token.Kind, token.Text, rest = Symbol, rest[:1], rest[1:]
+			token.Kind = Symbol
+			token.Text = rest[:1]
+			rest = rest[1:]
 			if c == '(' {
 				open = append(open, len(tokens))
 			} else if c == ')' && len(open) > 0 {
 				token.Depth--
-				tokens[open[token.Depth]].Span, open = len(tokens)-open[token.Depth], open[:token.Depth]
+				tokens[open[token.Depth]].Span = len(tokens) - open[token.Depth]
+				open = open[:token.Depth]
 			}
 		}
 		if !closed {

@@ -74,7 +74,8 @@ func (s *Source) Retention(ctx context.Context, p sources.Position, asOf time.Ti
 		}
 	}
 	if shortest < forever && !asOf.IsZero() {
-		r.Behind, r.Trimmed = max(shortest-time.Since(asOf), 0), true
+		r.Behind = max(shortest-time.Since(asOf), 0)
+		r.Trimmed = true
 	}
 	return r, nil
 }

@@ -27,7 +27,8 @@ type sample struct {
 
 func (s *Source) recentPages(ctx context.Context) ([]broker.Page, error) {
 	s.recent.mu.Lock()
-	pages, fresh := s.recent.pages, time.Since(s.recent.taken) < recentFor
+	pages := s.recent.pages
+	fresh := time.Since(s.recent.taken) < recentFor
 	s.recent.mu.Unlock()
 	if fresh {
 		return pages, nil
@@ -61,7 +62,8 @@ func (s *Source) lastRecords(ctx context.Context, p broker.Partition, held broke
 		all.Next = page.Next
 		for _, r := range page.Records {
 			if !r.Void && room > 0 {
-				all.Records, room = append(all.Records, r), room-len(r.Key)-len(r.Value)
+				all.Records = append(all.Records, r)
+				room = room - len(r.Key) - len(r.Value)
 			}
 		}
 	}

@@ -51,7 +51,8 @@ type Source struct {
 // New returns a Source. It does not connect yet.
 func New(opts Options) (*Source, error) {
 
-	opts.Location, opts.Logger = cmp.Or(opts.Location, time.UTC), cmp.Or(opts.Logger, slog.Default())
+	opts.Location = cmp.Or(opts.Location, time.UTC)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { opts.Logger.Warn("waiting for Kafka", "error", err) }
 	}

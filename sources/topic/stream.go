@@ -245,7 +245,9 @@ func (st *stream) take(ctx context.Context, d delivery) error {
 }
 
 func (c *cursor) fail() {
-	c.answered, c.retry, c.caughtUp = time.Time{}, time.Now().Add(time.Second), false
+	c.answered = time.Time{}
+	c.retry = time.Now().Add(time.Second)
+	c.caughtUp = false
 }
 
 // advance moves a cursor over a page, which it cuts to the range, and returns the size of its records.
@@ -361,7 +363,9 @@ func (st *stream) flush() error {
 		for p, c := range st.cursors {
 			at.marks[p] = c.mark
 		}
-		b.Position, st.moved, st.due = at.encode(), false, false
+		b.Position = at.encode()
+		st.moved = false
+		st.due = false
 	}
 	return st.emit(b)
 }

@@ -56,7 +56,8 @@ func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error 
 		for _, name := range append([]string{cache}, start.Formerly[cache]...) {
 			if p, ok := stored.Caches[name]; ok {
 				unfinished = p.Done < stored.End
-				p.Done, p.First = min(p.Done, acknowledged), min(p.First, acknowledged)
+				p.Done = min(p.Done, acknowledged)
+				p.First = min(p.First, acknowledged)
 				now.Caches[cache] = p
 				break
 			}

@@ -45,7 +45,8 @@ func decode(b []byte) (e entry, ok bool) {
 	}
 	e.appended = time.UnixMicro(int64(binary.BigEndian.Uint64(b[5:])))
 	e.committed = time.UnixMicro(int64(binary.BigEndian.Uint64(b[13:])))
-	rest, length := b[headerBytes:], binary.BigEndian.Uint16(b[21:])
+	rest := b[headerBytes:]
+	length := binary.BigEndian.Uint16(b[21:])
 	e.cache = string(rest[:length])
 	e.deletes = packed.Deletes(rest[length:])
 	return e, true

@@ -70,7 +70,8 @@ func (f *files) read(ctx context.Context) (map[string][]byte, error) {
 		for _, key := range keys {
 			value := values[key]
 			if value == nil {
-				if value, err = f.Get(ctx, key); err != nil {
+				value, err = f.Get(ctx, key)
+				if err != nil {
 					return nil, err
 				}
 			}

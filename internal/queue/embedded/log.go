@@ -92,8 +92,10 @@ func (l *Log) Publish(ctx context.Context, b queue.Batch) error {
 	if len(l.acks) == 0 {
 		l.wake.Ring()
 	}
-	l.unsynced, l.acks = append(l.unsynced, entries...), append(l.acks, func() { l.room.Release(weight); done() })
-	if l.bytes += bytes; l.bytes > unsyncedBytes/4 {
+	l.unsynced = append(l.unsynced, entries...)
+	l.acks = append(l.acks, func() { l.room.Release(weight); done() })
+	l.bytes += bytes
+	if l.bytes > unsyncedBytes/4 {
 		l.hurry.Ring()
 	}
 	if l.grown != nil {
@@ -130,7 +132,10 @@ func (l *Log) Run(ctx context.Context) error {
 // sync makes the entries durable that are not, and acknowledges their batches.
 func (l *Log) sync(ctx context.Context) error {
 	l.mu.Lock()
-	offset, entries, acks, failed := l.synced, l.unsynced, l.acks, l.blocked != nil
+	offset := l.synced
+	entries := l.unsynced
+	acks := l.acks
+	failed := l.blocked != nil
 	l.bytes = 0
 	l.mu.Unlock()
 
@@ -146,7 +151,9 @@ func (l *Log) sync(ctx context.Context) error {
 	}
 
 	l.mu.Lock()
-	l.synced, l.unsynced, l.acks = offset+int64(len(entries)), slices.Clone(l.unsynced[len(entries):]), slices.Clone(l.acks[len(acks):])
+	l.synced = offset + int64(len(entries))
+	l.unsynced = slices.Clone(l.unsynced[len(entries):])
+	l.acks = slices.Clone(l.acks[len(acks):])
 	if len(l.acks) > 0 {
 		l.wake.Ring()
 	}

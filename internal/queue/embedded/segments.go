@@ -51,7 +51,8 @@ func (s *segments) list() error {
 			if err != nil {
 				return err
 			}
-			s.files, s.size = append(s.files, segment{filepath.Join(s.dir, e.Name()), index - 1, info.Size(), info.ModTime()}), s.size+info.Size()
+			s.files = append(s.files, segment{filepath.Join(s.dir, e.Name()), index - 1, info.Size(), info.ModTime()})
+			s.size = s.size + info.Size()
 		}
 	}
 	return nil

@@ -89,7 +89,8 @@ func (s share) Read(ctx context.Context, _ int, from int64) (queue.Page, error) 
 			page.Lost = err.Error()
 			return page, nil
 		}
-		if bytes += e.size(); s.owns(e.cache) {
+		bytes += e.size()
+		if s.owns(e.cache) {
 			page.Records = append(page.Records, queue.Record{Offset: offset, Committed: e.committed, Deletes: e.deletes})
 		}
 	}
@@ -144,7 +145,8 @@ func (l *Log) Unfinished(ctx context.Context, publish func(cache string, deletes
 	for offset < stored.End && err == nil {
 		var e entry
 		at := offset
-		if e, offset, err = l.disk.Read(at, anyCache); err == nil && at >= stored.Caches[e.cache].Done {
+		e, offset, err = l.disk.Read(at, anyCache)
+		if err == nil && at >= stored.Caches[e.cache].Done {
 			err = publish(e.cache, e.deletes.Unpack(nil))
 		}
 	}

@@ -15,7 +15,9 @@ import (
 // it leaves.
 func (b *Backend) eachGeneration(ctx context.Context, config kafkago.ConsumerGroupConfig, visit func(*kafkago.Generation), finish func()) error {
 	config.Brokers, config.Dialer = []string{b.client.Addr.String()}, b.client.Dialer
-	config.SessionTimeout, config.RebalanceTimeout, config.JoinGroupBackoff = sessionTimeout, sessionTimeout, 500*time.Millisecond
+	config.SessionTimeout = sessionTimeout
+	config.RebalanceTimeout = sessionTimeout
+	config.JoinGroupBackoff = 500 * time.Millisecond
 	group, err := kafkago.NewConsumerGroup(config)
 	if err != nil {
 		return err

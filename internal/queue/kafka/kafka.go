@@ -55,7 +55,8 @@ func New(opts Options) (*Backend, error) {
 	b.queue = &topicQueue{Backend: b, outbox: newOutbox()}
 	b.checkpoints = newStore(b, opts.Name+".checkpoints")
 	b.deadLetters = newStore(b, opts.Name+".dead-letters")
-	opts.Cluster.ClientID, opts.Cluster.Topics = opts.Name, b.topics()
+	opts.Cluster.ClientID = opts.Name
+	opts.Cluster.Topics = b.topics()
 	var err error
 	b.client, err = broker.New(opts.Cluster)
 	return b, err

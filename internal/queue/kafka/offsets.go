@@ -70,11 +70,13 @@ func readProgress(offset int64, metadata string) storedProgress {
 // progress returns a group's, and what the partitions hold. With none named, it is about all.
 func (b *Backend) progress(ctx context.Context, cache string, partitions ...int) (committed map[int]storedProgress, spans map[int]broker.Span, err error) {
 	if len(partitions) == 0 {
-		if partitions, err = b.allPartitions(ctx); err != nil {
+		partitions, err = b.allPartitions(ctx)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
-	if committed, err = b.committed(ctx, cache, partitions); err != nil {
+	committed, err = b.committed(ctx, cache, partitions)
+	if err != nil {
 		return nil, nil, err
 	}
 	spans, err = b.spans(ctx, b.invalidations, partitions...)

@@ -50,7 +50,8 @@ type parcel struct {
 func pack(b queue.Batch) parcel {
 	p := parcel{deletes: map[string]packed.Deletes{}, committed: b.Committed, done: b.Done}
 	for cache, deletes := range b.Deletes {
-		p.deletes[cache], p.weight = packed.Pack(deletes), min(p.weight+packed.Bulk(deletes), outboxBytes)
+		p.deletes[cache] = packed.Pack(deletes)
+		p.weight = min(p.weight+packed.Bulk(deletes), outboxBytes)
 	}
 	return p
 }

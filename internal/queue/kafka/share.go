@@ -147,7 +147,8 @@ func (s share) Seek(ctx context.Context, partition int, since time.Time) (offset
 	}
 	held, id := spans[partition], broker.Partition{Topic: s.invalidations, ID: partition}
 	offsets, err := s.client.OffsetsAt(ctx, []broker.Partition{id}, since)
-	if offset = offsets[id]; offset < 0 {
+	offset = offsets[id]
+	if offset < 0 {
 		offset = held.End
 	}
 	return offset, offset > held.First || held.First == 0, s.client.Named(err)

@@ -100,8 +100,13 @@ func (g *Group) add(o Group) {
 	if o.Keys > 0 && o.BiggestBytes >= g.BiggestBytes {
 		g.Biggest, g.BiggestBytes = o.Biggest, o.BiggestBytes
 	}
-	g.Keys, g.Bytes, g.Big, g.NoTTL = g.Keys+o.Keys, g.Bytes+o.Bytes, g.Big+o.Big, g.NoTTL+o.NoTTL
-	g.Hot, g.Warm, g.Cold = g.Hot+o.Hot, g.Warm+o.Warm, g.Cold+o.Cold
+	g.Keys = g.Keys + o.Keys
+	g.Bytes = g.Bytes + o.Bytes
+	g.Big = g.Big + o.Big
+	g.NoTTL = g.NoTTL + o.NoTTL
+	g.Hot = g.Hot + o.Hot
+	g.Warm = g.Warm + o.Warm
+	g.Cold = g.Cold + o.Cold
 }
 
 // A cover is what accounts for a key.
@@ -193,7 +198,8 @@ func coverage(ctx context.Context, planner *repair.Planner, cache string) func(k
 	for _, r := range planner.Config.RulesFor(cache) {
 		targets, err := planner.Targets(ctx, r.Name, cache, keymap.Scope{})
 		closed := slices.DeleteFunc(slices.Clone(targets), func(t scan.Target) bool { return t.Loose != nil })
-		if exact = append(exact, closed...); err != nil || len(closed) < len(targets) {
+		exact = append(exact, closed...)
+		if err != nil || len(closed) < len(targets) {
 			for _, shape := range planner.Config.Sources[r.Source].Map.Outlines(r.Name, cache) {
 				loose = append(loose, scan.Target{Rule: r.Name, Shape: shape})
 			}

@@ -48,7 +48,8 @@ func FindRenames(stored state.Snapshot, cfg *config.Config) Renames {
 		r.names.Caches = cacheNames(stored)
 	}
 	current := slices.Sorted(maps.Keys(cfg.Caches))
-	went, came := without(r.names.Caches, current), without(current, r.names.Caches)
+	went := without(r.names.Caches, current)
+	came := without(current, r.names.Caches)
 	switch {
 	case len(went) == 1 && len(came) == 1:
 		for earlier, later := range r.names.Renamed {

@@ -161,7 +161,9 @@ func (m *Member) eachGeneration(ctx context.Context, name string, visit func(ctx
 		if m.call(ctx, "join "+name, 0) != nil {
 			continue
 		}
-		generation, place, members := m.generation.ctx, slices.Index(m.members, m), len(m.members)
+		generation := m.generation.ctx
+		place := slices.Index(m.members, m)
+		members := len(m.members)
 		m.mu.Unlock()
 		// A member hears of the next generation only a while later, and so overlaps with its successor.
 		heard, stop := wait.Linger(generation, m.dice.For(name).Span(2*time.Second))
@@ -297,7 +299,8 @@ func (s share) Read(ctx context.Context, p int, from int64) (page queue.Page, _ 
 		return queue.Page{Next: s.first[p], Lost: "records expired"}, nil
 	}
 	for _, r := range s.log[p][from:min(from+5, int64(len(s.log[p])))] {
-		page.Records, page.Next = append(page.Records, r.Record), r.Offset+1
+		page.Records = append(page.Records, r.Record)
+		page.Next = r.Offset + 1
 	}
 	return page, nil
 }

@@ -54,7 +54,8 @@ func contains(t *keymap.Template, item sinks.Item, row []sources.Value) verdict 
 	if len(t.Contains) == 0 || row == nil {
 		return unknown
 	}
-	cached, v := serial.Open(serial.Flatten(item.Value, item.Fields)), noText
+	cached := serial.Open(serial.Flatten(item.Value, item.Fields))
+	v := noText
 	for _, field := range t.Contains {
 		switch column := row[field].Whole(); {
 		case column.Kind == sources.Text && column.Text != "":
@@ -102,7 +103,8 @@ func verdictOf(same bool) verdict {
 // compareValue lets the application spell a value its own way: 10.5 or "10.50",
 // true or 1, and a time in any of the usual forms.
 func compareValue(cached gjson.Result, v sources.Value, zone *time.Location) verdict {
-	switch v = v.Whole(); {
+	v = v.Whole()
+	switch {
 	case v.Kind == sources.Unknown, v.Kind == sources.Document, v.Kind == sources.Binary:
 		return unknown
 	case v.Kind == sources.List:

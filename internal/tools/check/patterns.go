@@ -30,7 +30,8 @@ func (c *checker) patterns(ctx context.Context, cache *apply.Cache, nodes []sink
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		if err := cache.Scanner.Listens(ctx, globs); err == nil {
-			note.What, note.Remedy = "patterns are answered from memory, after one scan at each start; "+cost, "to spare the server that work on each write, set track_patterns: false"
+			note.What = "patterns are answered from memory, after one scan at each start; " + cost
+			note.Remedy = "to spare the server that work on each write, set track_patterns: false"
 		} else if cache.Type == config.Redis {
 			note.What += "; " + err.Error()
 			note.Remedy = "allow the user +client|id +client|tracking +subscribe +ping +exists &__redis__:invalidate"

@@ -38,7 +38,8 @@ type Range struct {
 // Locate returns the range between two typed positions. It ends now at the latest.
 func Locate(ctx context.Context, db *capture.Source, from, to string) (r Range, err error) {
 	now := time.Now()
-	start, end := ParseTarget(from, now), ParseTarget(to, now)
+	start := ParseTarget(from, now)
+	end := ParseTarget(to, now)
 	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
 		return r, ErrRange
 	}

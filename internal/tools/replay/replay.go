@@ -132,7 +132,8 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	for _, name := range names {
 		err = cmp.Or(err, queue.Settle(ctx, log, name))
 	}
-	out.result.Changes, out.result.Failed = changes, failed.Load()
+	out.result.Changes = changes
+	out.result.Failed = failed.Load()
 	return out.result, err
 }
 
@@ -209,7 +210,11 @@ func (o *output) publish(ctx context.Context, b queue.Batch) error {
 		}
 		for part := range slices.Chunk(deletes, o.pace.Burst()) {
 			open.Add(1)
-			if err := cmp.Or(o.pace.WaitN(ctx, len(part)), o.log.Publish(ctx, queue.Batch{Deletes: map[string][]sinks.Delete{cache: part}, Done: done})); err != nil {
+			if err := o.pace.WaitN(ctx, len(part)); err != nil {
+				return err
+			}
+			batch := queue.Batch{Deletes: map[string][]sinks.Delete{cache: part}, Done: done}
+			if err := o.log.Publish(ctx, batch); err != nil {
 				return err
 			}
 		}

@@ -87,7 +87,8 @@ func parseTopics(u *url.URL) (*config.Source, []setting, error) {
 		settings = append(settings, setting{"sasl", "\n      mechanism: " + literal(s.SASL.Mechanism) + "\n      user: " + literal(s.SASL.User) + "\n      password: " + line.Value})
 	}
 	if query.Get("tls") == "true" {
-		s.TLS, settings = config.SystemTLS(), append(settings, setting{"tls", "{}"})
+		s.TLS = config.SystemTLS()
+		settings = append(settings, setting{"tls", "{}"})
 	}
 	return s, settings, nil
 }
@@ -117,10 +118,12 @@ func parseCache(text string) (*config.Cache, []setting, error) {
 		settings = append(settings, setting{"user", literal(c.User)})
 	}
 	if u.Query().Get("mode") == "cluster" {
-		c.Mode, settings = "cluster", append(settings, setting{"mode", "cluster"})
+		c.Mode = "cluster"
+		settings = append(settings, setting{"mode", "cluster"})
 	}
 	if u.Scheme == "rediss" {
-		c.TLS, settings = config.SystemTLS(), append(settings, setting{"tls", "{}"})
+		c.TLS = config.SystemTLS()
+		settings = append(settings, setting{"tls", "{}"})
 	}
 	return c, settings, nil
 }

@@ -34,7 +34,8 @@ func unpickled(data []byte) (lines []byte, ok bool) {
 		var argument [8]byte
 		copy(argument[:], data[1:][:size])
 		n := binary.LittleEndian.Uint64(argument[:])
-		switch data = data[1+size:]; {
+		data = data[1+size:]
+		switch {
 		case op == 'G':
 			lines = fmt.Appendln(lines, math.Float64frombits(binary.BigEndian.Uint64(argument[:])))
 		case numberBytes[op] > 0:
@@ -45,7 +46,8 @@ func unpickled(data []byte) (lines []byte, ok bool) {
 		case op == 'C', op == 'B': // bytes, such as those of a date
 			data = data[n:]
 		default:
-			lines, data = append(append(lines, data[:n]...), '\n'), data[n:]
+			lines = append(append(lines, data[:n]...), '\n')
+			data = data[n:]
 		}
 	}
 	return lines, true

@@ -68,7 +68,8 @@ func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	}
 	d.DeadLetters = s.DeadLetters
 	s.DeadLetters = d.Advised()
-	s.Problems, s.Workers = status.Judge(d), append([]status.Report{}, d.Workers...)
+	s.Problems = status.Judge(d)
+	s.Workers = append([]status.Report{}, d.Workers...)
 	s.Cleared = status.Cleared(d.Workers)
 	return s, err
 }
@@ -103,7 +104,8 @@ func (s *Survey) read(ctx context.Context, sys *system.System, stored state.Snap
 	}
 	for _, c := range sys.Caches {
 		backlog, failure := sys.Queue.Backlog(ctx, c.Name)
-		s.Caches, err = append(s.Caches, Cache{c.Name, backlog.Records}), errors.Join(err, failure)
+		s.Caches = append(s.Caches, Cache{c.Name, backlog.Records})
+		err = errors.Join(err, failure)
 	}
 	open, failure := sys.DeadLetters.List(ctx)
 	if failure != nil {

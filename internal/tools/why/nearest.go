@@ -50,7 +50,8 @@ func nearestTemplates(cfg *config.Config, cache, key string) (all []Near) {
 // distance counts the bytes to change, add or remove for a key to fit an outline, in which * is any text up to the next separator.
 func distance(outline, key string) int {
 	// Each row has the distances from the outline so far to every start of the key.
-	above, row := make([]int, len(key)+1), make([]int, len(key)+1)
+	above := make([]int, len(key)+1)
+	row := make([]int, len(key)+1)
 	for i := range above {
 		above[i] = i
 	}

@@ -150,7 +150,8 @@ func (q *inquiry) findRules(ctx context.Context) {
 	}
 	q.rules = spelling(q.Key)
 	if len(q.rules) == 0 && len(q.copies) == 0 && q.cache.Prefix != "" {
-		if q.rules = spelling(q.cache.Prefix + q.Key); len(q.rules) > 0 {
+		q.rules = spelling(q.cache.Prefix + q.Key)
+		if len(q.rules) > 0 {
 			q.Key = q.cache.Prefix + q.Key
 			q.read(ctx)
 		}

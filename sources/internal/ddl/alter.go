@@ -111,7 +111,9 @@ func (a *alteration) notUnderstood() {
 	if !a.lost {
 		a.gap(sources.GapAlter, a.effect.Table, "an ALTER TABLE was not understood")
 	}
-	a.lost, a.effect.Reshapes, a.effect.Refills = true, true, true
+	a.lost = true
+	a.effect.Reshapes = true
+	a.effect.Refills = true
 }
 
 func (a *alteration) clause() bool {

@@ -58,7 +58,9 @@ func (r *cursor) dataType(c *Column) {
 	c.Type = cmp.Or(synonyms[word], word)
 	switch {
 	case word == "serial":
-		c.Unsigned, c.NotNull, c.AutoIncrement = true, true, true
+		c.Unsigned = true
+		c.NotNull = true
+		c.AutoIncrement = true
 	case word == "json" && r.MariaDB:
 		c.Type, c.Charset = "longtext", "utf8mb4"
 	case word == "long" && r.take("VARBINARY"):

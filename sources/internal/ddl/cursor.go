@@ -117,7 +117,8 @@ func (r *cursor) names() (names []string) {
 	inner, _ := r.group()
 	for _, item := range inner.list() {
 		name, _ := item.name()
-		if names = append(names, name); len(names) > 32 {
+		names = append(names, name)
+		if len(names) > 32 {
 			return nil
 		}
 	}

@@ -40,7 +40,8 @@ func (e Effect) Covers(t sources.Table) bool {
 func (s Schema) Apply(query string, c Context) Statement {
 	tokens, err := sqltext.Split(query, c.Mode)
 	r := &reader{cursor: cursor{&c, tokens}, schema: s}
-	understood, whole := r.statement(), err == nil && !c.Cut
+	understood := r.statement()
+	whole := err == nil && !c.Cut
 	if r.Write != nil {
 		r.Write.Cut = !whole
 	}
@@ -131,7 +132,8 @@ func (r *reader) eachTable(visit func(sources.Table)) bool {
 	for {
 		t, ok := r.table(r.DB)
 		visit(t)
-		if ok = ok && len(r.Effects) <= maxItems; !ok || !r.take(",") {
+		ok = ok && len(r.Effects) <= maxItems
+		if !ok || !r.take(",") {
 			return ok
 		}
 	}
@@ -234,7 +236,8 @@ func (r *reader) rename() bool {
 		ok = ok && r.skipTo("TO")
 		to, named := r.table(r.DB)
 		r.move(from, to)
-		if ok = ok && named && len(r.Effects) <= maxItems; !ok || !r.take(",") {
+		ok = ok && named && len(r.Effects) <= maxItems
+		if !ok || !r.take(",") {
 			return ok
 		}
 	}

@@ -128,7 +128,9 @@ func (t *Table) DependsOn(name string, columns []string) bool {
 // clone returns a copy whose lists may be changed.
 func (t *Table) clone() *Table {
 	c := *t
-	c.Columns, c.Primary, c.Keys = slices.Clone(t.Columns), slices.Clone(t.Primary), slices.Clone(t.Keys)
+	c.Columns = slices.Clone(t.Columns)
+	c.Primary = slices.Clone(t.Primary)
+	c.Keys = slices.Clone(t.Keys)
 	return &c
 }
 

@@ -73,7 +73,8 @@ func (r *cursor) mentions() *Write {
 			r.next()
 			continue
 		}
-		word, bare := strings.ToUpper(r.rest[0].Text), r.rest[0].Kind == sqltext.Word
+		word := strings.ToUpper(r.rest[0].Text)
+		bare := r.rest[0].Kind == sqltext.Word
 		t, _ := r.table(r.DB)
 		bare = bare && t.DB == r.fold(r.DB) && strings.EqualFold(t.Name, word)
 		if r.take(".") { // a column of that table

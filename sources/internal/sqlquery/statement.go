@@ -34,7 +34,8 @@ func ColumnByColumn(sets [][]sources.Value, condition func(column int, values []
 			values[n] = set[i : i+1]
 		}
 		one := condition(i, values)
-		conditions[i], all.Args = one.Text, append(all.Args, one.Args...)
+		conditions[i] = one.Text
+		all.Args = append(all.Args, one.Args...)
 	}
 	all.Text = strings.Join(conditions, " AND ")
 	return all

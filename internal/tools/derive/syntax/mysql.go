@@ -141,7 +141,9 @@ func (r *mysqlReader) from(node ast.ResultSetNode) *From {
 		return &From{Schema: n.Schema.O, Table: n.Name.O, Sampled: n.TableSample != nil}
 	case *ast.TableSource:
 		f := r.from(n.Source)
-		f.Alias, f.Columns, f.Lateral = n.AsName.O, originals(n.ColumnNames), n.Lateral
+		f.Alias = n.AsName.O
+		f.Columns = originals(n.ColumnNames)
+		f.Lateral = n.Lateral
 		return f
 	case *ast.Join:
 		if n.Right == nil {

@@ -147,7 +147,8 @@ func (r *postgresReader) from(wrapper node) *From {
 	f := &From{Alias: n.child("alias").text("aliasname"), Columns: n.child("alias").names("colnames"), Lateral: n.has("lateral")}
 	switch nodeType {
 	case "RangeVar":
-		f.Schema, f.Table = n.text("schemaname"), n.text("relname")
+		f.Schema = n.text("schemaname")
+		f.Table = n.text("relname")
 	case "RangeSubselect":
 		f.Query = r.statement(n.child("subquery"))
 	case "RangeTableSample":

@@ -127,7 +127,8 @@ func (c *candidate) finding() Finding {
 	f.Glob, _, _ = strings.Cut(c.write(glob.Escape, func(s spelling) string { return cmp.Or(s.wild, "*") }), inField)
 	f.Columns = c.names(c.keyFields())
 	if c.doubt != "" {
-		f.Key.Key, f.Key.Pattern = generation.ReplaceAllString(f.Key.Key, "…"), generation.ReplaceAllString(f.Key.Pattern, "…")
+		f.Key.Key = generation.ReplaceAllString(f.Key.Key, "…")
+		f.Key.Pattern = generation.ReplaceAllString(f.Key.Pattern, "…")
 	}
 	return f
 }

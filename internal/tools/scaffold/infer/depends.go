@@ -69,7 +69,10 @@ func (n *Inference) explore(ctx context.Context, db string, root *path) (*explor
 func (e *exploration) extend(ctx context.Context, p *path) (further []*path, err error) {
 	for _, ref := range e.references {
 		for _, down := range []bool{false, true} {
-			from, ours, to, its := ref.child, ref.column, ref.parent, ref.key
+			from := ref.child
+			ours := ref.column
+			to := ref.parent
+			its := ref.key
 			if down {
 				from, ours, to, its = to, its, from, ours
 			}
@@ -83,10 +86,12 @@ func (e *exploration) extend(ctx context.Context, p *path) (further []*path, err
 			} else if from == to {
 				link, find = keymap.Link{Ancestors: column}, e.relatives
 			}
-			if next.rows, err = find(ctx, e.db, p.rows, ours, to, its); err != nil {
+			next.rows, err = find(ctx, e.db, p.rows, ours, to, its)
+			if err != nil {
 				return nil, err
 			}
-			if next.links = append(slices.Clip(p.links), link); len(next.rows) > 0 {
+			next.links = append(slices.Clip(p.links), link)
+			if len(next.rows) > 0 {
 				further = append(further, next)
 			}
 		}
@@ -103,7 +108,8 @@ func (e *exploration) judge(p *path, shorter []*path) {
 			shorter = append(shorter, on)
 		}
 	}
-	if p.texts = e.textsIn(p, shorter); len(p.texts) == 0 {
+	p.texts = e.textsIn(p, shorter)
+	if len(p.texts) == 0 {
 		p.silent = p.before.silent + 1
 		return
 	}
@@ -121,8 +127,10 @@ func (*exploration) textsIn(p *path, known []*path) map[*sample][]string {
 	for one, rows := range p.rows {
 		tried := map[string]bool{}
 		for _, v := range slices.Concat(rows...) {
-			if v = v.Whole(); v.Kind == sources.Text && len(v.Text) >= shortestText && !tried[v.Text] {
-				if tried[v.Text] = true; one.value.Holds(v.Text) && !explains(known, one, v.Text) {
+			v = v.Whole()
+			if v.Kind == sources.Text && len(v.Text) >= shortestText && !tried[v.Text] {
+				tried[v.Text] = true
+				if one.value.Holds(v.Text) && !explains(known, one, v.Text) {
 					texts[one] = append(texts[one], v.Text)
 				}
 			}
@@ -238,7 +246,8 @@ func dependencies(paths [][]keymap.Link) (all []keymap.Dependency) {
 //
 // A list whose key is a reference may also show the row referred to, or other rows that lead to it. Then its rule is that row's.
 func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (showing int, err error) {
-	root, fields := &path{table: c.table, rows: c.rows}, c.keyFields()
+	root := &path{table: c.table, rows: c.rows}
+	fields := c.keyFields()
 	i := slices.IndexFunc(n.references, func(ref reference) bool { return ref.child == c.table && slices.Equal(fields, []int{ref.column}) })
 	var toList []keymap.Link
 	if i >= 0 {
@@ -248,7 +257,8 @@ func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (sho
 		for one, rows := range c.rows {
 			firsts[one] = rows[:1]
 		}
-		if root.rows, err = n.joined(ctx, c.member.DB, firsts, ref.column, ref.parent, ref.key); err != nil {
+		root.rows, err = n.joined(ctx, c.member.DB, firsts, ref.column, ref.parent, ref.key)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -259,11 +269,13 @@ func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (sho
 	needed, counts := e.needed()
 	all, within := [][]keymap.Link{}, [][]keymap.Link{}
 	for _, p := range needed {
-		if all = append(all, p.links); toList != nil && reflect.DeepEqual(p.links[:1], toList) {
+		all = append(all, p.links)
+		if toList != nil && reflect.DeepEqual(p.links[:1], toList) {
 			within = append(within, p.links[1:])
 		}
 	}
-	switch f.Counts = counts; {
+	f.Counts = counts
+	switch {
 	case toList == nil:
 		f.DependsOn = dependencies(all)
 	case len(within) == len(all) && len(root.texts) == 0:
@@ -271,7 +283,10 @@ func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (sho
 	default:
 		ref := n.references[i]
 		respell := strings.NewReplacer("{"+c.fields[ref.column]+"}", "{"+root.fields[ref.key]+"}", "{"+c.fields[ref.column]+"|", "{"+root.fields[ref.key]+"|")
-		f.Family, f.Columns, f.Key.Key, f.Key.Pattern = root.Family, root.fields[ref.key:ref.key+1], respell.Replace(f.Key.Key), respell.Replace(f.Key.Pattern)
+		f.Family = root.Family
+		f.Columns = root.fields[ref.key : ref.key+1]
+		f.Key.Key = respell.Replace(f.Key.Key)
+		f.Key.Pattern = respell.Replace(f.Key.Pattern)
 		if !slices.ContainsFunc(all, func(links []keymap.Link) bool { return reflect.DeepEqual(links, toList) }) {
 			all = append(all, toList)
 		}

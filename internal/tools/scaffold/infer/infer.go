@@ -125,7 +125,8 @@ func (n *Inference) match(ctx context.Context, keys []string) (left []string, al
 		for one := range c.evidence {
 			m.example, _, _ = strings.Cut(one.text, inField)
 		}
-		if keys, m.keys = c.without(keys); m.keys > 0 || c.doubt == "" && strings.Contains(c.template, inField) {
+		keys, m.keys = c.without(keys)
+		if m.keys > 0 || c.doubt == "" && strings.Contains(c.template, inField) {
 			all = append(all, m)
 		}
 	}
@@ -137,7 +138,8 @@ func (n *Inference) match(ctx context.Context, keys []string) (left []string, al
 			return nil, nil, err
 		}
 		var sure []*candidate
-		if sure, doubts = judge(candidates); len(sure) == 0 && round > 0 {
+		sure, doubts = judge(candidates)
+		if len(sure) == 0 && round > 0 {
 			break
 		}
 		for _, c := range sure {
@@ -153,7 +155,8 @@ func (n *Inference) match(ctx context.Context, keys []string) (left []string, al
 // conclude also believes a template whose values show only the rows that are joined to its own.
 func (n *Inference) conclude(ctx context.Context, m match, unexplained []string) (f Finding, err error) {
 	f = m.finding()
-	if f.Keys = m.keys; m.doubt != "" && (m.doubt != unconfirmed || !m.unique) {
+	f.Keys = m.keys
+	if m.doubt != "" && (m.doubt != unconfirmed || !m.unique) {
 		return f, nil
 	}
 	joined := f
@@ -162,7 +165,10 @@ func (n *Inference) conclude(ctx context.Context, m match, unexplained []string)
 	case m.doubt != "" && !m.convinces(showing):
 		return f, err
 	case m.doubt != "":
-		m.doubt, joined.Doubt, joined.Confirmed, joined.Witnesses = "", "", showing, []string{"joined rows"}
+		m.doubt = ""
+		joined.Doubt = ""
+		joined.Confirmed = showing
+		joined.Witnesses = []string{"joined rows"}
 	}
 	if f.Key.Pattern != "" && m.overreaches(unexplained) {
 		m.doubt, joined.Doubt = "other keys would fit its pattern too", "other keys would fit its pattern too"

@@ -40,7 +40,8 @@ func (c *candidate) weigh() {
 		for _, w := range witnesses {
 			if !slices.ContainsFunc(found, func(other witness) bool { return other.column == w.column }) && telling(w, one) {
 				found = append(found, w)
-				c.columns, c.strength = append(c.columns, w.column), c.strength+len(w.text)
+				c.columns = append(c.columns, w.column)
+				c.strength = c.strength + len(w.text)
 			}
 		}
 		if len(found) > 0 {
@@ -87,7 +88,9 @@ func (c *candidate) rank() []int {
 	for _, s := range c.parts {
 		switch {
 		case s.field >= 0:
-			columns, filters, late = columns+1, filters+strings.Count(s.placeholder, "|"), late+s.field
+			columns = columns + 1
+			filters = filters + strings.Count(s.placeholder, "|")
+			late = late + s.field
 		case s.placeholder != "":
 			places++
 		case s.wild != "":

@@ -31,7 +31,9 @@ var (
 
 // findLists returns a finding for each table of each list among some keys, and the keys that are left.
 func (n *Inference) findLists(ctx context.Context, keys []string) (found []Finding, left []string, err error) {
-	lists, members, siblings := map[string]*candidate{}, map[string][]string{}, map[string]int{}
+	lists := map[string]*candidate{}
+	members := map[string][]string{}
+	siblings := map[string]int{}
 	head := func(template string) string { return strings.TrimRightFunc(template, unicode.IsLetter) }
 	for _, key := range keys {
 		if len(key) > maxKeyBytes || !listKey.MatchString(pageNumber.ReplaceAllString(key, ":")) || !printable.MatchString(key) {
@@ -88,8 +90,10 @@ func (n *Inference) listed(ctx context.Context, keys []string) (tables []*table,
 			if rows[found.table] == nil {
 				rows[found.table] = map[*knownRow]bool{}
 			}
-			rows[found.table][found.knownRow], known = true, append(known, sources.Value{Text: found.numbers})
-			if isList = isList || len(rows[found.table]) >= minListed; !slices.Contains(tables, found.table) {
+			rows[found.table][found.knownRow] = true
+			known = append(known, sources.Value{Text: found.numbers})
+			isList = isList || len(rows[found.table]) >= minListed
+			if !slices.Contains(tables, found.table) {
 				tables = append(tables, found.table)
 			}
 		}

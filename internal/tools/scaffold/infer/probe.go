@@ -263,7 +263,8 @@ func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 			p.candidates[c.template], c.member = c, member
 		}
 		c = p.candidates[c.template]
-		c.unique, c.byText = c.unique || a.unique, c.byText || byText
+		c.unique = c.unique || a.unique
+		c.byText = c.byText || byText
 		if member == c.member && len(c.rows[one]) < maxRelated {
 			c.rows[one] = append(c.rows[one], r)
 		}

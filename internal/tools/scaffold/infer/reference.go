@@ -42,7 +42,8 @@ func (t *table) refers(column string, parent *table) int {
 			return slices.Index(parent.fields, k.Refers[0])
 		}
 	}
-	stem, name := strings.ToLower(idSuffix.ReplaceAllString(column, "")), strings.ToLower(parent.Table.Name)
+	stem := strings.ToLower(idSuffix.ReplaceAllString(column, ""))
+	name := strings.ToLower(parent.Table.Name)
 	if t.info.Columns != nil && !idSuffix.MatchString(column) || len(parent.anchors) == 0 || parent.anchors[0].unindexed || len(parent.anchors[0].fields) != 1 {
 		return -1
 	}
@@ -104,7 +105,8 @@ func (n *Inference) relatives(ctx context.Context, db string, level map[*sample]
 	const levels = 8
 	all = map[*sample][]row{}
 	for range levels {
-		if level, err = n.joined(ctx, db, level, ours, t, its); err != nil {
+		level, err = n.joined(ctx, db, level, ours, t, its)
+		if err != nil {
 			return nil, err
 		}
 		for one, rows := range level {

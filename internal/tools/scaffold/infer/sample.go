@@ -120,7 +120,8 @@ func (s *sampler) readHashes(ctx context.Context, leads []sinks.Lead, refused []
 
 func (s *sampler) add(key, text string, value []byte) {
 	one := &sample{text: text, value: serial.Open(value), tokens: tokensOf(text)}
-	s.all, s.byKey[key] = append(s.all, one), append(s.byKey[key], one)
+	s.all = append(s.all, one)
+	s.byKey[key] = append(s.byKey[key], one)
 	for _, token := range one.tokens {
 		if len(s.byToken[token]) < probesPerShape {
 			s.byToken[token] = append(s.byToken[token], key)
@@ -145,7 +146,8 @@ func tokensOf(text string) []string {
 	for p := (place{key: text}); p.at < len(text); {
 		start := p.at
 		if word := p.next().word; word != "" {
-			starts, ends = append(starts, start), append(ends, start+len(word))
+			starts = append(starts, start)
+			ends = append(ends, start+len(word))
 		}
 	}
 	for last := len(ends) - 1; last >= 0; last-- {

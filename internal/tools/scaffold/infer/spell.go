@@ -35,7 +35,9 @@ func digestsOf(v sources.Value) (all []spelling) {
 		return nil
 	}
 	add := func(filter, text string) {
-		m, s, l := md5.Sum([]byte(text)), sha1.Sum([]byte(text)), sha256.Sum256([]byte(text))
+		m := md5.Sum([]byte(text))
+		s := sha1.Sum([]byte(text))
+		l := sha256.Sum256([]byte(text))
 		all = append(all,
 			spelling{placeholder: filter + "|md5", text: hex.EncodeToString(m[:]), form: "[0-9a-f]{32}"},
 			spelling{placeholder: filter + "|sha1", text: hex.EncodeToString(s[:]), form: "[0-9a-f]{40}"},
@@ -50,7 +52,8 @@ func digestsOf(v sources.Value) (all []spelling) {
 
 // spellings returns those of a row that occur in text.
 func (t *table) spellings(text string, member sources.Table, r row) []spelling {
-	all, hashed := t.places(member), idLike.MatchString(text)
+	all := t.places(member)
+	hashed := idLike.MatchString(text)
 	for i, v := range r {
 		var ways []spelling
 		switch v.Kind {
@@ -75,7 +78,8 @@ func (t *table) spellings(text string, member sources.Table, r row) []spelling {
 		}
 		for _, s := range ways {
 			if !unspeakable(t.fields[i]) {
-				s.placeholder, s.field = "{"+t.fields[i]+s.placeholder+"}", i
+				s.placeholder = "{" + t.fields[i] + s.placeholder + "}"
+				s.field = i
 				all = append(all, s)
 			}
 		}

@@ -134,7 +134,8 @@ func unspeakable(name string) bool { return name == "" || strings.ContainsAny(na
 
 func (t *table) field(name string) int {
 	if !slices.Contains(t.fields, name) {
-		t.fields, t.kinds = append(t.fields, name), append(t.kinds, map[sources.Kind]bool{})
+		t.fields = append(t.fields, name)
+		t.kinds = append(t.kinds, map[sources.Kind]bool{})
 	}
 	return slices.Index(t.fields, name)
 }

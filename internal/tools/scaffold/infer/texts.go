@@ -50,12 +50,14 @@ func (n *Inference) readTexts(ctx context.Context) error {
 			for _, r := range rows {
 				n.known.add(t, r)
 			}
-			if left -= len(rows); left < 0 {
+			left -= len(rows)
+			if left < 0 {
 				return errEnough
 			}
 			return nil
 		})
-		if n.known.partly[t] = errors.Is(err, errEnough); err != nil && !n.known.partly[t] {
+		n.known.partly[t] = errors.Is(err, errEnough)
+		if err != nil && !n.known.partly[t] {
 			return fmt.Errorf("read %s: %w", t.Table, err)
 		}
 	}

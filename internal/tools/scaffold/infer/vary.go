@@ -74,7 +74,8 @@ func keyOf(parts []spelling) keymap.Key {
 			text += template.Escape(s.text)
 		}
 	}
-	if text, _, _ = strings.Cut(text, inField); wild {
+	text, _, _ = strings.Cut(text, inField)
+	if wild {
 		return keymap.Key{Pattern: text}
 	}
 	return keymap.Key{Key: text}

@@ -256,7 +256,8 @@ func (s *search) match(ctx context.Context, chosen []*trial) Match {
 		}
 	}
 	var err error
-	if m.Rules, err = s.Deriver.Derive(ctx, request); err != nil {
+	m.Rules, err = s.Deriver.Derive(ctx, request)
+	if err != nil {
 		m.Doubt = err.Error()
 	}
 	m.Doubt = cmp.Or(infer.Doubt(s.literal(), tables...), m.Doubt)

@@ -77,7 +77,8 @@ func (s *statement) comparisonAt(i int) (c comparison, found bool) {
 		}
 		c.to, found = s.listAt(i+2, &c)
 	case operator.Is("BETWEEN"):
-		if c.to, found = s.valueAt(i+1, &c); found {
+		c.to, found = s.valueAt(i+1, &c)
+		if found {
 			c.to, found = s.valueAt(c.to+1, &c)
 		}
 	case operator.Is("=", "<>", "!=", "<", "<=", ">", ">=", "LIKE", "ILIKE"):

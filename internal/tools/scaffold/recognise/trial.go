@@ -153,7 +153,9 @@ func (s *search) numbers(sample int) map[string]bool {
 // It is likely where the texts are short, and where the other values hold them too.
 func (s *search) judge(t *trial, column int) {
 	var shown []shownText
-	chance, hits, tried := 1.0, 0, 0
+	chance := 1.0
+	hits := 0
+	tried := 0
 	for i, rows := range t.rows {
 		if !slices.ContainsFunc(rows, func(row []sources.Value) bool { return row[column].Kind != sources.Null && row[column].Text != "" }) {
 			continue

@@ -49,9 +49,11 @@ func wordsOf(text string, postgres bool) (words []word, _ error) {
 		switch {
 		case t.Kind == sqltext.String || t.Kind == sqltext.Quoted:
 		case markAt.MatchString(rest) && (!afterValue || t.Kind == sqltext.Word || !postgres && t.Is("?")):
-			w.mark, end = true, t.Offset+len(markAt.FindString(rest))
+			w.mark = true
+			end = t.Offset + len(markAt.FindString(rest))
 		case numberAt.MatchString(rest) && (!afterValue || !t.Is("-")):
-			w.literal, end = true, t.Offset+len(numberAt.FindString(rest))
+			w.literal = true
+			end = t.Offset + len(numberAt.FindString(rest))
 		case prefixAt.MatchString(rest) && i+1 < len(tokens):
 			w.literal, end = true, tokens[i+1].End
 		case operatorAt.MatchString(rest):

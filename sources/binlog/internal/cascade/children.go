@@ -156,7 +156,8 @@ func (tr *Tracker) prefetchBatch(ctx context.Context, e *schema.Edge, batch []St
 			if err != nil || j.whole {
 				return nil, false
 			}
-			parents, causes = append(parents, values), append(causes, st)
+			parents = append(parents, values)
+			causes = append(causes, st)
 		}
 	}
 	if j == nil {
@@ -203,7 +204,8 @@ func (tr *Tracker) indexOf(ctx context.Context, j *journal, e *schema.Edge) (*in
 	var tuples [][]sources.Value
 	for i := ix.covers; i < len(j.entries); i++ {
 		if row := j.entries[i].row; row != nil {
-			places, tuples = append(places, i), append(tuples, pick(row, e.Columns))
+			places = append(places, i)
+			tuples = append(tuples, pick(row, e.Columns))
 		}
 	}
 	if slices.ContainsFunc(tuples, func(values []sources.Value) bool { return !exact(values) }) {

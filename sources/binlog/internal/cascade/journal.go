@@ -109,7 +109,9 @@ func (j *journal) trim(generation int) (bytes int) {
 	}
 	j.entries = slices.Clone(j.entries[n:])
 	j.whole = j.whole && j.opened >= generation
-	j.last, j.lastFor, j.byEdge = nil, 0, nil
+	j.last = nil
+	j.lastFor = 0
+	j.byEdge = nil
 	return bytes
 }
 

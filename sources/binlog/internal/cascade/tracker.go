@@ -136,7 +136,9 @@ func (tr *Tracker) Forget(t sources.Table) {
 
 func (tr *Tracker) restart(j *journal) {
 	tr.memory.Add(-j.trim(math.MaxInt))
-	j.opened, tr.snapshots.wanted, tr.fetched = tr.snapshots.generation, true, nil
+	j.opened = tr.snapshots.generation
+	tr.snapshots.wanted = true
+	tr.fetched = nil
 }
 
 // Rewrite notes what DDL did to tables. Complete says that every later row will be given as a step.

@@ -72,7 +72,8 @@ func (st Step) into(e *schema.Edge, action ddl.Action, child *sources.Known) Ste
 // copied returns what a cascade puts in one column for a value of another. InnoDB copies
 // the stored bytes, and it stores a CHAR(n) with spaces up to n bytes.
 func copied(v sources.Value, from, to ddl.Column) sources.Value {
-	length, chars := len(v.Text), utf8.RuneCountInString(v.Text)
+	length := len(v.Text)
+	chars := utf8.RuneCountInString(v.Text)
 	switch {
 	case v.Kind != sources.Text:
 	case to.Type == "char":
@@ -205,7 +206,8 @@ func (w *walk) yield(st Step, watches []schema.Wanted) {
 	for _, watch := range watches {
 		change := sources.Change{Table: watch.Table, Before: pick(st.Before, watch.Fields), Linked: watch.Linked}
 		if !st.deleted() {
-			change.After, change.Changed = pick(st.After, watch.Fields), st.Changed
+			change.After = pick(st.After, watch.Fields)
+			change.Changed = st.Changed
 		}
 		w.result.Changes = append(w.result.Changes, change)
 		w.result.Bytes += ChangeBytes + Size(st.Before) + Size(st.After)
@@ -247,7 +249,8 @@ func knownPart(row *sources.Known) *sources.Known {
 	var known sources.Known
 	for i, v := range row.Values {
 		if v.Kind != sources.Unknown {
-			known.Columns, known.Values = append(known.Columns, row.Columns[i]), append(known.Values, v)
+			known.Columns = append(known.Columns, row.Columns[i])
+			known.Values = append(known.Values, v)
 		}
 	}
 	if known.Columns == nil {

@@ -3,7 +3,6 @@ package dump
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -208,7 +207,10 @@ type frame struct {
 
 func (f *frame) decode(into replication.Event, data []byte) (*replication.BinlogEvent, error) {
 	f.event = replication.BinlogEvent{RawData: data, Header: &f.header, Event: into}
-	return &f.event, cmp.Or(f.header.Decode(data), into.Decode(data[replication.EventHeaderSize:]))
+	if err := f.header.Decode(data); err != nil {
+		return &f.event, err
+	}
+	return &f.event, into.Decode(data[replication.EventHeaderSize:])
 }
 
 // decodeTableMap parses one only if it differs from the last of its table.
@@ -319,7 +321,8 @@ func (e Event) Body() ([]byte, error) {
 // The library does not read its extra flags.
 func IsTentativeAlter(e Event) bool {
 	const flagsAt, hasCommitID, hasXID, startsOrRollsBack = 12, 0x02, 0xc0, 0x02 | 0x08
-	body, extraAt := e.RawData[replication.EventHeaderSize:], flagsAt+1
+	body := e.RawData[replication.EventHeaderSize:]
+	extraAt := flagsAt + 1
 	if body[flagsAt]&hasCommitID != 0 {
 		extraAt += 8
 	}

@@ -125,7 +125,8 @@ func requestLog(conn *client.Conn, from position.Point) error {
 	if err != nil {
 		return err
 	}
-	le, serverID := binary.LittleEndian, 1<<31|rand.Uint32()
+	le := binary.LittleEndian
+	serverID := 1<<31 | rand.Uint32()
 	packet := make([]byte, 4) // for the library to fill in
 	if from.Offset != 0 {
 		packet = le.AppendUint32(append(packet, mysql.COM_BINLOG_DUMP), from.Offset)
@@ -230,7 +231,8 @@ func (r *drainedReader) Read(p []byte) (n int, err error) {
 	}
 	if r.failure == nil {
 		// EOF must not pass for the end of a message.
-		if n, err = r.conn.Read(p); err != nil {
+		n, err = r.conn.Read(p)
+		if err != nil {
 			r.failure = fmt.Errorf("%w: %v", ErrCut, err) //nolint:errorlint // see above
 		}
 	}

@@ -53,7 +53,8 @@ func overlaps(columns, types []string, sets [][]sources.Value) sqlquery.Statemen
 		one := sqlquery.Among(columns[i:i+1], values)
 		switch types[i] {
 		case "json":
-			one.Text, one.Args = "JSON_OVERLAPS("+columns[i]+", CAST(? AS JSON))", []sources.Value{sqlquery.JSONArray(values)}
+			one.Text = "JSON_OVERLAPS(" + columns[i] + ", CAST(? AS JSON))"
+			one.Args = []sources.Value{sqlquery.JSONArray(values)}
 		case "longtext":
 			one.Text = fmt.Sprintf("(%s OR IF(JSON_VALID(%s), JSON_OVERLAPS(%[2]s, ?), FALSE))", one.Text, columns[i])
 			one.Args = append(slices.Clip(one.Args), sqlquery.JSONArray(values))

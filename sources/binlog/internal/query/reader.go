@@ -68,7 +68,8 @@ func (r *Reader) eachRow(ctx context.Context, tx *sql.Tx, st sqlquery.Statement,
 	if err != nil {
 		return err
 	}
-	fields, typeNames := make([]sqlvalue.Field, len(names)), make([]string, len(names))
+	fields := make([]sqlvalue.Field, len(names))
+	typeNames := make([]string, len(names))
 	for i, name := range names {
 		fields[i] = sqlvalue.FindField(name, len(types), func(i int) string { return types[i].Name() })
 		if fields[i].Column < 0 {

@@ -90,7 +90,9 @@ func (r *Reader) describeAll(ctx context.Context, tables []sources.Table) ([]sou
 }
 
 func addColumn(t *sources.TableInfo, row []string) {
-	name, dataType, columnType := row[0], row[1], row[2]
+	name := row[0]
+	dataType := row[1]
+	columnType := row[2]
 	c := sources.Column{Name: name, Kind: ddl.KindOf(dataType), Set: dataType == "set"}
 	tokens, _ := sqltext.Split(columnType, sqltext.Mode{}) // the server closes its quotes
 	for _, token := range tokens {
@@ -123,7 +125,8 @@ func addReferring(t *sources.TableInfo, row []string) {
 		t.ForeignKeys = append(t.ForeignKeys, sources.ForeignKey{Parent: sources.Table{DB: row[2], Name: row[3]}})
 	}
 	k := &t.ForeignKeys[len(t.ForeignKeys)-1]
-	k.Columns, k.Refers = append(k.Columns, row[1]), append(k.Refers, row[4])
+	k.Columns = append(k.Columns, row[1])
+	k.Refers = append(k.Refers, row[4])
 }
 
 // eachAbout visits the rows that a view of information_schema has about some tables,

@@ -37,7 +37,8 @@ func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEv
 	meta, _, _, _ := mysql.LengthEncodedString(m.ColumnType[len(m.ColumnType):cap(m.ColumnType)]) // it has read this before
 	meta = append(slices.Clone(meta), make([]byte, 2*len(m.ColumnType))...)
 	fixed := *m
-	fixed.ColumnType, fixed.ColumnMeta = slices.Clone(m.ColumnType), make([]uint16, len(m.ColumnType))
+	fixed.ColumnType = slices.Clone(m.ColumnType)
+	fixed.ColumnMeta = make([]uint16, len(m.ColumnType))
 	compressed = make([]bool, len(m.ColumnType))
 	for i, typ := range m.ColumnType {
 		if inner, is := map[byte]byte{typeCompressedBlob: mysql.MYSQL_TYPE_BLOB, typeCompressedVarchar: mysql.MYSQL_TYPE_VARCHAR}[typ]; is {
@@ -45,9 +46,11 @@ func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEv
 		}
 		switch fixed.ColumnType[i] {
 		case mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_NEWDECIMAL:
-			fixed.ColumnMeta[i], meta = binary.BigEndian.Uint16(meta), meta[2:]
+			fixed.ColumnMeta[i] = binary.BigEndian.Uint16(meta)
+			meta = meta[2:]
 		case mysql.MYSQL_TYPE_VARCHAR, mysql.MYSQL_TYPE_BIT:
-			fixed.ColumnMeta[i], meta = binary.LittleEndian.Uint16(meta), meta[2:]
+			fixed.ColumnMeta[i] = binary.LittleEndian.Uint16(meta)
+			meta = meta[2:]
 		case mysql.MYSQL_TYPE_BLOB, mysql.MYSQL_TYPE_FLOAT, mysql.MYSQL_TYPE_DOUBLE, mysql.MYSQL_TYPE_GEOMETRY,
 			mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_DATETIME2, mysql.MYSQL_TYPE_TIMESTAMP2:
 			fixed.ColumnMeta[i], meta = uint16(meta[0]), meta[1:]
@@ -110,7 +113,9 @@ func (l *Layout) refineForMariaDB(defs Definitions) {
 		case old && (!known || d.Size() >= len(sizes)):
 			l.Unfit = "the size of column " + c.name + " is not in the log, and the table is gone or may not be read"
 		case old && d.Size() > 0:
-			c.declared, c.meta, c.size = "old "+d.Type, uint16(d.Size()), sizes[d.Size()]
+			c.declared = "old " + d.Type
+			c.meta = uint16(d.Size())
+			c.size = sizes[d.Size()]
 		case disguised && !known:
 			c.declared = "unknown"
 		case disguised && d.Type != "binary", known && !ordinary:
@@ -161,7 +166,8 @@ func (c *column) declaredValue(data []byte, zone *time.Location) sources.Value {
 		return sqlvalue.Instant(time.Unix(int64(binary.BigEndian.Uint32(data)), int64(nanos)), digits, zone)
 	case "old time":
 		const zero = 839 * 3600
-		n, sign := int64(mysql.BFixedLengthInt(data))-zero*int64(unit), ""
+		n := int64(mysql.BFixedLengthInt(data)) - zero*int64(unit)
+		sign := ""
 		if n < 0 {
 			n, sign = -n, "-"
 		}
@@ -181,10 +187,13 @@ func (c *column) declaredValue(data []byte, zone *time.Location) sources.Value {
 // the IPv4 address in both kinds that hold one.
 func inet6(a [16]byte) string {
 	var groups []string
-	start, length, run := 0, 0, 0
+	start := 0
+	length := 0
+	run := 0
 	for i := range 8 {
 		group := binary.BigEndian.Uint16(a[2*i:])
-		groups, run = append(groups, fmt.Sprintf("%x", group)), run+1
+		groups = append(groups, fmt.Sprintf("%x", group))
+		run = run + 1
 		if group != 0 {
 			run = 0
 		} else if run > length {

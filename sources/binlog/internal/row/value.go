@@ -84,7 +84,8 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 		if n < 0 {
 			n, sign = -n, "-"
 		}
-		text, kind = fmt.Appendf(text, "%s%02d:%02d:%02d", sign, n/10000, n/100%100, n%100), sources.Duration
+		text = fmt.Appendf(text, "%s%02d:%02d:%02d", sign, n/10000, n/100%100, n%100)
+		kind = sources.Duration
 	case mysql.MYSQL_TYPE_TIME2:
 		v := c.byLibrary(sources.Duration, data)
 		if v.Kind == sources.Duration && !strings.Contains(v.Text, ".") {

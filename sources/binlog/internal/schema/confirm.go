@@ -23,7 +23,8 @@ func (h *History) Confirm(at *position.Position) (gaps []sources.Gap) {
 				gaps = append(gaps, h.adopt(t, actual, unsure)...)
 			}
 		}
-		h.listed, h.unsaved = h.listed || read.lists, h.unsaved || read.lists
+		h.listed = h.listed || read.lists
+		h.unsaved = h.unsaved || read.lists
 	}
 	if len(h.queue) == 0 {
 		at.Unsure = nil

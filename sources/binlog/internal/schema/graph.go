@@ -44,7 +44,9 @@ func (h *History) Graph() *Graph {
 	}
 	all := &Graph{scope: h.scope, From: map[sources.Table][]*Edge{}, merged: map[sources.Table][]sources.Table{}}
 	g := &Graph{scope: h.scope, tables: h.related(), From: map[sources.Table][]*Edge{}, Into: map[sources.Table][]*Edge{}, merged: all.merged}
-	g.joining, g.definition, all.definition = map[sources.Table][]string{}, h.Definition, h.Definition
+	g.joining = map[sources.Table][]string{}
+	g.definition = h.Definition
+	all.definition = h.Definition
 	var edges []*Edge
 	for _, t := range slices.SortedFunc(maps.Keys(g.tables), sources.Table.Compare) {
 		def := h.Definition(t)
@@ -68,7 +70,8 @@ func (h *History) Graph() *Graph {
 		}
 	}
 	for _, e := range all.prune(edges) {
-		g.From[e.ParentTable()], g.Into[e.Child] = append(g.From[e.ParentTable()], e), append(g.Into[e.Child], e)
+		g.From[e.ParentTable()] = append(g.From[e.ParentTable()], e)
+		g.Into[e.Child] = append(g.Into[e.Child], e)
 	}
 	h.graph = g
 	return g

@@ -103,7 +103,8 @@ func EachRow(rows *sql.Rows, visit func([]sql.RawBytes) bool) error {
 	if err != nil {
 		return err
 	}
-	cells, targets := make([]sql.RawBytes, len(names)), make([]any, len(names))
+	cells := make([]sql.RawBytes, len(names))
+	targets := make([]any, len(names))
 	for i := range cells {
 		targets[i] = &cells[i]
 	}

@@ -53,7 +53,9 @@ func (g grant) has(privilege string) bool {
 // Allow reports whether a privilege surely holds in db. Of several grants whose patterns
 // fit, the server uses only one, so all of them must have it.
 func (gs Grants) Allow(privilege, db string) bool {
-	global, some, every := false, false, true
+	global := false
+	some := false
+	every := true
 	for _, g := range gs {
 		switch {
 		case g.revokes:

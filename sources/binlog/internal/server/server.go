@@ -62,7 +62,9 @@ func (e Endpoint) Pool() (*sql.DB, error) {
 
 func (e Endpoint) connector() (sqldriver.Connector, error) {
 	cfg := driver.NewConfig()
-	cfg.Net, cfg.Addr, cfg.User = "tcp", e.Address, e.User
+	cfg.Net = "tcp"
+	cfg.Addr = e.Address
+	cfg.User = e.User
 	cfg.TLS = e.TLS
 	cfg.AllowCleartextPasswords = e.TLS != nil // as the tokens of a cloud are sent
 	cfg.Timeout = DialTimeout

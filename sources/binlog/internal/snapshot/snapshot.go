@@ -124,7 +124,8 @@ const noSuchIndex = 1176
 
 func (sn *snapshot) children(ctx context.Context, e *schema.Edge, q sources.Query, parents [][]sources.Value) (rows [][]sources.Value, err error) {
 	if indexes, known := sn.indexes[e]; known {
-		if rows, err = sn.reader.Within(ctx, sn.tx, q, e.ChildDef, indexes, parents); !server.IsError(err, noSuchIndex) {
+		rows, err = sn.reader.Within(ctx, sn.tx, q, e.ChildDef, indexes, parents)
+		if !server.IsError(err, noSuchIndex) {
 			return rows, err
 		}
 	}

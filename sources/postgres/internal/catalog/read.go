@@ -154,7 +154,8 @@ func (rd *read) readLinks(ctx context.Context) error {
 	var child, parent, made uint32
 	err := each(ctx, rd.tx, "SELECT inhrelid, inhparent, xmin FROM pg_inherits WHERE inhrelid = ANY ($1) ORDER BY 1, 2", oids(rd.relations), []any{&child, &parent, &made}, func() {
 		c, p := rd.relations[child], rd.relations[parent]
-		c.parents, p.children = append(c.parents, link{p, made}), append(p.children, link{c, made})
+		c.parents = append(c.parents, link{p, made})
+		p.children = append(p.children, link{c, made})
 	})
 	globs := slices.DeleteFunc(slices.Clone(rd.Watched), func(w sources.Table) bool { return !strings.Contains(w.String(), "*") })
 	for oid, r := range rd.relations {

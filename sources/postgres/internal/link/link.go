@@ -143,7 +143,8 @@ func (l *Link) Next(within time.Duration) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	kind, size := head[0], 1+int(binary.BigEndian.Uint32(head[1:]))
+	kind := head[0]
+	size := 1 + int(binary.BigEndian.Uint32(head[1:]))
 	if size > MaxMessage {
 		return l.skip(size)
 	}

@@ -41,7 +41,8 @@ func (r *Reader) columns(ctx context.Context, name sources.Table, fields []strin
 		if !found {
 			return nil, nil, fmt.Errorf("%w %s", sqlquery.ErrNoColumn, field)
 		}
-		columns, quoted = append(columns, c), append(quoted, r.Quote(c.Name))
+		columns = append(columns, c)
+		quoted = append(quoted, r.Quote(c.Name))
 	}
 	return columns, quoted, nil
 }

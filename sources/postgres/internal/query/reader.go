@@ -74,13 +74,15 @@ var (
 func (r *Reader) EachRow(ctx context.Context, q sources.Query, st sqlquery.Statement, visit func([]sources.Value) bool) error {
 	return r.run(ctx, q, st, func(result *pgconn.ResultReader) (more bool, err error) {
 		columns := result.FieldDescriptions()
-		fields, types := make([]sqlvalue.Field, len(q.Fields)), make([]value.Type, len(q.Fields))
+		fields := make([]sqlvalue.Field, len(q.Fields))
+		types := make([]value.Type, len(q.Fields))
 		for i, name := range q.Fields {
 			fields[i] = sqlvalue.FindField(name, len(columns), func(i int) string { return columns[i].Name })
 			if fields[i].Column < 0 {
 				return false, fmt.Errorf("%w %s", sqlquery.ErrNoColumn, name)
 			}
-			if types[i], err = r.catalog.Types.Resolve(ctx, columns[fields[i].Column].DataTypeOID); err != nil {
+			types[i], err = r.catalog.Types.Resolve(ctx, columns[fields[i].Column].DataTypeOID)
+			if err != nil {
 				return false, err
 			}
 		}
@@ -218,7 +220,8 @@ func numberMarks(sql string) (string, error) {
 // Describe implements sources.Reader.
 func (r *Reader) Describe(ctx context.Context, q sources.Query, args []sources.Value) (columns []sources.Column, err error) {
 	if q.SQL == "" {
-		if q.SQL, err = r.Select(ctx, q); err != nil {
+		q.SQL, err = r.Select(ctx, q)
+		if err != nil {
 			return nil, err
 		}
 		args = nil

@@ -34,7 +34,9 @@ func (b *Buffer) Full() bool { return len(b.Changes) >= 2048 || b.bytes >= 1<<20
 // Reset empties b.
 func (b *Buffer) Reset() {
 	clear(b.values)
-	b.Changes, b.values, b.bytes = b.Changes[:0], b.values[:0], 0
+	b.Changes = b.Changes[:0]
+	b.values = b.values[:0]
+	b.bytes = 0
 }
 
 // Add appends the change of an image.
@@ -64,7 +66,8 @@ func (b *Buffer) row(l *Layout, cellOf func(column int) (*pglogrepl.TupleDataCol
 		v := absent
 		if f.Column >= 0 {
 			var cell *pglogrepl.TupleDataColumn
-			switch cell, v = cellOf(f.Column); {
+			cell, v = cellOf(f.Column)
+			switch {
 			case cell == nil:
 			case cell.DataType == pglogrepl.TupleDataTypeNull:
 				v = sources.Value{Kind: sources.Null}

@@ -59,7 +59,8 @@ func (ls *Layouts) newLayout(ctx context.Context, r *pglogrepl.RelationMessage, 
 		f := field{Field: l.find(name)}
 		if f.Column >= 0 {
 			var err error
-			if f.of, err = ls.types.Resolve(ctx, r.Columns[f.Column].DataType); err != nil {
+			f.of, err = ls.types.Resolve(ctx, r.Columns[f.Column].DataType)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -42,7 +42,9 @@ func (ls *Layouts) Refresh() {
 	if latest == ls.catalog {
 		return
 	}
-	ls.catalog, ls.owners, ls.known = latest, map[uint32][]*catalog.Table{}, map[uint32][]*Layout{}
+	ls.catalog = latest
+	ls.owners = map[uint32][]*catalog.Table{}
+	ls.known = map[uint32][]*Layout{}
 	var described []sources.TableInfo
 	for _, t := range latest.Tables {
 		for _, m := range t.Members {
@@ -94,7 +96,8 @@ func (ls *Layouts) Of(ctx context.Context, oid uint32) ([]*Layout, error) {
 	}
 	layouts := make([]*Layout, len(names))
 	for i, name := range names {
-		if layouts[i], err = ls.newLayout(ctx, r, name, ls.catalog.Table(name)); err != nil {
+		layouts[i], err = ls.newLayout(ctx, r, name, ls.catalog.Table(name))
+		if err != nil {
 			return nil, err
 		}
 	}

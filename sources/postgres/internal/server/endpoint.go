@@ -60,7 +60,10 @@ func (e Endpoint) config() (*pgx.ConnConfig, error) {
 	for _, h := range hosts {
 		e.adapt(h)
 	}
-	c.Host, c.Port, c.TLSConfig, c.Fallbacks = hosts[0].Host, hosts[0].Port, hosts[0].TLSConfig, hosts[1:]
+	c.Host = hosts[0].Host
+	c.Port = hosts[0].Port
+	c.TLSConfig = hosts[0].TLSConfig
+	c.Fallbacks = hosts[1:]
 	return c, nil
 }
 

@@ -50,7 +50,8 @@ func (t Type) scalar(text string, zone *time.Location) sources.Value {
 		if err != nil { // infinity, or a year outside 1 to 9999
 			return sources.Value{Kind: sources.Date, Text: text}
 		}
-		v.Text, v.UnixMicro = at.In(zone).Format(printedInstant), at.UnixMicro()
+		v.Text = at.In(zone).Format(printedInstant)
+		v.UnixMicro = at.UnixMicro()
 	case pgtype.TimetzOID:
 		for _, offset := range []string{"-07", "-07:00"} {
 			if at, err := time.Parse(time.TimeOnly+offset, text); err == nil {

@@ -103,7 +103,8 @@ func (d *Decoder) describeCanal(t *table, m *canalMessage) {
 	gjson.Parse(strings.Clone(m.types.Raw)).ForEach(func(name, typ gjson.Result) bool {
 		if c, known := ddl.Declare(name.Str, typ.Str); known {
 			c.NotNull = ddl.Has(def.Primary, c.Name)
-			columns[name.Str], def.Columns = &column{sql: c}, append(def.Columns, c)
+			columns[name.Str] = &column{sql: c}
+			def.Columns = append(def.Columns, c)
 		}
 		return len(columns) < maxColumns
 	})

@@ -35,7 +35,9 @@ type connectField struct {
 func (e *debeziumEvent) columns() map[string]*column {
 	columns := map[string]*column{}
 	gjson.Get(strings.Clone(e.schema.Raw), `fields.#(field=="after").fields`).ForEach(func(_, f gjson.Result) bool {
-		name, logical, parameters := f.Get("field").Str, f.Get("name").Str, f.Get("parameters").Map()
+		name := f.Get("field").Str
+		logical := f.Get("name").Str
+		parameters := f.Get("parameters").Map()
 		c := &column{connectField: connectField{
 			wire:  cmp.Or(logical[strings.LastIndex(logical, ".")+1:], f.Get("type").Str),
 			scale: int(parameters["scale"].Int()), optional: f.Get("optional").Bool(), fallback: f.Get("default").Raw,
@@ -58,7 +60,8 @@ func (e *debeziumEvent) columns() map[string]*column {
 func propagatedType(parameters map[string]gjson.Result, mysql bool) string {
 	const of = "__debezium.source.column."
 	name, options, _ := strings.Cut(strings.ToLower(parameters[of+"type"].Str), " ")
-	length, scale := parameters[of+"length"].Int(), parameters[of+"scale"].Int()
+	length := parameters[of+"length"].Int()
+	scale := parameters[of+"scale"].Int()
 	switch {
 	case name == "decimal" || name == "numeric":
 		if length < 1 || length > maxDigits { // so it has no scale of its own

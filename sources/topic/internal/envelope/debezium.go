@@ -87,7 +87,8 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 
 // debeziumOther reads what is no change of a row.
 func (d *Decoder) debeziumOther(record gjson.Result, e *debeziumEvent) error {
-	names, status := namesIn(record), record.Get("status").Str
+	names := namesIn(record)
+	status := record.Get("status").Str
 	switch {
 	case record.Type == gjson.Null, slices.Equal(names, []string{"ts_ms"}): // a tombstone, a heartbeat
 		return nil
@@ -96,7 +97,8 @@ func (d *Decoder) debeziumOther(record gjson.Result, e *debeziumEvent) error {
 	case !slices.Contains(names, "ddl") && !slices.Contains(names, "tableChanges"):
 		return d.errNoEvent()
 	}
-	sql, snapshot := record.Get("ddl").Str, record.Get("source.snapshot").String()
+	sql := record.Get("ddl").Str
+	snapshot := record.Get("source.snapshot").String()
 	var kind sources.GapKind
 	if e.isMySQL() {
 		e.table.DB = cmp.Or(record.Get("databaseName").Str, e.table.DB)

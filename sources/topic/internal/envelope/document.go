@@ -17,7 +17,8 @@ func (d *Decoder) documentChange(t *table, e *debeziumEvent, key string) sources
 	if !t.described {
 		d.describe(t, "", []string{"_id"}, nil)
 	}
-	before, after := t.used(e.before.Str), t.used(e.after.Str)
+	before := t.used(e.before.Str)
+	after := t.used(e.after.Str)
 	id := slices.DeleteFunc([]bson.Raw{before, after}, func(doc bson.Raw) bool { return doc == nil })
 	if given := parseKey(key).Get("id"); len(id) == 0 && given.Exists() { // of a delete, that is all there is
 		id = append(id, t.used(`{"_id":`+scalar(given)+`}`))

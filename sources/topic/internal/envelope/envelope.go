@@ -97,7 +97,9 @@ func (d *Decoder) Full() bool { return d.cells+len(d.batch.Gaps)+len(d.batch.See
 // Take returns what has been gathered. Its changes last until the next Add.
 func (d *Decoder) Take() sources.Batch {
 	b := d.batch
-	d.batch, d.values, d.cells = sources.Batch{Changes: b.Changes[:0]}, d.values[:0], 0
+	d.batch = sources.Batch{Changes: b.Changes[:0]}
+	d.values = d.values[:0]
+	d.cells = 0
 	return b
 }
 

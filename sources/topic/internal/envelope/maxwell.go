@@ -24,7 +24,9 @@ var (
 func (d *Decoder) maxwell(key, value string) error {
 	var found [8]gjson.Result
 	members(gjson.Parse(value), maxwellMembers, found[:])
-	op, name, stamp := strings.TrimPrefix(found[0].Str, "bootstrap-"), sources.Table{DB: found[1].Str, Name: found[2].Str}, found[3].Int()
+	op := strings.TrimPrefix(found[0].Str, "bootstrap-")
+	name := sources.Table{DB: found[1].Str, Name: found[2].Str}
+	stamp := found[3].Int()
 	data, old := found[4], found[5]
 	if op == "delete" && !data.IsObject() { // as TiCDC imitates it
 		data = old

@@ -68,7 +68,9 @@ func (c *column) eachReading(at cell, read func(*column) sources.Value) sources.
 	var all []sources.Value
 	for _, form := range forms {
 		as := *c
-		as.wire, as.scale, as.coarse = form, scaleOf(c.sql), form == "Timestamp" || form == "Time"
+		as.wire = form
+		as.scale = scaleOf(c.sql)
+		as.coarse = form == "Timestamp" || form == "Time"
 		v := read(&as)
 		same := func(other sources.Value) bool { return v.Kind != sources.List && other.Text == v.Text }
 		if v.Text != misfit.Text && !slices.ContainsFunc(all, same) && as.mayHold(at, v) {

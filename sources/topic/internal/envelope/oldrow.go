@@ -31,7 +31,8 @@ func (d *Decoder) oldRow(t *table, e *debeziumEvent, key string, value converter
 	if primary == nil {
 		primary = firstName(e.before)
 	}
-	if t.whole = t.isWhole(e, primary); t.whole {
+	t.whole = t.isWhole(e, primary)
+	if t.whole {
 		return row
 	}
 	for i, at := range t.before {
@@ -65,7 +66,8 @@ func (t *table) isWhole(e *debeziumEvent, primary []string) bool {
 		case c.mayBeFiller(value):
 			filled, filledKey = true, filledKey || inKey
 		case !inKey:
-			genuine, realNullable = true, realNullable || c.optional
+			genuine = true
+			realNullable = realNullable || c.optional
 		}
 		return true
 	})

@@ -90,7 +90,10 @@ func (t *table) outdated(signature string) bool { return !t.described || t.signa
 
 // describe gives t the columns that a record has shown, and passes on those whose kinds are known.
 func (d *Decoder) describe(t *table, signature string, primary []string, columns map[string]*column) {
-	t.signature, t.described, t.columns, t.primary = strings.Clone(signature), true, columns, primaryOf(primary)
+	t.signature = strings.Clone(signature)
+	t.described = true
+	t.columns = columns
+	t.primary = primaryOf(primary)
 	for name, c := range columns {
 		t.declare(name, c)
 	}
@@ -193,7 +196,8 @@ func (d *Decoder) overlaid(t *table, op string, row, old gjson.Result, value con
 	default:
 		copy(t.before, t.after)
 		t.find(t.before, old)
-		c.Before, c.After = d.convert(t, t.before, value), d.convert(t, t.after, value)
+		c.Before = d.convert(t, t.before, value)
+		c.After = d.convert(t, t.after, value)
 		if t.showsOldRow(old) {
 			c.Changed = t.changed(old, row)
 			break
