@@ -60,6 +60,7 @@ func TestJustTheDeletesThatAPromotedReplicaMissedAreRepeatedByTheNextWorker(t *t
 }
 
 func TestARestartFromASnapshotIsMendedOrAGapAndAnEmptyOneIsNeither(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		// hidden are the lines of INFO that the server lacks.
 		hidden, rights string

@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"errors"
-	"maps"
 	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -40,9 +39,7 @@ var (
 
 func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (sinks.Result, error) {
 	result := sinks.Result{Hits: map[string]int{}}
-	s.mu.Lock()
-	down := maps.Clone(s.down)
-	s.mu.Unlock()
+	down := s.downNodes()
 
 	pipe := s.client().Pipeline()
 	var commands []command
@@ -145,7 +142,7 @@ func (s *Sink) unlink(ctx context.Context, deletes []sinks.Delete) *goredis.IntC
 	}
 	args := append(make([]any, 0, 1+len(deletes)), "unlink")
 	for i := range deletes {
-		if s.opts.JavaKeys {
+		if s.javaKeys {
 			args = append(args, s.encode(deletes[i].Key))
 		} else {
 			args = append(args, &deletes[i].Key) // a pointer needs no allocation

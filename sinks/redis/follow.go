@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,9 +18,7 @@ const sorted = "z"
 
 // Follow implements sinks.Follower.
 func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks.Failure, err error) {
-	s.mu.Lock()
-	down := maps.Clone(s.down)
-	s.mu.Unlock()
+	down := s.downNodes()
 
 	pipe := s.client().Pipeline()
 	replies := make([]goredis.Cmder, len(leads))
@@ -114,7 +111,7 @@ func (s *Sink) advance(ctx context.Context, l *sinks.Lead, kind string, next uin
 		l.Cursor = kind + strconv.FormatUint(next, 10) + "@" + before
 		return nil
 	}
-	now, err := s.stampOf(ctx, s.encode(l.Key))
+	now, err := stampOf(ctx, s.servers, s.encode(l.Key))
 	if err != nil {
 		return err
 	}
@@ -123,12 +120,4 @@ func (s *Sink) advance(ctx context.Context, l *sinks.Lead, kind string, next uin
 		l.Cursor = ""
 	}
 	return nil
-}
-
-// plain returns the text of a value that may be encoded as keys are.
-func (s *Sink) plain(stored string) string {
-	if text, ok := s.decode(stored); ok {
-		return text
-	}
-	return stored
 }

@@ -49,8 +49,8 @@ func (s *Sink) Listen(ctx context.Context, globs []string, written func([]string
 	if err != nil {
 		return nil, err
 	}
-	f := &feed{sink: s, stamps: s.survey(ctx, nodes), globs: globs}
-	prefixes := s.trackedPrefixes(globs)
+	f := &feed{sink: s, stamps: takeSurvey(ctx, s.servers, nodes), globs: globs}
+	prefixes := trackedPrefixes(globs, s.encoding)
 	var proven atomic.Bool
 	for _, n := range nodes {
 		err = cmp.Or(err, f.stamps[n.name].err)
@@ -72,15 +72,6 @@ func (s *Sink) Listen(ctx context.Context, globs []string, written func([]string
 		err = fmt.Errorf("%w: %w", sinks.ErrRefused, err)
 	}
 	return nil, err
-}
-
-func (s *Sink) decodeAll(stored []string) (keys []string) {
-	for _, each := range stored {
-		if key, ok := s.decode(each); ok && !strings.HasPrefix(each, sinks.OwnPrefix) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
 }
 
 const trialKey = sinks.OwnPrefix + "trial"
@@ -183,7 +174,7 @@ func (f *feed) Sync(ctx context.Context) error {
 }
 
 func (f *feed) Verify(ctx context.Context) error {
-	if f.stamps.outdated() || f.stamps.hasStrays() || len(f.sink.changed(ctx, f.stamps)) > 0 {
+	if f.stamps.outdated() || f.stamps.hasStrays() || len(f.stamps.changed(ctx, f.sink.servers)) > 0 {
 		return sinks.ErrChanged
 	}
 	return f.tryRights(ctx)

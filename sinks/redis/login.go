@@ -40,10 +40,10 @@ func (o Options) setLogins(client *goredis.UniversalOptions) {
 var errProxy = errors.New("it hangs up on HELLO, as twemproxy does, and so has neither INFO nor SCAN; make each server behind it a cache, and name them all in the rules")
 
 // refusesHello reports whether a server answers PING, and then hangs up on the library's greeting.
-func (s *Sink) refusesHello(ctx context.Context, address string) bool {
+func refusesHello(ctx context.Context, address string, secure *tls.Config) bool {
 	dial := (&net.Dialer{}).DialContext
-	if s.opts.TLS != nil {
-		dial = (&tls.Dialer{Config: s.opts.TLS}).DialContext
+	if secure != nil {
+		dial = (&tls.Dialer{Config: secure}).DialContext
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -12,12 +12,12 @@ import (
 const maxPrefixes = 8
 
 // trackedPrefixes returns a few stored prefixes, of which one starts every key that fits some globs.
-func (s *Sink) trackedPrefixes(globs []string) []string {
+func trackedPrefixes(globs []string, e encoding) []string {
 	prefixes := []string{trialKey}
 	for _, g := range globs {
 		prefixes = append(prefixes, glob.Prefix(g))
 	}
-	if s.opts.JavaKeys { // their length comes before their text
+	if e.javaKeys { // their length comes before their text
 		prefixes = []string{trialKey, javatext.Header}
 	}
 	slices.Sort(prefixes)

@@ -17,7 +17,7 @@ func TestAFewPrefixesCoverAnyNumberOfPatterns(t *testing.T) {
 		for i := range count {
 			globs = append(globs, fmt.Sprintf("%s:%x:*", []string{"page", "list", "p"}[i%3], random.Uint32()>>random.IntN(32)))
 		}
-		prefixes := (&Sink{}).trackedPrefixes(globs)
+		prefixes := trackedPrefixes(globs, encoding{})
 		require.LessOrEqual(t, len(prefixes), maxPrefixes)
 		starting := func(key string) int {
 			return len(slices.DeleteFunc(slices.Clone(prefixes), func(p string) bool { return !strings.HasPrefix(key, p) }))

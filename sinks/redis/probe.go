@@ -3,55 +3,51 @@ package redis
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
-
-	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// A watch is what Probe keeps of one node.
-type watch struct {
-	// witness is nil while the node is away.
-	witness *witness
-	// followed is the link since which the connections for deletes were made.
-	link, followed int
-	// well says that the last probe found it so, and granted that the user may store markers.
-	well, granted bool
+// A prober asks each node who it is and which markers it holds, and stores new ones.
+type prober struct {
+	*servers
+	// probing lets one probe or one marking run at a time, and guards watches.
+	probing sync.Mutex
+	watches map[string]*watch
 }
 
-// Probe implements sinks.Sink.
-func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
-	s.probing.Lock()
-	defer s.probing.Unlock()
-	nodes, err := s.nodes(ctx)
+// A watch is what a prober keeps of one node.
+type watch struct {
+	// conn is nil while the node is away.
+	conn *probeConn
+	// link counts the connections that were lost. The connections for deletes were made anew at followedLink.
+	link, followedLink int
+	// well says that the last probe found the node so.
+	well bool
+	// granted says that the user may store markers.
+	granted bool
+}
+
+func (p *prober) probeAll(ctx context.Context, markers []string) sinks.Health {
+	p.probing.Lock()
+	defer p.probing.Unlock()
+	nodes, err := p.nodes(ctx)
 	if err != nil {
-		for _, w := range s.watches {
+		for _, w := range p.watches {
 			w.well = false
 		}
-		return sinks.Health{Nodes: []sinks.Node{{Name: s.name, Err: err}}}
+		return sinks.Health{Nodes: []sinks.Node{{Name: p.name, Err: err}}}
 	}
 
+	tags := tagsOf(ctx, p.cluster, len(nodes))
+	p.watchOnly(nodes)
 	health := sinks.Health{Nodes: make([]sinks.Node, len(nodes))}
-	tags := s.tags(ctx, len(nodes))
-	left := s.watches
-	s.watches = map[string]*watch{}
-	var wg sync.WaitGroup
+	var probes sync.WaitGroup
 	for i, n := range nodes {
-		w := cmp.Or(left[n.name], &watch{})
-		s.watches[n.name] = w
-		delete(left, n.name)
-		wg.Go(func() { health.Nodes[i] = s.probe(ctx, n, w, tags[n.name], markers) })
+		probes.Go(func() { health.Nodes[i] = p.probe(ctx, n, p.watches[n.name], tags[n.name], markers) })
 	}
-	wg.Wait()
-	for _, w := range left {
-		w.witness.close()
-	}
+	probes.Wait()
 
 	down := map[string]error{}
 	for _, n := range health.Nodes {
@@ -61,18 +57,31 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 			health.Doubts = append(health.Doubts, doubtOf(n))
 		}
 	}
-	if channel := s.opts.Notify + ".patterns"; s.silenced.Load() {
-		health.Doubts = append(health.Doubts, sinks.Doubt{What: "patterns and purges cannot be published on " + channel, Remedy: "allow the user &" + channel})
-	}
-	if s.cluster != nil {
-		s.mu.Lock()
-		s.down = maps.Clone(down)
-		s.mu.Unlock()
-		if len(down) > 0 {
-			s.cluster.ReloadState(ctx) // a replica may have taken over
-		}
+	if p.cluster != nil {
+		p.setDown(ctx, down)
 	}
 	return health
+}
+
+// watchOnly gives each of some nodes a watch, and ends the watches of all others.
+func (p *prober) watchOnly(nodes []node) {
+	others := p.watches
+	p.watches = map[string]*watch{}
+	for _, n := range nodes {
+		p.watches[n.name] = cmp.Or(others[n.name], &watch{})
+		delete(others, n.name)
+	}
+	for _, w := range others {
+		w.conn.close()
+	}
+}
+
+func (p *prober) close() {
+	p.probing.Lock()
+	defer p.probing.Unlock()
+	for _, w := range p.watches {
+		w.conn.close()
+	}
 }
 
 func doubtOf(n sinks.Node) sinks.Doubt {
@@ -86,19 +95,19 @@ func doubtOf(n sinks.Node) sinks.Doubt {
 	return sinks.Doubt{What: n.Name + " does not take the worker's markers, so a failover or a restart that brings keys back is a gap", Remedy: rights}
 }
 
-func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers []string) sinks.Node {
+func (p *prober) probe(ctx context.Context, n node, w *watch, tag string, markers []string) sinks.Node {
 	found := sinks.Node{Name: n.name}
-	moved := w.witness != nil && w.witness.tag != tag
+	moved := w.conn != nil && w.conn.tag != tag
 	link := w.link
-	unseen := w.witness == nil
-	t, err := s.renew(ctx, n, w, tag, markers)
+	unseen := w.conn == nil
+	t, err := p.renew(ctx, n, w, tag, markers)
 	if err == nil {
 		w.granted = t.markers != nil
-		err = s.fit(ctx, node{n.name, w.witness.client}, t.info)
+		err = p.fit(ctx, node{n.name, w.conn.client}, t.info)
 	}
 	w.well = err == nil
 	if err != nil {
-		found.Err = s.explain(ctx, n, err)
+		found.Err = p.explain(ctx, n, err)
 		return found
 	}
 	if moved && link == w.link {
@@ -108,25 +117,25 @@ func (s *Sink) probe(ctx context.Context, n node, w *watch, tag string, markers 
 	found.Link = w.link
 	found.Markers = t.markers
 	found.StartedEmpty = t.info.startedEmpty()
-	found.Migrated = s.cluster != nil && !t.info.promoted()
+	found.Migrated = p.cluster != nil && !t.info.promoted()
 	if len(t.uneven) > 0 { // INFO tells of one shard at most
 		found.Uneven, found.StartedEmpty = t.uneven, time.Time{}
 	}
-	keys, known := t.info.keys(s.opts.DB)
+	keys, known := t.info.keys(p.opts.DB)
 	found.Keys = keys
 	unmarked := t.markers == nil || len(t.markers) < len(markers)
 	if known && keys == 0 || (unseen || link != w.link) && unmarked {
-		found.Empty = w.witness.holdsNothing(ctx, t)
+		found.Empty = w.conn.holdsNothing(ctx, t)
 	}
 	return found
 }
 
-// renew replaces a node's witness by a new one, and counts a lost link unless the two agree. If no new
+// renew replaces a node's connection by a new one, and counts a lost link unless the two agree. If no new
 // connection can be had, the old one serves on, as do those of the deletes.
-func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers []string) (testimony, error) {
-	old := w.witness
-	next := newWitness(n.client, tag, s.cluster == nil && s.opts.MasterName == "")
-	var before testimony
+func (p *prober) renew(ctx context.Context, n node, w *watch, tag string, markers []string) (report, error) {
+	old := w.conn
+	next := newProbeConn(n.client, tag, p.cluster == nil && p.opts.MasterName == "")
+	var before report
 	lost := errLinkLost
 	var asking sync.WaitGroup
 	if old != nil {
@@ -143,73 +152,29 @@ func (s *Sink) renew(ctx context.Context, n node, w *watch, tag string, markers 
 		}
 	}
 	old.close()
-	w.witness = next
+	w.conn = next
 	if old != nil && (lost != nil || !now.agrees(before)) {
 		w.link++
 	}
-	if err == nil && w.link != w.followed {
-		w.followed = w.link
-		s.reconnect()
+	if err == nil && w.link != w.followedLink {
+		w.followedLink = w.link
+		p.reconnect()
 	}
 	return now, err
 }
 
-// fit says why a server that answers cannot take deletes.
-func (s *Sink) fit(ctx context.Context, n node, reply info) error {
-	switch {
-	case reply["loading"] == "1":
-		return errors.New("it is loading its data")
-	case reply["role"] == "slave":
-		return errors.New("it is a replica, not a primary")
-	case reply["cluster_enabled"] == "1" && s.cluster == nil && redirects(ctx, n.client):
-		return errCluster
-	}
-	return s.retryStall(ctx, n)
-}
-
-var errCluster = errors.New("it is part of a cluster; set mode: cluster")
-
-// redirects tells a node of a cluster from a proxy before one, whose INFO may look the same.
-func redirects(ctx context.Context, client *goredis.Client) bool {
-	replies, _ := client.Pipelined(ctx, func(pipe goredis.Pipeliner) error { // each reply has its error
-		for i := range 16 {
-			pipe.Unlink(ctx, fmt.Sprint(sinks.OwnPrefix, "probe", i))
-		}
-		return nil
-	})
-	return slices.ContainsFunc(replies, func(r goredis.Cmder) bool {
-		return goredis.HasErrorPrefix(r.Err(), "MOVED") || goredis.HasErrorPrefix(r.Err(), "CLUSTERDOWN")
-	})
-}
-
-func (s *Sink) explain(ctx context.Context, n node, err error) error {
-	if hungUp(err) && s.refusesHello(ctx, n.name) {
-		return errProxy
-	}
-	return err
-}
-
-// ask returns the INFO of a node that can take deletes.
-func (s *Sink) ask(ctx context.Context, n node) (info, error) {
-	reply, err := askInfo(ctx, n.client)
-	if err != nil {
-		return nil, s.explain(ctx, n, err)
-	}
-	return reply, s.fit(ctx, n, reply)
-}
-
-// Mark implements sinks.Sink.
-func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []string) {
-	s.probing.Lock()
-	defer s.probing.Unlock()
+// mark returns the nodes that have taken the markers.
+func (p *prober) mark(ctx context.Context, markers map[string]string) (took []string) {
+	p.probing.Lock()
+	defer p.probing.Unlock()
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	for name, w := range s.watches {
+	for name, w := range p.watches {
 		wg.Go(func() {
 			if !w.well || !w.granted {
 				return
 			}
-			err := w.witness.mark(ctx, markers)
+			err := w.conn.mark(ctx, markers)
 			w.granted = !refusesCommand(err)
 			if err == nil {
 				mu.Lock()

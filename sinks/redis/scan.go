@@ -21,7 +21,7 @@ func (s *Sink) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Ent
 	if err != nil {
 		return err
 	}
-	before := s.survey(ctx, nodes)
+	before := takeSurvey(ctx, s.servers, nodes)
 	if before.outdated() {
 		return s.named(errOutdated)
 	}
@@ -47,7 +47,7 @@ func (s *Sink) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.Ent
 			failed[n.name] = failure
 		}
 	}
-	for _, name := range s.spoilt(ctx, before, scanned) {
+	for _, name := range before.spoilt(ctx, s.servers, scanned) {
 		failed[name] = errors.Join(sinks.ErrChanged, failed[name])
 	}
 	for name, failure := range failed {
@@ -79,7 +79,7 @@ func (s *Sink) scanWithStrays(ctx context.Context, n node, strays []string, of s
 
 func (s *Sink) scan(ctx context.Context, n node, of sinks.Listing, page func([]sinks.Entry) error) error {
 	match := glob.Escape(of.Prefix) + "*"
-	if s.opts.JavaKeys {
+	if s.javaKeys {
 		match = javatext.Header + "??" + glob.Escape(javatext.Bytes(of.Prefix)) + "*"
 	}
 	for cursor := uint64(0); ; {

@@ -18,9 +18,9 @@ func (i info) mayHaveShards(address string) bool {
 }
 
 // markerKeys returns the keys that hold a marker. The first is the one that every server gets.
-func (w *witness) markerKeys(name string) []string {
-	keys := []string{name + w.tag}
-	for n := 1; n < copies && w.sharded; n++ {
+func (c *probeConn) markerKeys(name string) []string {
+	keys := []string{name + c.tag}
+	for n := 1; n < copies && c.sharded; n++ {
 		keys = append(keys, name+"."+strconv.Itoa(n))
 	}
 	return keys

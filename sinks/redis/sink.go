@@ -3,15 +3,15 @@
 package redis
 
 import (
+	"context"
 	"crypto/tls"
-	"fmt"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/invalidator/invalidator/sinks"
 )
 
 // timeout bounds each exchange with a node, and so how long the first batch
@@ -40,45 +40,22 @@ type Options struct {
 	Notify string
 }
 
-// A Sink is a sinks.Sink.
+// A Sink is a sinks.Sink. Its own methods are those that take keys.
 type Sink struct {
-	opts Options
-	name string
-	// It has either cluster or single.
-	cluster *goredis.ClusterClient
-	single  atomic.Pointer[goredis.Client]
+	*servers
+	encoding
+	prober *prober
 	// oneByOne says that the server refuses keys of several slots in one command.
 	oneByOne atomic.Bool
 	// silenced says that the user may not publish globs.
 	silenced atomic.Bool
-
-	mu     sync.Mutex
-	known  []node            // a cluster's primaries, when they were last listed
-	peers  map[string][]node // for each node that has been one, the last such list that had it
-	down   map[string]error  // those to skip
-	stalls map[string]stall
-
-	probing sync.Mutex
-	watches map[string]*watch
 }
 
 // New returns a Sink. It does not connect yet.
 func New(opts Options) *Sink {
-	s := &Sink{opts: opts, name: strings.Join(opts.Addresses, ","), peers: map[string][]node{}, down: map[string]error{}, stalls: map[string]stall{}}
-	switch common := opts.universal(); {
-	case opts.Cluster:
-		s.oneByOne.Store(true)
-		s.cluster = goredis.NewClusterClient(common.Cluster())
-		s.cluster.OnNewNode(func(c *goredis.Client) {
-			c.AddHook(slotsOnly{})
-			c.AddHook(stallGuard{sink: s, node: c.Options().Addr})
-		})
-	case opts.MasterName != "":
-		s.single.Store(goredis.NewFailoverClient(common.Failover()))
-		s.name = opts.MasterName
-	default:
-		s.single.Store(goredis.NewClient(common.Simple()))
-	}
+	s := &Sink{servers: newServers(opts), encoding: encoding{javaKeys: opts.JavaKeys, javaFields: opts.JavaFields}}
+	s.prober = &prober{servers: s.servers}
+	s.oneByOne.Store(opts.Cluster)
 	return s
 }
 
@@ -102,33 +79,41 @@ func noMaintenance() *maintnotifications.Config {
 	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 }
 
-func (s *Sink) client() goredis.UniversalClient {
-	if s.cluster != nil {
-		return s.cluster
-	}
-	return s.single.Load()
-}
-
-// reconnect drops the connections to a server whose address may lead to another now. Sentinels and clusters say so themselves.
-func (s *Sink) reconnect() {
-	if s.cluster == nil && s.opts.MasterName == "" {
-		_ = s.single.Swap(goredis.NewClient(s.opts.universal().Simple())).Close() // what is in flight fails, and is tried again
-	}
-}
-
 // Close implements sinks.Sink.
 func (s *Sink) Close() error {
-	s.probing.Lock()
-	defer s.probing.Unlock()
-	for _, w := range s.watches {
-		w.witness.close()
-	}
+	s.prober.close()
 	return s.client().Close()
 }
 
-func (s *Sink) named(err error) error {
-	if err == nil {
-		return nil
+// Probe implements sinks.Sink.
+func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
+	health := s.prober.probeAll(ctx, markers)
+	if s.silenced.Load() {
+		channel := s.opts.Notify + ".patterns"
+		health.Doubts = append(health.Doubts, sinks.Doubt{What: "patterns and purges cannot be published on " + channel, Remedy: "allow the user &" + channel})
 	}
-	return fmt.Errorf("redis at %s: %w", s.name, err)
+	return health
+}
+
+// Mark implements sinks.Sink.
+func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []string) {
+	return s.prober.mark(ctx, markers)
+}
+
+// Share implements sinks.Sharder. If a node has ever handed keys to another, or does not tell, any key may have been its own.
+func (s *Sink) Share(ctx context.Context, named string) (func(key string) bool, error) {
+	heirs, err := s.heirsOf(ctx, named)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range heirs {
+		calls, err := askCalls(ctx, n.client)
+		if err != nil || len(calls) == 0 || calls["migrate"] != "" {
+			return func(string) bool { return true }, s.named(err)
+		}
+	}
+	return func(key string) bool {
+		owner := s.nodeOf(ctx, s.encode(key))
+		return owner == s.name || indexOf(heirs, owner) >= 0
+	}, nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strconv"
 	"sync"
+
+	goredis "github.com/redis/go-redis/v9"
 )
 
 const slots = 16384
@@ -30,14 +32,14 @@ func crc16(text string) (sum uint16) {
 	return sum
 }
 
-// tags returns, for each primary of a cluster, what puts a key in one of its slots. A replica
+// tagsOf returns, for each primary of a cluster, what puts a key in one of its slots. A replica
 // that takes over gets the same. It is among the last, since a reshard moves the first.
-func (s *Sink) tags(ctx context.Context, primaries int) map[string]string {
+func tagsOf(ctx context.Context, cluster *goredis.ClusterClient, primaries int) map[string]string {
 	tags := map[string]string{}
 	for _, step := range []int{128, 1} { // the first round finds nearly every node
-		for slot := slots - 1; slot >= 0 && s.cluster != nil && len(tags) < primaries; slot -= step {
+		for slot := slots - 1; slot >= 0 && cluster != nil && len(tags) < primaries; slot -= step {
 			tag := "{" + strconv.Itoa(int(slotTags()[slot])) + "}"
-			c, err := s.cluster.MasterForKey(ctx, tag)
+			c, err := cluster.MasterForKey(ctx, tag)
 			if err != nil {
 				return tags
 			}

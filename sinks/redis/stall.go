@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
 )
@@ -14,8 +15,8 @@ import (
 // a node that has timed out three more times, while the rest of the batch waits.
 type stallGuard struct {
 	passThrough
-	sink *Sink
-	node string
+	stalls *stalls
+	node   string
 }
 
 func isDelete(cmd goredis.Cmder) bool { return cmd.Name() == "unlink" || cmd.Name() == "hdel" }
@@ -26,7 +27,7 @@ func (g stallGuard) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredi
 		if first < 0 {
 			return next(ctx, cmds)
 		}
-		if stall := g.sink.stallOf(g.node); stall.err != nil {
+		if stall := g.stalls.of(g.node); stall.err != nil {
 			for _, cmd := range cmds {
 				cmd.SetErr(stall.err)
 			}
@@ -34,7 +35,7 @@ func (g stallGuard) ProcessPipelineHook(next goredis.ProcessPipelineHook) goredi
 		}
 		err := next(ctx, cmds)
 		if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() && ctx.Err() == nil {
-			g.sink.setStall(g.node, stall{command: cmds[first].Args(), err: err})
+			g.stalls.set(g.node, stall{command: cmds[first].Args(), err: err})
 		}
 		return err
 	}
@@ -46,27 +47,27 @@ type stall struct {
 	err     error
 }
 
-func (s *Sink) stallOf(node string) stall {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stalls[node]
+// stalls holds the open stall of each node, by its name.
+type stalls struct{ byNode sync.Map }
+
+// of returns the zero stall if a node has none.
+func (s *stalls) of(node string) stall {
+	found, _ := s.byNode.Load(node)
+	last, _ := found.(stall)
+	return last
 }
 
-func (s *Sink) setStall(node string, to stall) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stalls[node] = to
-}
+func (s *stalls) set(node string, to stall) { s.byNode.Store(node, to) }
 
-// retryStall repeats that delete: a node whose writes are paused still answers INFO.
-func (s *Sink) retryStall(ctx context.Context, n node) error {
-	last := s.stallOf(n.name)
+// retry repeats the delete that a node did not answer, if there is one. A node whose writes are paused still answers INFO.
+func (s *stalls) retry(ctx context.Context, n node) error {
+	last := s.of(n.name)
 	if last.err == nil {
 		return nil
 	}
 	if err := n.client.Do(ctx, last.command...).Err(); err != nil && !answered(err) {
 		return fmt.Errorf("it answers, but takes no deletes: %w", err)
 	}
-	s.setStall(n.name, stall{})
+	s.set(n.name, stall{})
 	return nil
 }

@@ -46,8 +46,8 @@ func (v survey) hasStrays() bool {
 	return false
 }
 
-// survey does not wait for a node that is known to be away.
-func (s *Sink) survey(ctx context.Context, nodes []node) survey {
+// takeSurvey does not wait for a node that is known to be away.
+func takeSurvey(ctx context.Context, s *servers, nodes []node) survey {
 	stamps := survey{}
 	for _, n := range nodes {
 		if err := s.failureOf(n.name); err != nil {
@@ -68,7 +68,7 @@ func (s *Sink) survey(ctx context.Context, nodes []node) survey {
 }
 
 // stampOf returns the stamp of the node that holds a stored key.
-func (s *Sink) stampOf(ctx context.Context, stored string) (string, error) {
+func stampOf(ctx context.Context, s *servers, stored string) (string, error) {
 	n := node{s.name, s.single.Load()}
 	if s.cluster != nil {
 		c, err := s.cluster.MasterForKey(ctx, stored)
@@ -77,21 +77,21 @@ func (s *Sink) stampOf(ctx context.Context, stored string) (string, error) {
 		}
 		n = node{c.Options().Addr, c}
 	}
-	st := s.survey(ctx, []node{n})[n.name]
+	st := takeSurvey(ctx, s, []node{n})[n.name]
 	return st.text, st.err
 }
 
-// changed returns the nodes that answered a survey and have another stamp now, and those that have joined since.
-func (s *Sink) changed(ctx context.Context, before survey) (names []string) {
+// changed returns the nodes that answered v and have another stamp now, and those that have joined since.
+func (v survey) changed(ctx context.Context, s *servers) (names []string) {
 	nodes, _ := s.nodes(ctx) // without them, none is known to be as it was
-	after := s.survey(ctx, nodes)
-	for name, was := range before {
+	after := takeSurvey(ctx, s, nodes)
+	for name, was := range v {
 		if now, member := after[name]; was.err == nil && (!member || now.err != nil || now.text != was.text) {
 			names = append(names, name)
 		}
 	}
 	for name := range after {
-		if _, known := before[name]; !known {
+		if _, known := v[name]; !known {
 			names = append(names, name)
 		}
 	}
@@ -99,11 +99,11 @@ func (s *Sink) changed(ctx context.Context, before survey) (names []string) {
 }
 
 // spoilt returns the nodes on which a scan of some may have missed keys.
-func (s *Sink) spoilt(ctx context.Context, before survey, scanned []string) []string {
+func (v survey) spoilt(ctx context.Context, s *servers, scanned []string) []string {
 	if len(scanned) == 0 {
 		return nil
 	}
-	changed := s.changed(ctx, before)
+	changed := v.changed(ctx, s)
 	if !slices.ContainsFunc(scanned, func(name string) bool { return slices.Contains(changed, name) }) {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// A witness is one connection, which is never made anew. So all that it tells is of one server.
-type witness struct {
+// A probeConn is one connection, which is never made anew. So all that it tells is of one server.
+type probeConn struct {
 	client *goredis.Client
 	// tag puts a marker's key in a slot of the node, in a cluster.
 	tag string
@@ -27,8 +27,8 @@ type witness struct {
 
 var errLinkLost = errors.New("the connection was lost")
 
-func newWitness(like *goredis.Client, tag string, alone bool) *witness {
-	return &witness{client: goredis.NewClient(oneConnection(like)), tag: tag, alone: alone}
+func newProbeConn(like *goredis.Client, tag string, alone bool) *probeConn {
+	return &probeConn{client: goredis.NewClient(oneConnection(like)), tag: tag, alone: alone}
 }
 
 // oneConnection returns the options of a client that dials once.
@@ -48,14 +48,14 @@ func oneConnection(like *goredis.Client) *goredis.Options {
 	}
 }
 
-func (w *witness) close() {
-	if w != nil {
-		_ = w.client.Close() // nothing is in flight
+func (c *probeConn) close() {
+	if c != nil {
+		_ = c.client.Close() // nothing is in flight
 	}
 }
 
-// A testimony is what a witness found.
-type testimony struct {
+// A report is what a probeConn found.
+type report struct {
 	info info
 	// markers is nil if the user may not read or store them.
 	markers map[string]string
@@ -63,32 +63,32 @@ type testimony struct {
 	uneven map[string][]string
 }
 
-func (t testimony) agrees(other testimony) bool {
-	return t.info.process() == other.info.process() && maps.Equal(t.markers, other.markers)
+func (r report) agrees(other report) bool {
+	return r.info.process() == other.info.process() && maps.Equal(r.markers, other.markers)
 }
 
 // ask also tries the right to store markers, unless that is granted: a server whose writes are paused would not answer.
-func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t testimony, err error) {
-	t.info, err = askInfo(ctx, w.client)
+func (c *probeConn) ask(ctx context.Context, markers []string, granted bool) (t report, err error) {
+	t.info, err = askInfo(ctx, c.client)
 	if err != nil {
 		return t, err
 	}
 	if t.info["run_id"] != "" {
-		calls, err := askCalls(ctx, w.client)
+		calls, err := askCalls(ctx, c.client)
 		if err != nil {
 			return t, err
 		}
 		t.info[swapsField] = calls["swapdb"]
 	}
-	w.sharded = w.alone && t.info.mayHaveShards(w.client.Options().Addr)
-	pipe := w.client.Pipeline()
+	c.sharded = c.alone && t.info.mayHaveShards(c.client.Options().Addr)
+	pipe := c.client.Pipeline()
 	var replies []*goredis.Cmd
 	for _, name := range markers {
-		for _, key := range w.markerKeys(name) {
+		for _, key := range c.markerKeys(name) {
 			replies = append(replies, pipe.Do(ctx, "get", key))
 		}
 	}
-	if absent := sinks.OwnPrefix + "probe" + w.tag; !granted {
+	if absent := sinks.OwnPrefix + "probe" + c.tag; !granted {
 		replies = append(replies, pipe.Do(ctx, "set", absent, "", "xx"), pipe.Do(ctx, "get", absent))
 	}
 	if _, err := pipe.Exec(ctx); err != nil && !answered(err) {
@@ -99,10 +99,10 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 	}
 	t.markers = map[string]string{}
 	t.uneven = map[string][]string{}
-	w.read = map[string]string{}
+	c.read = map[string]string{}
 	for _, name := range markers {
-		keys := w.markerKeys(name)
-		values, err := w.valuesOf(keys, replies)
+		keys := c.markerKeys(name)
+		values, err := c.valuesOf(keys, replies)
 		replies = replies[len(keys):]
 		switch {
 		case err != nil:
@@ -117,14 +117,14 @@ func (w *witness) ask(ctx context.Context, markers []string, granted bool) (t te
 }
 
 // valuesOf returns the distinct values of one marker's keys. A shard that is away fails only its own deletes, so only the first key must answer.
-func (w *witness) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, error) {
+func (c *probeConn) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, error) {
 	var values []string
 	for i, key := range keys {
 		value, err := replies[i].Text()
 		absent := errors.Is(err, goredis.Nil) || goredis.HasErrorPrefix(err, "ASK") || goredis.HasErrorPrefix(err, "MOVED")
 		if err == nil || absent {
 			values = append(values, value)
-			w.read[key] = value
+			c.read[key] = value
 		} else if i == 0 {
 			return nil, err
 		}
@@ -133,13 +133,13 @@ func (w *witness) valuesOf(keys []string, replies []*goredis.Cmd) ([]string, err
 }
 
 // mark leaves out the keys of shards that did not answer. When those are back, their old markers tell what they have missed.
-func (w *witness) mark(ctx context.Context, markers map[string]string) error {
-	pipe := w.client.Pipeline()
+func (c *probeConn) mark(ctx context.Context, markers map[string]string) error {
+	pipe := c.client.Pipeline()
 	replaced := map[string]*goredis.StringCmd{}
 	var writes []*goredis.StatusCmd
 	for name, value := range markers {
-		for i, key := range w.markerKeys(name) {
-			old, answered := w.read[key]
+		for i, key := range c.markerKeys(name) {
+			old, answered := c.read[key]
 			if !answered && i > 0 {
 				continue
 			}
@@ -147,14 +147,14 @@ func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 			if old != "" { // if it has gone since, SWAPDB may have brought other keys, which it must not vouch for
 				args.Mode = "xx"
 			}
-			if w.sharded {
+			if c.sharded {
 				replaced[key] = pipe.Get(ctx, key)
 			}
 			writes = append(writes, pipe.SetArgs(ctx, key, value, args))
 		}
 	}
 	_, _ = pipe.Exec(ctx) // each reply has its error
-	if err := w.restoreChanged(ctx, replaced); err != nil {
+	if err := c.restoreChanged(ctx, replaced); err != nil {
 		return err
 	}
 	for _, write := range writes {
@@ -167,10 +167,10 @@ func (w *witness) mark(ctx context.Context, markers map[string]string) error {
 
 // restoreChanged puts back those replaced markers that had changed since they were read. A shard can go back
 // to older data without ending the connection, and then its marker is all that tells the next probe.
-func (w *witness) restoreChanged(ctx context.Context, replaced map[string]*goredis.StringCmd) error {
-	pipe := w.client.Pipeline()
+func (c *probeConn) restoreChanged(ctx context.Context, replaced map[string]*goredis.StringCmd) error {
+	pipe := c.client.Pipeline()
 	for key, reply := range replaced {
-		if value := reply.Val(); value != "" && value != w.read[key] {
+		if value := reply.Val(); value != "" && value != c.read[key] {
 			pipe.Set(ctx, key, value, sinks.MarkerLife)
 		}
 	}
@@ -179,11 +179,11 @@ func (w *witness) restoreChanged(ctx context.Context, replaced map[string]*gored
 }
 
 // holdsNothing reports whether a server is known to have no key but the markers of workers.
-func (w *witness) holdsNothing(ctx context.Context, t testimony) bool {
+func (c *probeConn) holdsNothing(ctx context.Context, t report) bool {
 	const few = 100 + 8*copies
-	if n, known := t.info.keys(w.client.Options().DB); known && (n == 0 && !w.sharded || n > few) {
+	if n, known := t.info.keys(c.client.Options().DB); known && (n == 0 && !c.sharded || n > few) {
 		return n == 0
 	}
-	keys, next, err := w.client.Scan(ctx, 0, "", 10*few).Result()
+	keys, next, err := c.client.Scan(ctx, 0, "", 10*few).Result()
 	return err == nil && next == 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.HasPrefix(key, sinks.OwnPrefix) })
 }
