@@ -3,14 +3,23 @@ package mongostream
 import (
 	"context"
 	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
+	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
+
+// A catalog is the sources.Catalog of a deployment.
+type catalog struct{ *deployment }
 
 // A listed collection is one entry of listCollections.
 type listed struct {
@@ -24,22 +33,22 @@ type listed struct {
 }
 
 // collections lists the watched collections and views that exist.
-func (s *Source) collections(ctx context.Context) ([]listed, error) {
-	databases := []string{newScope(s.opts.Watches).database}
+func (cat catalog) collections(ctx context.Context) ([]listed, error) {
+	databases := []string{newScope(cat.opts.Watches).database}
 	if databases[0] == "" {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		var err error
 		filter := bson.M{"name": bson.M{"$nin": bson.A{"admin", "config", "local"}}}
-		databases, err = s.client().ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
+		databases, err = cat.client().ListDatabaseNames(ctx, filter, options.ListDatabases().SetAuthorizedDatabases(true))
 		if err != nil {
 			return nil, err
 		}
 	}
 	var all []listed
 	for _, db := range databases {
-		if s.opts.Watches.Cover(sources.Table{DB: db}) {
-			found, err := s.collectionsIn(ctx, db, bson.M{})
+		if cat.opts.Watches.Cover(sources.Table{DB: db}) {
+			found, err := cat.collectionsIn(ctx, db, bson.M{})
 			if err != nil {
 				return nil, err
 			}
@@ -50,14 +59,14 @@ func (s *Source) collections(ctx context.Context) ([]listed, error) {
 	return all, nil
 }
 
-func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([]listed, error) {
+func (cat catalog) collectionsIn(ctx context.Context, db string, filter bson.M) ([]listed, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	specs, err := s.client().Database(db).ListCollectionSpecifications(ctx, filter)
+	specs, err := cat.client().Database(db).ListCollectionSpecifications(ctx, filter)
 	var found []listed
 	for _, spec := range specs {
 		c := listed{table: sources.Table{DB: db, Name: spec.Name}, kind: spec.Type, fields: declaredFields(spec.Options)}
-		if !s.opts.Watches.Cover(c.table) || strings.HasPrefix(spec.Name, "system.") {
+		if !cat.opts.Watches.Cover(c.table) || strings.HasPrefix(spec.Name, "system.") {
 			continue
 		}
 		if spec.UUID != nil {
@@ -71,10 +80,10 @@ func (s *Source) collectionsIn(ctx context.Context, db string, filter bson.M) ([
 }
 
 // collectionsAmong lists those of some tables that exist.
-func (s *Source) collectionsAmong(ctx context.Context, tables []sources.Table) (all []listed, err error) {
+func (cat catalog) collectionsAmong(ctx context.Context, tables []sources.Table) (all []listed, err error) {
 	// The server finds one name at once, and goes through all for a list of them.
 	for _, t := range tables {
-		found, err := s.collectionsIn(ctx, t.DB, bson.M{"name": t.Name})
+		found, err := cat.collectionsIn(ctx, t.DB, bson.M{"name": t.Name})
 		if err != nil {
 			return nil, err
 		}
@@ -84,37 +93,37 @@ func (s *Source) collectionsAmong(ctx context.Context, tables []sources.Table) (
 }
 
 // Names implements sources.Catalog.
-func (s *Source) Names(ctx context.Context) ([]sources.Table, error) {
-	found, err := s.collections(ctx)
+func (cat catalog) Names(ctx context.Context) ([]sources.Table, error) {
+	found, err := cat.collections(ctx)
 	names := make([]sources.Table, len(found))
 	for i, c := range found {
 		names[i] = c.table
 	}
-	return names, s.named(err)
+	return names, cat.named(err)
 }
 
 // Inspect implements sources.Catalog.
-func (s *Source) Inspect(ctx context.Context, tables []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
-	found, err := s.collectionsAmong(ctx, tables)
+func (cat catalog) Inspect(ctx context.Context, tables []sources.Table) ([]sources.TableInfo, map[sources.Table]sources.Problem, error) {
+	found, err := cat.collectionsAmong(ctx, tables)
 	if err != nil {
-		return nil, nil, s.named(err)
+		return nil, nil, cat.named(err)
 	}
 	problems := map[sources.Table]sources.Problem{}
 	for _, c := range found {
-		if p, faulty := s.checkCollection(c); faulty {
+		if p, faulty := cat.checkCollection(c); faulty {
 			problems[c.table] = p
 		}
 	}
-	infos, err := s.describeAll(ctx, found)
-	return infos, problems, s.named(err)
+	infos, err := cat.describeAll(ctx, found)
+	return infos, problems, cat.named(err)
 }
 
-func (s *Source) describeAll(ctx context.Context, found []listed) (infos []sources.TableInfo, err error) {
+func (cat catalog) describeAll(ctx context.Context, found []listed) (infos []sources.TableInfo, err error) {
 	for _, c := range found {
 		if c.kind != "collection" {
 			continue
 		}
-		info, err := s.describe(ctx, c)
+		info, err := cat.describe(ctx, c)
 		if err != nil {
 			return nil, err
 		}
@@ -123,13 +132,13 @@ func (s *Source) describeAll(ctx context.Context, found []listed) (infos []sourc
 	return infos, nil
 }
 
-func (s *Source) describe(ctx context.Context, c listed) (sources.TableInfo, error) {
+func (cat catalog) describe(ctx context.Context, c listed) (sources.TableInfo, error) {
 	info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
-	collection := s.client().Database(c.table.DB).Collection(c.table.Name)
+	collection := cat.client().Database(c.table.DB).Collection(c.table.Name)
 	indexes, err := collection.Indexes().ListSpecifications(ctx)
 
 	if err == nil {
-		info.Fields, err = s.idKinds(ctx, collection)
+		info.Fields, err = cat.idKinds(ctx, collection)
 		info.Fields = append(info.Fields, c.fields...)
 	}
 	for _, index := range indexes {
@@ -144,4 +153,53 @@ func (s *Source) describe(ctx context.Context, c listed) (sources.TableInfo, err
 		}
 	}
 	return info, err
+}
+
+func (cat catalog) checkCollection(c listed) (p sources.Problem, faulty bool) {
+	watch, _ := cat.opts.Watches.For(c.table)
+	switch {
+	case c.kind != "collection":
+		return sources.Problem{
+			What:   fmt.Sprintf("%s is a %s, and has no change events", c.table, c.kind),
+			Remedy: "write rules for plain collections",
+		}, true
+	case !c.images && slices.ContainsFunc(watch.Fields, func(f string) bool { return !inID(f) }):
+		return sources.Problem{
+			What: c.table.String() + " keeps no pre-images, so its updates and deletes are gaps",
+			Remedy: fmt.Sprintf("run db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
+				c.table.DB, c.table.Name),
+		}, true
+	}
+	return p, false
+}
+
+// idKinds returns the kinds of the least and the greatest _id. Values sort by their
+// type first, so if those agree, all do.
+func (cat catalog) idKinds(ctx context.Context, collection *mongo.Collection) (fields []sources.Column, err error) {
+	for _, direction := range []int{1, -1} {
+		doc, err := collection.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.M{"_id": direction}).SetProjection(bson.M{"_id": 1})).Raw()
+		if errors.Is(err, mongo.ErrNoDocuments) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		fields = append(fields, sources.Column{Name: "_id", Kind: bsonvalue.At(doc.Lookup("_id"), nil, cat.opts.Location, &arena.Strings{}).Kind})
+	}
+	return fields, nil
+}
+
+// SamplePaths implements sources.PathFinder. It leaves out the paths that only one document
+// has, whose names may be data.
+func (cat catalog) SamplePaths(ctx context.Context, t sources.Table) ([]string, error) {
+	cursor, err := cat.client().Database(t.DB).Collection(t.Name).Find(ctx, bson.D{}, options.Find().SetLimit(sampledDocuments))
+	if err != nil {
+		return nil, cat.named(err)
+	}
+	defer func() { _ = cursor.Close(ctx) }() // the server reaps what is left
+	counts := map[string]int{}
+	for cursor.Next(ctx) {
+		countPaths(cursor.Current, "", counts)
+	}
+	maps.DeleteFunc(counts, func(_ string, n int) bool { return n < 2 })
+	return slices.Sorted(maps.Keys(counts)), cat.named(cursor.Err())
 }

@@ -3,8 +3,6 @@ package mongostream
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
@@ -48,22 +46,4 @@ func (s *Source) denied(err error) sources.Problem {
 		role = "read on " + db
 	}
 	return sources.Problem{What: "the change stream cannot be opened: " + err.Error(), Remedy: "grant the user the role " + role}
-}
-
-func (s *Source) checkCollection(c listed) (p sources.Problem, faulty bool) {
-	watch, _ := s.opts.Watches.For(c.table)
-	switch {
-	case c.kind != "collection":
-		return sources.Problem{
-			What:   fmt.Sprintf("%s is a %s, and has no change events", c.table, c.kind),
-			Remedy: "write rules for plain collections",
-		}, true
-	case !c.images && slices.ContainsFunc(watch.Fields, func(f string) bool { return !inID(f) }):
-		return sources.Problem{
-			What: c.table.String() + " keeps no pre-images, so its updates and deletes are gaps",
-			Remedy: fmt.Sprintf("run db.getSiblingDB(%q).runCommand({collMod: %q, changeStreamPreAndPostImages: {enabled: true}})",
-				c.table.DB, c.table.Name),
-		}, true
-	}
-	return p, false
 }

@@ -17,7 +17,7 @@ var users = sources.Table{DB: "t", Name: "u"}
 // readPage takes events in Extended JSON through a session that needs no server.
 func readPage(t *testing.T, emit func(sources.Batch) error, events ...string) (*session, error) {
 	watches := sources.Watches{{Table: users, Fields: []string{"_id", "tags"}, Changed: true}}
-	source := &Source{opts: Options{Watches: watches, Location: time.UTC}}
+	source := &Source{deployment: &deployment{opts: Options{Watches: watches, Location: time.UTC}}}
 	s := &session{stream: &stream{Source: source, scope: newScope(watches), emit: emit, tables: map[sources.Table]*collection{}}}
 	s.schema = &schema{bytewise: map[sources.Table]bool{users: true}}
 	s.at.Collections = map[string]string{}

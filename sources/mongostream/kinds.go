@@ -1,17 +1,11 @@
 package mongostream
 
 import (
-	"context"
-	"errors"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/arena"
-	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
 
 // A purge needs to know what a key's fields can hold. For _id, its index tells.
@@ -36,21 +30,6 @@ func declaredFields(collection bson.Raw) (fields []sources.Column) {
 		}
 	}
 	return fields
-}
-
-// idKinds returns the kinds of the least and the greatest _id. Values sort by their
-// type first, so if those agree, all do.
-func (s *Source) idKinds(ctx context.Context, collection *mongo.Collection) (fields []sources.Column, err error) {
-	for _, direction := range []int{1, -1} {
-		doc, err := collection.FindOne(ctx, bson.D{}, options.FindOne().SetSort(bson.M{"_id": direction}).SetProjection(bson.M{"_id": 1})).Raw()
-		if errors.Is(err, mongo.ErrNoDocuments) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		fields = append(fields, sources.Column{Name: "_id", Kind: bsonvalue.At(doc.Lookup("_id"), nil, s.opts.Location, &arena.Strings{}).Kind})
-	}
-	return fields, nil
 }
 
 // noteID tells of each kind of _id the first time that a collection's changes show it.

@@ -11,8 +11,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
-	"github.com/invalidator/invalidator/sources"
 )
 
 // A path in a rule also reads names with dots in them, and arrays within arrays. The server's own paths do neither, and
@@ -48,24 +46,6 @@ type layout struct {
 	mu                sync.Mutex
 	looked, irregular bool
 	restsUntil        time.Time
-}
-
-// pathsOf returns those that a query matches.
-func (s *Source) pathsOf(ctx context.Context, q sources.Query) ([]matchPath, error) {
-	paths := make([]matchPath, len(q.Match))
-	for i, name := range q.Match {
-		paths[i].name = name
-		if name == "_id" { // which is never an array
-			continue
-		}
-		known, _ := s.layouts.LoadOrStore([3]string{q.Table.DB, q.Table.Name, name}, &layout{})
-		var err error
-		paths[i].irregular, err = known.(*layout).isIrregular(ctx, s.client().Database(q.Table.DB).Collection(q.Table.Name), name)
-		if err != nil {
-			return nil, s.named(err)
-		}
-	}
-	return paths, nil
 }
 
 // isIrregular looks at the collection again, if that is due.

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -16,12 +18,19 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
 )
 
+// A reader is the sources.Reader of a deployment.
+type reader struct {
+	*deployment
+	// layouts holds a *layout for each collection and path that a query has matched.
+	layouts sync.Map
+}
+
 // Query implements sources.Reader.
-func (s *Source) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) error {
+func (r *reader) Query(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func([]sources.Value) error) error {
 	if len(q.Match) > 0 && len(sets) == 0 {
 		return nil
 	}
-	paths, err := s.pathsOf(ctx, q)
+	paths, err := r.pathsOf(ctx, q)
 	if err != nil {
 		return err
 	}
@@ -29,7 +38,7 @@ func (s *Source) Query(ctx context.Context, q sources.Query, sets [][]sources.Va
 	if err != nil {
 		return err
 	}
-	return s.find(ctx, q, filter, eachOf(visit))
+	return r.find(ctx, q, filter, eachOf(visit))
 }
 
 // eachOf returns a function that visits the rows of a page.
@@ -45,9 +54,9 @@ func eachOf(visit func([]sources.Value) error) func([][]sources.Value) error {
 }
 
 // Estimate implements sources.Reader.
-func (s *Source) Estimate(ctx context.Context, t sources.Table) (int64, error) {
-	n, err := s.client().Database(t.DB).Collection(t.Name).EstimatedDocumentCount(ctx)
-	return n, s.named(err)
+func (r *reader) Estimate(ctx context.Context, t sources.Table) (int64, error) {
+	n, err := r.client().Database(t.DB).Collection(t.Name).EstimatedDocumentCount(ctx)
+	return n, r.named(err)
 }
 
 // equallingAny returns the filter for fields that equal one of the sets.
@@ -94,20 +103,20 @@ func equalling(fields []matchPath, values []sources.Value, formsOf func(sources.
 }
 
 // Sweep implements sources.Reader.
-func (s *Source) Sweep(ctx context.Context, t sources.Table, fields []string, page func([][]sources.Value) error) error {
-	return s.find(ctx, sources.Query{Table: t, Fields: fields}, bson.D{}, page)
+func (r *reader) Sweep(ctx context.Context, t sources.Table, fields []string, page func([][]sources.Value) error) error {
+	return r.find(ctx, sources.Query{Table: t, Fields: fields}, bson.D{}, page)
 }
 
-func (s *Source) find(ctx context.Context, q sources.Query, filter bson.D, page func([][]sources.Value) error) error {
+func (r *reader) find(ctx context.Context, q sources.Query, filter bson.D, page func([][]sources.Value) error) error {
 	opts := options.Find().SetLimit(int64(q.Limit)).SetBatchSize(pageSize)
 	if keep := projection(q.Fields); keep != nil {
 		opts.SetProjection(keep)
 	}
-	cursor, err := s.client().Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
+	cursor, err := r.client().Database(q.Table.DB).Collection(q.Table.Name).Find(ctx, filter, opts)
 	if err != nil {
-		return s.named(err)
+		return r.named(err)
 	}
-	return s.readAll(ctx, cursor, q.Fields, page)
+	return r.readAll(ctx, cursor, q.Fields, page)
 }
 
 const pageSize = 500
@@ -125,7 +134,7 @@ func projection(fields []string) bson.M {
 }
 
 // readAll gives page the fields of each document, and closes the cursor.
-func (s *Source) readAll(ctx context.Context, cursor *mongo.Cursor, fields []string, page func([][]sources.Value) error) error {
+func (r *reader) readAll(ctx context.Context, cursor *mongo.Cursor, fields []string, page func([][]sources.Value) error) error {
 	paths := make([][]string, len(fields))
 	for i, f := range fields {
 		paths[i] = strings.Split(f, ".")
@@ -138,7 +147,7 @@ func (s *Source) readAll(ctx context.Context, cursor *mongo.Cursor, fields []str
 		doc := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: cursor.Current}
 		row := make([]sources.Value, len(paths))
 		for i, path := range paths {
-			row[i] = bsonvalue.At(doc, path, s.opts.Location, &text)
+			row[i] = bsonvalue.At(doc, path, r.opts.Location, &text)
 		}
 		rows = append(rows, row)
 		if cursor.RemainingBatchLength() == 0 {
@@ -148,5 +157,95 @@ func (s *Source) readAll(ctx context.Context, cursor *mongo.Cursor, fields []str
 			rows = nil
 		}
 	}
-	return s.named(cursor.Err())
+	return r.named(cursor.Err())
+}
+
+// pathsOf returns those that a query matches.
+func (r *reader) pathsOf(ctx context.Context, q sources.Query) ([]matchPath, error) {
+	paths := make([]matchPath, len(q.Match))
+	for i, name := range q.Match {
+		paths[i].name = name
+		if name == "_id" { // which is never an array
+			continue
+		}
+		known, _ := r.layouts.LoadOrStore([3]string{q.Table.DB, q.Table.Name, name}, &layout{})
+		var err error
+		paths[i].irregular, err = known.(*layout).isIrregular(ctx, r.client().Database(q.Table.DB).Collection(q.Table.Name), name)
+		if err != nil {
+			return nil, r.named(err)
+		}
+	}
+	return paths, nil
+}
+
+// setField tells which set of arguments found a document.
+const setField = "invalidator set"
+
+// QueryEach implements sources.Reader. Each set has a pipeline of its own in one
+// union, so that the server says which documents it matches.
+func (r *reader) QueryEach(ctx context.Context, q sources.Query, sets [][]sources.Value, visit func(int, []sources.Value) error) error {
+	if len(sets) == 0 {
+		return nil
+	}
+	if len(sets) > sources.MaxUnited {
+		return errors.ErrUnsupported
+	}
+	paths, err := r.pathsOf(ctx, q)
+	if err != nil {
+		return err
+	}
+	var union []bson.M
+	for i, set := range sets {
+		filter, err := equalling(paths, set, itself)
+		if err != nil {
+			return err
+		}
+		if len(sets) == 1 {
+			return r.find(ctx, q, filter, eachOf(func(row []sources.Value) error { return visit(0, row) }))
+		}
+		pipeline := []bson.M{{"$match": filter}}
+		if keep := projection(q.Fields); keep != nil {
+			pipeline = append(pipeline, bson.M{"$project": keep})
+		}
+		pipeline = append(pipeline, bson.M{"$addFields": bson.M{setField: bson.M{"$literal": i}}})
+		if i > 0 {
+			pipeline = []bson.M{{"$unionWith": bson.M{"coll": q.Table.Name, "pipeline": pipeline}}}
+		}
+		union = append(union, pipeline...)
+	}
+	if q.Limit > 0 {
+		union = append(union, bson.M{"$limit": q.Limit})
+	}
+	cursor, err := r.client().Database(q.Table.DB).Collection(q.Table.Name).Aggregate(ctx, union, options.Aggregate().SetBatchSize(pageSize))
+	if err != nil {
+		return r.named(err)
+	}
+	fields := len(q.Fields)
+	return r.readAll(ctx, cursor, append(slices.Clip(q.Fields), setField), eachOf(func(row []sources.Value) error {
+		set, _ := strconv.Atoi(row[fields].Text) // it is one of those above
+		return visit(set, row[:fields])
+	}))
+}
+
+// Describe implements sources.Reader.
+func (r *reader) Describe(ctx context.Context, q sources.Query, _ []sources.Value) ([]sources.Column, error) {
+	database := r.client().Database(q.Table.DB)
+	specs, err := database.ListCollectionSpecifications(ctx, bson.M{"name": q.Table.Name})
+	if err != nil || len(specs) == 0 {
+		return nil, r.named(err)
+	}
+	kinds, err := catalog{r.deployment}.idKinds(ctx, database.Collection(q.Table.Name))
+	return append(kinds, declaredFields(specs[0].Options)...), r.named(err)
+}
+
+// transientCodes are those of a host that is away, stopping or no longer primary; of a
+// time limit, a lock or a kill; and of a cursor or a shard's routing that is out of date.
+var transientCodes = []int{6, 7, 24, 43, 46, 50, 63, 89, 91, 112, 133, 134, 150, 175, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436}
+
+// Transient implements sources.Reader.
+func (*reader) Transient(err error) bool {
+	if e, ok := errors.AsType[mongo.ServerError](err); ok && !mongo.IsNetworkError(err) {
+		return slices.ContainsFunc(transientCodes, e.HasErrorCode)
+	}
+	return !errors.Is(err, errNoBSON)
 }

@@ -13,18 +13,30 @@ import (
 	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
+// secondaries tells how far those of a replica set have come.
+type secondaries struct {
+	*deployment
+	waiter replicas.Waiter
+}
+
+func newSecondaries(d *deployment) *secondaries {
+	s := &secondaries{deployment: d}
+	s.waiter.Timeout = d.opts.ReplicaTimeout
+	s.waiter.Report = func(name string, err error) { d.opts.Logger.Warn("secondary is away", "node", name, "error", err) }
+	return s
+}
+
 // AwaitReplicas implements sources.ReplicaWaiter, for every secondary of a replica
 // set. It needs the role clusterMonitor.
-func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
-
+func (s *secondaries) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
 	at, err := decodePosition(p)
 	if err != nil {
 		return nil, err
 	}
-	return s.waiter.Await(ctx, func() []replicas.State { return s.secondaries(ctx, at.time()) })
+	return s.waiter.Await(ctx, func() []replicas.State { return s.states(ctx, at.time()) })
 }
 
-func (s *Source) secondaries(ctx context.Context, t bson.Timestamp) []replicas.State {
+func (s *secondaries) states(ctx context.Context, t bson.Timestamp) []replicas.State {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var status struct {
@@ -54,7 +66,7 @@ func (s *Source) secondaries(ctx context.Context, t bson.Timestamp) []replicas.S
 const helloTimeout = time.Second
 
 // ListReplicas implements sources.ReplicaLister. It asks each secondary itself, which takes no right.
-func (s *Source) ListReplicas(ctx context.Context) (all []sources.Replica, _ error) {
+func (s *secondaries) ListReplicas(ctx context.Context) (all []sources.Replica, _ error) {
 	if s.opts.WaitsForSecondaries {
 		return nil, nil
 	}
@@ -62,8 +74,8 @@ func (s *Source) ListReplicas(ctx context.Context) (all []sources.Replica, _ err
 	if err != nil {
 		return nil, err
 	}
-	secondaries := slices.DeleteFunc(primary.readable(), func(host string) bool { return host == primary.Host })
-	for host, direct := range s.clients.ofMembers(secondaries) {
+	hosts := slices.DeleteFunc(primary.readable(), func(host string) bool { return host == primary.Host })
+	for host, direct := range s.clients.ofMembers(hosts) {
 		m, err := helloWithin(ctx, direct.Client, helloTimeout)
 		if err != nil || m.LastWrite.OpTime.Time.IsZero() {
 			continue

@@ -9,15 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/internal/replicas"
 )
 
 const (
@@ -46,17 +41,28 @@ type Options struct {
 	OnError func(error)
 }
 
-// A Source is a sources.Source for one deployment. It is also a Reader, a Catalog, a PathFinder,
-// a Rewinder, a ReplicaWaiter, a ReplicaLister and an Advisor.
+// A Source is a sources.Source for one deployment. Its own methods are those about the change stream.
 type Source struct {
-	opts    Options
-	clients clients
-	waiter  replicas.Waiter
-	// layouts holds a *layout for each collection and path that a query has matched.
-	layouts sync.Map
+	*deployment
+	*reader
+	catalog
+	*secondaries
 	// joins says that a watch is Joined.
 	joins bool
 }
+
+// Callers find these by type assertions, so nothing else would tell if one were lost.
+var _ interface {
+	sources.Source
+	sources.Reader
+	sources.Catalog
+	sources.PathFinder
+	sources.Rewinder
+	sources.Fencer
+	sources.ReplicaWaiter
+	sources.ReplicaLister
+	sources.Advisor
+} = (*Source)(nil)
 
 // New returns a Source. It does not wait for a connection.
 func New(opts Options) (*Source, error) {
@@ -65,23 +71,24 @@ func New(opts Options) (*Source, error) {
 	if opts.OnError == nil {
 		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
 	}
-	s := &Source{opts: opts, clients: clients{opts: opts}, joins: opts.Watches.Joined()}
-	if err := s.clients.renew(); err != nil {
+	d := &deployment{opts: opts, clients: clients{opts: opts}}
+	if err := d.clients.renew(); err != nil {
 		return nil, fmt.Errorf("mongodb: %w", err)
 	}
-	s.waiter.Timeout = opts.ReplicaTimeout
-	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("secondary is away", "node", name, "error", err) }
-	return s, nil
+	return &Source{
+		deployment:  d,
+		reader:      &reader{deployment: d},
+		catalog:     catalog{d},
+		secondaries: newSecondaries(d),
+		joins:       opts.Watches.Joined(),
+	}, nil
 }
 
 // Close implements sources.Source.
 func (s *Source) Close() error { return s.clients.close() }
 
-func (s *Source) client() *mongo.Client { return s.clients.current().Client }
-
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
-
 	st := s.newStream()
 	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
 	var err error
@@ -103,31 +110,4 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 			}
 		}
 	})
-}
-
-// now returns the time of the newest write.
-func (s *Source) now(ctx context.Context) (bson.Timestamp, error) {
-	return s.timeAfter(ctx, bson.D{{Key: "ping", Value: 1}})
-}
-
-// timeAfter runs a command, and returns the time of the last write that the server then knows of.
-func (s *Source) timeAfter(ctx context.Context, command bson.D) (bson.Timestamp, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	var reply struct {
-		OperationTime bson.Timestamp `bson:"operationTime"`
-	}
-	err := s.client().Database("admin").RunCommand(ctx, command).Decode(&reply)
-	if err == nil && reply.OperationTime.IsZero() {
-		err = errors.New("a standalone server has no change stream; start it with --replSet and run rs.initiate()")
-	}
-	return reply.OperationTime, err
-}
-
-// named says which servers err came from, without the login in the URI.
-func (s *Source) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("mongodb at %s: %w", s.clients.current().hosts, err)
 }
