@@ -20,19 +20,11 @@ import (
 // A decoder fills the types of config.go from Nodes, and goes on past faults so
 // that all are reported together.
 type decoder struct {
-	reach  Reach
-	faults []fault
-	// places holds where each path, such as "rules[1].keys[0]", was written.
-	places map[string]place
-	// doubtful holds the paths whose value is missing or wrong. Checks that
-	// come later say no more about them.
-	doubtful map[string]bool
-	hider    *hider
+	*faultList
+	reach Reach
+	hider *hider
 	// dir is that of the configuration.
 	dir string
-	// name and kafka are those settings, once they have been decoded.
-	name  string
-	kafka *Kafka
 }
 
 var (
@@ -77,21 +69,6 @@ func (d *decoder) decode(n *Node, v reflect.Value, path string, s setting) {
 	case d.expect(n, yaml.ScalarNode, path):
 		d.decodeScalar(n, v, path, s)
 	}
-}
-
-func (d *decoder) expect(n *Node, kind yaml.Kind, path string) bool {
-	switch {
-	case n.kind == kind:
-		return true
-	case kind == yaml.MappingNode:
-		d.report(path, "expected settings as name: value, one to a line")
-	case n.kind == yaml.SequenceNode:
-		d.report(path, "expected one value, not a list")
-	default:
-		d.report(path, "expected one value, not a mapping"+quoteHint)
-	}
-	d.doubtful[path] = true
-	return false
 }
 
 func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim bool) {

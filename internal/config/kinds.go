@@ -15,7 +15,7 @@ type SourceKind struct {
 	// Syntax says how the SQL of lookups is read.
 	Syntax sqltext.Mode
 
-	check func(d *decoder, path string, s *Source)
+	check func(sc *serverCheck, path string, s *Source)
 }
 
 // A CacheKind is one value of a cache's type.
@@ -25,20 +25,20 @@ type CacheKind struct {
 	// Unlisted says that it cannot tell what it holds, or how it is. It takes only plain keys, and is purged whole.
 	Unlisted bool
 
-	check func(d *decoder, path string, c *Cache)
+	check func(sc *serverCheck, path string, c *Cache)
 }
 
 var sourceKinds = map[string]SourceKind{
-	MySQL:    {SQL: true, check: (*decoder).checkMySQL},
-	Postgres: {SQL: true, Syntax: sqltext.Mode{Postgres: true}, check: (*decoder).checkPostgres},
-	MongoDB:  {check: (*decoder).checkMongoDB},
-	Topics:   {SQL: true, Relayed: true, check: (*decoder).checkTopics},
+	MySQL:    {SQL: true, check: (*serverCheck).checkMySQL},
+	Postgres: {SQL: true, Syntax: sqltext.Mode{Postgres: true}, check: (*serverCheck).checkPostgres},
+	MongoDB:  {check: (*serverCheck).checkMongoDB},
+	Topics:   {SQL: true, Relayed: true, check: (*serverCheck).checkTopics},
 }
 
 var cacheKinds = map[string]CacheKind{
-	Redis:     {Hashes: true, check: (*decoder).checkRedis},
+	Redis:     {Hashes: true, check: (*serverCheck).checkRedis},
 	Memcached: {},
-	Web:       {Unlisted: true, check: (*decoder).checkHTTP},
+	Web:       {Unlisted: true, check: (*serverCheck).checkHTTP},
 }
 
 // Kind returns the zero SourceKind if the type is not known.

@@ -33,8 +33,8 @@ func Load(path string, reach Reach) (*Config, error) {
 	return d.finish(d.readFile(path), func(c *Config) {
 		c.Path, _ = filepath.Abs(path) // it fails only without a working directory
 		d.readRuleFiles(c, path)
-		d.checkServers(c)
-		d.compileRules(c)
+		checkServers(d, c)
+		ruleCompiler{d.faultList}.compile(c)
 	})
 }
 
@@ -43,7 +43,7 @@ func LoadServers(path string) (*Config, error) {
 	d := newDecoder(path, Everything)
 	return d.finish(d.readFile(path), func(c *Config) {
 		c.Rules = nil
-		d.checkServers(c)
+		checkServers(d, c)
 	})
 }
 
@@ -51,13 +51,13 @@ func LoadServers(path string) (*Config, error) {
 func Parse(name string, text []byte) (*Config, error) {
 	d := newDecoder(name, Nothing)
 	return d.finish(d.parse(name, text), func(c *Config) {
-		d.checkServers(c)
-		d.compileRules(c)
+		checkServers(d, c)
+		ruleCompiler{d.faultList}.compile(c)
 	})
 }
 
 func newDecoder(path string, reach Reach) *decoder {
-	return &decoder{reach: reach, places: map[string]place{}, doubtful: map[string]bool{}, hider: &hider{}, dir: filepath.Dir(path)}
+	return &decoder{faultList: newFaultList(), reach: reach, hider: &hider{}, dir: filepath.Dir(path)}
 }
 
 // finish decodes a file's root, which is nil after a fault, and has check complete the result.

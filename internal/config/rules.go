@@ -12,12 +12,16 @@ import (
 
 	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/keymap/nearest"
+	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sources"
 )
 
-func (d *decoder) compileRules(c *Config) {
-	if len(c.Rules) == 0 && len(d.faults) == 0 {
-		d.report("rules", "there are none; `invalidator init` and `invalidator derive` write some to start from")
+// A ruleCompiler checks the rules against the servers' settings, and gives each source its keymap.Map.
+type ruleCompiler struct{ *faultList }
+
+func (rc ruleCompiler) compile(c *Config) {
+	if len(c.Rules) == 0 && len(rc.faults) == 0 {
+		rc.report("rules", "there are none; `invalidator init` and `invalidator derive` write some to start from")
 	}
 	specs := map[string][]keymap.Rule{}
 	paths := map[string][]string{}
@@ -26,16 +30,16 @@ func (d *decoder) compileRules(c *Config) {
 	for i, r := range c.Rules {
 		path := fmt.Sprintf("rules[%d]", i)
 		if first, ok := seen[r.Name]; ok || r.Name == "" {
-			d.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, d.places[path]))
+			rc.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, rc.places[path]))
 		}
-		seen[r.Name], c.named[r.Name] = d.places[path], r
+		seen[r.Name], c.named[r.Name] = rc.places[path], r
 		r.OnGap = r.OnGap.over(c.OnGap)
 		if r.IgnoreGaps == nil {
 			r.IgnoreGaps = c.IgnoreGaps
 		}
-		r.Source = choose(d, path+".source", r.Source, c.Sources)
+		r.Source = choose(rc.faultList, path+".source", r.Source, c.Sources)
 		if r.Source != "" {
-			specs[r.Source] = append(specs[r.Source], d.spec(path, r, c))
+			specs[r.Source] = append(specs[r.Source], rc.spec(path, r, c))
 			paths[r.Source] = append(paths[r.Source], path)
 		}
 		for _, name := range r.Cache {
@@ -55,7 +59,7 @@ func (d *decoder) compileRules(c *Config) {
 			for _, err := range joined.Unwrap() {
 				// What is wrong with a rule's names has been said above, with a better hint.
 				if e, ok := errors.AsType[*keymap.RuleError](err); ok && e.Setting != "table" && e.Setting != "cache" {
-					d.report(paths[name][e.Rule]+"."+e.Setting, "%v", e.Err)
+					rc.report(paths[name][e.Rule]+"."+e.Setting, "%v", e.Err)
 				}
 			}
 		}
@@ -68,7 +72,7 @@ func (s *Source) Compile(rules ...keymap.Rule) (*keymap.Map, error) {
 }
 
 // choose returns name, or the only one there is, or "" after a report.
-func choose[T any](d *decoder, path, name string, among map[string]*T) string {
+func choose[T any](d *faultList, path, name string, among map[string]*T) string {
 	names := slices.Sorted(maps.Keys(among))
 	switch {
 	case among[name] != nil:
@@ -84,18 +88,18 @@ func choose[T any](d *decoder, path, name string, among map[string]*T) string {
 	return ""
 }
 
-func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
+func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 	source := c.Sources[r.Source]
-	d.resolveTables(path, r, source)
+	rc.resolveTables(path, r, source)
 	if source.Kind().Relayed {
-		d.refuseQueries(path, r)
+		rc.refuseQueries(path, r)
 	}
 	spec := keymap.Rule{
 		Name: r.Name, Tables: r.Tables, When: r.When, OnlyChanged: r.OnlyChanged, IgnoreChanged: r.IgnoreChanged,
-		Vars: map[string]keymap.Var{}, Lookup: d.lookup(path+".lookup", r.Lookup, source),
+		Vars: map[string]keymap.Var{}, Lookup: rc.lookup(path+".lookup", r.Lookup, source),
 	}
 	for i, dependency := range r.DependsOn {
-		spec.DependsOn = append(spec.DependsOn, d.dependency(fmt.Sprintf("%s.depends_on[%d]", path, i), dependency))
+		spec.DependsOn = append(spec.DependsOn, rc.dependency(fmt.Sprintf("%s.depends_on[%d]", path, i), dependency))
 	}
 	for name, v := range r.Vars {
 		spec.Vars[name] = keymap.Var(v)
@@ -105,7 +109,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	}
 	hashless := false
 	for i := range r.Cache {
-		r.Cache[i] = choose(d, path+".cache", r.Cache[i], c.Caches)
+		r.Cache[i] = choose(rc.faultList, path+".cache", r.Cache[i], c.Caches)
 		if r.Cache[i] != "" {
 			cache := c.Caches[r.Cache[i]]
 			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix, Paths: cache.HasPaths(), Repeats: repeatsOf(r, cache)})
@@ -114,7 +118,7 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 	}
 	for _, cache := range spec.Caches {
 		if c.Caches[cache.Name].Type == Web {
-			d.checkRequests(path, r, cache.Name, c)
+			rc.checkRequests(path, r, cache.Name, c)
 		}
 	}
 	for i, k := range r.Keys {
@@ -122,19 +126,19 @@ func (d *decoder) spec(path string, r *Rule, c *Config) keymap.Rule {
 		if k.Audit != nil {
 			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
 			if len(key.Audit)+len(key.AuditContains) == 0 {
-				d.report(fmt.Sprintf("%s.keys[%d].audit", path, i), "give compare or contains")
+				rc.report(fmt.Sprintf("%s.keys[%d].audit", path, i), "give compare or contains")
 			}
 		}
 		if k.Field != "" && hashless {
-			d.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
+			rc.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
 		}
 		if k.MembersOf != "" && hashless {
-			d.report(fmt.Sprintf("%s.keys[%d].members_of", path, i), "Memcached has no sets")
+			rc.report(fmt.Sprintf("%s.keys[%d].members_of", path, i), "Memcached has no sets")
 		}
 		spec.Keys = append(spec.Keys, key)
 	}
 	for i, t := range r.Tests {
-		d.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
+		rc.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
 	}
 	r.Spec = spec
 	r.sign(spec, c)
@@ -149,44 +153,44 @@ func repeatsOf(r *Rule, cache *Cache) string {
 	return fmt.Sprint(inOrder(r.DeleteAgainAfter))
 }
 
-func (d *decoder) resolveTables(path string, r *Rule, source *Source) {
+func (rc ruleCompiler) resolveTables(path string, r *Rule, source *Source) {
 	if (len(r.Table) == 0) == (len(r.Collection) == 0) {
-		d.report(path, "give either table or collection")
+		rc.report(path, "give either table or collection")
 	}
 	for i, name := range r.Table {
-		r.Tables = append(r.Tables, d.table(fmt.Sprintf("%s.table[%d]", path, i), name, source))
+		r.Tables = append(r.Tables, rc.table(fmt.Sprintf("%s.table[%d]", path, i), name, source))
 	}
 	for i, name := range r.Collection {
-		r.Tables = append(r.Tables, d.table(fmt.Sprintf("%s.collection[%d]", path, i), name, source))
+		r.Tables = append(r.Tables, rc.table(fmt.Sprintf("%s.collection[%d]", path, i), name, source))
 	}
 }
 
-func (d *decoder) table(path, name string, source *Source) sources.Table {
+func (rc ruleCompiler) table(path, name string, source *Source) sources.Table {
 	db, table, qualified := strings.Cut(name, ".")
 	if !qualified {
 		db, table = source.Database, name
 	}
 	if (db == "" || table == "") && source.Type != "" {
-		d.report(path, "write %q as database.name, or give the source a database", name)
+		rc.report(path, "write %q as database.name, or give the source a database", name)
 	}
 	return sources.Table{DB: db, Name: table}
 }
 
-func (d *decoder) dependency(path string, dep Dependency) keymap.Dependency {
+func (rc ruleCompiler) dependency(path string, dep Dependency) keymap.Dependency {
 	spec := keymap.Dependency{
-		Link:        d.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants, nil}),
+		Link:        rc.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants, nil}),
 		OnlyChanged: dep.OnlyChanged, IgnoreChanged: dep.IgnoreChanged, MaxRows: dep.MaxRows, Timeout: dep.Timeout,
 	}
 	for i, l := range dep.Through {
-		spec.Through = append(spec.Through, d.link(fmt.Sprintf("%s.through[%d]", path, i), l))
+		spec.Through = append(spec.Through, rc.link(fmt.Sprintf("%s.through[%d]", path, i), l))
 	}
 	return spec
 }
 
-func (d *decoder) link(path string, l Link) keymap.Link {
+func (rc ruleCompiler) link(path string, l Link) keymap.Link {
 	if l.Table != "" && l.Collection != "" || l.Table+l.Collection+l.Ancestors+l.Descendants == "" {
-		d.report(path, "give either table or collection")
-		d.doubtful[path] = true
+		rc.report(path, "give either table or collection")
+		rc.doubtful[path] = true
 	}
 	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match, Ancestors: l.Ancestors, Descendants: l.Descendants, Counts: l.OnlyChanged}
 	if db, name, qualified := strings.Cut(spec.Table.Name, "."); qualified {
@@ -195,25 +199,25 @@ func (d *decoder) link(path string, l Link) keymap.Link {
 	return spec
 }
 
-func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup {
+func (rc ruleCompiler) lookup(path string, l *Lookup, source *Source) *keymap.Lookup {
 	if l == nil {
 		return nil
 	}
 	spec := &keymap.Lookup{SQL: l.SQL, DB: source.Database, Fields: l.Fields, MaxRows: l.MaxRows, Timeout: l.Timeout, Match: map[string]keymap.Operand{}}
 	switch sql := source.Kind().SQL; {
 	case l.Timeout == 0:
-		d.report(path, "timeout must be above 0")
+		rc.report(path, "timeout must be above 0")
 	case source.Kind().check == nil: // its type has been reported
 	case sql && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
-		d.report(path, "on an SQL database a lookup has sql, and no collection, match or fields")
+		rc.report(path, "on an SQL database a lookup has sql, and no collection, match or fields")
 	case !sql && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
-		d.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
+		rc.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
 	case !sql:
-		spec.Collection = d.table(path+".collection", l.Collection, source)
+		spec.Collection = rc.table(path+".collection", l.Collection, source)
 	}
 	for field, n := range l.Match {
 		operand := keymap.Operand{Constant: n.Value()}
-		if d.expect(n, yaml.ScalarNode, path+".match."+field) && operand.Constant.Kind == sources.Text {
+		if rc.expect(n, yaml.ScalarNode, path+".match."+field) && operand.Constant.Kind == sources.Text {
 			operand.Template = n.text
 		}
 		spec.Match[field] = operand
@@ -221,14 +225,14 @@ func (d *decoder) lookup(path string, l *Lookup, source *Source) *keymap.Lookup 
 	return spec
 }
 
-func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
-	t.Place = d.places[path].String()
+func (rc ruleCompiler) resolveTest(path string, t *Test, r *Rule, source *Source) {
+	t.Place = rc.places[path].String()
 	if t.Before == nil && t.After == nil {
-		d.report(path, "give before, after or both")
+		rc.report(path, "give before, after or both")
 	}
 	for _, row := range append([]*Node{t.Before, t.After}, t.Lookup...) {
 		if row != nil && row.kind != yaml.MappingNode {
-			d.fail(row.place, "%s: a row is written as {column: value}", path)
+			rc.fail(row.place, "%s: a row is written as {column: value}", path)
 		}
 	}
 	plain := slices.IndexFunc(r.Tables, func(t sources.Table) bool { return !strings.Contains(t.String(), "*") })
@@ -236,14 +240,14 @@ func (d *decoder) resolveTest(path string, t *Test, r *Rule, source *Source) {
 	case t.Table != "" && len(r.DependsOn) > 0 && plain >= 0 && !strings.Contains(t.Table, "."):
 		t.At = sources.Table{DB: r.Tables[plain].DB, Name: t.Table}
 	case t.Table != "":
-		t.At = d.table(path+".table", t.Table, source)
+		t.At = rc.table(path+".table", t.Table, source)
 		if len(r.DependsOn) == 0 && !slices.ContainsFunc(r.Tables, t.At.Fits) {
-			d.report(path+".table", "the rule does not cover %s", t.At)
+			rc.report(path+".table", "the rule does not cover %s", t.At)
 		}
 	case plain >= 0:
 		t.At = r.Tables[plain]
 	case len(r.Tables) > 0:
-		d.report(path, "the rule's table is a glob, so the test must name its table")
+		rc.report(path, "the rule's table is a glob, so the test must name its table")
 	}
 }
 
@@ -255,4 +259,48 @@ func (r *Rule) TablesAmong(all []sources.TableInfo) (own []sources.TableInfo) {
 		}
 	}
 	return own
+}
+
+// checkRequests holds a rule's keys against one of its caches, which is reached by HTTP.
+func (rc ruleCompiler) checkRequests(path string, r *Rule, name string, c *Config) {
+	cache := c.Caches[name]
+	lacksPaths := func(other string) bool { return c.Caches[other] != nil && !c.Caches[other].HasPaths() }
+	if cache.HasPaths() && slices.ContainsFunc(r.Cache, lacksPaths) {
+		rc.report(path+".cache", "the keys of cache %s are paths, which are spelt differently; give it a rule of its own", name)
+	}
+	for variable, v := range r.Vars {
+		if v.Cached {
+			rc.report(path+".vars."+variable, "nothing can be read from cache %s", name)
+		}
+	}
+	for i, k := range r.Keys {
+		at := fmt.Sprintf("%s.keys[%d]", path, i)
+		segments, err := template.Parse(template.Escape(cache.Prefix) + k.Key)
+		switch {
+		case k.Key == "" || k.Field != "" || k.IgnoreCase || k.Audit != nil || k.PurgeMatch != "":
+			rc.report(at, "cache %s is reached by HTTP, and takes only a plain key", name)
+		case err != nil: // the compiler says why
+		case cache.HasPaths() && !strings.HasPrefix(segments[0].Text, "/"):
+			rc.report(at, "a key of cache %s is a path, and must start with /; for tags, give the cache a key_header", name)
+		case cache.HasPaths() && slices.ContainsFunc(segments, func(s template.Segment) bool { return unfitForPath.MatchString(s.Text) }):
+			rc.report(at, "write the path as a browser sends it: percent-encoded, and with no #")
+		case cache.Purge == nil && slices.ContainsFunc(segments, func(s template.Segment) bool { return s.Name != "" }):
+			rc.report(at, "it has a placeholder, so cache %s needs a purge for its gaps, such as purge: {method: BAN, path: /}", name)
+		}
+	}
+}
+
+// refuseQueries reports the settings of a rule that need a database.
+func (rc ruleCompiler) refuseQueries(path string, r *Rule) {
+	refuse := func(setting string, used bool) {
+		if used {
+			rc.report(path+"."+setting, "%v", errRelayed)
+			rc.doubtful[path+"."+setting] = true
+		}
+	}
+	refuse("lookup", r.Lookup != nil)
+	refuse("depends_on", len(r.DependsOn) > 0)
+	for i, k := range r.Keys {
+		refuse(fmt.Sprintf("keys[%d].audit", i), k.Audit != nil)
+	}
 }

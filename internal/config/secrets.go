@@ -93,21 +93,21 @@ func (c *Cache) Secrets() (password, ofSentinels Secret) {
 }
 
 // secretFile returns the Secret of the setting at path with _file after it, or nil if that names no file.
-func (d *decoder) secretFile(path, value, file string) Secret {
+func (sc *serverCheck) secretFile(path, value, file string) Secret {
 	if file == "" {
 		return nil
 	}
 	if value != "" {
-		d.report(path+"_file", "give either it or %s", path[strings.LastIndex(path, ".")+1:])
+		sc.report(path+"_file", "give either it or %s", path[strings.LastIndex(path, ".")+1:])
 	}
 	read := func() (string, error) {
-		secret, err := readSecret(beside(d.dir, file))
-		d.hider.add(append(uriPasswords(secret), secret)...)
+		secret, err := readSecret(beside(sc.dir, file))
+		sc.hider.add(append(uriPasswords(secret), secret)...)
 		return secret, err
 	}
-	if d.reach.needs(path) && !d.doubtful[path+"_file"] {
+	if sc.reach.needs(path) && !sc.doubtful[path+"_file"] {
 		if _, err := read(); err != nil {
-			d.report(path+"_file", "%v", err)
+			sc.report(path+"_file", "%v", err)
 		}
 	}
 	return read

@@ -6,28 +6,28 @@ import (
 	"os"
 )
 
-func (d *decoder) loadTLS(parent string, t *TLS) {
+func (sc *serverCheck) loadTLS(parent string, t *TLS) {
 	if t == nil {
 		return
 	}
 	if (t.CertFile == "") != (t.KeyFile == "") {
-		d.report(parent+".tls", "cert_file and key_file go together")
+		sc.report(parent+".tls", "cert_file and key_file go together")
 		return
 	}
 	if t.Verify == "ca" && (t.CAFile == "" || t.ServerName != "") {
-		d.report(parent+".tls.verify", "ca checks no name, so it needs a ca_file of your own authority, and no server_name")
+		sc.report(parent+".tls.verify", "ca checks no name, so it needs a ca_file of your own authority, and no server_name")
 		return
 	}
-	if !d.reach.needs(parent) {
+	if !sc.reach.needs(parent) {
 		return
 	}
 	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
 		t.config.RootCAs = x509.NewCertPool()
-		if pem, err := os.ReadFile(beside(d.dir, t.CAFile)); err != nil {
-			d.report(parent+".tls.ca_file", "%v", err)
+		if pem, err := os.ReadFile(beside(sc.dir, t.CAFile)); err != nil {
+			sc.report(parent+".tls.ca_file", "%v", err)
 		} else if t.authorities = string(pem); !t.config.RootCAs.AppendCertsFromPEM(pem) {
-			d.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
+			sc.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
 		}
 	}
 	if t.Verify == "ca" {
@@ -35,11 +35,11 @@ func (d *decoder) loadTLS(parent string, t *TLS) {
 	}
 	if t.CertFile != "" {
 		t.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(beside(d.dir, t.CertFile), beside(d.dir, t.KeyFile))
+			pair, err := tls.LoadX509KeyPair(beside(sc.dir, t.CertFile), beside(sc.dir, t.KeyFile))
 			return &pair, err
 		}
 		if _, err := t.config.GetClientCertificate(nil); err != nil {
-			d.report(parent+".tls.cert_file", "%v", err)
+			sc.report(parent+".tls.cert_file", "%v", err)
 		}
 	}
 }
