@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
-
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -16,11 +14,10 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, err err
 	}
 	probe := session{stream: s.newStream()}
 	cursor, err := probe.open(ctx)
-	switch {
-	case err == nil:
-		_ = cursor.Close(ctx) // opening it was the test
-	case !isAboutView(err): // of which checkCollection tells
+	if err != nil {
 		problems = append(problems, s.denied(err))
+	} else {
+		_ = cursor.Close(ctx) // opening it was the test
 	}
 	if id, sharded, err := s.clusterID(ctx); err == nil && sharded && id == "" {
 		problems = append(problems, sources.Problem{
@@ -29,12 +26,6 @@ func (s *Source) Check(ctx context.Context) (problems []sources.Problem, err err
 		})
 	}
 	return problems, nil
-}
-
-func isAboutView(err error) bool {
-	const notSupportedOnView = 166
-	refusal, ok := errors.AsType[mongo.CommandError](err)
-	return ok && refusal.Code == notSupportedOnView
 }
 
 func (s *Source) denied(err error) sources.Problem {

@@ -191,7 +191,13 @@ func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
 	cursor, err := s.scope.narrowest(s.client()).Watch(ctx, s.scope.pipeline(images), opts)
-	if _, refused := errors.AsType[mongo.CommandError](err); refused && strings.Contains(err.Error(), "fullDocument") {
+	const notSupportedOnView = 166
+	refusal, refused := errors.AsType[mongo.CommandError](err)
+	if refused && refusal.Code == notSupportedOnView && s.scope.collection != "" {
+		s.scope.collection = "" // the stream of its database shows when a collection takes the name
+		return s.open(ctx)
+	}
+	if refused && strings.Contains(err.Error(), "fullDocument") {
 		return nil, fmt.Errorf("%w (%s)", errNoImages, err.Error()) // its code must not pass for that of a bad token
 	}
 	return cursor, err
