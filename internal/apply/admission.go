@@ -77,15 +77,19 @@ func (a *Applier) otherWorkers(stored state.Snapshot) (all []status.Cache) {
 
 // setAdmission never takes back that the worker is ready, or that it may take a share.
 func (a *Applier) setAdmission(unreached error, mayConsume bool) {
+	a.accepted = a.accepted || unreached == nil
+	undecided := !a.accepted && errors.Is(unreached, errUnprobed)
+	why := ""
+	if !a.accepted && !undecided {
+		why = a.Config.Redact(unreached.Error())
+	}
+	a.Board.Cache(a.Name, func(c *status.Cache) {
+		c.Undecided = undecided
+		c.Unreached = why
+	})
 	if mayConsume {
 		a.letIn()
 	}
-	a.accepted = a.accepted || unreached == nil
-	why := ""
-	if !a.accepted {
-		why = a.Config.Redact(unreached.Error())
-	}
-	a.Board.Cache(a.Name, func(c *status.Cache) { c.Unreached = why })
 }
 
 // AwaitAdmission returns once the worker may take a share of the cache's work.

@@ -52,7 +52,7 @@ func (w *window) page(from, to int64) (_ queue.Page, ok bool) {
 			break
 		}
 		page.Records = append(page.Records, r)
-		bytes = bytes + sizeOf(r)
+		bytes += sizeOf(r)
 	}
 	return page, true
 }

@@ -126,6 +126,8 @@ type Cache struct {
 	Unprobed bool `json:"unprobed,omitempty"`
 	// Unreached is why the cache keeps a new worker from being ready.
 	Unreached string `json:"unreached,omitempty"`
+	// Undecided says that this worker has yet to judge its first probe. That keeps it from being ready, and is no problem.
+	Undecided bool `json:"-"`
 	// Tracking says that patterns are answered from memory.
 	Tracking bool `json:"tracking,omitempty"`
 	// LateSeconds is how long after their commit the latest deletes came. The others say by
@@ -241,9 +243,12 @@ func (s Status) NotReady() (reasons []string) {
 		}
 	}
 	for _, c := range s.Caches {
-		if c.Unreached != "" {
+		switch {
+		case c.Undecided:
+			reasons = append(reasons, "cache "+c.Name+" has not answered yet")
+		case c.Unreached != "":
 			reasons = append(reasons, "cache "+c.Name+" has not been reached: "+c.Unreached)
-		} else if !c.Consuming {
+		case !c.Consuming:
 			reasons = append(reasons, "the consumer of cache "+c.Name+" has not started")
 		}
 	}

@@ -209,9 +209,7 @@ func (v *verdict) cache(name string) {
 		c := p.state
 		worst.Consuming = worst.Consuming || c.Consuming
 		worst.Error = cmp.Or(worst.Error, c.Error)
-		if !c.Unprobed {
-			worst.Unreached = cmp.Or(worst.Unreached, c.Unreached)
-		}
+		worst.Unreached = cmp.Or(worst.Unreached, c.Unreached)
 		worst.WaitingSeconds = max(worst.WaitingSeconds, c.WaitingSeconds)
 		worst.LateSeconds = max(worst.LateSeconds, c.LateSeconds, c.KeySeconds)
 		worst.PatternSeconds = max(worst.PatternSeconds, c.PatternSeconds)
