@@ -6,7 +6,7 @@ VERSION ?= $(shell git describe --tags --always)
 demo lint bench image dist test-kubernetes: export CGO_ENABLED = 0
 demo lint bench image dist test-kubernetes: export GOFLAGS += -trimpath
 
-.PHONY: fetcher compiler demo test test-all test-kubernetes other-seeds other-servers kafka-cases lint soak recipes bench generate image dist
+.PHONY: fetcher compiler demo test test-all test-kubernetes other-seeds other-servers lint soak recipes bench generate image dist
 
 # These two say what is missing before anything is compiled or fetched.
 fetcher:
@@ -26,7 +26,6 @@ SIMULATION := TestNothingStaysStaleAndNoDeleteIsNeedlessWhateverFails
 CONTROLS := TestTheSimulationFindsPlantedBugs|TestASeedCanBeReplayed
 # These are the tests against servers that make test runs.
 MAIN := ^(TestCases|TestTheMainJob|TestEvery(Source|Sink|Queue)KeepsTheContract)$$
-KAFKA_CASES := ^TestCasesThroughKafka$$
 
 test: compiler
 	go test -race -skip '$(SIMULATION)|$(CONTROLS)' ./...
@@ -36,18 +35,15 @@ test: compiler
 
 # The simulation takes the time that the tests against servers leave.
 test-all: test
-	$(MAKE) -j3 other-seeds other-servers kafka-cases
+	$(MAKE) -j2 other-seeds other-servers
 
 other-seeds:
 	nice go test -race -timeout 40m ./internal/worker -run $(SIMULATION) -seed 2 -faults 360
 
-# Each worker that is a process of its own has the race detector. Of those that run in a test's process,
-# only the ones on Kafka get it, since the others run the same code as in make test. make soak gives it to all.
+# Each worker that is a process of its own has the race detector. The tests' own process has none, since it
+# would then starve the proxies in it, and its workers run the cases that make test has run. make soak gives it to both.
 other-servers:
-	CGO_ENABLED=0 $(E2E) -trimpath -parallel 24 -timeout 40m . -skip '$(MAIN)|$(KAFKA_CASES)' -race-workers
-
-kafka-cases:
-	$(E2E) -race -timeout 40m . -run '$(KAFKA_CASES)'
+	CGO_ENABLED=0 $(E2E) -trimpath -parallel 24 -timeout 40m . -skip '$(MAIN)' -race-workers
 
 test-kubernetes: fetcher image # needs root
 	go -C e2e test -tags kubernetes -count=1 -timeout 20m ./kubernetes $(ARGS)
