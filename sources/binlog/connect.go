@@ -72,7 +72,7 @@ func (s *Source) connect(ctx context.Context, st *stream) error {
 	}
 	end(nil)
 	watching.Wait()
-	st.sent.Remember(session.out.unconfirmed, w.last.GTIDs)
+	st.sent.Remember(session.visibility.unconfirmed, w.last.GTIDs)
 	switch st.sent.Server {
 	case w.last.Server:
 		st.ended = w.final
@@ -133,8 +133,8 @@ func (s *Source) newSession(ctx context.Context, st *stream, who string) (*sessi
 	session := &session{
 		ctx: ctx, stream: st, conn: s.conn, settings: settings, logger: s.opts.Logger, joins: s.opts.Watches.Joined(),
 		at: at, offset: at.Offset, ends: make(chan position.Point, 1), births: make(chan map[sources.Table]string, 1),
-		out: outbox{unconfirmed: position.NewGTIDSet(), readable: position.NewGTIDSet()},
 	}
+	session.visibility = newVisibility(session)
 	if err := s.equip(session, lost != ""); err != nil {
 		return nil, err
 	}

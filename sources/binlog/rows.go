@@ -87,7 +87,7 @@ func (s *session) follow(steps []cascade.Step, cascades bool) error {
 		out := s.target()
 		out.changes = append(out.changes, result.Changes...)
 		out.steps = append(out.steps, result.Held...)
-		out.bytes = out.bytes + result.Bytes
+		out.bytes += result.Bytes
 		s.raise(result.Gaps)
 		if s.out.full() {
 			s.tx.progress.events-- // this one is not done

@@ -28,10 +28,11 @@ type session struct {
 	// joins says that a watch is Joined.
 	joins bool
 
-	history  *schema.History
-	tables   *tables
-	cascades *cascade.Tracker
-	programs *reach.Programs // nil until a statement needs them
+	history    *schema.History
+	tables     *tables
+	cascades   *cascade.Tracker
+	visibility *visibility
+	programs   *reach.Programs // nil until a statement needs them
 
 	// at is the end of the last whole transaction.
 	at position.Position
@@ -49,8 +50,6 @@ type session struct {
 	nextEnd *position.Point
 	// births is what the watch has seen of when the tables were made.
 	births chan map[sources.Table]string
-	// unheld is when the server last said that it holds back no commit for a replica.
-	unheld time.Time
 	// stalled and behind are what was last noted of the server's own replication.
 	stalled bool
 	behind  time.Duration
@@ -246,7 +245,7 @@ func (s *session) beginMySQL(e *replication.GTIDEvent, h *replication.EventHeade
 	}
 	err := s.begin(committed, h)
 	s.tx.id = position.GTID{Server: uuid.UUID(e.SID), Tag: e.Tag, Number: e.GNO}
-	s.out.unconfirmed.Add(s.tx.id)
+	s.visibility.unconfirmed.Add(s.tx.id)
 	return err
 }
 

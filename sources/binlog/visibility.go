@@ -1,7 +1,9 @@
 package binlog
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -16,50 +18,77 @@ import (
 
 var errNotReadable = errors.New("a logged commit is not readable yet; is semi-synchronous replication waiting?")
 
-// awaitReadable waits until readers see the batch's transactions.
-func (s *session) awaitReadable() error {
-	if !s.settings.HasGTIDs() {
-		return s.awaitSemiSync()
+// A visibility waits for the commits that one session has read to become visible.
+type visibility struct {
+	ctx      context.Context // the link's callbacks take none
+	conn     *server.Server
+	stream   *stream
+	logger   *slog.Logger
+	hasGTIDs bool
+
+	// unconfirmed holds the transactions not yet known to be readable.
+	unconfirmed *position.GTIDSet
+	// executed is what the server had executed when it was last asked.
+	executed *position.GTIDSet
+	// unheld is when the server last said that it holds back no commit for a replica.
+	unheld time.Time
+}
+
+func newVisibility(s *session) *visibility {
+	return &visibility{
+		ctx:         s.ctx,
+		conn:        s.conn,
+		stream:      s.stream,
+		logger:      s.logger,
+		hasGTIDs:    s.settings.HasGTIDs(),
+		unconfirmed: position.NewGTIDSet(),
+		executed:    position.NewGTIDSet(),
 	}
-	o := &s.out
-	for started := time.Now(); !o.readable.Contain(&o.unconfirmed.MysqlGTIDSet); {
+}
+
+// await returns once readers see all the transactions that have been read.
+func (v *visibility) await() error {
+	if !v.hasGTIDs {
+		return v.awaitSemiSync()
+	}
+	for started := time.Now(); !v.executed.Contain(&v.unconfirmed.MysqlGTIDSet); {
 		// The text of a GTID set holds nothing that needs quoting, and a bound
 		// parameter would cost a second round trip.
-		row, err := server.TextRow(s.ctx, s.conn.DB,
-			"SELECT WAIT_FOR_EXECUTED_GTID_SET('"+strings.ReplaceAll(o.unconfirmed.String(), "'", "")+"', 1), @@global.gtid_executed")
+		row, err := server.TextRow(v.ctx, v.conn.DB,
+			"SELECT WAIT_FOR_EXECUTED_GTID_SET('"+strings.ReplaceAll(v.unconfirmed.String(), "'", "")+"', 1), @@global.gtid_executed")
 		if err != nil {
 			return err
 		}
-		o.readable, err = position.ParseGTIDs(row[1])
+		v.executed, err = position.ParseGTIDs(row[1])
 		if err != nil {
 			return err
 		}
 		if row[0] == "0" {
 			break
 		}
-		if err := s.waitLonger(time.Since(started)); err != nil {
+		if err := v.waitLonger(time.Since(started)); err != nil {
 			return err
 		}
 	}
-	clear(o.unconfirmed.MysqlGTIDSet)
+	clear(v.unconfirmed.MysqlGTIDSet)
 	return nil
 }
 
 // awaitSemiSync stands in for GTIDs. Commits pass through three stages in groups, so one that is
 // in the log is visible once the last stage has been seen empty, or with another group, three times.
-func (s *session) awaitSemiSync() error {
+func (v *visibility) awaitSemiSync() error {
 	const stages, offHoldsFor = 3, 50 * time.Millisecond
-	if time.Since(s.unheld) < offHoldsFor {
+	if time.Since(v.unheld) < offHoldsFor {
 		return nil
 	}
 	var last server.SemiSync
 	for started, passed := time.Now(), 0; passed < stages; {
-		now, err := s.conn.SemiSync(s.ctx, last)
+		now, err := v.conn.SemiSync(v.ctx, last)
 		switch {
 		case err != nil:
 			return err
 		case !now.Hides:
-			s.unheld = time.Now()
+			v.unheld = time.Now()
 			return nil
 		case !now.Waits || last.Hides && now.Released != last.Released:
 			passed++
@@ -67,7 +96,7 @@ func (s *session) awaitSemiSync() error {
 			return errNotReadable
 		}
 		last = now
-		if err := wait.For(s.ctx, min(time.Since(started)/4, 50*time.Millisecond)); err != nil {
+		if err := wait.For(v.ctx, min(time.Since(started)/4, 50*time.Millisecond)); err != nil {
 			return err
 		}
 	}
@@ -76,16 +105,16 @@ func (s *session) awaitSemiSync() error {
 
 // waitLonger has the position remember what is awaited, since a failover may now
 // lose it. In the end it gives up: the next session sees whether it is still logged.
-func (s *session) waitLonger(waited time.Duration) error {
+func (v *visibility) waitLonger(waited time.Duration) error {
 	switch {
 	case waited > 2*dump.Silence:
 		return errNotReadable
 	case waited > dump.Silence:
-		s.logger.Warn(errNotReadable.Error())
+		v.logger.Warn(errNotReadable.Error())
 	}
-	if s.stream.sent.GTIDs == nil || s.stream.sent.Ahead.Holds(s.out.unconfirmed) {
+	if v.stream.sent.GTIDs == nil || v.stream.sent.Ahead.Holds(v.unconfirmed) {
 		return nil
 	}
-	s.stream.sent.Remember(s.out.unconfirmed)
-	return s.stream.emitInPlace(nil)
+	v.stream.sent.Remember(v.unconfirmed)
+	return v.stream.emitInPlace(nil)
 }

@@ -90,20 +90,3 @@ func (s *session) release(held *chunk) {
 		out.addGap(g)
 	}
 }
-
-// tables lists the tables that c concerns.
-func (c *chunk) tables() []ddl.Name {
-	tables := []ddl.Name{}
-	add := func(t sources.Table) {
-		if !slices.Contains(tables, ddl.Name(t)) {
-			tables = append(tables, ddl.Name(t))
-		}
-	}
-	for _, change := range c.changes {
-		add(change.Table)
-	}
-	for _, g := range c.gaps {
-		add(g.Table)
-	}
-	return tables
-}

@@ -52,7 +52,7 @@ func (s *segments) list() error {
 				return err
 			}
 			s.files = append(s.files, segment{filepath.Join(s.dir, e.Name()), index - 1, info.Size(), info.ModTime()})
-			s.size = s.size + info.Size()
+			s.size += info.Size()
 		}
 	}
 	return nil

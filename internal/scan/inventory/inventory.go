@@ -100,13 +100,13 @@ func (g *Group) add(o Group) {
 	if o.Keys > 0 && o.BiggestBytes >= g.BiggestBytes {
 		g.Biggest, g.BiggestBytes = o.Biggest, o.BiggestBytes
 	}
-	g.Keys = g.Keys + o.Keys
-	g.Bytes = g.Bytes + o.Bytes
-	g.Big = g.Big + o.Big
-	g.NoTTL = g.NoTTL + o.NoTTL
-	g.Hot = g.Hot + o.Hot
-	g.Warm = g.Warm + o.Warm
-	g.Cold = g.Cold + o.Cold
+	g.Keys += o.Keys
+	g.Bytes += o.Bytes
+	g.Big += o.Big
+	g.NoTTL += o.NoTTL
+	g.Hot += o.Hot
+	g.Warm += o.Warm
+	g.Cold += o.Cold
 }
 
 // A cover is what accounts for a key.

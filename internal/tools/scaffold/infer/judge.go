@@ -41,7 +41,7 @@ func (c *candidate) weigh() {
 			if !slices.ContainsFunc(found, func(other witness) bool { return other.column == w.column }) && telling(w, one) {
 				found = append(found, w)
 				c.columns = append(c.columns, w.column)
-				c.strength = c.strength + len(w.text)
+				c.strength += len(w.text)
 			}
 		}
 		if len(found) > 0 {
@@ -88,9 +88,9 @@ func (c *candidate) rank() []int {
 	for _, s := range c.parts {
 		switch {
 		case s.field >= 0:
-			columns = columns + 1
+			columns++
 			filters = filters + strings.Count(s.placeholder, "|")
-			late = late + s.field
+			late += s.field
 		case s.placeholder != "":
 			places++
 		case s.wild != "":

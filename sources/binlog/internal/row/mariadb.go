@@ -193,7 +193,7 @@ func inet6(a [16]byte) string {
 	for i := range 8 {
 		group := binary.BigEndian.Uint16(a[2*i:])
 		groups = append(groups, fmt.Sprintf("%x", group))
-		run = run + 1
+		run++
 		if group != 0 {
 			run = 0
 		} else if run > length {
