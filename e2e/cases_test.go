@@ -73,7 +73,7 @@ func TestCasesThroughKafka(t *testing.T) {
 			chosen = append(chosen, s)
 		}
 	}
-	runCases(t, chosen, 20, onKafka)
+	runCases(t, chosen, 10, onKafka)
 }
 
 func TestCasesOnOtherServers(t *testing.T) {
@@ -99,7 +99,7 @@ func TestCasesOnOtherServers(t *testing.T) {
 			}
 		}
 	}
-	runCases(t, chosen, 20, embedded)
+	runCases(t, chosen, 10, embedded)
 }
 
 // runCases lets cases wait for their repeats together. Each kind of server gets as many lanes as it
