@@ -29,9 +29,10 @@ type candidate struct {
 	// evidence has each of those samples, with what its value holds of its rows.
 	evidence map[*sample][]witness
 
-	// whole fits the text of its samples and ofKey their keys. Each has the text longest in it.
+	// whole fits the text of its samples and ofKey their keys.
 	whole, ofKey *regexp.Regexp
-	longest      string
+	// head is the fixed text that starts its keys, and longest the longest that they hold.
+	head, longest string
 
 	// These are set by weigh.
 	confirmed []*sample
@@ -83,18 +84,25 @@ func (c *candidate) compile() {
 	ofKey, _, _ := strings.Cut(pattern, inField)
 	c.whole, c.ofKey = regexp.MustCompile("^"+pattern+"$"), regexp.MustCompile("^"+ofKey+"$") // all in them is quoted UTF-8
 	literal, _, _ := strings.Cut(c.literal(), inField)
-	c.longest = slices.MaxFunc(strings.Split(literal, "\n"), func(a, b string) int { return cmp.Compare(len(a), len(b)) })
+	fixed := strings.Split(literal, "\n")
+	c.head = fixed[0]
+	c.longest = slices.MaxFunc(fixed, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
+}
+
+// mayFit rules out most keys at far less cost than an expression has. It needs compile.
+func (c *candidate) mayFit(key string) bool {
+	return strings.HasPrefix(key, c.head) && strings.Contains(key, c.longest)
 }
 
 func (c *candidate) fits(text string) bool {
 	c.compile()
-	return strings.Contains(text, c.longest) && c.whole.MatchString(text)
+	return c.mayFit(text) && c.whole.MatchString(text)
 }
 
 // without returns the keys that c does not explain, and how many it does.
 func (c *candidate) without(keys []string) (left []string, n int) {
 	c.compile()
-	left = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, c.longest) && c.ofKey.MatchString(key) })
+	left = slices.DeleteFunc(keys, func(key string) bool { return c.mayFit(key) && c.ofKey.MatchString(key) })
 	return left, len(keys) - len(left)
 }
 
@@ -105,7 +113,7 @@ func (c *candidate) overreaches(keys []string) bool {
 	}), inField)
 	wide := regexp.MustCompile("^" + pattern + "$") // all in it is quoted UTF-8
 	return slices.ContainsFunc(keys, func(key string) bool {
-		return strings.Contains(key, c.longest) && wide.MatchString(key) && !c.ofKey.MatchString(key)
+		return c.mayFit(key) && wide.MatchString(key) && !c.ofKey.MatchString(key)
 	})
 }
 

@@ -104,7 +104,7 @@ func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error
 	}
 	lists, keys, err := n.findLists(ctx, keys)
 	for i, m := range spelt {
-		fits := func(key string) bool { return strings.Contains(key, m.longest) && glob.Match(r.Findings[i].Glob, key) }
+		fits := func(key string) bool { return m.mayFit(key) && glob.Match(r.Findings[i].Glob, key) }
 		r.Findings[i].Alone = !slices.ContainsFunc(keys, fits) && !slices.ContainsFunc(spelt, func(other match) bool { return other.doubt != "" && other.example != "" && fits(other.example) })
 	}
 	r.Findings, r.Left = append(r.Findings, lists...), keys
