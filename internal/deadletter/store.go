@@ -42,13 +42,18 @@ func (st *Store) merge(values map[string][]byte) []*Letter {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	known := map[string]Summary{}
-	merged := map[string]*Letter{}
-	for _, key := range slices.Sorted(maps.Keys(values)) {
+	for key, value := range values {
 		s, ok := st.known[key]
 		if !ok {
-			s = summarise(key, values[key])
+			s = summarise(key, value)
 		}
 		known[key] = s
+	}
+	// The keys of revisions are random, so their times decide which scopes of a gap come first.
+	olderFirst := func(a, b string) int { return cmp.Or(known[a].Last.Compare(known[b].Last), cmp.Compare(a, b)) }
+	merged := map[string]*Letter{}
+	for _, key := range slices.SortedFunc(maps.Keys(values), olderFirst) {
+		s := known[key]
 		if merged[s.ID] == nil {
 			merged[s.ID] = &Letter{}
 		}
@@ -58,8 +63,11 @@ func (st *Store) merge(values map[string][]byte) []*Letter {
 		l.values = append(l.values, values[key])
 	}
 	st.known = known
-	return slices.SortedFunc(maps.Values(merged), func(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) })
+	return slices.SortedFunc(maps.Values(merged), compareAges)
 }
+
+// compareAges puts the older of two letters first.
+func compareAges(x, y *Letter) int { return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.ID, y.ID)) }
 
 // Remove removes the letters as they were when they were listed.
 func (st *Store) Remove(ctx context.Context, all ...*Letter) error {

@@ -3,6 +3,7 @@ package deadletter
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -74,6 +75,7 @@ func (w *Writer) Unstored(patience time.Duration) (gaps []*Letter) {
 			}
 		}
 	}
+	slices.SortStableFunc(gaps, compareAges)
 	return gaps
 }
 
