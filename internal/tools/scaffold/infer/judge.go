@@ -89,7 +89,7 @@ func (c *candidate) rank() []int {
 		switch {
 		case s.field >= 0:
 			columns++
-			filters = filters + strings.Count(s.placeholder, "|")
+			filters += strings.Count(s.placeholder, "|")
 			late += s.field
 		case s.placeholder != "":
 			places++
