@@ -16,6 +16,7 @@ import (
 // latency measures from just before a write is sent until Redis announces the delete.
 func (b *bench) latency(title string, db *database) {
 	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99", "% of a core", "broker %"}}
+	b.redis.Nodes[0].Do("flushall") // else a worker's first start purges what another database's pings have left
 	for _, name := range entered(db) {
 		if name == "floor" { // it must know its keys beforehand
 			continue
@@ -91,7 +92,7 @@ func (b *bench) timeDeletes(ctx context.Context, node *lab.RedisNode, l backlog,
 			if err != nil {
 				return err
 			}
-			if id, _ := strconv.Atoi(strings.TrimPrefix(message.Payload, "item:")); id >= l.from {
+			if id, _ := strconv.Atoi(strings.TrimPrefix(message.Payload, "item:")); id >= l.from && id < l.from+l.rows {
 				deleted[id-l.from] = time.Now()
 				left--
 			}
