@@ -58,7 +58,7 @@ public final class Canal extends AbstractCanalInstance {
         parser.setLogPositionManager(new MemoryLogPositionManager());
         parser.setEventFilter(new AviaterRegexFilter("t\\..*"));
         parser.setFieldFilter(settings.getProperty("fields", ""));
-        parser.setParallel(Boolean.parseBoolean(settings.getProperty("parallel", "true")));
+        parser.setParallel(true);
         parser.setEventSink(sink);
         eventParser = parser;
     }
