@@ -65,7 +65,7 @@ func TestAStreamOfGapsWaitsForAFullDisk(t *testing.T) {
 	limit(10)
 	db.Exec(strings.Repeat("UPDATE p SET id = id + 1;", gaps))
 	w.shows("problems", "dead letters")
-	require.LessOrEqual(t, w.Metric("invalidator_gaps_total"), float64(5000), "each holds memory until it is stored")
+	require.LessOrEqual(t, w.Metric("invalidator_gaps_total", `kind="incomplete"`), float64(5000), "each holds memory until it is stored")
 	limit(unix.RLIM_INFINITY)
 	w.reaches(gaps, "invalidator_changes_total")
 	w.parked("incomplete")
