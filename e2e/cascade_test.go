@@ -38,7 +38,8 @@ type tail struct {
 
 func startTail(t *testing.T, db *lab.MySQL, age time.Duration, watches ...sources.Watch) *tail {
 	source, err := binlog.New(binlog.Options{
-		Address: db.Addr, User: lab.User, Password: lab.Secret, Watches: watches, SnapshotAge: age, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Address: db.Addr, User: lab.User, Password: lab.Secret, SnapshotAge: age,
+		Options: sources.Options{Watches: watches, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))},
 	})
 	require.NoError(t, err)
 	tl := &tail{t: t, db: db, source: source, versions: map[string]bool{}}

@@ -144,8 +144,8 @@ func TestEveryValueIsSpeltAsTheServerPrintsIt(t *testing.T) {
 			db.Exec("CREATE TABLE v (id INT AUTO_INCREMENT PRIMARY KEY, " + strings.Join(declarations, ", ") + ")")
 			v := sources.Table{DB: "t", Name: "v"}
 			source, err := binlog.New(binlog.Options{
-				Address: db.Addr, User: lab.User, Password: lab.Secret, Watches: sources.Watches{{Table: v, Fields: fields}},
-				Logger: slog.New(slog.DiscardHandler), OnError: func(err error) { t.Error(err) },
+				Address: db.Addr, User: lab.User, Password: lab.Secret,
+				Options: sources.Options{Watches: sources.Watches{{Table: v, Fields: fields}}, Logger: slog.New(slog.DiscardHandler), OnError: func(err error) { t.Error(err) }},
 			})
 			require.NoError(t, err)
 			defer source.Close()

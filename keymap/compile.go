@@ -136,7 +136,7 @@ func (m *Map) add(r *rule) {
 	}
 	watch := func(r *rule, joined bool) {
 		for _, t := range r.Tables {
-			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows(), Joined: joined})
+			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows(), InJoin: joined})
 		}
 	}
 	watch(r, false)

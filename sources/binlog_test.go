@@ -19,7 +19,7 @@ func recordedMySQL(t *testing.T, name string, watches sources.Watches, tables ..
 	return recording{Server: db, schemas: &shelf{}, open: func(address string, onError func(error)) (sources.Source, error) {
 		return binlog.New(binlog.Options{
 			Address: address, User: "reader", Password: func() (string, error) { return "", nil },
-			Watches: watches, SnapshotAge: time.Minute, Logger: slog.New(slog.DiscardHandler), OnError: onError,
+			Options: sources.Options{Watches: watches, Logger: slog.New(slog.DiscardHandler), OnError: onError}, SnapshotAge: time.Minute,
 		})
 	}}
 }

@@ -2,7 +2,6 @@ package sources
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 )
 
@@ -13,6 +12,9 @@ type Table struct {
 }
 
 func (t Table) String() string { return t.DB + "." + t.Name }
+
+// IsGlob reports whether either part of t holds a *, as a Watch's table may.
+func (t Table) IsGlob() bool { return strings.Contains(t.DB, "*") || strings.Contains(t.Name, "*") }
 
 // Covers reports whether t is other, or the database or server that holds it. As in a
 // Gap, an empty part of t stands for every name.
@@ -88,8 +90,11 @@ type Known struct {
 
 // Value returns that of a column, whose case does not count. A nil Known has none.
 func (k *Known) Value(column string) (Value, bool) {
-	if k != nil {
-		if i := slices.IndexFunc(k.Columns, func(name string) bool { return strings.EqualFold(name, column) }); i >= 0 {
+	if k == nil {
+		return Value{}, false
+	}
+	for i, name := range k.Columns {
+		if strings.EqualFold(name, column) {
 			return k.Values[i], true
 		}
 	}

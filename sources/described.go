@@ -22,7 +22,7 @@ func (d *Described) Info(t Table) *TableInfo { return d.byName[t] }
 
 // Tables implements Schema.
 func (d *Described) Tables(pattern Table) (tables []Table) {
-	if !strings.Contains(pattern.String(), "*") {
+	if !pattern.IsGlob() {
 		if d.byName[pattern] != nil {
 			tables = append(tables, pattern)
 		}

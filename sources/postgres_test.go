@@ -18,7 +18,8 @@ func recordedPostgres(t *testing.T, name string, watches sources.Watches, tables
 	return recording{Server: db, schemas: &shelf{}, open: func(address string, onError func(error)) (sources.Source, error) {
 		return postgres.New(postgres.Options{
 			URI:         func() (string, error) { return "postgres://postgres@" + address + "/t?sslmode=disable", nil },
-			Publication: "invalidator", Slot: "invalidator", Watches: watches, Logger: slog.New(slog.DiscardHandler), OnError: onError,
+			Publication: "invalidator", Slot: "invalidator",
+			Options: sources.Options{Watches: watches, Logger: slog.New(slog.DiscardHandler), OnError: onError},
 		})
 	}}
 }

@@ -7,7 +7,7 @@ type Schema interface {
 	Tables(pattern Table) []Table
 	// ForeignKeys returns those of a table that refer to watched ones.
 	ForeignKeys(child Table) []ForeignKey
-	// PrimaryKey returns the one column that is that of t, or "". The rows of a Joined watch have it.
+	// PrimaryKey returns the one column that is that of t, or "". The rows of a watch that is InJoin have it.
 	PrimaryKey(t Table) string
 	// ExactKinds lists the kinds of value that equal a column only if they have its very text.
 	ExactKinds(t Table, column string) []Kind

@@ -6,9 +6,11 @@
 package sources
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"time"
 )
@@ -29,6 +31,26 @@ type Source interface {
 	Check(ctx context.Context) ([]Problem, error)
 	// Close releases the connections. Streams must have ended.
 	Close() error
+}
+
+// Options are what every Source takes.
+type Options struct {
+	Watches Watches
+	// Location is the zone in which instants are printed. The default is UTC.
+	Location *time.Location
+	Logger   *slog.Logger
+	// OnError receives each failure after which Stream tries again. The default logs it.
+	OnError func(error)
+}
+
+// WithDefaults fills in what is not set.
+func (o Options) WithDefaults() Options {
+	o.Location = cmp.Or(o.Location, time.UTC)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.OnError == nil {
+		o.OnError = func(err error) { o.Logger.Warn("reconnecting", "error", err) }
+	}
+	return o
 }
 
 // A Range is a stretch of a database's log.
@@ -92,7 +114,7 @@ type Batch struct {
 	Seen []TableInfo
 	// Recheck says that Check may have something new to say.
 	Recheck bool
-	// Schema is set if a watch is Joined.
+	// Schema is set if a watch is InJoin.
 	Schema Schema
 
 	// Committed is when the oldest of the changes was committed.

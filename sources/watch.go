@@ -15,8 +15,8 @@ type Watch struct {
 	Fields []string
 	// Changed asks for Change.Changed.
 	Changed bool
-	// Joined asks for Change.Linked and Batch.Schema.
-	Joined bool
+	// InJoin says that a rule joins the table to another. It asks for Change.Linked and Batch.Schema.
+	InJoin bool
 }
 
 // Fits reports whether t fits a pattern, which may hold * as a Watch's table does.
@@ -41,7 +41,7 @@ func (ws Watches) For(t Table) (Watch, bool) {
 		}
 		found = true
 		merged.Changed = merged.Changed || w.Changed
-		merged.Joined = merged.Joined || w.Joined
+		merged.InJoin = merged.InJoin || w.InJoin
 		for _, f := range w.Fields {
 			if !slices.Contains(merged.Fields, f) {
 				merged.Fields = append(merged.Fields, f)
@@ -56,15 +56,15 @@ func (ws Watches) Cover(t Table) bool {
 	return slices.ContainsFunc(ws, func(w Watch) bool { return t.Fits(w.Table) })
 }
 
-// Joined reports whether any watch is.
-func (ws Watches) Joined() bool {
-	return slices.ContainsFunc(ws, func(w Watch) bool { return w.Joined })
+// HaveJoins reports whether any watch is InJoin.
+func (ws Watches) HaveJoins() bool {
+	return slices.ContainsFunc(ws, func(w Watch) bool { return w.InJoin })
 }
 
 // Named returns the tables that are watched without a glob.
 func (ws Watches) Named() (tables []Table) {
 	for _, w := range ws {
-		if !strings.Contains(w.Table.String(), "*") && !slices.Contains(tables, w.Table) {
+		if !w.Table.IsGlob() && !slices.Contains(tables, w.Table) {
 			tables = append(tables, w.Table)
 		}
 	}

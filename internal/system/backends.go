@@ -23,7 +23,7 @@ import (
 
 // The tables below are the one place that opens every back end. None connects until it is used.
 
-type sourceOpener func(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error)
+type sourceOpener func(*config.Source, sources.Options) (sources.Source, error)
 
 var (
 	sourceOpeners = map[string]sourceOpener{config.MySQL: openMySQL, config.Postgres: openPostgres, config.MongoDB: openMongoDB, config.Topics: openTopics}
@@ -33,38 +33,50 @@ var (
 // OpenSource returns the source of some settings. OnError, which may be nil, receives
 // each failure after which a stream reconnects.
 func OpenSource(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
-	return sourceOpeners[s.Type](s, watches, logger, onError)
+	return sourceOpeners[s.Type](s, sources.Options{Watches: watches, Location: s.Location, Logger: logger, OnError: onError})
 }
 
 // OpenSink returns the sink of some settings.
 func OpenSink(c *config.Cache) (sinks.Sink, error) { return sinkOpeners[c.Type](c) }
 
-func openMySQL(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
+func openMySQL(s *config.Source, common sources.Options) (sources.Source, error) {
 	return binlog.New(binlog.Options{
-		Address: s.Address, User: s.User, Password: s.Secret(), TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
-		SnapshotAge: s.CascadeSnapshot, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		Options:        common,
+		Address:        s.Address,
+		User:           s.User,
+		Password:       s.Secret(),
+		TLS:            s.TLS.Config(),
+		SnapshotAge:    s.CascadeSnapshot,
+		Replicas:       s.WaitForReplicas,
+		ReplicaTimeout: s.ReplicaTimeout,
 	})
 }
 
-func openPostgres(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
+func openPostgres(s *config.Source, common sources.Options) (sources.Source, error) {
 	return postgres.New(postgres.Options{
-		URI: s.Secret(), TLS: s.TLS.Config(), Publication: s.Publication, Slot: s.Slot, MaxHeld: int64(s.MaxHeld),
-		Location: s.Location, Watches: watches, Replicas: s.WaitForReplicas, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		Options:        common,
+		URI:            s.Secret(),
+		TLS:            s.TLS.Config(),
+		Publication:    s.Publication,
+		Slot:           s.Slot,
+		MaxHeld:        int64(s.MaxHeld),
+		Replicas:       s.WaitForReplicas,
+		ReplicaTimeout: s.ReplicaTimeout,
 	})
 }
 
-func openMongoDB(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
+func openMongoDB(s *config.Source, common sources.Options) (sources.Source, error) {
 	return mongostream.New(mongostream.Options{
-		URI: s.Secret(), TLS: s.TLS.Config(), Location: s.Location, Watches: watches,
-		WaitsForSecondaries: s.WaitForSecondaries, ReplicaTimeout: s.ReplicaTimeout, Logger: logger, OnError: onError,
+		Options:             common,
+		URI:                 s.Secret(),
+		TLS:                 s.TLS.Config(),
+		WaitsForSecondaries: s.WaitForSecondaries,
+		ReplicaTimeout:      s.ReplicaTimeout,
 	})
 }
 
-func openTopics(s *config.Source, watches sources.Watches, logger *slog.Logger, onError func(error)) (sources.Source, error) {
-	return topic.New(topic.Options{
-		Cluster: cluster(s.Cluster()), Format: s.Format, Topics: s.Topics, Columns: s.Columns,
-		Location: s.Location, Watches: watches, Logger: logger, OnError: onError,
-	})
+func openTopics(s *config.Source, common sources.Options) (sources.Source, error) {
+	return topic.New(topic.Options{Options: common, Cluster: cluster(s.Cluster()), Format: s.Format, Topics: s.Topics, Columns: s.Columns})
 }
 
 func openRedis(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the table wants it

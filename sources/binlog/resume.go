@@ -16,11 +16,11 @@ const maxUnreadable = 3
 // server accepts several wrong positions without an error, so they are checked
 // here first.
 //
-// A position.Position with an offset is resumed there, and any other by GTID. On the
+// A position with an offset is resumed there, and any other by GTID. On the
 // server that issued it, the offset is the stricter of the two: a GTID set
 // skips what was written while GTIDs were off, and cannot tell a reset log.
-func resume(ctx context.Context, conn *server.Server, v server.Settings, from position.Position, unreadable bool) (at position.Position, lost string, err error) {
-	now, err := server.Present(ctx, conn.DB, v)
+func resume(ctx context.Context, conn *server.Server, settings server.Settings, from position.Position, unreadable bool) (at position.Position, lost string, err error) {
+	now, err := server.Present(ctx, conn.DB, settings)
 	if err != nil {
 		return at, "", err
 	}
@@ -41,15 +41,17 @@ func resume(ctx context.Context, conn *server.Server, v server.Settings, from po
 	if err != nil {
 		return at, "", err
 	}
-	i := slices.IndexFunc(files, func(f server.LogFile) bool { return f.Name == at.File })
-	sameServer := at.Server == now.Server
-	if !v.HasGTIDs() {
-		at.GTIDs, at.Ahead = nil, nil
+	if !settings.HasGTIDs() {
+		at.GTIDs = nil
+		at.Ahead = nil
 	}
+	holdsOffset := func(f server.LogFile) bool { return f.Name == at.File && uint64(at.Offset) <= f.Size }
+	sameServer := at.Server == now.Server
+	byOffset := sameServer && at.Offset != 0
 	switch {
-	case sameServer && at.Offset != 0 && i >= 0 && uint64(at.Offset) <= files[i].Size:
+	case byOffset && slices.ContainsFunc(files, holdsOffset):
 		return at, "", nil
-	case sameServer && at.Offset != 0 && position.CompareFiles(at.File, files[0].Name) >= 0:
+	case byOffset && position.CompareFiles(at.File, files[0].Name) >= 0:
 		return fresh, fmt.Sprintf("the log ends before %s:%d: it was reset or restored", at.File, at.Offset), nil
 	case at.GTIDs != nil:
 		return resumeByGTID(ctx, conn, at, fresh)
@@ -66,6 +68,8 @@ func resume(ctx context.Context, conn *server.Server, v server.Settings, from po
 	}
 }
 
+// resumeByGTID compares the transactions that were read with those that the server has executed and purged.
+// Fresh is the end of its log, and serves if it has none of them.
 func resumeByGTID(ctx context.Context, conn *server.Server, at, fresh position.Position) (_ position.Position, lost string, err error) {
 	// On the same server, what lies ahead may be logged and not yet executed.
 	read := at.GTIDs.String()

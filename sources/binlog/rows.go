@@ -13,13 +13,21 @@ import (
 // Flags of a rows event, under which no foreign key has changed rows unlogged.
 const noForeignKeyChecks, loggedCascades = 1 << 1, 1 << 4
 
-func (s *session) rows(rows *replication.RowsEvent, whole dump.Event) error {
-	s.tx.progress.events++
+// rowEvents reads the events that hold rows. It adds their changes, and those that foreign keys made with them.
+type rowEvents struct {
+	*cursor
+	tables  *tables
+	xa      xaTransactions
+	emitter *emitter
+}
+
+func (re *rowEvents) handle(rows *replication.RowsEvent, whole dump.Event) error {
+	re.tx.progress.events++
 	// An early XA transaction may be committed within the range.
-	if s.tx.xa == nil && (s.tx.early || s.resent()) {
+	if re.tx.xa == nil && (re.tx.early || re.wasEmitted()) {
 		return nil
 	}
-	t, err := s.tables.get(s.ctx, rows.Table)
+	t, err := re.tables.get(re.ctx, rows.Table)
 	if err != nil || t.layout == nil {
 		return err
 	}
@@ -27,48 +35,56 @@ func (s *session) rows(rows *replication.RowsEvent, whole dump.Event) error {
 	if e.Partial {
 		e.Op = replication.EnumRowsEventTypeUpdate
 	}
-	cascades := rows.Flags&(noForeignKeyChecks|loggedCascades) == 0
-	recorded := s.cascades.Records(t.name, s.tx.forCascades())
-	stepped := len(t.linked) > 0 && (recorded || e.Op != replication.EnumRowsEventTypeInsert)
-	if len(t.views) == 0 && !recorded && (!stepped || !cascades) {
+	isInsert := e.Op == replication.EnumRowsEventTypeInsert
+	mayCascade := rows.Flags&(noForeignKeyChecks|loggedCascades) == 0
+	journaled := re.cascades.Records(t.name, re.tx.forCascades())
+	needsSteps := len(t.linked) > 0 && (journaled || !isInsert)
+	needed := len(t.views) > 0 || journaled || needsSteps && mayCascade
+	if !needed {
 		return nil
 	}
 	if t.layout.Unfit != "" {
-		s.unread(t.name, e.Op, t.layout.Unfit)
+		re.unread(t.name, e.Op, t.layout.Unfit)
 		return nil
 	}
-	if t.doubt != nil && !s.at.Reached(*t.doubt) {
-		if s.at.Unsure == nil {
-			s.at.Unsure = map[string]position.Point{}
-		}
-		s.at.Unsure[position.TableKey(t.name)] = *t.doubt
-	}
-	steps, err := s.readRows(t, e, whole, stepped)
+	re.noteDoubt(t)
+	steps, err := re.read(t, e, whole, needsSteps)
 	if err == nil && len(steps) > 0 {
-		err = s.follow(steps, cascades)
+		err = re.followCascades(steps, mayCascade)
 	}
-	if s.tx.xa != nil {
-		s.capXA()
+	if re.tx.xa != nil {
+		re.xa.limit()
 	}
 	return err
 }
 
-// readRows adds the changes of an event to the transaction. If stepped, it also returns those that matter to cascades.
-func (s *session) readRows(t *table, e row.Event, whole dump.Event, stepped bool) (steps []cascade.Step, err error) {
+// noteDoubt has the position remember that rows of t were read by names that are yet to be confirmed.
+func (re *rowEvents) noteDoubt(t *table) {
+	if t.doubt == nil || re.at.Reached(*t.doubt) {
+		return
+	}
+	if re.at.Unsure == nil {
+		re.at.Unsure = map[string]position.Point{}
+	}
+	re.at.Unsure[position.TableKey(t.name)] = *t.doubt
+}
+
+// read adds the changes of an event to the transaction. With needsSteps, it also returns those that matter to cascades.
+func (re *rowEvents) read(t *table, e row.Event, whole dump.Event, needsSteps bool) (steps []cascade.Step, err error) {
 	body, malformed := whole.Body()
 	for malformed == nil && len(body) > 0 {
 		var r row.Row
-		r, body, malformed = t.layout.Cut(e, body, t.changed || stepped)
+		r, body, malformed = t.layout.Cut(e, body, t.changed || needsSteps)
 		if r.Before == nil && r.After == nil {
 			continue
 		}
 		if len(t.views) > 0 {
-			if err := s.tables.changes(s.ctx, s.target(), t, r); err != nil {
+			if err := re.tables.changes(re.ctx, re.target(), t, r); err != nil {
 				return nil, err
 			}
 		}
-		if stepped && (r.Changed == nil || t.layout.Touches(r, t.linked)) {
-			step, err := s.tables.step(s.ctx, t, r)
+		if needsSteps && (r.Changed == nil || t.layout.Touches(r, t.linked)) {
+			step, err := re.tables.step(re.ctx, t, r)
 			if err != nil {
 				return nil, err
 			}
@@ -76,38 +92,43 @@ func (s *session) readRows(t *table, e row.Event, whole dump.Event, stepped bool
 		}
 	}
 	if malformed != nil {
-		s.unread(t.name, e.Op, "a row cannot be read: "+malformed.Error())
+		re.unread(t.name, e.Op, "a row cannot be read: "+malformed.Error())
 	}
 	return steps, nil
 }
 
-// follow adds the rows that foreign keys changed with those of one event.
-func (s *session) follow(steps []cascade.Step, cascades bool) error {
-	for result := range s.cascades.Follow(s.ctx, steps, s.tx.forCascades(), cascades) {
-		out := s.target()
-		out.changes = append(out.changes, result.Changes...)
+// followCascades adds the rows that foreign keys changed with those of one event.
+func (re *rowEvents) followCascades(steps []cascade.Step, mayCascade bool) error {
+	for result := range re.cascades.Follow(re.ctx, steps, re.tx.forCascades(), mayCascade) {
+		out := re.target()
+		out.Changes = append(out.Changes, result.Changes...)
 		out.steps = append(out.steps, result.Held...)
-		out.bytes += result.Bytes
-		s.raise(result.Gaps)
-		if s.out.full() {
-			s.tx.progress.events-- // this one is not done
-			err := s.flush()
-			s.tx.progress.events++
-			if err != nil {
-				return err
-			}
+		out.Bytes += result.Bytes
+		re.raise(result.Gaps)
+		if !re.out.Full() {
+			continue
+		}
+		re.tx.progress.events-- // this one is not done
+		err := re.emitter.flush()
+		re.tx.progress.events++
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// unread raises the gaps for rows that cannot be read.
-func (s *session) unread(t sources.Table, op replication.EnumRowsEventType, reason string) {
-	s.lose(sources.Gap{Kind: sources.GapIncomplete, Table: t, Reason: reason})
-	g := s.history.Graph()
-	for _, e := range g.From[t] {
-		if op != replication.EnumRowsEventTypeInsert && e.Action(op == replication.EnumRowsEventTypeDelete, e.Refers) != "" {
-			s.lose(g.CascadeGaps(e.Child, "a write to "+t.String()+" may have cascaded, and "+reason)...)
+// unread raises the gaps for rows that cannot be read, and for the tables to which they may have cascaded.
+func (re *rowEvents) unread(t sources.Table, op replication.EnumRowsEventType, reason string) {
+	re.lose(sources.Gap{Kind: sources.GapIncomplete, Table: t, Reason: reason})
+	if op == replication.EnumRowsEventTypeInsert {
+		return
+	}
+	isDelete := op == replication.EnumRowsEventTypeDelete
+	graph := re.history.Graph()
+	for _, edge := range graph.From[t] {
+		if edge.Action(isDelete, edge.Refers) != "" {
+			re.lose(graph.CascadeGaps(edge.Child, "a write to "+t.String()+" may have cascaded, and "+reason)...)
 		}
 	}
 }

@@ -1,87 +1,76 @@
 package binlog
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"log/slog"
+	"math"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/google/uuid"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/binlog/internal/cascade"
 	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
-	"github.com/invalidator/invalidator/sources/binlog/internal/reach"
-	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
+	"github.com/invalidator/invalidator/sources/binlog/internal/row"
 	"github.com/invalidator/invalidator/sources/binlog/internal/server"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 )
 
-// A session turns the events of one connection into batches.
+// A session groups the events of one connection into transactions, and hands each event to the part that reads it.
 type session struct {
-	ctx      context.Context // the link's callbacks take none
-	stream   *stream
-	conn     *server.Server
-	settings server.Settings
-	logger   *slog.Logger
-	// joins says that a watch is Joined.
-	joins bool
-
-	history    *schema.History
-	tables     *tables
-	cascades   *cascade.Tracker
+	*cursor
+	rows       *rowEvents
+	statements *statements
+	xa         xaTransactions
+	accounts   *accounts
 	visibility *visibility
-	programs   *reach.Programs // nil until a statement needs them
+	emitter    *emitter
 
-	// at is the end of the last whole transaction.
-	at position.Position
 	// offset is where the last event ended, or 0 if that is not known.
 	offset uint32
-	// streaming is set once the server has accepted the position.
-	streaming bool
-	tx        transaction
-	// handled counts the events since at, and again how many of those a new link has yet to repeat.
+	// handled counts the events since the last whole transaction, and again how many of those a new link has yet to repeat.
 	handled, again int
-	// readUpTo is when the session was last at the end of the log.
-	readUpTo time.Time
-	// ends are points at which the watch saw the log end; nextEnd is the one to reach.
-	ends    chan position.Point
-	nextEnd *position.Point
-	// births is what the watch has seen of when the tables were made.
-	births chan map[sources.Table]string
-	// stalled and behind are what was last noted of the server's own replication.
-	stalled bool
-	behind  time.Duration
-
-	out outbox
 }
 
-// A transaction is the group of events being read.
-type transaction struct {
-	open bool
-	// explicit says that an XID, COMMIT or XA PREPARE ends it, not its first query.
-	explicit bool
-	// tentative says that it only starts, or takes back, an ALTER that MariaDB logs in two phases.
-	tentative bool
-	// early says that it precedes the time from which the stream starts.
-	early     bool
-	id        position.GTID
-	committed time.Time
-	progress  progress
-	// xa collects the rows of an XA transaction, and xid names it.
-	xa  *chunk
-	xid string
+func newSession(c *cursor) (*session, error) {
+	charsets, err := row.LoadCharsets(c.ctx, c.conn.DB, c.settings.MariaDB())
+	if err != nil {
+		return nil, err
+	}
+	decoder := &row.Decoder{Charsets: charsets, MariaDB: c.settings.MariaDB(), Zone: c.stream.opts.Location}
+	tables := &tables{history: c.history, cascades: c.cascades, decoder: decoder, fold: c.settings.Fold, byID: map[uint64]*table{}}
+
+	s := &session{cursor: c, offset: c.at.Offset}
+	s.xa = xaTransactions{c}
+	s.accounts = &accounts{cursor: c, ends: make(chan position.Point, 1)}
+	s.visibility = newVisibility(c)
+	s.emitter = newEmitter(c, s.accounts, s.visibility)
+	s.rows = &rowEvents{cursor: c, tables: tables, xa: s.xa, emitter: s.emitter}
+	s.statements = &statements{cursor: c, decoder: decoder, xa: s.xa, emitter: s.emitter}
+	return s, nil
 }
 
-func (tx *transaction) forCascades() cascade.Transaction {
-	return cascade.Transaction{ID: tx.id, Prepared: tx.xa != nil}
+// run reads the log of the server that host names, until something fails.
+func (s *session) run(host string) error {
+	link := dump.Link{Endpoint: s.conn.Endpoint, MariaDB: s.settings.MariaDB(), Who: host, Handle: s.handle, Drained: s.emitter.flush}
+	err := link.Follow(s.ctx, s.at.Point)
+	var lastCut position.Point
+	for errors.Is(err, dump.ErrCut) && s.outlivesLink(lastCut) {
+		lastCut = s.at.Point
+		s.stream.opts.Logger.Warn("reconnecting", "error", s.conn.Named(err))
+		s.again = s.handled
+		err = link.Follow(s.ctx, lastCut)
+	}
+	return err
 }
 
-// progress counts the rows events read of the transaction at one place.
-type progress struct {
-	start  position.Point
-	events int
+// outlivesLink reports whether a session should go on over a new link, having moved since the last cut. A new session
+// would have no snapshot for the cascades meanwhile. That the snapshot lives also shows that the server has not restarted.
+func (s *session) outlivesLink(lastCut position.Point) bool {
+	knowsOffset := s.at.Offset != 0 && s.offset != 0
+	moved := s.at.Offset != lastCut.Offset || s.at.File != lastCut.File
+	return s.ctx.Err() == nil && knowsOffset && moved && s.cascades.HasSnapshot()
 }
 
 func (s *session) handle(e dump.Event) error {
@@ -111,8 +100,9 @@ func (s *session) handle(e dump.Event) error {
 	if !s.tx.open {
 		s.advance()
 	}
-	if s.out.full() || s.finished() || !s.tx.open && s.cascades.Urgent() {
-		return s.flush()
+	needsSnapshot := !s.tx.open && s.cascades.Urgent()
+	if s.out.Full() || s.finished() || needsSnapshot {
+		return s.emitter.flush()
 	}
 	return nil
 }
@@ -126,11 +116,11 @@ func (s *session) apply(e dump.Event) error {
 	case *replication.MariadbGTIDEvent:
 		return s.beginMariaDB(typed, e)
 	case *replication.QueryEvent:
-		return s.query(typed, e.Cut)
+		return s.statements.handle(typed, e.Cut)
 	case *replication.RowsEvent:
-		return s.rows(typed, e)
+		return s.rows.handle(typed, e)
 	case *replication.XIDEvent:
-		s.end()
+		s.endTransaction()
 	case *replication.PreviousGTIDsEvent:
 		if s.at.GTIDs == nil && s.settings.HasGTIDs() {
 			return s.adoptGTIDs(typed.GTIDSets)
@@ -161,9 +151,10 @@ func (s *session) other(e dump.Event) {
 	const ignorable = 0x80
 	switch e.Header.EventType {
 	case replication.XA_PREPARE_LOG_EVENT:
-		s.prepareXA(e.RawData[replication.EventHeaderSize] == 1)
+		onePhase := e.RawData[replication.EventHeaderSize] == 1
+		s.xa.prepare(onePhase)
 	case replication.EXECUTE_LOAD_QUERY_EVENT:
-		s.written(sources.Table{}, "LOAD DATA was logged as a statement")
+		s.loseWrites(sources.Table{}, "LOAD DATA was logged as a statement")
 	case replication.TABLE_MAP_EVENT, replication.STOP_EVENT, replication.ROWS_QUERY_EVENT,
 		replication.IGNORABLE_EVENT, replication.TRANSACTION_CONTEXT_EVENT, replication.VIEW_CHANGE_EVENT,
 		replication.MARIADB_ANNOTATE_ROWS_EVENT, replication.MARIADB_BINLOG_CHECKPOINT_EVENT,
@@ -200,7 +191,7 @@ func (s *session) openFile(created uint32) error {
 	s.at.FileCreated = created
 	s.streaming = true
 	s.out.moved = true
-	clear(s.tables.byID) // a restarted server uses its table ids again
+	clear(s.rows.tables.byID) // a restarted server uses its table ids again
 	return nil
 }
 
@@ -211,7 +202,8 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 	if s.tx.open || !s.streaming {
 		return nil
 	}
-	if offset := max(uint64(h.LogPos), e.Offset); s.offset == 0 && e.Filename == s.at.File && offset < 1<<32 {
+	offset := max(uint64(h.LogPos), e.Offset)
+	if s.offset == 0 && e.Filename == s.at.File && offset <= math.MaxUint32 {
 		s.offset = uint32(offset)
 		s.advance()
 	}
@@ -220,10 +212,10 @@ func (s *session) heartbeat(e *replication.HeartbeatEvent, h *replication.EventH
 	if err != nil {
 		return err
 	}
-	if err := s.account(end); err != nil {
+	if err := s.accounts.checkUnlogged(end); err != nil {
 		return err
 	}
-	s.accountForAhead(end)
+	s.accounts.checkAhead(end)
 	if s.at.Reached(end) {
 		s.out.asOf = asked
 		s.out.caughtUp = true
@@ -267,11 +259,11 @@ func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, whole dump.Event
 }
 
 func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
-	if s.stream.until != nil && !s.stream.until.Time.IsZero() && committed.After(s.stream.until.Time) {
-		if err := s.flush(); err != nil {
+	if end := s.stream.until.Time; !end.IsZero() && committed.After(end) {
+		if err := s.emitter.flush(); err != nil {
 			return err
 		}
-		return errEndOfRange
+		return tail.ErrEnd
 	}
 	if s.offset == 0 && s.at.Offset == 0 {
 		s.offset = h.LogPos // the first transaction after a start by GTID
@@ -287,47 +279,15 @@ func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
 	return nil
 }
 
-func (s *session) end() {
-	if s.at.GTIDs != nil {
-		s.at.GTIDs.Add(s.tx.id)
-	}
-	s.out.asOf = s.tx.committed
-	s.out.caughtUp = false
-	s.out.moved = true
-	s.tx = transaction{}
-	s.stream.unreadable = 0
-}
-
 // advance moves the position to the end of the last event.
 func (s *session) advance() {
 	s.handled = 0
 	if s.offset != 0 {
-		s.at.Offset, s.out.moved = s.offset, true
+		s.at.Offset = s.offset
+		s.out.moved = true
 	}
 	if s.at.Ahead != nil && s.at.GTIDs.Holds(s.at.Ahead) {
 		s.at.Ahead = nil
 	}
 	s.confirm()
-}
-
-// confirm settles what was read or judged by the catalogue of a point that has now been reached.
-func (s *session) confirm() {
-	if gaps := append(s.history.Confirm(&s.at), s.history.Vacant(s.out.asOf)...); len(gaps) > 0 {
-		s.lose(gaps...)
-	}
-	if s.at.Narrowed != nil && s.at.Reached(*s.at.Narrowed) {
-		s.at.Narrowed = nil
-	}
-}
-
-// finished reports whether a bounded range has been read.
-func (s *session) finished() bool {
-	switch {
-	case s.stream.until == nil || !s.streaming || s.tx.open:
-		return false
-	case s.stream.until.Time.IsZero():
-		// After a failover, the end of the range may be among what was lost.
-		return s.at.Reached(s.stream.until.Point) || s.at.Beyond(s.stream.until.Point) || s.stream.until.Server != s.at.Server && !s.readUpTo.IsZero()
-	}
-	return s.readUpTo.After(s.stream.until.Time)
 }

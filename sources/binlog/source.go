@@ -1,7 +1,10 @@
 // Package binlog tails the binary log of MySQL or MariaDB. It knows nothing of
 // keys or caches.
 //
-// A session groups the events of one connection into transactions, and those into batches.
+// A stream runs one session after another, each on its own connection. A session groups events into transactions,
+// and hands them to its parts: rowEvents, statements and xaTransactions gather changes and gaps at a cursor, and an
+// emitter passes those on in batches.
+//
 // The packages under internal do the rest. Each returns changes and gaps, and none knows the session:
 //
 //	position  places in the log
@@ -15,36 +18,31 @@
 package binlog
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"database/sql"
 	"errors"
-	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/memory"
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/position"
 	"github.com/invalidator/invalidator/sources/binlog/internal/query"
 	"github.com/invalidator/invalidator/sources/binlog/internal/schema"
 	"github.com/invalidator/invalidator/sources/binlog/internal/server"
-	"github.com/invalidator/invalidator/sources/internal/replicas"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 )
 
 // Options configure a Source.
 type Options struct {
+	sources.Options
+
 	Address string
 	User    string
 	// Password gives that of each new connection.
 	Password func() (string, error)
 	TLS      *tls.Config
 
-	// Location is the zone in which TIMESTAMP is printed. The default is UTC.
-	Location *time.Location
-	Watches  sources.Watches
 	// SnapshotAge is how long a snapshot may be kept, from which the rows that a foreign
 	// key has changed are read. With 0 there is none, and most cascades are gaps.
 	SnapshotAge time.Duration
@@ -53,89 +51,82 @@ type Options struct {
 	Replicas []string
 	// ReplicaTimeout is how long one of them may be unreachable.
 	ReplicaTimeout time.Duration
-
-	Logger *slog.Logger
-	// OnError receives each failure after which Stream reconnects.
-	OnError func(error)
 }
 
-// A Source is a sources.Source for one server. It is also a Reader, a Catalog, a Rewinder,
-// a ReplicaWaiter, a Rememberer and an Advisor.
+// A Source is a sources.Source for one server. Its parts give it its further capabilities.
 type Source struct {
 	*query.Reader
+	rewinder
+	*readReplicas
+	checker
 
-	opts     Options
-	conn     *server.Server
-	replicas []*sql.DB
-	waiter   replicas.Waiter
-	advised  sync.Once
+	opts Options
+	conn *server.Server
+	// advised has the warnings about the server's settings logged only once.
+	advised sync.Once
 	// upstream is that of the stream whose positions are stored.
-	upstream upstream
+	upstream *upstream
 }
+
+// Callers find these by type assertions, so nothing else would tell if one were lost.
+var _ interface {
+	sources.Source
+	sources.Reader
+	sources.Catalog
+	sources.Dictionary
+	sources.Rewinder
+	sources.ReplicaWaiter
+	sources.Rememberer
+	sources.Advisor
+} = (*Source)(nil)
 
 // New returns a Source. It does not connect yet.
 func New(opts Options) (*Source, error) {
-	opts.Location = cmp.Or(opts.Location, time.UTC)
-	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	if opts.OnError == nil {
-		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
-	}
-	endpoint := server.Endpoint{Address: opts.Address, User: opts.User, Password: opts.Password, TLS: opts.TLS}
-	conn, err := server.Open(endpoint)
+	opts.Options = opts.WithDefaults()
+	conn, err := server.Open(server.Endpoint{Address: opts.Address, User: opts.User, Password: opts.Password, TLS: opts.TLS})
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Reader: query.NewReader(conn, opts.Watches, opts.Location), opts: opts, conn: conn}
-	s.waiter.Timeout = opts.ReplicaTimeout
-	s.waiter.Report = func(name string, err error) { opts.Logger.Warn("replica is away", "node", name, "error", err) }
-	for _, endpoint.Address = range opts.Replicas {
-		replica, err := endpoint.Pool()
-		if err != nil {
-			return nil, errors.Join(err, s.Close())
-		}
-		s.replicas = append(s.replicas, replica)
+	replicas, err := openReplicas(conn, opts)
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
-	return s, nil
+	upstream := &upstream{}
+	return &Source{
+		Reader:       query.NewReader(conn, opts.Watches, opts.Location),
+		rewinder:     rewinder{conn},
+		readReplicas: replicas,
+		checker:      checker{opts: opts, conn: conn, replicas: replicas.pools, upstream: upstream},
+		opts:         opts,
+		conn:         conn,
+		upstream:     upstream,
+	}, nil
 }
 
 // Close implements sources.Source.
-func (s *Source) Close() error {
-	err := s.conn.Close()
-	for _, db := range s.replicas {
-		err = errors.Join(err, db.Close())
-	}
-	return err
-}
-
-var errEndOfRange = errors.New("end of range")
+func (s *Source) Close() error { return errors.Join(s.conn.Close(), s.closePools()) }
 
 // Stream implements sources.Source.
-func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) (err error) {
-	st := &stream{
-		emit: func(b sources.Batch) error { return wait.Final(emit(b)) }, prepared: map[string]*chunk{}, preparedMemory: memory.Held.Open(),
-		archive: schema.Archive{Store: r.Schemas, Watches: s.opts.Watches, Logger: s.opts.Logger},
-	}
-	st.upstream = &upstream{}
-	if r.Saved != nil {
-		st.upstream = &s.upstream
-	}
-	st.sent, err = position.Decode(r.From)
+func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	from, until, err := tail.Bounds(r, position.Decode)
 	if err != nil {
 		return err
 	}
-	if !r.Until.IsZero() {
-		until, err := position.Decode(r.Until)
-		if err != nil {
-			return err
-		}
-		st.until = &until
+	st := &stream{
+		Source:         s,
+		emit:           tail.Final(emit),
+		until:          until,
+		sent:           from,
+		archive:        schema.Archive{Store: r.Schemas, Watches: s.opts.Watches, Logger: s.opts.Logger},
+		prepared:       map[string]*chunk{},
+		preparedMemory: memory.Held.Open(),
+		upstream:       &upstream{},
 	}
-	return wait.Retry(ctx, func(err error) { s.opts.OnError(s.conn.Named(err)) }, func() error {
-		if err := s.connect(ctx, st); !errors.Is(err, errEndOfRange) {
-			return err
-		}
-		return nil
-	})
+	if r.Saved != nil {
+		st.upstream = s.upstream
+	}
+	report := func(err error) { s.opts.OnError(s.conn.Named(err)) }
+	return tail.Reconnect(ctx, report, func() error { return st.connect(ctx) })
 }
 
 // Reached implements sources.Source.
@@ -144,4 +135,19 @@ func (s *Source) Reached(a, b sources.Position) bool {
 	q, errB := position.Decode(b)
 	// A position by time lies somewhere after its point.
 	return errA == nil && errB == nil && q.Time.IsZero() && p.Reached(q.Point)
+}
+
+// Remember implements sources.Rememberer.
+func (s *Source) Remember(p, read sources.Position) sources.Position {
+	at, errAt := position.Decode(p)
+	later, errLater := position.Decode(read)
+	if errAt != nil || errLater != nil || at.GTIDs == nil {
+		return p
+	}
+	at.Remember(later.GTIDs, later.Ahead)
+	noted, err := at.Encode()
+	if err != nil {
+		return p
+	}
+	return noted
 }

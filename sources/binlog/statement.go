@@ -3,58 +3,40 @@ package binlog
 import (
 	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/binlog/internal/dump"
 	"github.com/invalidator/invalidator/sources/binlog/internal/reach"
+	"github.com/invalidator/invalidator/sources/binlog/internal/row"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 )
 
 // maxStatementBytes is how much of a statement is read.
 const maxStatementBytes = 4 << 20
 
-// query handles the statements in the log: transaction control, DDL, and
-// writes that were not logged as rows. Cut says that the event holds only the start of one.
-func (s *session) query(e *replication.QueryEvent, cut bool) error {
-	if len(e.Query) > maxStatementBytes {
-		e.Query, cut = e.Query[:maxStatementBytes], true
-	}
-	switch query := e.Query; {
-	case string(query) == "BEGIN":
-		s.tx.explicit = true
-		return nil
-	case string(query) == "COMMIT", s.tx.tentative:
-		s.end()
-		return nil
-	case string(query) == "ROLLBACK": // MyISAM keeps its rows, and InnoDB does not
-		s.cascades.Doubt()
-		s.end()
-		return nil
-	case bytes.HasPrefix(query, []byte("ROLLBACK TO ")):
-		s.cascades.Doubt()
-		return nil
-	case bytes.HasPrefix(query, []byte("SAVEPOINT ")): // which some frameworks send with every write
-		return nil
-	}
-	if rest, ok := strings.CutPrefix(string(e.Query), "XA "); ok {
-		verb, xid, _ := strings.Cut(rest, " ")
-		switch verb {
-		case "START":
-			s.tx.explicit = true
-			s.tx.xa = &chunk{}
-		case "END":
-			s.tx.xid = xid
-		default:
-			s.finishXA(xid, verb != "ROLLBACK")
-		}
-		return nil
-	}
+// statements reads the events that hold SQL: transaction control, DDL, and writes that were not logged as rows.
+type statements struct {
+	*cursor
+	decoder *row.Decoder
+	xa      xaTransactions
+	emitter *emitter
+	// programs are the server's triggers, views and routines. It is nil until a write needs them.
+	programs *reach.Programs
+}
 
+// handle takes one event. Cut says that it holds only the start of its statement.
+func (s *statements) handle(e *replication.QueryEvent, cut bool) error {
+	if len(e.Query) > maxStatementBytes {
+		e.Query = e.Query[:maxStatementBytes]
+		cut = true
+	}
+	if s.control(e.Query) {
+		return nil
+	}
 	vars := dump.ReadStatusVars(e.StatusVars)
-	text, err := s.tables.decoder.Charsets.Decode(s.ctx, vars.Collation, e.Query)
+	text, err := s.decoder.Charsets.Decode(s.ctx, vars.Collation, e.Query)
 	if err != nil {
 		return err
 	}
@@ -64,19 +46,41 @@ func (s *session) query(e *replication.QueryEvent, cut bool) error {
 	c.Strict = vars.Strict
 	c.At = s.tx.committed
 	c.Cut = cut
-	if err := s.statement(string(text), c, vars.Databases); err != nil {
+	if err := s.apply(string(text), c, vars.Databases); err != nil {
 		return err
 	}
 	if !s.tx.explicit {
-		s.end()
+		s.endTransaction()
 	}
 	return nil
 }
 
-func (s *session) statement(text string, c ddl.Context, databases []string) error {
+// control takes a statement that only steers its transaction, and reports whether it is one.
+func (s *statements) control(query []byte) bool {
+	switch {
+	case string(query) == "BEGIN":
+		s.tx.explicit = true
+	case string(query) == "COMMIT", s.tx.tentative:
+		s.endTransaction()
+	case string(query) == "ROLLBACK": // MyISAM keeps its rows, and InnoDB does not
+		s.cascades.Doubt()
+		s.endTransaction()
+	case bytes.HasPrefix(query, []byte("ROLLBACK TO ")):
+		s.cascades.Doubt()
+	case bytes.HasPrefix(query, []byte("SAVEPOINT ")): // which some frameworks send with every write
+	case bytes.HasPrefix(query, []byte("XA ")):
+		s.xa.handle(string(query))
+	default:
+		return false
+	}
+	return true
+}
+
+// apply takes DDL or a write. Databases are those that the log says it has touched, or nil.
+func (s *statements) apply(text string, c ddl.Context, databases []string) error {
 	// The rows so far must be joined by the foreign keys that they had.
-	if s.joins && !s.tx.explicit && len(s.out.changes) > 0 {
-		if err := s.flush(); err != nil {
+	if s.emitter.joins && !s.tx.explicit && len(s.out.Changes) > 0 {
+		if err := s.emitter.flush(); err != nil {
 			return err
 		}
 	}
@@ -94,17 +98,18 @@ func (s *session) statement(text string, c ddl.Context, databases []string) erro
 	}
 	if st.Reprograms && s.at.Narrowed != nil {
 		s.at.Narrowed = nil
-		s.written(sources.Table{}, "a write was logged as a statement, and the triggers, views or routines that it met have changed since")
+		s.loseWrites(sources.Table{}, "a write was logged as a statement, and the triggers, views or routines that it met have changed since")
 	}
 	s.raise(before.Spell(st.Gaps...)) // the effects say more exactly what these mean to cascades
 	s.loseIn(before, st.Misread)
-	s.cascades.Rewrite(st.Effects, !s.tx.early && !s.tx.explicit) // else rows may be skipped
+	skipsNoRows := !s.tx.early && !s.tx.explicit
+	s.cascades.Rewrite(st.Effects, skipsNoRows)
 	s.out.seen = append(s.out.seen, st.Seen...)
 	return nil
 }
 
 // unloggedWrite raises the gaps of a write. databases is nil if the log does not list them.
-func (s *session) unloggedWrite(w *ddl.Write, databases []string) (err error) {
+func (s *statements) unloggedWrite(w *ddl.Write, databases []string) (err error) {
 	tables := []sources.Table{{}}
 	if databases != nil {
 		tables = nil
@@ -128,12 +133,7 @@ func (s *session) unloggedWrite(w *ddl.Write, databases []string) (err error) {
 		}
 	}
 	for _, t := range tables {
-		s.written(t, "a write was logged as a statement; keep binlog_format at ROW in every session")
+		s.loseWrites(t, "a write was logged as a statement; keep binlog_format at ROW in every session")
 	}
 	return nil
-}
-
-// written raises the gaps for unknown writes somewhere in t.
-func (s *session) written(t sources.Table, reason string) {
-	s.lose(s.history.Graph().StatementGaps(t, reason)...)
 }

@@ -102,8 +102,8 @@ func (ts *tables) changes(ctx context.Context, out *chunk, t *table, r row.Row) 
 		if t.changed {
 			change.Changed = r.Changed
 		}
-		out.changes = append(out.changes, change)
-		out.bytes += cascade.ChangeBytes
+		out.Changes = append(out.Changes, change)
+		out.Bytes += cascade.ChangeBytes
 	}
 	return nil
 }
@@ -126,9 +126,9 @@ func (ts *tables) values(ctx context.Context, out *chunk, t *table, fields []sql
 	read := func(image row.Image) (values []sources.Value) {
 		if image != nil && err == nil {
 			var bytes int
-			values = out.row(len(fields))
+			values = out.Row(len(fields))
 			bytes, err = ts.decoder.Read(ctx, values, t.layout, fields, image)
-			out.bytes += bytes
+			out.Bytes += bytes
 		}
 		return values
 	}

@@ -21,7 +21,7 @@ type upstream struct {
 	mu sync.Mutex
 	// server is the one that all this is about.
 	server string
-	// followed is as position.Position.Upstream.
+	// followed has, by the name of each channel whose writes count, the server from which it takes them, or "" if that is not known.
 	followed map[string]string
 	// stalled names the followed channels that do not run.
 	stalled []string
@@ -48,24 +48,25 @@ func (u *upstream) begin(at position.Position) {
 }
 
 // look takes the server's channels, and where its log ends, if that is known.
-func (u *upstream) look(v server.Settings, channels []server.Channel, end position.Point) {
+func (u *upstream) look(settings server.Settings, channels []server.Channel, end position.Point) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// A server with stopped channels has been promoted if it has been opened for writes, or has taken one.
 	written := u.stoppedAt != nil && end.Beyond(*u.stoppedAt) && !u.stoppedAt.Beyond(end)
-	promoted := !v.ReadOnly() && (u.wasReadOnly || written)
-	u.wasReadOnly = v.ReadOnly()
+	promoted := !settings.ReadOnly() && (u.wasReadOnly || written)
+	u.wasReadOnly = settings.ReadOnly()
 	u.stoppedAt = &end
 
 	followed := map[string]string{}
 	var behind time.Duration
 	u.stalled = nil
 	for _, c := range channels {
-		source, before := u.followed[c.Name]
+		source, wasFollowed := u.followed[c.Name]
 		if !c.Stopped {
 			u.stoppedAt = nil
 		}
-		if !c.Counts(v) && (!before || promoted) {
+		stillFollowed := wasFollowed && !promoted
+		if !c.Counts(settings) && !stillFollowed {
 			continue
 		}
 		followed[c.Name] = cmp.Or(c.Source, source)
@@ -93,12 +94,12 @@ func (u *upstream) state() (followed map[string]string, stalled bool, behind tim
 }
 
 // problems reports the channels that should run and do not.
-func (u *upstream) problems(v server.Settings, channels []server.Channel, user string) (found []sources.Problem) {
+func (u *upstream) problems(settings server.Settings, channels []server.Channel, user string) (found []sources.Problem) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, c := range channels {
 		switch {
-		case !c.Running && (c.Counts(v) || slices.Contains(u.stalled, c.Name)):
+		case !c.Running && (c.Counts(settings) || slices.Contains(u.stalled, c.Name)):
 			found = append(found, sources.Problem{
 				What:   "the server is a replica whose replication has stopped, so new writes do not reach the worker",
 				Remedy: "see why with SHOW REPLICA STATUS, and run START REPLICA; if it has been promoted, run RESET REPLICA ALL",
@@ -116,27 +117,10 @@ func (u *upstream) problems(v server.Settings, channels []server.Channel, user s
 // hasLeft reports whether a server no longer replicates all those that it did.
 func hasLeft(before, now map[string]string) bool {
 	for channel, source := range before {
-		if current, follows := now[channel]; !follows || source != "" && current != source {
+		current, follows := now[channel]
+		if !follows || (source != "" && current != source) {
 			return true
 		}
 	}
 	return false
-}
-
-// noteUpstream is called between transactions.
-func (s *session) noteUpstream() {
-	followed, stalled, behind := s.stream.upstream.state()
-	if hasLeft(s.at.Upstream, followed) {
-		s.lose(sources.Gap{Kind: sources.GapHistory, Reason: "the server has been promoted, or replicates another now, and may lack writes that readers have seen"})
-	}
-	if !maps.Equal(s.at.Upstream, followed) {
-		s.at.Upstream = followed
-		s.out.moved = true
-	}
-	if stalled != s.stalled {
-		s.stalled = stalled
-		s.out.recheck = true
-		s.out.due = true
-	}
-	s.behind = behind
 }

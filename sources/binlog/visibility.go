@@ -34,13 +34,13 @@ type visibility struct {
 	unheld time.Time
 }
 
-func newVisibility(s *session) *visibility {
+func newVisibility(c *cursor) *visibility {
 	return &visibility{
-		ctx:         s.ctx,
-		conn:        s.conn,
-		stream:      s.stream,
-		logger:      s.logger,
-		hasGTIDs:    s.settings.HasGTIDs(),
+		ctx:         c.ctx,
+		conn:        c.conn,
+		stream:      c.stream,
+		logger:      c.stream.opts.Logger,
+		hasGTIDs:    c.settings.HasGTIDs(),
 		unconfirmed: position.NewGTIDSet(),
 		executed:    position.NewGTIDSet(),
 	}

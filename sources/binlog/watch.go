@@ -1,7 +1,6 @@
 package binlog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +29,7 @@ type watch struct {
 	conn     *server.Server
 	watches  sources.Watches
 	upstream *upstream
-	// who and hidden are what the session relies on.
+	// The session relies on two things: who the server is, and which tables its filters hide.
 	who    string
 	hidden []ddl.Name
 	// ends offers the session where the log ended, and last is the latest such point.
@@ -61,13 +60,13 @@ func (w *watch) run(ctx context.Context) error {
 }
 
 func (w *watch) check(ctx context.Context) error {
-	err := w.conn.Confirm(ctx, w.who)
-	moved := errors.Is(err, server.ErrMoved)
-	unchanged := w.checkPinned(ctx, moved)
-	if moved {
-		return err
+	ofAddress := w.conn.Confirm(ctx, w.who)
+	moved := errors.Is(ofAddress, server.ErrMoved)
+	ofServer := w.checkPinned(ctx, moved)
+	if ofServer != nil && !moved {
+		return ofServer
 	}
-	return cmp.Or(unchanged, err)
+	return ofAddress
 }
 
 // checkPinned asks the session's own server. Moved says that the address no longer leads there.
@@ -75,36 +74,37 @@ func (w *watch) checkPinned(ctx context.Context, moved bool) error {
 	patient := ctx
 	ctx, cancel := context.WithTimeout(ctx, server.DialTimeout)
 	defer cancel()
-	v, err := w.conn.Settings(ctx)
+	settings, err := w.conn.Settings(ctx)
 	if err != nil {
 		return err
 	}
-	end, err := server.Present(ctx, w.conn.DB, v)
+	end, err := server.Present(ctx, w.conn.DB, settings)
 	if err != nil {
 		return err
 	}
-	w.last, w.final = end, moved || v.ReadOnly()
+	w.last = end
+	w.final = moved || settings.ReadOnly()
 	select {
 	case w.ends <- end:
 	default: // the session has yet to reach an earlier one
 	}
-	channels, err := w.conn.Channels(ctx, v)
+	channels, err := w.conn.Channels(ctx, settings)
 	if err != nil {
 		return err
 	}
-	w.upstream.look(v, channels, end)
-	hidden, err := w.conn.FindHidden(ctx, v, channels, w.watches)
+	w.upstream.look(settings, channels, end)
+	hidden, err := w.conn.FindHidden(ctx, settings, channels, w.watches)
 	if err == nil && !slices.Equal(hidden.Tables(), w.hidden) {
 		return errRefiltered
 	}
 	if !moved && len(w.births) == 0 {
-		w.listing.run(func() { w.listBirths(patient, v) })
+		w.listing.run(func() { w.listBirths(patient, settings) })
 	}
 	return err
 }
 
-func (w *watch) listBirths(ctx context.Context, v server.Settings) {
-	if births, err := (server.Catalog{Server: w.conn, Settings: v}).Births(ctx, nil); err == nil { // else the next try shows the same
+func (w *watch) listBirths(ctx context.Context, settings server.Settings) {
+	if births, err := (server.Catalog{Server: w.conn, Settings: settings}).Births(ctx, nil); err == nil { // else the next try shows the same
 		w.births <- births
 	}
 }

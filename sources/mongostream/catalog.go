@@ -203,3 +203,43 @@ func (cat catalog) SamplePaths(ctx context.Context, t sources.Table) ([]string, 
 	maps.DeleteFunc(counts, func(_ string, n int) bool { return n < 2 })
 	return slices.Sorted(maps.Keys(counts)), cat.named(cursor.Err())
 }
+
+// declaredKinds are the types of a validator that a purge can use. They tell only of the documents that were written under it.
+
+var declaredKinds = map[string]sources.Kind{"int": sources.Integer, "long": sources.Integer, "objectId": sources.ObjectID}
+
+// declaredFields returns the top-level fields that a collection's options give one type.
+func declaredFields(collection bson.Raw) (fields []sources.Column) {
+	level, _ := collection.Lookup("validationLevel").StringValueOK()
+	action, _ := collection.Lookup("validationAction").StringValueOK()
+	properties, ok := collection.Lookup("validator", "$jsonSchema", "properties").DocumentOK()
+	if !ok || level == "off" || action == "warn" {
+		return nil
+	}
+	elements, _ := properties.Elements()
+	for _, e := range elements {
+		property, _ := e.Value().DocumentOK()
+		name, _ := property.Lookup("bsonType").StringValueOK()
+		if kind, ok := declaredKinds[name]; ok && e.Key() != "_id" {
+			fields = append(fields, sources.Column{Name: e.Key(), Kind: kind, Usual: true})
+		}
+	}
+	return fields
+}
+
+const sampledDocuments, sampledDepth = 20, 3
+
+// countPaths counts each path of a document that leads to a plain value.
+func countPaths(doc bson.Raw, prefix string, counts map[string]int) {
+	elements, _ := doc.Elements() // the server sends none that is malformed
+	for _, e := range elements {
+		inner, nested := e.Value().DocumentOK()
+		switch {
+		case e.Key() == "" || strings.ContainsAny(e.Key(), ".$"):
+		case !nested:
+			counts[prefix+e.Key()]++
+		case strings.Count(prefix, ".") < sampledDepth-1:
+			countPaths(inner, prefix+e.Key()+".", counts)
+		}
+	}
+}

@@ -50,9 +50,12 @@ func (c *clients) current() client {
 func (c *clients) renew() error {
 	c.read = time.Now()
 	uri, err := c.opts.URI()
-	uri = strings.TrimSpace(uri)
-	if err != nil || c.now.Client != nil && uri == c.now.uri {
+	if err != nil {
 		return err
+	}
+	uri = strings.TrimSpace(uri)
+	if c.now.Client != nil && uri == c.now.uri {
+		return nil
 	}
 	config := c.configure(uri)
 	next, err := mongo.Connect(config)
@@ -60,7 +63,8 @@ func (c *clients) renew() error {
 		return err
 	}
 	_ = c.old.close() // its login may be void by now
-	c.old, c.now = c.now, client{next, uri, strings.Join(config.Hosts, ","), config.TLSConfig}
+	c.old = c.now
+	c.now = client{Client: next, uri: uri, hosts: strings.Join(config.Hosts, ","), secure: config.TLSConfig}
 	return nil
 }
 

@@ -68,8 +68,13 @@ func fetch(ctx context.Context, cursor *mongo.ChangeStream, patience time.Durati
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	p := page{asked: time.Now()}
-	for (p.events == nil || cursor.RemainingBatchLength() > 0) && cursor.TryNext(ctx) {
-		p.events = append(slices.Grow(p.events, 1+cursor.RemainingBatchLength()), slices.Clone(cursor.Current))
+	for cursor.TryNext(ctx) {
+		remaining := cursor.RemainingBatchLength()
+		p.events = slices.Grow(p.events, 1+remaining)
+		p.events = append(p.events, slices.Clone(cursor.Current))
+		if remaining == 0 { // so the next would be another request
+			break
+		}
 	}
 	p.token, _ = cursor.ResumeToken().Lookup("_data").StringValueOK()
 	return p, cursor.Err()

@@ -43,3 +43,24 @@ func (d *deployment) named(err error) error {
 	}
 	return fmt.Errorf("mongodb at %s: %w", d.clients.current().hosts, err)
 }
+
+// clusterID returns "" for a replica set, and if the user may not read the id.
+func (d *deployment) clusterID(ctx context.Context) (id string, sharded bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var hello struct {
+		Message string `bson:"msg"`
+	}
+	err = d.client().Database("admin").RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello)
+	if err != nil || hello.Message != "isdbgrid" {
+		return "", false, err
+	}
+	var version struct {
+		Cluster bson.ObjectID `bson:"clusterId"`
+	}
+	err = d.client().Database("config").Collection("version").FindOne(ctx, bson.D{}).Decode(&version)
+	if isRefused(err) || errors.Is(err, mongo.ErrNoDocuments) {
+		return "", true, nil
+	}
+	return version.Cluster.Hex(), true, err
+}

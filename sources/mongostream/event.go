@@ -8,7 +8,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/arena"
 	"github.com/invalidator/invalidator/sources/internal/bsonvalue"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 )
 
 // A collection is how to read the events of one namespace.
@@ -20,106 +22,133 @@ type collection struct {
 	idKinds []sources.Kind
 }
 
-// event adds one event to the batch, unless it lies past the range.
-func (s *session) event(ctx context.Context, e bson.Raw) (past bool, err error) {
-	if !s.until.isZero() {
-		var at position
-		token, _ := e.Lookup("_id", "_data").StringValueOK()
-		if err := at.setToken(token); err != nil || at.time().After(s.until.end()) {
-			return true, err
-		}
-	}
+// events turns those of a cursor into changes and gaps.
+type events struct {
+	*progress
+	identity    *identity
+	collections map[sources.Table]*collection
+
+	tail.Buffer
+	strings arena.Strings
+}
+
+func (ev *events) add(ctx context.Context, e bson.Raw) error {
 	if at, ok := e.Lookup("wallTime").TimeOK(); ok {
-		s.batch.AsOf = at
-		if s.batch.Committed.IsZero() {
-			s.batch.Committed = at
+		ev.batch.AsOf = at
+		if ev.batch.Committed.IsZero() {
+			ev.batch.Committed = at
 		}
 	}
 	table := namespace(e.Lookup("ns"))
 	switch op, _ := e.Lookup("operationType").StringValueOK(); op {
 	case "insert", "update", "replace", "delete":
-		return false, s.change(ctx, op, table, e)
+		return ev.addChange(ctx, op, table, e)
 	case "drop":
-		s.vanish(sources.GapTruncate, table, "the collection was dropped")
+		ev.vanish(sources.GapTruncate, table, "the collection was dropped")
 	case "rename":
-		s.vanish(sources.GapRename, table, "the collection was renamed")
+		ev.vanish(sources.GapRename, table, "the collection was renamed")
 		to := namespace(e.Lookup("to"))
-		s.vanish(sources.GapRename, to, "another collection took its name, as $out does")
-		if s.opts.Watches.Cover(to) {
-			return false, s.meet(ctx, to)
+		ev.vanish(sources.GapRename, to, "another collection took its name, as $out does")
+		if ev.opts.Watches.Cover(to) {
+			return ev.identity.meet(ctx, to)
 		}
 	case "dropDatabase", "invalidate": // these follow the drops and renames that matter
 	default:
-		s.gap(sources.GapIncomplete, table, "the stream holds an event of the unknown type "+op)
+		ev.gap(sources.GapIncomplete, table, "the stream holds an event of the unknown type "+op)
 	}
-	return false, nil
-}
-
-// vanish records that the documents under a name are gone, and its UUID with them.
-func (s *session) vanish(kind sources.GapKind, t sources.Table, reason string) {
-	s.gap(kind, t, reason)
-	delete(s.at.Collections, t.String())
-	delete(s.tables, t)
-	s.schema = s.schema.without(t)
-	s.replaced = slices.DeleteFunc(s.replaced, func(r sources.Table) bool { return r == t })
-}
-
-func (s *session) change(ctx context.Context, op string, table sources.Table, e bson.Raw) error {
-	c := s.tables[table]
-	if c == nil {
-		c = &collection{table: table}
-		watch, _ := s.opts.Watches.For(table)
-		for _, f := range watch.Fields {
-			c.paths = append(c.paths, strings.Split(f, "."))
-		}
-		c.id = slices.Index(watch.Fields, "_id")
-		if err := s.meet(ctx, table); err != nil {
-			return err
-		}
-		s.tables[table] = c
-	}
-
-	change := sources.Change{Table: c.table}
-	key := e.Lookup("documentKey")
-	if op != "insert" {
-		change.Before = s.row(c, key, e, "fullDocumentBeforeChange")
-	}
-	if op != "delete" {
-		change.After = s.row(c, key, e, "fullDocument")
-	}
-	if op == "update" && s.scope.changed {
-		if list, ok := e.Lookup("changed").ArrayOK(); ok {
-			names, _ := list.Values() // the driver has validated the event
-			change.Changed = make([]string, len(names))
-			for i, name := range names {
-				change.Changed[i], _ = name.StringValueOK()
-			}
-		}
-	}
-	s.noteID(c, change)
-	s.batch.Changes = append(s.batch.Changes, change)
 	return nil
 }
 
-func (s *session) row(c *collection, key bson.RawValue, e bson.Raw, image string) []sources.Value {
-	if len(c.paths) == 0 {
-		return []sources.Value{}
+// vanish records that the documents under a name are gone.
+func (ev *events) vanish(kind sources.GapKind, t sources.Table, reason string) {
+	ev.gap(kind, t, reason)
+	delete(ev.collections, t)
+	ev.identity.forget(t)
+}
+
+func (ev *events) addChange(ctx context.Context, op string, table sources.Table, e bson.Raw) error {
+	c, err := ev.collection(ctx, table)
+	if err != nil {
+		return err
 	}
-	start := len(s.values)
-	for _, path := range c.paths {
+	change := sources.Change{Table: c.table}
+	key := e.Lookup("documentKey")
+	if op != "insert" {
+		change.Before = ev.rowOf(c, key, e, "fullDocumentBeforeChange")
+	}
+	if op != "delete" {
+		change.After = ev.rowOf(c, key, e, "fullDocument")
+	}
+	if op == "update" && ev.scope.changed {
+		change.Changed = changedPaths(e)
+	}
+	ev.noteID(c, change)
+	ev.Changes = append(ev.Changes, change)
+	return nil
+}
+
+func (ev *events) collection(ctx context.Context, t sources.Table) (*collection, error) {
+	if c := ev.collections[t]; c != nil {
+		return c, nil
+	}
+	if err := ev.identity.meet(ctx, t); err != nil {
+		return nil, err
+	}
+	watch, _ := ev.opts.Watches.For(t)
+	c := &collection{table: t, id: slices.Index(watch.Fields, "_id")}
+	for _, f := range watch.Fields {
+		c.paths = append(c.paths, strings.Split(f, "."))
+	}
+	ev.collections[t] = c
+	return c, nil
+}
+
+// rowOf reads the fields of a document from its key, and from the image that has some name in its event.
+func (ev *events) rowOf(c *collection, key bson.RawValue, e bson.Raw, image string) []sources.Value {
+	row := ev.Row(len(c.paths))
+	for i, path := range c.paths {
 		from := key
 		if path[0] != "_id" {
 			from = e.Lookup(image)
 		}
-		v := sources.Value{Kind: sources.Unknown, Text: "the event has no image of the document; `invalidator check` prints the collMod"}
-		if from.Type == bson.TypeEmbeddedDocument {
-			v = bsonvalue.At(from, path, s.opts.Location, &s.strings)
-		} else if s.oversize {
-			v.Text = "the event is too large for the server to send"
+		switch {
+		case from.Type == bson.TypeEmbeddedDocument:
+			row[i] = bsonvalue.At(from, path, ev.opts.Location, &ev.strings)
+		case ev.oversize:
+			row[i] = sources.Value{Kind: sources.Unknown, Text: "the event is too large for the server to send"}
+		default:
+			row[i] = sources.Value{Kind: sources.Unknown, Text: "the event has no image of the document; `invalidator check` prints the collMod"}
 		}
-		s.values = append(s.values, v)
 	}
-	return slices.Clip(s.values[start:])
+	return row
+}
+
+// noteID tells of each kind of _id the first time that a collection's changes show it.
+func (ev *events) noteID(c *collection, change sources.Change) {
+	row := change.After
+	if row == nil {
+		row = change.Before
+	}
+	if c.id < 0 || slices.Contains(c.idKinds, row[c.id].Kind) {
+		return
+	}
+	id := sources.Column{Name: "_id", Kind: row[c.id].Kind}
+	c.idKinds = append(c.idKinds, id.Kind)
+	ev.batch.Seen = append(ev.batch.Seen, sources.TableInfo{Table: c.table, Fields: []sources.Column{id}})
+}
+
+// changedPaths returns those that an update has altered, or nil if its event does not say.
+func changedPaths(e bson.Raw) []string {
+	list, ok := e.Lookup("changed").ArrayOK()
+	if !ok {
+		return nil
+	}
+	names, _ := list.Values() // the driver has validated the event
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i], _ = name.StringValueOK()
+	}
+	return paths
 }
 
 func namespace(ns bson.RawValue) (t sources.Table) {

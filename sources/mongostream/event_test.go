@@ -3,6 +3,7 @@ package mongostream
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,11 +18,12 @@ var users = sources.Table{DB: "t", Name: "u"}
 // readPage takes events in Extended JSON through a session that needs no server.
 func readPage(t *testing.T, emit func(sources.Batch) error, events ...string) (*session, error) {
 	watches := sources.Watches{{Table: users, Fields: []string{"_id", "tags"}, Changed: true}}
-	source := &Source{deployment: &deployment{opts: Options{Watches: watches, Location: time.UTC}}}
-	s := &session{stream: &stream{Source: source, scope: newScope(watches), emit: emit, tables: map[sources.Table]*collection{}}}
+	st := newStream(&deployment{opts: Options{Options: sources.Options{Watches: watches, Location: time.UTC}}})
+	st.emit = emit
+	s := newSession(st, bson.Timestamp{})
 	s.schema = &schema{bytewise: map[sources.Table]bool{users: true}}
 	s.at.Collections = map[string]string{}
-	for i := range maxWitnesses { // so that it looks for no more
+	for i := range maxStoredUUIDs { // so that it looks for no more
 		s.at.Collections[fmt.Sprint("t.w", i)] = "01"
 	}
 	p := page{token: "820000000900000001"}
@@ -37,12 +39,17 @@ const update = `{"operationType": "update", "ns": {"db": "t", "coll": "u"}, "doc
 
 func TestAPageGivesItsChangesAndGapsWithThePositionAfterThem(t *testing.T) {
 	var got sources.Batch
-	_, err := readPage(t, func(b sources.Batch) error { got = b; return nil }, update,
+	var change sources.Change
+	keep := func(b sources.Batch) error {
+		got, change = b, b.Changes[0]
+		change.Before, change.After = slices.Clone(change.Before), slices.Clone(change.After)
+		return nil
+	}
+	_, err := readPage(t, keep, update,
 		`{"operationType": "rename", "ns": {"db": "t", "coll": "tmp"}, "to": {"db": "t", "coll": "u"}}`,
 		`{"operationType": "invented", "ns": {"db": "t", "coll": "u"}}`)
 	require.NoError(t, err)
 
-	change := got.Changes[0]
 	require.Equal(t, []sources.Value{{Kind: sources.Integer, Text: "7"}, {Kind: sources.List, Items: []sources.Value{{Kind: sources.Text, Text: "a"}}}}, change.After)
 	require.Equal(t, sources.Unknown, change.Before[1].Kind, "the event has no pre-image")
 	require.Equal(t, []string{"tags.0"}, change.Changed)

@@ -1,7 +1,6 @@
 package mongostream
 
 import (
-	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
@@ -9,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/tidwall/gjson"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/invalidator/invalidator/sources"
@@ -86,33 +84,6 @@ func decodePosition(from sources.Position) (position, error) {
 	return p, nil
 }
 
-// Now implements sources.Source.
-func (s *Source) Now(ctx context.Context) (sources.Position, error) {
-	return s.Locate(ctx, sources.Target{})
-}
-
-// Locate implements sources.Rewinder. The text is a resume token, bare or as the
-// document {"_data": "..."}.
-func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
-	now, err := s.now(ctx)
-	if err != nil {
-		return sources.Position{}, s.named(err)
-	}
-	p := atTime(now)
-	switch {
-	case t.Text != "":
-		if data := gjson.Get(t.Text, "_data"); data.Exists() {
-			t.Text = data.Str
-		}
-		if err := p.setToken(t.Text); err != nil {
-			return sources.Position{}, err
-		}
-	case !t.Time.IsZero() && t.Time.Unix() <= int64(now.T):
-		p = atTime(bson.Timestamp{T: uint32(max(t.Time.Unix(), 1))})
-	}
-	return p.encode()
-}
-
 // end returns the last cluster time that a range ending at p includes. A time
 // given in whole seconds includes all of its second.
 func (p position) end() bson.Timestamp {
@@ -120,21 +91,4 @@ func (p position) end() bson.Timestamp {
 		return bson.Timestamp{T: p.Seconds, I: math.MaxUint32}
 	}
 	return p.time()
-}
-
-// Reached implements sources.Source.
-func (s *Source) Reached(a, b sources.Position) bool {
-	p, errA := decodePosition(a)
-	q, errB := decodePosition(b)
-	return errA == nil && errB == nil && !p.isZero() && !p.time().Before(q.time())
-}
-
-// Fence implements sources.Fencer. Now is not enough, since the events of a transaction share their time,
-// and a router learns of writes through other routers only when it asks the shards.
-func (s *Source) Fence(ctx context.Context) (passed func(sources.Position) bool, err error) {
-	now, err := s.timeAfter(ctx, bson.D{{Key: "listDatabases", Value: 1}, {Key: "nameOnly", Value: true}, {Key: "authorizedDatabases", Value: true}})
-	return func(p sources.Position) bool {
-		at, err := decodePosition(p)
-		return err == nil && (at.time().After(now) || at.time().Equal(now) && !at.Partial)
-	}, s.named(err)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/replicas"
@@ -16,14 +15,7 @@ import (
 // secondaries tells how far those of a replica set have come.
 type secondaries struct {
 	*deployment
-	waiter replicas.Waiter
-}
-
-func newSecondaries(d *deployment) *secondaries {
-	s := &secondaries{deployment: d}
-	s.waiter.Timeout = d.opts.ReplicaTimeout
-	s.waiter.Report = func(name string, err error) { d.opts.Logger.Warn("secondary is away", "node", name, "error", err) }
-	return s
+	waiter *replicas.Waiter
 }
 
 // AwaitReplicas implements sources.ReplicaWaiter, for every secondary of a replica
@@ -86,10 +78,4 @@ func (s *secondaries) ListReplicas(ctx context.Context) (all []sources.Replica, 
 		}})
 	}
 	return all, nil
-}
-
-func helloWithin(ctx context.Context, c *mongo.Client, timeout time.Duration) (member, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return hello(ctx, c)
 }

@@ -25,7 +25,7 @@ func (c schema) without(t sources.Table) *schema {
 
 // Tables takes a plain name to exist, since a query of an absent collection only finds nothing.
 func (c *schema) Tables(pattern sources.Table) (tables []sources.Table) {
-	if !strings.Contains(pattern.String(), "*") {
+	if !pattern.IsGlob() {
 		return []sources.Table{pattern}
 	}
 	for t := range c.bytewise {

@@ -53,7 +53,7 @@ func newScope(watches sources.Watches) scope {
 	s.paths = slices.Compact(slices.Sorted(slices.Values(s.paths)))
 	slices.SortFunc(s.tables, func(a, b sources.Table) int { return strings.Compare(a.String(), b.String()) })
 	s.tables = slices.Compact(s.tables)
-	if len(s.tables) == 1 && !isGlob(s.tables[0]) {
+	if len(s.tables) == 1 && !s.tables[0].IsGlob() {
 		s.collection = s.tables[0].Name
 	}
 	s.fingerprint = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, s.tables)))
@@ -61,8 +61,6 @@ func newScope(watches sources.Watches) scope {
 }
 
 func inID(field string) bool { return field == "_id" || strings.HasPrefix(field, "_id.") }
-
-func isGlob(t sources.Table) bool { return strings.Contains(t.String(), "*") }
 
 // A watchable is a cluster, a database or a collection.
 type watchable interface {
@@ -87,7 +85,7 @@ func (s scope) filter() bson.M {
 	branches := []bson.M{{"operationType": "invalidate"}}
 	named := map[string][]string{}
 	for _, t := range s.tables {
-		if isGlob(t) {
+		if t.IsGlob() {
 			branches = append(branches, fitting("ns", t), fitting("to", t))
 		} else {
 			named[t.DB] = append(named[t.DB], t.Name)

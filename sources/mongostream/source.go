@@ -3,16 +3,16 @@
 package mongostream
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/wait"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/replicas"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 )
 
 const (
@@ -24,31 +24,26 @@ const (
 
 // Options configure a Source.
 type Options struct {
+	sources.Options
+
 	// URI gives the connection string. Once it gives another, new connections are made with that.
 	URI func() (string, error)
 	TLS *tls.Config
-	// Location is the zone in which dates are printed. The default is UTC.
-	Location *time.Location
-	Watches  sources.Watches
 
 	// WaitsForSecondaries says that AwaitReplicas will be called.
 	WaitsForSecondaries bool
 	// ReplicaTimeout is how long AwaitReplicas lets a secondary be unreachable.
 	ReplicaTimeout time.Duration
-
-	Logger *slog.Logger
-	// OnError receives each failure after which Stream reconnects.
-	OnError func(error)
 }
 
-// A Source is a sources.Source for one deployment. Its own methods are those about the change stream.
+// A Source is a sources.Source for one deployment. Its parts give it its further capabilities.
 type Source struct {
 	*deployment
 	*reader
 	catalog
+	rewinder
+	checker
 	*secondaries
-	// joins says that a watch is Joined.
-	joins bool
 }
 
 // Callers find these by type assertions, so nothing else would tell if one were lost.
@@ -66,11 +61,7 @@ var _ interface {
 
 // New returns a Source. It does not wait for a connection.
 func New(opts Options) (*Source, error) {
-	opts.Location = cmp.Or(opts.Location, time.UTC)
-	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	if opts.OnError == nil {
-		opts.OnError = func(err error) { opts.Logger.Warn("reconnecting", "error", err) }
-	}
+	opts.Options = opts.WithDefaults()
 	d := &deployment{opts: opts, clients: clients{opts: opts}}
 	if err := d.clients.renew(); err != nil {
 		return nil, fmt.Errorf("mongodb: %w", err)
@@ -79,8 +70,9 @@ func New(opts Options) (*Source, error) {
 		deployment:  d,
 		reader:      &reader{deployment: d},
 		catalog:     catalog{d},
-		secondaries: newSecondaries(d),
-		joins:       opts.Watches.Joined(),
+		rewinder:    rewinder{d},
+		checker:     checker{d},
+		secondaries: &secondaries{d, replicas.NewWaiter(opts.ReplicaTimeout, opts.Logger)},
 	}, nil
 }
 
@@ -89,25 +81,45 @@ func (s *Source) Close() error { return s.clients.close() }
 
 // Stream implements sources.Source.
 func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
-	st := s.newStream()
-	st.emit = func(b sources.Batch) error { return wait.Final(emit(b)) }
-	var err error
-	st.sent, err = decodePosition(r.From)
+	from, until, err := tail.Bounds(r, decodePosition)
 	if err != nil {
 		return err
 	}
-	st.until, err = decodePosition(r.Until)
-	if err != nil {
-		return err
-	}
-	return wait.Retry(ctx, func(err error) { s.opts.OnError(s.named(err)) }, func() error {
-		for {
-			switch err := st.connect(ctx); {
-			case errors.Is(err, errEndOfRange):
-				return nil
-			case err != nil && !st.recoverFrom(err):
-				return err
-			}
+	st := newStream(s.deployment)
+	st.emit = tail.Final(emit)
+	st.sent = from
+	st.until = until
+	report := func(err error) { s.opts.OnError(s.named(err)) }
+	return tail.Reconnect(ctx, report, func() error {
+		err := st.connect(ctx)
+		if st.recoverFrom(err) {
+			return tail.ErrAgain
 		}
+		return err
 	})
+}
+
+// Reached implements sources.Source.
+func (s *Source) Reached(a, b sources.Position) bool {
+	p, errA := decodePosition(a)
+	q, errB := decodePosition(b)
+	return errA == nil && errB == nil && !p.isZero() && !p.time().Before(q.time())
+}
+
+// Fence implements sources.Fencer. Now is not enough, since the events of a transaction share their time,
+// and a router learns of writes through other routers only when it asks the shards.
+func (s *Source) Fence(ctx context.Context) (passed func(sources.Position) bool, err error) {
+	askShards := bson.D{{Key: "listDatabases", Value: 1}, {Key: "nameOnly", Value: true}, {Key: "authorizedDatabases", Value: true}}
+	now, err := s.timeAfter(ctx, askShards)
+	passed = func(p sources.Position) bool {
+		at, err := decodePosition(p)
+		if err != nil {
+			return false
+		}
+		if at.time().Equal(now) {
+			return !at.Partial
+		}
+		return at.time().After(now)
+	}
+	return passed, s.named(err)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,26 +13,17 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/invalidator/invalidator/sources"
-	"github.com/invalidator/invalidator/sources/arena"
-)
-
-const (
-	maxBatchEvents = 2048
-	// maxSecondsAhead is how far an honest position may lead the cluster's time: a
-	// new stream starts one tick ahead, and an idle router learns the time late.
-	maxSecondsAhead = 60
-	maxPatience     = 12 * time.Hour
+	"github.com/invalidator/invalidator/sources/internal/tail"
 )
 
 var (
-	errEndOfRange = errors.New("end of range")
-	errNoImages   = errors.New("the server has no pre-images, as MongoDB before 6.0 and DocumentDB have none, so its rules can use only _id")
-	errToken      = errors.New("the server's resume tokens are not MongoDB's, and hold no time; DocumentDB and Cosmos DB are not supported")
+	errNoImages = errors.New("the server has no pre-images, as MongoDB before 6.0 and DocumentDB have none, so its rules can use only _id")
+	errToken    = errors.New("the server's resume tokens are not MongoDB's, and hold no time; DocumentDB and Cosmos DB are not supported")
 )
 
 // A stream is what outlives a cursor during one call of Stream.
 type stream struct {
-	*Source
+	*deployment
 	scope scope
 	emit  func(sources.Batch) error
 	until position
@@ -50,34 +40,10 @@ type stream struct {
 
 	// patience is how long one reply may take.
 	patience time.Duration
-
-	tables  map[sources.Table]*collection
-	strings arena.Strings
 }
 
-func (s *Source) newStream() *stream {
-	return &stream{Source: s, scope: newScope(s.opts.Watches), tables: map[sources.Table]*collection{}, patience: callTimeout}
-}
-
-// A session reads one cursor.
-type session struct {
-	*stream
-	at     position
-	opened bson.Timestamp
-	// replaced lists the collections whose UUID is not the stored one. A drop or
-	// a rename before listed explains that; otherwise this is another cluster.
-	replaced []sources.Table
-	// listed and compared are when they were last compared, by the cluster's clock and by ours.
-	listed   bson.Timestamp
-	compared time.Time
-	sharded  bool
-	// greeted is when the primary was last asked who it is.
-	greeted time.Time
-
-	schema *schema
-
-	batch  sources.Batch
-	values []sources.Value
+func newStream(d *deployment) *stream {
+	return &stream{deployment: d, scope: newScope(d.opts.Watches), patience: callTimeout}
 }
 
 // recoverFrom prepares the next cursor if err lies in the history rather than
@@ -88,44 +54,46 @@ func (st *stream) recoverFrom(err error) bool {
 		tokenNotFound, historyLost, tooLarge = 280, 286, 10334
 		badKeyString, badTypeBits            = 50811, 50872
 	)
-	e, ok := errors.AsType[mongo.CommandError](err)
-	switch {
-	case errors.Is(err, errRestored):
+	if errors.Is(err, errRestored) {
 		st.lost = err.Error()
-	case !ok || st.lost != "":
-		return false
-	case e.Code == tooLarge && !st.oversize:
-		st.oversize = true
-	case slices.Contains([]int32{overtaken, tokenNotFound, historyLost, tooLarge}, e.Code),
-		st.sent.Token != "" && slices.Contains([]int32{badValue, failedToParse, badKeyString, badTypeBits}, e.Code):
-		st.lost = fmt.Sprintf("the oplog cannot be read from the saved position (%s)", e.Name)
-	default:
+		return true
+	}
+	e, refused := errors.AsType[mongo.CommandError](err)
+	if !refused || st.lost != "" {
 		return false
 	}
+	if e.Code == tooLarge && !st.oversize {
+		st.oversize = true
+		return true
+	}
+	unreadable := slices.Contains([]int32{overtaken, tokenNotFound, historyLost, tooLarge}, e.Code)
+	badToken := st.sent.Token != "" && slices.Contains([]int32{badValue, failedToParse, badKeyString, badTypeBits}, e.Code)
+	if !unreadable && !badToken {
+		return false
+	}
+	st.lost = fmt.Sprintf("the oplog cannot be read from the saved position (%s)", e.Name)
 	return true
 }
 
-// connect reads one cursor. It returns nil if the next should be opened at once.
+// connect reads one cursor.
 func (st *stream) connect(ctx context.Context) error {
-	clear(st.tables) // what they had shown may not have been emitted
-	s := &session{stream: st, at: st.sent, schema: &schema{}}
-	var err error
-	s.opened, err = st.now(ctx)
+	opened, err := st.now(ctx)
 	if err != nil {
 		return err
 	}
-	if st.lost == "" && s.at.Seconds > s.opened.T+maxSecondsAhead {
+	s := newSession(st, opened)
+	if st.lost == "" && s.at.Seconds > opened.T+maxSecondsAhead {
 		st.lost = "the saved position lies ahead of the cluster's time"
 	}
 	if st.lost != "" {
 		s.at = position{}
 		s.gap(sources.GapHistory, sources.Table{}, st.lost)
 	}
-	if err := s.listCollections(ctx); err != nil {
+	if err := s.identity.listAll(ctx); err != nil {
 		return err
 	}
 	client := st.client()
-	cursor, err := s.open(ctx)
+	cursor, err := st.open(ctx, s.at)
 	if err != nil {
 		return st.outwait(ctx, err)
 	}
@@ -134,7 +102,7 @@ func (st *stream) connect(ctx context.Context) error {
 		if err != nil {
 			return st.outwait(ctx, err)
 		}
-		if err := s.followPrimary(ctx); err != nil {
+		if err := s.elections.follow(ctx); err != nil {
 			return err
 		}
 		if err := s.read(ctx, p); err != nil {
@@ -147,16 +115,14 @@ func (st *stream) connect(ctx context.Context) error {
 		if st.patience != patience || st.client() != client {
 			break
 		}
-		if len(s.replaced) == 0 && time.Since(s.compared) > compareInterval {
-			if err := s.compareCollections(ctx); err != nil {
-				return err
-			}
+		if err := s.identity.recheck(ctx); err != nil {
+			return err
 		}
 	}
-	return nil
+	return tail.ErrAgain
 }
 
-// outwait returns nil, and gives the next cursor longer, if a server that answers other
+// outwait returns tail.ErrAgain, and gives the next cursor longer, if a server that answers other
 // calls has let a reply take too long. It sends none while it reads through writes to
 // other collections, and starts over with each cursor.
 func (st *stream) outwait(ctx context.Context, err error) error {
@@ -168,149 +134,48 @@ func (st *stream) outwait(ctx context.Context, err error) error {
 	}
 	st.patience = min(4*st.patience, maxPatience)
 	st.opts.Logger.Info("the server is slow to find the next change; waiting longer", "timeout", st.patience)
-	return nil
+	return tail.ErrAgain
 }
 
-func (s *session) open(ctx context.Context) (*mongo.ChangeStream, error) {
-	opts := options.ChangeStream().SetMaxAwaitTime(maxAwait).SetBatchSize(maxBatchEvents)
-	images := len(s.scope.paths) > 0 && !s.oversize
+// open returns a cursor from a position, which is zero for the present.
+func (st *stream) open(ctx context.Context, from position) (*mongo.ChangeStream, error) {
+	opts := options.ChangeStream().SetMaxAwaitTime(maxAwait).SetBatchSize(tail.MaxChanges)
+	images := len(st.scope.paths) > 0 && !st.oversize
 	if images {
 		// "required" would let one event without an image stop every rule.
 		opts.SetFullDocument(options.WhenAvailable).SetFullDocumentBeforeChange(options.WhenAvailable)
 	}
-	if s.oversize {
+	if st.oversize {
 		opts.SetBatchSize(1)
 	}
-	switch at := s.at.time(); {
-	case s.at.isZero():
-	case s.at.Token != "" && (s.at.Scope == "" || s.at.Scope == s.scope.fingerprint):
-		opts.SetStartAfter(bson.M{"_data": s.at.Token})
+	sameScope := from.Scope == "" || from.Scope == st.scope.fingerprint
+	switch {
+	case from.isZero():
+	case from.Token != "" && sameScope:
+		opts.SetStartAfter(bson.M{"_data": from.Token})
 	default:
-		opts.SetStartAtOperationTime(&at)
+		opts.SetStartAtOperationTime(new(from.time()))
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	ctx, cancel := context.WithTimeout(ctx, st.patience)
 	defer cancel()
-	cursor, err := s.scope.narrowest(s.client()).Watch(ctx, s.scope.pipeline(images), opts)
+	cursor, err := st.scope.narrowest(st.client()).Watch(ctx, st.scope.pipeline(images), opts)
+
 	const notSupportedOnView = 166
 	refusal, refused := errors.AsType[mongo.CommandError](err)
-	if refused && refusal.Code == notSupportedOnView && s.scope.collection != "" {
-		s.scope.collection = "" // the stream of its database shows when a collection takes the name
-		return s.open(ctx)
+	if refused && refusal.Code == notSupportedOnView && st.scope.collection != "" {
+		st.scope.collection = "" // the stream of its database shows when a collection takes the name
+		return st.open(ctx, from)
 	}
-	if refused && strings.Contains(err.Error(), "fullDocument") {
-		return nil, fmt.Errorf("%w (%s)", errNoImages, err.Error()) // its code must not pass for that of a bad token
+	// Servers without images each have another code for this, and one of those is that of a bad token.
+	if refused && strings.Contains(refusal.Message, "fullDocument") {
+		return nil, fmt.Errorf("%w (%s)", errNoImages, err.Error())
 	}
 	return cursor, err
 }
 
-// read emits the events of a page.
-func (s *session) read(ctx context.Context, p page) (err error) {
-	events := len(p.events)
-	past := false
-	for i := 0; i < events && !past; i++ {
-		past, err = s.event(ctx, p.events[i])
-		if err != nil {
-			return err
-		}
-	}
-	if err := s.advance(p); err != nil {
-		return err
-	}
-
-	if events == 0 {
-		// The server may be working through writes to other collections.
-		now, err := s.now(ctx)
-		if err != nil {
-			return err
-		}
-		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
-		s.batch.CaughtUp = !s.at.time().Before(now)
-		if s.batch.CaughtUp {
-			s.batch.AsOf = p.asked
-			s.patience = callTimeout
-		}
-	}
-	if s.passed(s.listed, events) {
-		for _, t := range s.replaced {
-			s.gap(sources.GapHistory, t, "the collection is not the one that was read before: the cluster was rebuilt or restored")
-			delete(s.at.Collections, t.String())
-		}
-		if len(s.replaced) > 0 && s.at.Sampled {
-			s.gap(sources.GapHistory, sources.Table{}, "collections are not those that were read before: the cluster was rebuilt or restored")
-		}
-		s.replaced = nil
-	}
-	past = past || !s.until.isZero() && (s.passed(s.until.end(), events) || s.batch.CaughtUp && !s.opened.Before(s.until.time()))
-	if err := s.flush(); err != nil || !past {
-		return err
-	}
-	return errEndOfRange
-}
-
-// advance moves the position to the end of a page.
-func (s *session) advance(p page) error {
-	if p.token == "" {
-		return nil
-	}
-	s.at.Scope = s.scope.fingerprint
-	s.at.Partial = s.mayBeCut(p)
-	if p.token == s.at.Token {
-		return nil
-	}
-	first := s.at.isZero()
-	if s.at.setToken(p.token) != nil {
-		return errToken
-	}
-	if first && len(p.events) == 0 {
-		// This token has the time of the next write, which has not been read.
-		s.at.Seconds, s.at.Increment = s.opened.T, s.opened.I
-	}
-	if len(p.events) > 0 && s.batch.AsOf.IsZero() { // before 6.0, events have no wallTime
-		s.batch.AsOf = time.Unix(int64(s.at.Seconds), 0)
-		s.batch.Committed = s.batch.AsOf
-	}
-	return nil
-}
-
-// mayBeCut reports whether a page may end before the server's events did. A replica set cuts one only when it is full.
-func (s *session) mayBeCut(p page) bool {
-	const large = 1 << 20
-	bytes := 0
-	for _, event := range p.events {
-		bytes += len(event)
-	}
-	return len(p.events) > 0 && (s.sharded || s.oversize || len(p.events) >= maxBatchEvents || bytes > large)
-}
-
-// passed reports whether every event up to t has been read. The events of a
-// transaction share one time, so only an empty batch shows that t itself is done.
-func (s *session) passed(t bson.Timestamp, events int) bool {
-	return s.at.time().After(t) || events == 0 && s.at.time().Equal(t)
-}
-
-func (s *session) flush() (err error) {
-	if s.at.isZero() {
-		return errors.New("the server gave no resume token")
-	}
-	s.batch.Position, err = s.at.encode()
-	if err != nil {
-		return err
-	}
-	if s.joins {
-		s.batch.Schema = s.schema
-	}
-	if err := s.emit(s.batch); err != nil {
-		return err
-	}
-	s.sent, s.lost = s.at, ""
-	s.sent.Collections = maps.Clone(s.at.Collections)
-	s.batch = sources.Batch{Changes: s.batch.Changes[:0]}
-	s.values = s.values[:0]
-	return nil
-}
-
-func (s *session) gap(kind sources.GapKind, t sources.Table, reason string) {
-	if s.opts.Watches.Cover(t) {
-		s.batch.Gaps = append(s.batch.Gaps, sources.Gap{Kind: kind, Table: t, Reason: reason})
-	}
-}
+const (
+	// maxSecondsAhead is how far an honest position may lead the cluster's time: a
+	// new stream starts one tick ahead, and an idle router learns the time late.
+	maxSecondsAhead = 60
+	maxPatience     = 12 * time.Hour
+)

@@ -24,8 +24,8 @@ func spellings(v sources.Value) (bson.A, error) {
 	case sources.ObjectID, sources.UUID, sources.Integer:
 		forms = append(forms, v.Text)
 	case sources.Text:
-		for _, v.Kind = range []sources.Kind{sources.ObjectID, sources.UUID} {
-			if other, err := parameter(v); err == nil {
+		for _, kind := range []sources.Kind{sources.ObjectID, sources.UUID} {
+			if other, err := parameter(sources.Value{Kind: kind, Text: v.Text}); err == nil {
 				forms = append(forms, other)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 	"github.com/invalidator/invalidator/sources/postgres/internal/link"
 	"github.com/invalidator/invalidator/sources/postgres/internal/server"
 )
@@ -36,7 +37,7 @@ type keeper struct {
 func (k *keeper) run(ctx context.Context) error {
 	return wait.Until(ctx, time.Second, func() (bool, error) {
 		at := pglogrepl.LSN(k.emitted.Load())
-		if k.stream.saved != nil {
+		if k.stream.ownsSlot() {
 			at = k.stream.confirmable(k.epoch)
 		}
 		// The pulse comes after the position, so no commit that waits for this worker is ever confirmed.
@@ -47,7 +48,7 @@ func (k *keeper) run(ctx context.Context) error {
 		case pulse.Identity != k.first.Identity:
 			return false, errOtherServer
 		case pulse.WouldWait != k.first.WouldWait:
-			return false, errReconnect
+			return false, tail.ErrAgain
 		case k.first.WouldWait: // a reader that has confirmed nothing does not count as a standby
 			at = 0
 		}
@@ -90,5 +91,5 @@ func keepWarm(ctx context.Context, lookups *pgxpool.Pool, joins bool) error {
 
 // isOverdue reports whether the session should end, so that the slot can be moved.
 func (k *keeper) isOverdue() bool {
-	return k.first.WouldWait && k.stream.saved != nil && time.Since(k.first.At) > mutedFor
+	return k.first.WouldWait && k.stream.ownsSlot() && time.Since(k.first.At) > mutedFor
 }

@@ -1,11 +1,8 @@
 package postgres
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -43,6 +40,9 @@ type commit struct {
 
 func (p position) isZero() bool { return p.Version == 0 }
 
+// isPlace reports whether p is a place in the log, and not a time that is yet to be found there.
+func (p position) isPlace() bool { return !p.isZero() && p.Time.IsZero() }
+
 func decode(p sources.Position) (at position, err error) {
 	if p.IsZero() {
 		return at, nil
@@ -65,30 +65,7 @@ func (p position) encode() sources.Position {
 func (*Source) Reached(a, b sources.Position) bool {
 	p, errA := decode(a)
 	q, errB := decode(b)
-	return errA == nil && errB == nil && !p.isZero() && p.System == q.System && p.Time.IsZero() && p.LSN >= q.LSN
-}
-
-// Now implements sources.Source.
-func (s *Source) Now(ctx context.Context) (sources.Position, error) {
-	return s.Locate(ctx, sources.Target{})
-}
-
-var typedLSN = regexp.MustCompile(`^[[:xdigit:]]{1,8}/[[:xdigit:]]{1,8}$`)
-
-// Locate implements sources.Rewinder. The text is an LSN.
-func (s *Source) Locate(ctx context.Context, t sources.Target) (sources.Position, error) {
-	if t.Text != "" && !typedLSN.MatchString(t.Text) {
-		return sources.Position{}, fmt.Errorf("%q is not an LSN such as 0/16B3748, a time or a duration", t.Text)
-	}
-	pulse, err := server.ReadPulse(ctx, s.db)
-	if err != nil {
-		return sources.Position{}, err
-	}
-	p := position{Version: positionVersion, Identity: pulse.Identity, LSN: pulse.Flushed, Time: t.Time}
-	if t.Text != "" {
-		p.LSN, err = pglogrepl.ParseLSN(t.Text)
-	}
-	return p.encode(), err
+	return errA == nil && errB == nil && p.isPlace() && p.System == q.System && p.LSN >= q.LSN
 }
 
 // brokenBy returns why a server may not have all that happened up to p, or "". The log cannot
@@ -107,4 +84,9 @@ func (p position) brokenBy(pulse server.Pulse, timeline int32) string {
 		return "the position lies past the end of the log: the server has been put back to an earlier state"
 	}
 	return ""
+}
+
+// wasReadThrough reports whether p came from that very slot. One that somebody has made since would be past it.
+func (p position) wasReadThrough(slot server.Slot, pulse server.Pulse) bool {
+	return p.Slot == slot.Name && p.System == pulse.System && slot.Reader == 0 && slot.Confirmed != 0 && slot.Confirmed <= p.LSN
 }

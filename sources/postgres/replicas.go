@@ -13,21 +13,27 @@ import (
 	"github.com/invalidator/invalidator/sources/postgres/internal/server"
 )
 
+// readReplicas tells how far the standbys of a database have come.
+type readReplicas struct {
+	*database
+	waiter *replicas.Waiter
+}
+
 // AwaitReplicas implements sources.ReplicaWaiter.
-func (s *Source) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
+func (r readReplicas) AwaitReplicas(ctx context.Context, p sources.Position) ([]string, error) {
 	at, err := decode(p)
 	if err != nil {
 		return nil, err
 	}
-	return s.waiter.Await(ctx, func() []replicas.State {
+	return r.waiter.Await(ctx, func() []replicas.State {
 		// What a failover has lost will never arrive. The stream raises the gap for it.
-		primary, err := server.ReadPulse(ctx, s.db)
+		primary, err := server.ReadPulse(ctx, r.db)
 		if err == nil {
 			at.LSN = min(at.LSN, primary.Flushed)
 		}
-		states := make([]replicas.State, len(s.opts.Replicas))
-		for i, db := range s.replicas {
-			states[i].Name = s.opts.Replicas[i]
+		states := make([]replicas.State, len(r.opts.Replicas))
+		for i, db := range r.replicas {
+			states[i].Name = r.opts.Replicas[i]
 			states[i].Applied, states[i].Err = replayed(ctx, db, at, primary.Identity)
 		}
 		return states
@@ -55,10 +61,10 @@ func replayed(ctx context.Context, db *pgxpool.Pool, at position, primary server
 const standbys = "pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL"
 
 // ListReplicas implements sources.ReplicaLister. Standbys with one name and one address count as the slowest of them.
-func (s *Source) ListReplicas(ctx context.Context) ([]sources.Replica, error) {
+func (r readReplicas) ListReplicas(ctx context.Context) ([]sources.Replica, error) {
 	ctx, cancel := context.WithTimeout(ctx, server.AskTimeout)
 	defer cancel()
-	rows, err := s.db.Query(ctx, `SELECT concat(r.application_name, ' at ', host(r.client_addr)), min(r.replay_lsn)::text
+	rows, err := r.db.Query(ctx, `SELECT concat(r.application_name, ' at ', host(r.client_addr)), min(r.replay_lsn)::text
 		FROM `+standbys+` AND r.replay_lsn IS NOT NULL GROUP BY 1`)
 	if err != nil {
 		return nil, err

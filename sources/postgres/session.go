@@ -1,13 +1,16 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
 	"github.com/invalidator/invalidator/sources/postgres/internal/link"
 	"github.com/invalidator/invalidator/sources/postgres/internal/row"
@@ -23,19 +26,25 @@ type session struct {
 	layouts *row.Layouts
 
 	// at is the place after the last whole transaction. Its Time is set until the log is known to reach back to that.
-	at       position
+	at position
+	// expected, if set, is a transaction that has been read before, and must come first.
 	expected commit
 	// open is the transaction that is being read, or nil. Its rows are passed over if skips is set.
 	open  *pglogrepl.BeginMessage
 	skips bool
 	// since, if set, is a time before which transactions are passed over.
 	since time.Time
-	// resting says that the server has twice named the same place, and behind that the last commit was an old one.
-	keepalive       link.Keepalive
-	resting, behind bool
+	// keepalive is the last place that the server has named, and resting says that it has named it twice.
+	keepalive link.Keepalive
+	resting   bool
+	// behind says that the last commit was an old one.
+	behind bool
 
 	out output
 }
+
+// Changes wait for others for at most gather. A position alone waits for linger.
+const gather, linger = 10 * time.Millisecond, 100 * time.Millisecond
 
 func newSession(ctx context.Context, st *stream, b beginning, l *link.Link, k *keeper, w *catalog.Watcher, layouts *row.Layouts) *session {
 	s := &session{ctx: ctx, stream: st, link: l, keeper: k, watcher: w, layouts: layouts, at: b.at, expected: b.expected, since: b.at.Time}
@@ -56,9 +65,9 @@ func (s *session) run() error {
 		}
 		switch {
 		case ended:
-			return errEndOfRange
+			return tail.ErrEnd
 		case s.open == nil && s.out.isEmpty() && s.keeper.isOverdue() && s.stream.sent.LSN == s.at.LSN:
-			return errReconnect
+			return tail.ErrAgain
 		case s.behind && !s.link.AtHand():
 			time.Sleep(time.Millisecond) // the server writes each message by itself, and is quicker if that wakes nobody
 		}
@@ -78,7 +87,8 @@ func (s *session) run() error {
 
 func (s *session) hasEnded() bool {
 	until := s.stream.until
-	return !until.isZero() && (s.at.LSN >= until.LSN || !until.Time.IsZero() && s.out.asOf.After(until.Time))
+	passedTime := !until.Time.IsZero() && s.out.asOf.After(until.Time)
+	return !until.isZero() && (s.at.LSN >= until.LSN || passedTime)
 }
 
 func (s *session) handle(message any) error {
@@ -128,7 +138,8 @@ func (s *session) begin(m *pglogrepl.BeginMessage) {
 	}
 	s.missTime()
 	until := s.stream.until
-	beyond := !until.isZero() && (m.FinalLSN >= until.LSN || !until.Time.IsZero() && m.CommitTime.After(until.Time))
+	tooLate := !until.Time.IsZero() && m.CommitTime.After(until.Time)
+	beyond := !until.isZero() && (m.FinalLSN >= until.LSN || tooLate)
 	s.open = m
 	s.skips = repeated || beyond || m.CommitTime.Before(s.since)
 	s.resting = false
@@ -150,13 +161,16 @@ func (s *session) rest(k link.Keepalive) {
 	s.behind = false
 }
 
+// missExpected raises a gap if a transaction is expected, since the log has gone past its place.
 func (s *session) missExpected() {
 	if s.expected != (commit{}) {
-		s.expected, s.at.Last = commit{}, commit{}
+		s.expected = commit{}
+		s.at.Last = commit{}
 		s.lose("the last transaction that was read is no longer in the log: the server has been put back to an earlier state")
 	}
 }
 
+// missTime raises a gap if the stream was to start at a time, and has met no transaction from before that.
 func (s *session) missTime() {
 	if !s.at.Time.IsZero() && !s.stream.remainder {
 		s.lose("a slot cannot go back, and is not known to reach to " + s.at.Time.UTC().Format(time.RFC3339))
@@ -186,7 +200,7 @@ func (s *session) change(relation uint32, image row.Image) error {
 	if len(layouts) == 0 {
 		return err
 	}
-	s.out.note(s.open)
+	s.out.expect(s.open)
 	s.out.tally(relation, s.open, image)
 	for _, l := range layouts {
 		s.out.rows.Add(l, image)
@@ -214,9 +228,120 @@ func (s *session) gapIn(kind sources.GapKind, reason string, relations ...uint32
 			return err
 		}
 		for _, l := range layouts {
-			s.out.note(s.open)
+			s.out.expect(s.open)
 			s.out.add(sources.Gap{Kind: kind, Table: l.Table, Reason: reason})
 		}
 	}
 	return nil
+}
+
+func (s *session) isDue() bool {
+	moreAtHand := s.link.AtHand()
+	switch {
+	case s.out.rows.Full():
+		return true
+	case moreAtHand && s.open != nil:
+		return false
+	case s.out.isEmpty():
+		return time.Since(s.out.flushed) > linger
+	case !moreAtHand && s.open == nil && !s.behind:
+		return true
+	default:
+		return time.Since(s.out.begun) > gather
+	}
+}
+
+// flush emits what there is, and something every second in any case. Last says that the range has ended.
+func (s *session) flush(last bool) error {
+	s.out.flushed = time.Now()
+	if err := s.out.awaitReadable(s.ctx, s.stream.db); err != nil {
+		return err
+	}
+	s.watcher.Carried(s.out.tallies)
+	s.out.tallies = s.out.tallies[:0]
+
+	b := sources.Batch{
+		Changes:   s.out.rows.Changes,
+		Committed: s.out.committed,
+		Partial:   s.open != nil && !s.out.isEmpty(),
+		Schema:    s.layouts.Schema(),
+	}
+	known := s.stream.known
+	if s.open == nil && s.expected == (commit{}) {
+		b.CaughtUp = s.out.catchUp(s.at.LSN, s.keeper.pulse.Load(), s.resting)
+		if b.CaughtUp || last {
+			s.missTime()
+		}
+		var err error
+		known, b.Seen, err = s.takeNews()
+		if err != nil {
+			return err
+		}
+		if known != s.stream.known && s.stream.hasNewFaults(known) {
+			s.out.recheck = true
+		}
+	}
+	b.Recheck = s.out.recheck
+	b.Gaps = s.out.gaps
+	b.AsOf = s.out.asOf
+
+	hasNews := !s.out.isEmpty() || s.at != s.stream.sent || known != s.stream.known || b.CaughtUp
+	if !hasNews && time.Since(s.out.emitted) < time.Second {
+		return nil
+	}
+	return s.emit(b, known)
+}
+
+// emit hands on a batch, with the position if that may be stored. Known is the catalogue that goes with it, or nil.
+func (s *session) emit(b sources.Batch, known *catalog.Catalog) error {
+	// A position must not be stored before its catalogue, nor before a time that was asked for is settled.
+	settled := known != nil && s.at.Time.IsZero()
+	givesPosition := settled && (s.open == nil || s.at != s.stream.sent)
+	if givesPosition {
+		b.Position = s.at.encode()
+	}
+	if err := s.stream.emit(b); err != nil {
+		return err
+	}
+	if givesPosition {
+		s.stream.sent = s.at
+		s.stream.known = known
+		s.stream.stuck = ""
+		s.keeper.emitted.Store(uint64(s.at.LSN))
+	}
+	s.watcher.Emitted()
+	s.out.empty()
+	s.layouts.Refresh()
+	return nil
+}
+
+// takeNews adds the gaps that the catalogues have shown. It returns the catalogue that the position names from now on, and its tables that have changed.
+func (s *session) takeNews() (known *catalog.Catalog, seen []sources.TableInfo, _ error) {
+	news := s.watcher.Take(s.at.LSN)
+	before := s.stream.known
+	if news.Catalog == nil {
+		return before, nil, nil
+	}
+	s.out.gaps = append(s.out.gaps, news.Gaps...)
+	s.at.Horizon = news.Horizon
+	if news.Catalog == before {
+		return before, nil, nil
+	}
+	stored := news.Catalog.Encode()
+	isStored := before != nil && bytes.Equal(stored, before.Encode())
+	if s.stream.store != nil && !isStored {
+		s.at.Schema = sources.NextSchemaID(s.at.Schema)
+		if err := s.stream.store.Put(s.ctx, s.at.Schema, stored); err != nil {
+			return nil, nil, fmt.Errorf("save the definitions of tables: %w", err)
+		}
+	}
+	return news.Catalog, news.Catalog.DescribeChanged(before), nil
+}
+
+// awaitOpen waits until readers see the transaction that is being read.
+func (s *session) awaitOpen() error {
+	if s.open != nil {
+		s.out.hidden = append(s.out.hidden, s.open.Xid)
+	}
+	return s.out.awaitReadable(s.ctx, s.stream.db)
 }

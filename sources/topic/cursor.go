@@ -35,6 +35,9 @@ type cursor struct {
 	missing time.Time
 }
 
+// isTrusted reports whether the partition has answered so lately that it must be the same one.
+func (c *cursor) isTrusted() bool { return time.Since(c.answered) < trusted }
+
 func fingerprint(r broker.Record) uint32 {
 	return max(crc32.ChecksumIEEE(r.Value)^uint32(r.Time.UnixMilli()), 1)
 }
@@ -51,28 +54,29 @@ type delivery struct {
 }
 
 // deliver fetches for cursors that have one leader. If some must be confirmed first, it does not wait for records.
-func (s *Source) deliver(ctx context.Context, leader int, cursors []cursor, maxBytes int) delivery {
+func deliver(ctx context.Context, client *broker.Client, leader int, cursors []cursor, maxBytes int) delivery {
 	d := delivery{leader: leader, cursors: cursors, lost: make([]string, len(cursors))}
 	request := broker.Request{Isolation: broker.Committed, MaxBytes: maxBytes, Patience: patience}
 	var doubted []int
 	for i, c := range cursors {
-		if time.Since(c.answered) > trusted {
-			doubted, request.Patience = append(doubted, i), 0
+		if !c.isTrusted() {
+			doubted = append(doubted, i)
+			request.Patience = 0
 		}
 	}
-	d.err = s.confirm(ctx, &d, doubted)
+	d.err = confirm(ctx, client, &d, doubted)
 	if d.err == nil {
 		for _, c := range cursors {
 			request.From = append(request.From, broker.Place{Partition: c.Partition, Offset: c.Offset})
 		}
-		d.pages, d.err = s.client.Fetch(ctx, request)
+		d.pages, d.err = client.Fetch(ctx, request)
 	}
 	d.at = time.Now()
 	return d
 }
 
 // confirm moves those of some cursors to the start of their partitions whose places are no longer there.
-func (s *Source) confirm(ctx context.Context, d *delivery, indexes []int) error {
+func confirm(ctx context.Context, client *broker.Client, d *delivery, indexes []int) error {
 	if len(indexes) == 0 {
 		return nil
 	}
@@ -81,18 +85,19 @@ func (s *Source) confirm(ctx context.Context, d *delivery, indexes []int) error 
 		partitions = append(partitions, d.cursors[i].Partition)
 	}
 	// A mark may lie past the first open transaction, if that began after a leader changed.
-	spans, err := s.client.Spans(ctx, partitions, broker.Uncommitted)
+	spans, err := client.Spans(ctx, partitions, broker.Uncommitted)
 	if err != nil {
 		return err
 	}
 	var g errgroup.Group
 	g.SetLimit(4)
 	for _, i := range indexes {
-		c, held := &d.cursors[i], spans[d.cursors[i].Partition]
+		c := &d.cursors[i]
+		held := spans[c.Partition]
 		g.Go(func() (err error) {
 			d.lost[i] = outside(c.Offset, held)
 			if d.lost[i] == "" && c.Offset > held.First {
-				d.lost[i], err = s.compareLast(ctx, c)
+				d.lost[i], err = compareLast(ctx, client, c)
 			}
 			if d.lost[i] != "" {
 				c.mark = mark{Offset: held.First}
@@ -104,9 +109,9 @@ func (s *Source) confirm(ctx context.Context, d *delivery, indexes []int) error 
 }
 
 // compareLast looks at the record before a cursor, and gives the cursor its fingerprint if it has none.
-func (s *Source) compareLast(ctx context.Context, c *cursor) (lost string, err error) {
+func compareLast(ctx context.Context, client *broker.Client, c *cursor) (lost string, err error) {
 	last := broker.Place{Partition: c.Partition, Offset: c.Offset - 1}
-	page, err := s.client.FetchOne(ctx, broker.Request{From: []broker.Place{last}, MaxBytes: 1})
+	page, err := client.FetchOne(ctx, broker.Request{From: []broker.Place{last}, MaxBytes: 1})
 	if err != nil || len(page.Records) == 0 || page.Records[0].Offset != last.Offset { // or it was compacted away
 		return "", err
 	}
@@ -116,4 +121,10 @@ func (s *Source) compareLast(ctx context.Context, c *cursor) (lost string, err e
 		return madeAgain, nil
 	}
 	return "", nil
+}
+
+func (c *cursor) fail() {
+	c.answered = time.Time{}
+	c.retry = time.Now().Add(time.Second)
+	c.caughtUp = false
 }

@@ -63,7 +63,7 @@ func (s *Source) lastRecords(ctx context.Context, p broker.Partition, held broke
 		for _, r := range page.Records {
 			if !r.Void && room > 0 {
 				all.Records = append(all.Records, r)
-				room = room - len(r.Key) - len(r.Value)
+				room -= len(r.Key) + len(r.Value)
 			}
 		}
 	}

@@ -3,17 +3,16 @@
 package topic
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/glob"
+	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 	"github.com/invalidator/invalidator/sources/topic/coltype"
 	"github.com/invalidator/invalidator/sources/topic/internal/envelope"
 )
@@ -23,6 +22,8 @@ const maxPartitions = 3000
 
 // Options configure a Source.
 type Options struct {
+	// Options.Location is also the zone in which Canal prints instants.
+	sources.Options
 	Cluster broker.Options
 
 	// Topics may hold * for any run of characters.
@@ -31,13 +32,6 @@ type Options struct {
 	Format string
 	// Columns gives the SQL types that records do not carry, by database.table.column.
 	Columns map[string]string
-	// Location is the zone in which instants are printed, and in which Canal prints them. The default is UTC.
-	Location *time.Location
-	Watches  sources.Watches
-
-	Logger *slog.Logger
-	// OnError receives each failure after which Stream tries again.
-	OnError func(error)
 }
 
 // A Source is a sources.Source for the topics of one cluster. It is also a Sampler, a Rewinder and an Advisor.
@@ -50,12 +44,7 @@ type Source struct {
 
 // New returns a Source. It does not connect yet.
 func New(opts Options) (*Source, error) {
-
-	opts.Location = cmp.Or(opts.Location, time.UTC)
-	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	if opts.OnError == nil {
-		opts.OnError = func(err error) { opts.Logger.Warn("waiting for Kafka", "error", err) }
-	}
+	opts.Options = opts.WithDefaults()
 	s := &Source{opts: opts}
 	for _, name := range slices.Sorted(maps.Keys(opts.Columns)) {
 		declaration, err := coltype.Declare(name, opts.Columns[name])
@@ -105,4 +94,27 @@ func (s *Source) spans(ctx context.Context) (map[broker.Partition]broker.Span, e
 	}
 	spans, err := s.client.Spans(ctx, slices.Collect(maps.Keys(leaders)), broker.Committed)
 	return spans, s.client.Named(err)
+}
+
+// Stream implements sources.Source. It gives changes as soon as their records are committed,
+// which may be before the database shows them to readers.
+func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
+	err := wait.Retry(ctx, s.opts.OnError, func() (err error) {
+		if r.From.IsZero() {
+			r.From, err = s.Now(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	from, until, err := tail.Bounds(r, decodePosition)
+	if err != nil {
+		return err
+	}
+	st, err := newStream(s, from, until, emit)
+	if err != nil {
+		return err
+	}
+	return st.run(ctx)
 }

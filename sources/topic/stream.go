@@ -49,20 +49,44 @@ type stream struct {
 	fetchBytes int
 }
 
-// Stream implements sources.Source. It gives changes as soon as their records are committed,
-// which may be before the database shows them to readers.
-func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) error {
-
-	st, err := s.newStream(ctx, r, emit)
+func newStream(s *Source, from, until position, emit func(sources.Batch) error) (*stream, error) {
+	decoder, err := s.newDecoder(s.opts.Watches)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	st := &stream{
+		Source:     s,
+		emit:       emit,
+		decoder:    decoder,
+		globs:      from.globs,
+		until:      until.marks,
+		cursors:    map[broker.Partition]*cursor{},
+		moved:      true,
+		asking:     map[int]bool{},
+		deliveries: make(chan delivery),
+		fetchBytes: minFetchBytes,
+	}
+	for p, m := range from.marks {
+		if s.reads(p.Topic) {
+			st.cursors[p] = &cursor{Partition: p, mark: m}
+		}
+	}
+	maps.DeleteFunc(st.until, func(p broker.Partition, _ mark) bool { return !s.reads(p.Topic) })
+	for p := range st.until {
+		st.open(p)
+	}
+	return st, nil
+}
+
+func (st *stream) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer st.fetching.Wait()
 	defer cancel()
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for err = st.survey(ctx); err == nil && !st.finished(); {
+
+	err := st.survey(ctx)
+	for err == nil && !st.finished() {
 		select {
 		case d := <-st.deliveries:
 			err = st.take(ctx, d)
@@ -72,55 +96,18 @@ func (s *Source) Stream(ctx context.Context, r sources.Range, emit func(sources.
 			err = ctx.Err()
 		}
 	}
-	if err == nil {
-		st.due = true
-		err = st.flush()
-	}
-	return err
-}
-
-func (s *Source) newStream(ctx context.Context, r sources.Range, emit func(sources.Batch) error) (*stream, error) {
-	err := wait.Retry(ctx, s.opts.OnError, func() (err error) {
-		if r.From.IsZero() {
-			r.From, err = s.Locate(ctx, sources.Target{})
-		}
+	if err != nil {
 		return err
-	})
-	if err != nil {
-		return nil, err
 	}
-	from, err := decodePosition(r.From)
-	if err != nil {
-		return nil, err
-	}
-	st := &stream{
-		Source: s, emit: emit, globs: from.globs, cursors: map[broker.Partition]*cursor{}, moved: true,
-		asking: map[int]bool{}, deliveries: make(chan delivery), fetchBytes: minFetchBytes,
-	}
-	for p, m := range from.marks {
-		if s.reads(p.Topic) {
-			st.cursors[p] = &cursor{Partition: p, mark: m}
-		}
-	}
-	if !r.Until.IsZero() {
-		until, err := decodePosition(r.Until)
-		if err != nil {
-			return nil, err
-		}
-		st.until = until.marks
-		maps.DeleteFunc(st.until, func(p broker.Partition, _ mark) bool { return !s.reads(p.Topic) })
-	}
-	for p := range st.until {
-		st.open(p)
-	}
-	st.decoder, err = s.newDecoder(s.opts.Watches)
-	return st, err
+	st.due = true
+	return st.flush()
 }
 
 // open gives a partition that has appeared a cursor at its start.
 func (st *stream) open(p broker.Partition) {
 	if st.cursors[p] == nil {
-		st.cursors[p], st.moved = &cursor{Partition: p, lenient: !anyFits(st.globs, p.Topic)}, true
+		st.cursors[p] = &cursor{Partition: p, lenient: !anyFits(st.globs, p.Topic)}
+		st.moved = true
 	}
 }
 
@@ -154,18 +141,22 @@ func (st *stream) survey(ctx context.Context) error {
 		st.report(ctx, err)
 		return wait.For(ctx, time.Second)
 	}
-	st.leaderOf, st.due = leaders, true
+	st.leaderOf = leaders
+	st.due = true
 	for p := range leaders {
 		st.open(p)
 	}
 	answering := len(st.cursors) == 0
 	for p, c := range st.cursors {
-		answering = answering || time.Since(c.answered) < trusted
+		if c.isTrusted() {
+			answering = true
+		}
 		switch _, exists := leaders[p]; {
 		case exists:
 			c.missing = time.Time{}
 		case c.missing.IsZero():
-			c.missing, c.caughtUp = time.Now(), false
+			c.missing = time.Now()
+			c.caughtUp = false
 		case time.Since(c.missing) > vanishedAfter && !c.busy:
 			st.lose(p, "it was deleted, or may no longer be read")
 			delete(st.cursors, p)
@@ -173,7 +164,9 @@ func (st *stream) survey(ctx context.Context) error {
 		}
 	}
 	st.ask(ctx)
-	if len(st.gaps) > 0 || answering && (st.moved || len(st.cursors) == 0) {
+	// Without partitions there are no deliveries, which otherwise give a batch every second.
+	wantsBatch := st.moved || len(st.cursors) == 0
+	if len(st.gaps) > 0 || (answering && wantsBatch) {
 		return st.flush()
 	}
 	return nil
@@ -181,21 +174,26 @@ func (st *stream) survey(ctx context.Context) error {
 
 // ask sends a request to each broker that has none.
 func (st *stream) ask(ctx context.Context) {
-	shares, now := map[int][]cursor{}, time.Now()
+	byLeader := map[int][]cursor{}
+	now := time.Now()
 	for p, c := range st.cursors {
-		if leader, exists := st.leaderOf[p]; exists && !st.asking[leader] && !c.busy && st.wants(c) && now.After(c.retry) {
+		leader, exists := st.leaderOf[p]
+		isReady := !c.busy && now.After(c.retry) && st.wants(c)
+		if exists && isReady && !st.asking[leader] {
 			c.busy = true
-			shares[leader] = append(shares[leader], *c)
+			byLeader[leader] = append(byLeader[leader], *c)
 		}
 	}
-	for leader, share := range shares {
+	for leader, cursors := range byLeader {
 		// A broker fills its reply from the first partitions, so they take turns.
-		slices.SortFunc(share, func(a, b cursor) int { return comparePartitions(a.Partition, b.Partition) })
-		first, size := rand.N(len(share)), st.fetchBytes
+		slices.SortFunc(cursors, func(a, b cursor) int { return comparePartitions(a.Partition, b.Partition) })
+		first := rand.N(len(cursors))
+		inTurn := slices.Concat(cursors[first:], cursors[:first])
+		maxBytes := st.fetchBytes
 		st.asking[leader] = true
 		st.fetching.Go(func() {
 			select {
-			case st.deliveries <- st.deliver(ctx, leader, slices.Concat(share[first:], share[:first]), size):
+			case st.deliveries <- deliver(ctx, st.client, leader, inTurn, maxBytes):
 			case <-ctx.Done():
 			}
 		})
@@ -205,29 +203,17 @@ func (st *stream) ask(ctx context.Context) {
 // take moves the cursors over a delivery, asks for the next, and meanwhile decodes this one.
 func (st *stream) take(ctx context.Context, d delivery) error {
 	delete(st.asking, d.leader)
-	for i, confirmed := range d.cursors {
-		c := st.cursors[confirmed.Partition]
-		if d.lost[i] != "" && !c.lenient {
-			st.lose(c.Partition, d.lost[i])
-		}
-		if d.lost[i] == madeAgain && st.until != nil { // so the end of the range is no place in it
-			delete(st.until, c.Partition)
-		}
-		st.moved = st.moved || c.mark != confirmed.mark
-		c.mark, c.busy = confirmed.mark, false
-		if d.err != nil {
-			c.fail()
-		}
-	}
-	inflated, failure := 0, d.err
+	st.takeCursors(d)
+	failure := d.err
+	inflated := 0
 	for i := range d.pages {
 		size, err := st.advance(&d.pages[i], d.at)
-		inflated, failure = inflated+size, cmp.Or(failure, err)
+		inflated += size
+		failure = cmp.Or(failure, err)
 	}
-	if inflated > batchBytes/4 || inflated > st.fetchBytes/2 {
-		st.fetchBytes = min(max(st.fetchBytes*batchBytes/inflated, minFetchBytes), 2*st.fetchBytes, batchBytes)
-	}
+	st.resize(inflated)
 	st.ask(ctx)
+
 	slices.SortStableFunc(d.pages, func(a, b broker.Page) int { return startOf(a).Compare(startOf(b)) }) // so a snapshot begins before it ends
 	for _, page := range d.pages {
 		if err := st.decode(ctx, page); err != nil {
@@ -244,10 +230,34 @@ func (st *stream) take(ctx context.Context, d delivery) error {
 	return err
 }
 
-func (c *cursor) fail() {
-	c.answered = time.Time{}
-	c.retry = time.Now().Add(time.Second)
-	c.caughtUp = false
+// takeCursors adopts the places from which a delivery was fetched, and raises a gap for each that had to be moved.
+func (st *stream) takeCursors(d delivery) {
+	for i, confirmed := range d.cursors {
+		c := st.cursors[confirmed.Partition]
+		if d.lost[i] != "" && !c.lenient {
+			st.lose(c.Partition, d.lost[i])
+		}
+		if d.lost[i] == madeAgain { // so the end of the range is no place in it
+			delete(st.until, c.Partition)
+		}
+		if c.mark != confirmed.mark {
+			c.mark = confirmed.mark
+			st.moved = true
+		}
+		c.busy = false
+		if d.err != nil {
+			c.fail()
+		}
+	}
+}
+
+// resize chooses the size of the next requests, given how many bytes the last reply held once it was inflated.
+func (st *stream) resize(inflated int) {
+	if inflated <= batchBytes/4 && inflated <= st.fetchBytes/2 { // too little to tell
+		return
+	}
+	ideal := max(st.fetchBytes*batchBytes/inflated, minFetchBytes)
+	st.fetchBytes = min(ideal, 2*st.fetchBytes, batchBytes)
 }
 
 // advance moves a cursor over a page, which it cuts to the range, and returns the size of its records.
@@ -271,7 +281,8 @@ func (st *stream) advance(page *broker.Page, at time.Time) (size int, err error)
 		st.lose(c.Partition, "records were compacted away before they were read")
 	}
 	if page.Next != c.Offset {
-		c.mark, st.moved = mark{Offset: page.Next}, true
+		c.mark = mark{Offset: page.Next}
+		st.moved = true
 	}
 	if n := len(page.Records); n > 0 {
 		c.asOf = page.Records[n-1].Time
@@ -279,9 +290,11 @@ func (st *stream) advance(page *broker.Page, at time.Time) (size int, err error)
 			c.Last = fingerprint(page.Records[n-1])
 		}
 	}
-	c.answered, c.caughtUp = at, page.Next >= page.End
+	c.answered = at
+	c.caughtUp = page.Next >= page.End
 	if c.caughtUp {
-		c.asOf, c.lenient = at, false
+		c.asOf = at
+		c.lenient = false
 	}
 	for _, r := range page.Records {
 		size += len(r.Key) + len(r.Value)
@@ -348,11 +361,13 @@ func (st *stream) opensTopic(ctx context.Context, in broker.Partition, first bro
 
 func (st *stream) flush() error {
 	b := st.decoder.Take()
-	b.Gaps, st.gaps = append(b.Gaps, st.gaps...), nil
-	b.AsOf, b.CaughtUp = time.Now(), true
+	b.Gaps = append(b.Gaps, st.gaps...)
+	st.gaps = nil
+	b.AsOf = time.Now()
+	b.CaughtUp = true
 	for _, c := range st.cursors {
 		if st.wants(c) {
-			b.CaughtUp = b.CaughtUp && c.caughtUp && time.Since(c.answered) < trusted
+			b.CaughtUp = b.CaughtUp && c.caughtUp && c.isTrusted()
 			if c.asOf.Before(b.AsOf) { // the zero time, while one has not been read at all
 				b.AsOf = c.asOf
 			}

@@ -15,7 +15,7 @@ const sampledCollections = 50
 // withSampledFields gives collections the kinds that some documents show, so that joins can be judged.
 func withSampledFields(ctx context.Context, source *capture.Source, tables []sources.TableInfo) []sources.TableInfo {
 	finder, untyped := source.DB.(sources.PathFinder)
-	if !untyped || !source.Settings.Map.Watches().Joined() {
+	if !untyped || !source.Settings.Map.Watches().HaveJoins() {
 		return tables
 	}
 	tables = slices.Clone(tables)

@@ -43,10 +43,17 @@ func (n node) Elements() (iter.Seq[node], bool) {
 		return nil, false
 	}
 	return func(yield func(node) bool) {
-		for e, rest, ok := bsoncore.ReadElement(array[4 : len(array)-1]); ok; e, rest, ok = bsoncore.ReadElement(rest) {
-			if v := e.Value(); !yield(node{bson.RawValue{Type: bson.Type(v.Type), Value: v.Data}, n.zone, n.strings}) {
+		rest := array[4 : len(array)-1] // between its length and its final zero
+		for {
+			element, after, ok := bsoncore.ReadElement(rest)
+			if !ok {
 				return
 			}
+			v := element.Value()
+			if !yield(node{bson.RawValue{Type: bson.Type(v.Type), Value: v.Data}, n.zone, n.strings}) {
+				return
+			}
+			rest = after
 		}
 	}, true
 }

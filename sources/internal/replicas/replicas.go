@@ -4,6 +4,7 @@ package replicas
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -20,13 +21,16 @@ type State struct {
 
 // A Waiter remembers since when each replica has been away.
 type Waiter struct {
-	// Timeout is how long a replica may be away before it is given up on.
-	Timeout time.Duration
-	// Report receives the error of each replica that is away.
-	Report func(name string, err error)
+	timeout time.Duration
+	logger  *slog.Logger
 
 	mu        sync.Mutex
 	awaySince map[string]time.Time
+}
+
+// NewWaiter returns one that gives up on a replica which has been away for longer than timeout.
+func NewWaiter(timeout time.Duration, logger *slog.Logger) *Waiter {
+	return &Waiter{timeout: timeout, logger: logger, awaySince: map[string]time.Time{}}
 }
 
 // Await calls ask until every replica has applied or is given up on, and
@@ -38,8 +42,8 @@ func (w *Waiter) Await(ctx context.Context, ask func() []State) (away []string, 
 		for _, s := range ask() {
 			if w.givenUp(s) {
 				away = append(away, s.Name)
-			} else {
-				done = done && s.Applied
+			} else if !s.Applied {
+				done = false
 			}
 		}
 		return done, ctx.Err()
@@ -54,14 +58,11 @@ func (w *Waiter) givenUp(s State) bool {
 		delete(w.awaySince, s.Name)
 		return false
 	}
-	w.Report(s.Name, s.Err)
+	w.logger.Warn("replica is away", "node", s.Name, "error", s.Err)
 	since, known := w.awaySince[s.Name]
 	if !known {
-		if w.awaySince == nil {
-			w.awaySince = map[string]time.Time{}
-		}
 		since = time.Now()
 		w.awaySince[s.Name] = since
 	}
-	return time.Since(since) > w.Timeout
+	return time.Since(since) > w.timeout
 }

@@ -16,7 +16,8 @@ import (
 // string of JSON stands both for its own text and for the plain values that it holds.
 func Prose(s string) sources.Value {
 	v := sources.Value{Kind: sources.Text, Text: s}
-	if s == "" || s[0] != '[' && s[0] != '"' || !isJSON(s) {
+	mayBeJSON := strings.HasPrefix(s, "[") || strings.HasPrefix(s, `"`)
+	if !mayBeJSON || !isJSON(s) {
 		return v
 	}
 	held := docpath.Resolve(jsonNode{gjson.Parse(s)}, nil)
@@ -24,7 +25,8 @@ func Prose(s string) sources.Value {
 		held.Items = []sources.Value{held}
 	}
 	unprintable := func(item sources.Value) bool { return item.Kind == sources.Document || item.Kind == sources.Float }
-	return sources.Value{Kind: sources.List, Subtype: sources.OneOf, Text: s, Items: append([]sources.Value{v}, slices.DeleteFunc(held.Items, unprintable)...)}
+	readings := append([]sources.Value{v}, slices.DeleteFunc(held.Items, unprintable)...)
+	return sources.Value{Kind: sources.List, Subtype: sources.OneOf, Text: s, Items: readings}
 }
 
 // isJSON takes the library that limits the depth.
@@ -33,8 +35,11 @@ func isJSON(s string) bool { return json.Valid([]byte(s)) }
 // Follow reads a JSON column, or a path into it. A text column takes a path
 // too: that is how MariaDB stores JSON.
 func Follow(v sources.Value, path []string) sources.Value {
+	isJSONColumn := v.Kind == sources.List && v.Subtype != sources.OneOf
 	switch {
-	case v.Kind == sources.Unknown, v.Kind == sources.Null, len(path) == 0 && (v.Kind != sources.List || v.Subtype == sources.OneOf):
+	case v.Kind == sources.Unknown, v.Kind == sources.Null:
+		return v
+	case len(path) == 0 && !isJSONColumn:
 		return v
 	case v.Kind != sources.List && v.Kind != sources.Text, !isJSON(v.Text):
 		return Unknown("the column does not hold JSON")

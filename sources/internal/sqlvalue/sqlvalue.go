@@ -55,17 +55,26 @@ type Field struct {
 
 // FindField finds a column, or a path into one, among n names. Case counts only between names that differ in nothing else.
 func FindField(name string, n int, nameOf func(int) string) Field {
+	if whole := findColumn(name, n, nameOf); whole >= 0 {
+		return Field{Column: whole, Name: name}
+	}
 	path := strings.Split(name, ".")
-	for _, f := range []Field{{Name: name}, {Name: path[0], Path: path[1:]}} {
-		f.Column = -1
-		for i := range n {
-			if f.Column < 0 && strings.EqualFold(nameOf(i), f.Name) || nameOf(i) == f.Name && nameOf(f.Column) != f.Name {
-				f.Column = i
-			}
-		}
-		if f.Column >= 0 {
-			return f
-		}
+	if first := findColumn(path[0], n, nameOf); first >= 0 {
+		return Field{Column: first, Name: path[0], Path: path[1:]}
 	}
 	return Field{Column: -1, Name: path[0]}
+}
+
+// findColumn returns the first that has the very name, or else the first that has it in another case, or else -1.
+func findColumn(name string, n int, nameOf func(int) string) int {
+	found := -1
+	for i := range n {
+		if nameOf(i) == name {
+			return i
+		}
+		if found < 0 && strings.EqualFold(nameOf(i), name) {
+			found = i
+		}
+	}
+	return found
 }

@@ -217,7 +217,7 @@ func (g *Graph) Watches(t sources.Table) (all []Wanted) {
 	for _, name := range g.Names(t) {
 		w, _ := g.scope.Watches.For(name)
 		var linked []string
-		if w.Joined {
+		if w.InJoin {
 			linked = g.joining[t]
 			if key := g.primaryKey(t); key != "" && !ddl.Has(linked, key) {
 				linked = append(slices.Clip(linked), key)

@@ -3,7 +3,6 @@ package schema
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
@@ -20,7 +19,7 @@ type view struct {
 
 func (v view) Tables(pattern sources.Table) (tables []sources.Table) {
 	h := v.history
-	if !strings.Contains(pattern.String(), "*") {
+	if !pattern.IsGlob() {
 		t := h.scope.fold(pattern)
 		if _, exists := h.sure[t]; !exists && h.lacks(t) && h.catalog.MaySee(v.ctx, t) {
 			return nil

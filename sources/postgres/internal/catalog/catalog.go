@@ -7,6 +7,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -41,7 +42,7 @@ type Catalog struct {
 	Tables []*Table `json:"tables"`
 	// Labels holds those of each enum, by their ids.
 	Labels map[uint32]map[uint32]string `json:"labels,omitempty"`
-	// Writes counts the changes of each blind member, as the server's statistics have them.
+	// Writes counts the changes of each member that has an Omission, as the server's statistics have them.
 	Writes map[uint32]int64 `json:"writes,omitempty"`
 }
 
@@ -69,8 +70,8 @@ type Table struct {
 
 	Keys, Indexes [][]string           `json:"-"`
 	ForeignKeys   []sources.ForeignKey `json:"-"`
-	// Readable says that the user may select from the table, and Guarded that row-level security would hide rows of it.
-	Readable, Guarded bool `json:"-"`
+	// Readable says that the user may select from the table, and HasRowSecurity that row-level security would hide rows of it.
+	Readable, HasRowSecurity bool `json:"-"`
 }
 
 // A Column is one of a Table.
@@ -78,8 +79,8 @@ type Column struct {
 	Number int16      `json:"number"`
 	Name   string     `json:"name"`
 	Type   value.Type `json:"type"`
-	// Altered is the last transaction that changed its definition.
-	Altered uint32 `json:"altered"`
+	// AlteredAtXID is the last transaction that changed its definition.
+	AlteredAtXID uint32 `json:"altered"`
 	// Composition is a digest of the attributes of each composite type within its own.
 	Composition string `json:"composition,omitempty"`
 
@@ -101,9 +102,9 @@ type Member struct {
 	Kind string        `json:"kind"`
 	// File changes whenever all its rows are written anew.
 	File uint32 `json:"file"`
-	// Joined is the transaction that attached this member. For the table itself, it is the last that changed its name or its Owner.
-	Joined uint32 `json:"joined"`
-	Owner  uint32 `json:"owner,omitempty"`
+	// JoinedAtXID is the transaction that attached this member. For the table itself, it is the last that changed its name or its Owner.
+	JoinedAtXID uint32 `json:"joined"`
+	Owner       uint32 `json:"owner,omitempty"`
 	// Expressions has, by generated column, an id that is another whenever its expression is.
 	Expressions map[string]uint32 `json:"expressions,omitempty"`
 
@@ -115,8 +116,8 @@ type Member struct {
 	SentAs uint32 `json:"sent_as,omitempty"`
 	// Limits are those of the entry by which its rows are sent, or nil.
 	Limits *Limits `json:"-"`
-	// Blind, if set, is why the log lacks some of its changes.
-	Blind Blindness `json:"blind,omitempty"`
+	// Omission, if set, is why the log lacks some of its changes.
+	Omission Omission `json:"blind,omitempty"`
 
 	// Full says that the log has the whole of each old row. Otherwise it has the columns of Identity.
 	Full     bool     `json:"full,omitempty"`
@@ -141,17 +142,17 @@ func (l *Limits) Omits(column string) bool {
 	return l != nil && l.Columns != nil && !slices.Contains(l.Columns, column)
 }
 
-// A Blindness says why the log lacks changes. It completes a sentence that begins with a table's name.
-type Blindness string
+// An Omission says why the log lacks changes. It completes a sentence that begins with a table's name.
+type Omission string
 
 // The reasons.
 const (
-	Unpublished  Blindness = "is not in the publication"
-	Filtered     Blindness = "is published with a row filter"
-	PartlyLogged Blindness = "is in a publication that leaves out some kinds of change"
-	Unlogged     Blindness = "is unlogged"
-	Materialized Blindness = "is a materialized view"
-	Distributed  Blindness = "is managed by Citus"
+	Unpublished  Omission = "is not in the publication"
+	Filtered     Omission = "is published with a row filter"
+	PartlyLogged Omission = "is in a publication that leaves out some kinds of change"
+	Unlogged     Omission = "is unlogged"
+	Materialized Omission = "is a materialized view"
+	Distributed  Omission = "is managed by Citus"
 )
 
 // Root returns the member that is the table itself.
@@ -188,10 +189,24 @@ func (c *Catalog) Describe(t *Table) sources.TableInfo {
 		labels := slices.Sorted(maps.Values(c.Labels[column.Type.Base]))
 		info.Columns = append(info.Columns, column.Type.Describe(column.Name, labels))
 	}
-	if t.Guarded {
+	if t.HasRowSecurity {
 		info.Unreadable = BypassRemedy
 	}
 	return info
+}
+
+// DescribeChanged describes the tables that are not as an older Catalog has them. It returns none if that is nil.
+func (c *Catalog) DescribeChanged(older *Catalog) (changed []sources.TableInfo) {
+	if older == nil {
+		return nil
+	}
+	relabelled := !reflect.DeepEqual(older.Labels, c.Labels)
+	for _, t := range c.Tables {
+		if relabelled || !reflect.DeepEqual(t, older.Table(t.Name)) {
+			changed = append(changed, c.Describe(t))
+		}
+	}
+	return changed
 }
 
 // Quote returns the name of a table for use in SQL.
@@ -203,7 +218,8 @@ const version = 2
 func (c *Catalog) Encode() []byte {
 	var stored bytes.Buffer
 	w := gzip.NewWriter(&stored)
-	_, _ = json.NewEncoder(w).Encode(c), w.Close() // neither can fail on a buffer
+	_ = json.NewEncoder(w).Encode(c) // nothing can fail on a buffer
+	_ = w.Close()
 	return stored.Bytes()
 }
 

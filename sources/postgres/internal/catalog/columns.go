@@ -16,7 +16,7 @@ func (rd *read) readColumns(ctx context.Context) error {
 		FROM pg_attribute a
 			LEFT JOIN (pg_collation c JOIN pg_namespace n ON n.oid = collnamespace) ON c.oid = attcollation AND NOT collisdeterministic
 		WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped ORDER BY 1, 2`,
-		oids(rd.tables), []any{&oid, &c.Number, &c.Name, &c.Type.Base, &c.Altered, &c.Generated, &c.NotNull, &c.Collation}, func() {
+		oids(rd.tables), []any{&oid, &c.Number, &c.Name, &c.Type.Base, &c.AlteredAtXID, &c.Generated, &c.NotNull, &c.Collation}, func() {
 			rd.tables[oid].Columns = append(rd.tables[oid].Columns, c)
 		})
 }

@@ -103,8 +103,8 @@ func (c *comparison) members(was, t *Table) {
 		before, known := left[m.OID]
 		delete(left, m.OID)
 		switch {
-		case m.Blind != "" && c.mayBeWritten(before, m):
-			c.add(sources.GapHistory, m.Name.String()+" "+string(m.Blind)+", so the log lacks its changes")
+		case m.Omission != "" && c.mayBeWritten(before, m):
+			c.add(sources.GapHistory, m.Name.String()+" "+string(m.Omission)+", so the log lacks its changes")
 		case m.Kind == View:
 		case !known:
 			c.newMember(m)
@@ -119,10 +119,10 @@ func (c *comparison) members(was, t *Table) {
 	}
 }
 
-// mayBeWritten judges a blind member by the server's statistics.
+// mayBeWritten judges a member with an Omission by the server's statistics.
 func (c *comparison) mayBeWritten(before, m Member) bool {
 	writes, counted := c.older.Writes[m.OID]
-	return m.Blind != before.Blind || m.File != before.File || !counted || writes != c.newer.Writes[m.OID]
+	return m.Omission != before.Omission || m.File != before.File || !counted || writes != c.newer.Writes[m.OID]
 }
 
 // newMember is no gap if every row that it has shown has come through the log.
@@ -150,10 +150,10 @@ func (c *comparison) member(was, t *Table, before, m Member) {
 		}
 	}
 	switch {
-	case m.Joined != before.Joined && !rootHasNewOwner:
+	case m.JoinedAtXID != before.JoinedAtXID && !rootHasNewOwner:
 		c.add(sources.GapRename, name+" was renamed or detached for a while")
 	case m.Kind == Partitioned:
-	case m.Entry != before.Entry, m.Blind != before.Blind:
+	case m.Entry != before.Entry, m.Omission != before.Omission:
 		c.add(sources.GapHistory, "the log may lack changes of "+name+", which was unlogged or whose publication was changed")
 	case m.Full != before.Full && m.SentAs != 0: // its old rows were judged by what it is now
 		c.add(sources.GapIncomplete, "the replica identity of "+name+" was changed")
@@ -198,7 +198,7 @@ func alteredColumns(was, t *Table) (altered []string, added bool) {
 		i := slices.IndexFunc(was.Columns, func(before Column) bool { return before.Number == now.Number })
 		if i < 0 {
 			added = true
-		} else if was.Columns[i].Altered != now.Altered {
+		} else if was.Columns[i].AlteredAtXID != now.AlteredAtXID {
 			altered = append(altered, now.Name)
 		}
 	}

@@ -35,7 +35,7 @@ func TestAStoredCatalogueOpensWhole(t *testing.T) {
 func TestVersion1IsComparedByWhatItHas(t *testing.T) {
 	older, newer := stored(t, "catalog.v1.json"), stored(t, "catalog.v2.json")
 	require.Empty(t, Compare(older, newer, withRows(true)))
-	newer.Tables[0].Members[1].Joined++
+	newer.Tables[0].Members[1].JoinedAtXID++
 	require.Len(t, Compare(older, newer, withRows(true)), 1)
 }
 
@@ -65,19 +65,19 @@ func TestEachDifferenceIsTheGapThatItCanHide(t *testing.T) {
 		"VACUUM FULL":            {func(_ *Catalog, e *Table) { e.Members[1].File++ }, true, ""},
 		"a silent TRUNCATE":      {func(_ *Catalog, e *Table) { e.Members[1].File++ }, false, "truncate"},
 		"a listed table's file":  {func(_ *Catalog, e *Table) { e.Members[1].File, e.Members[1].Listed = 9, true }, false, ""},
-		"a rewrite":              {func(_ *Catalog, e *Table) { e.Members[1].File, e.Columns[0].Altered = 9, 800 }, false, "alter:id"},
-		"a new default":          {func(_ *Catalog, e *Table) { e.Columns[0].Altered++ }, true, ""},
+		"a rewrite":              {func(_ *Catalog, e *Table) { e.Members[1].File, e.Columns[0].AlteredAtXID = 9, 800 }, false, "alter:id"},
+		"a new default":          {func(_ *Catalog, e *Table) { e.Columns[0].AlteredAtXID++ }, true, ""},
 		"a type with no rewrite": {func(_ *Catalog, e *Table) { e.Columns[0].Type.Base = 26 }, true, "alter:id"},
 		"a new attribute":        {func(_ *Catalog, e *Table) { e.Columns[1].Composition = "other" }, true, "alter:moods"},
 		"a new expression":       {func(_ *Catalog, e *Table) { e.Members[1].Expressions["moods"]++ }, true, "alter:moods"},
-		"a new owner":            {func(_ *Catalog, e *Table) { e.Members[0].Joined, e.Members[0].Owner = 800, 11 }, true, ""},
-		"a name that came back":  {func(_ *Catalog, e *Table) { e.Members[0].Joined++ }, true, "rename"},
+		"a new owner":            {func(_ *Catalog, e *Table) { e.Members[0].JoinedAtXID, e.Members[0].Owner = 800, 11 }, true, ""},
+		"a name that came back":  {func(_ *Catalog, e *Table) { e.Members[0].JoinedAtXID++ }, true, "rename"},
 		"an empty partition":     {addPartition, false, ""},
 		"a full partition":       {addPartition, true, "rename"},
 		"a detached partition":   {func(_ *Catalog, e *Table) { e.Members = e.Members[:1] }, true, "truncate"},
-		"one that came back":     {func(_ *Catalog, e *Table) { e.Members[1].Joined++ }, true, "rename"},
+		"one that came back":     {func(_ *Catalog, e *Table) { e.Members[1].JoinedAtXID++ }, true, "rename"},
 		"a new entry":            {func(_ *Catalog, e *Table) { e.Members[1].Entry = "other" }, true, "history"},
-		"an unlogged partition":  {func(_ *Catalog, e *Table) { e.Members[1].Blind = Unlogged }, true, "history"},
+		"an unlogged partition":  {func(_ *Catalog, e *Table) { e.Members[1].Omission = Unlogged }, true, "history"},
 		"a new label":            {func(c *Catalog, _ *Table) { c.Labels[50][52] = "glad" }, true, ""},
 		"a renamed label":        {func(c *Catalog, _ *Table) { c.Labels[50][51] = "glad" }, true, "alter:moods"},
 		"a renamed column":       {func(_ *Catalog, e *Table) { e.Columns[0].Name = "key" }, true, "alter:id columns:id alter:key columns:key"},

@@ -149,7 +149,7 @@ func (l *ledger) beginExamining(c *Catalog) (fresh []uint32, shrunk []Member) {
 		for _, m := range t.Members[1:] {
 			switch {
 			case m.Kind != Plain:
-			case m.Blind != "", m.SentAs != 0: // its inserts would not be noticed
+			case m.Omission != "", m.SentAs != 0: // its inserts would not be noticed
 				delete(l.partitions, m.OID)
 			case l.partitions[m.OID] == unexamined:
 				l.partitions[m.OID] = examining

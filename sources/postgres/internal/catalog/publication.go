@@ -15,8 +15,10 @@ type entry struct {
 	limits *Limits
 }
 
-// entries are by the id of a table or a schema. Zero stands for everything.
+// entries are by the id of a table or a schema, or by allTables.
 type entries map[uint32]entry
+
+const allTables = 0
 
 // readPublication finds out how the changes of each relation are sent.
 func (rd *read) readPublication(ctx context.Context) error {
@@ -37,24 +39,33 @@ func (rd *read) readPublication(ctx context.Context) error {
 		if sent != r {
 			r.SentAs = sent.OID
 		}
-		if all[0].id == "" && all[sent.schema].id == "" { // either of which overrides a row filter
+		if all[allTables].id == "" && all[sent.schema].id == "" { // either of which overrides a row filter
 			r.Limits = all[sent.OID].limits
 		}
 		if r.Limits != nil && all[sent.OID].id != r.Entry {
 			r.Entry += "+" + all[sent.OID].id
 		}
-		switch {
-		case r.Kind != Plain && r.Kind != Partitioned, r.Blind != "":
-		case r.Kind == Partitioned && r.Entry == "": // it has no rows, and its partitions may be listed one by one
-		case r.Entry == "":
-			r.Blind = Unpublished
-		case r.Limits != nil && r.Limits.Filters:
-			r.Blind = Filtered
-		case !rd.Publication.Whole:
-			r.Blind = PartlyLogged
-		}
+		r.Omission = cmp.Or(r.Omission, rd.Publication.omissionOf(r.Member))
 	}
 	return nil
+}
+
+// omissionOf says why the publication lacks changes of a member, if it does.
+func (p Publication) omissionOf(m Member) Omission {
+	switch {
+	case m.Kind != Plain && m.Kind != Partitioned:
+		return ""
+	case m.Kind == Partitioned && m.Entry == "": // it has no rows, and its partitions may be listed one by one
+		return ""
+	case m.Entry == "":
+		return Unpublished
+	case m.Limits != nil && m.Limits.Filters:
+		return Filtered
+	case !p.Whole:
+		return PartlyLogged
+	default:
+		return ""
+	}
 }
 
 func (rd *read) readEntries(ctx context.Context) (entries, error) {
@@ -97,14 +108,14 @@ func (all entries) widest(r *relation) entry {
 	if parent := r.partitionOf(); parent != nil {
 		above = all.widest(parent)
 	}
-	return cmp.Or(all[0], all[r.schema], above, all[r.OID])
+	return cmp.Or(all[allTables], all[r.schema], above, all[r.OID])
 }
 
 // topmost returns the highest ancestor of r that is published itself, or r if none is.
 func (all entries) topmost(r *relation) *relation {
 	top := r
 	for ; r != nil; r = r.partitionOf() {
-		if cmp.Or(all[0], all[r.schema], all[r.OID]).id != "" {
+		if cmp.Or(all[allTables], all[r.schema], all[r.OID]).id != "" {
 			top = r
 		}
 	}

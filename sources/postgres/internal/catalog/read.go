@@ -35,16 +35,16 @@ type Reading struct {
 // A relation is one that is watched, or lies above or below one that is.
 type relation struct {
 	Member
-	schema            uint32
-	writes            int64
-	readable, guarded bool
-	parents, children []link
+	schema                   uint32
+	writes                   int64
+	readable, hasRowSecurity bool
+	parents, children        []link
 }
 
 // A link is one of partitioning or inheritance.
 type link struct {
 	*relation
-	made uint32
+	madeAtXID uint32
 }
 
 // A read is the work on one Reading.
@@ -81,7 +81,7 @@ func (r Reader) Read(ctx context.Context, watched []sources.Table) (Reading, err
 		return Reading{}, err
 	}
 	for oid, t := range rd.tables {
-		rd.addMembers(t, link{rd.relations[oid], rd.relations[oid].Joined}, map[uint32]bool{})
+		rd.addMembers(t, link{rd.relations[oid], rd.relations[oid].JoinedAtXID}, map[uint32]bool{})
 		rd.Tables = append(rd.Tables, t)
 	}
 	slices.SortFunc(rd.Tables, func(a, b *Table) int { return a.Name.Compare(b.Name) })
@@ -131,12 +131,12 @@ func (rd *read) readRelations(ctx context.Context) error {
 			pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)
 		FROM related JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_type t ON t.oid = c.reltype`,
 		[]any{names, globs, slices.Compact(schemas)},
-		[]any{&r.OID, &r.Name.DB, &r.Name.Name, &r.schema, &r.Kind, &logged, &r.Full, &r.File, &r.Joined, &r.Owner, &r.readable, &r.guarded, &r.writes}, func() {
+		[]any{&r.OID, &r.Name.DB, &r.Name.Name, &r.schema, &r.Kind, &logged, &r.Full, &r.File, &r.JoinedAtXID, &r.Owner, &r.readable, &r.hasRowSecurity, &r.writes}, func() {
 			found := r
 			if r.Kind == "m" {
-				found.Blind = Materialized
+				found.Omission = Materialized
 			} else if r.Kind == Plain && !logged {
-				found.Blind = Unlogged
+				found.Omission = Unlogged
 			}
 			rd.relations[r.OID] = &found
 		})
@@ -146,24 +146,25 @@ func (rd *read) readRelations(ctx context.Context) error {
 	// The rows of such a table lie in shards, which have other names and are mostly on other servers.
 	var oid uint32
 	return each(ctx, rd.tx, "SELECT logicalrelid::oid FROM pg_catalog.pg_dist_partition WHERE logicalrelid::oid = ANY ($1)",
-		oids(rd.relations), []any{&oid}, func() { rd.relations[oid].Blind = Distributed })
+		oids(rd.relations), []any{&oid}, func() { rd.relations[oid].Omission = Distributed })
 }
 
 // readLinks also picks the watched relations. A glob does not take a partition whose parent it has taken.
 func (rd *read) readLinks(ctx context.Context) error {
-	var child, parent, made uint32
-	err := each(ctx, rd.tx, "SELECT inhrelid, inhparent, xmin FROM pg_inherits WHERE inhrelid = ANY ($1) ORDER BY 1, 2", oids(rd.relations), []any{&child, &parent, &made}, func() {
+	var child, parent, madeAtXID uint32
+	err := each(ctx, rd.tx, "SELECT inhrelid, inhparent, xmin FROM pg_inherits WHERE inhrelid = ANY ($1) ORDER BY 1, 2", oids(rd.relations), []any{&child, &parent, &madeAtXID}, func() {
 		c, p := rd.relations[child], rd.relations[parent]
-		c.parents = append(c.parents, link{p, made})
-		p.children = append(p.children, link{c, made})
+		c.parents = append(c.parents, link{p, madeAtXID})
+		p.children = append(p.children, link{c, madeAtXID})
 	})
-	globs := slices.DeleteFunc(slices.Clone(rd.Watched), func(w sources.Table) bool { return !strings.Contains(w.String(), "*") })
+	globs := slices.DeleteFunc(slices.Clone(rd.Watched), func(w sources.Table) bool { return !w.IsGlob() })
 	for oid, r := range rd.relations {
 		takes := func(glob sources.Table) bool {
 			return r.Name.Fits(glob) && !slices.ContainsFunc(r.parents, func(p link) bool { return p.Kind == Partitioned && p.Name.Fits(glob) })
 		}
-		if _, named := slices.BinarySearchFunc(rd.Watched, r.Name, sources.Table.Compare); named || slices.ContainsFunc(globs, takes) {
-			rd.tables[oid] = &Table{Name: r.Name, Readable: r.readable, Guarded: r.guarded}
+		_, named := slices.BinarySearchFunc(rd.Watched, r.Name, sources.Table.Compare)
+		if named || slices.ContainsFunc(globs, takes) {
+			rd.tables[oid] = &Table{Name: r.Name, Readable: r.readable, HasRowSecurity: r.hasRowSecurity}
 		}
 	}
 	return err
@@ -176,9 +177,9 @@ func (rd *read) addMembers(t *Table, l link, added map[uint32]bool) {
 	}
 	added[l.OID] = true
 	m := l.Member
-	m.Joined = l.made
+	m.JoinedAtXID = l.madeAtXID
 	t.Members = append(t.Members, m)
-	if m.Blind != "" {
+	if m.Omission != "" {
 		rd.Writes[m.OID] = l.writes
 	}
 	for _, child := range l.children {

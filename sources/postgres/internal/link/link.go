@@ -52,8 +52,9 @@ var ErrUndecodable = errors.New("part of the server's log cannot be decoded")
 
 // A Link is one replication connection. Confirm and Close may be called beside the other methods.
 type Link struct {
-	conn  *pgconn.PgConn
-	in    *bufio.Reader
+	conn *pgconn.PgConn
+	in   *bufio.Reader
+	// quiet is how long the server has said nothing.
 	quiet time.Duration
 	// streaming says that Start has succeeded.
 	streaming bool
@@ -102,16 +103,23 @@ func (l *Link) CopySlot(ctx context.Context, from, to string, temporary bool) er
 // Start takes the slot, and asks for the transactions that commit at or after a place.
 // If the slot is past that, the server begins there and does not say so.
 func (l *Link) Start(slot, publication string, from pglogrepl.LSN) error {
-	command, err := (&pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s)",
-		pgx.Identifier{slot}.Sanitize(), from, literal(pgx.Identifier{publication}.Sanitize()))}).Encode(nil)
-	if err == nil {
-		_, err = l.conn.Conn().Write(command)
+	query := pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s)",
+		pgx.Identifier{slot}.Sanitize(), from, literal(pgx.Identifier{publication}.Sanitize()))}
+	command, err := query.Encode(nil)
+	if err != nil {
+		return err
 	}
-	for m := any(nil); err == nil && m != (started{}); {
-		m, err = l.Next(silence)
+	if _, err := l.conn.Conn().Write(command); err != nil {
+		return err
 	}
-	l.streaming = err == nil
-	return err
+	for !l.streaming {
+		m, err := l.Next(silence)
+		if err != nil {
+			return err
+		}
+		_, l.streaming = m.(started)
+	}
+	return nil
 }
 
 // Confirm lets the server drop the log before a place, unless that is 0, and asks for a Keepalive.
@@ -161,8 +169,9 @@ func (l *Link) Next(within time.Duration) (any, error) {
 
 // isLasting reports whether the server has failed at something in its log, and not at the slot, its files or its own running.
 func isLasting(err error) bool {
+	const notReady, ofSystem = "55", "58"
 	code := server.Code(err)
-	return code != "" && !server.IsPassing(err) && code[:2] != "55" && code[:2] != "58"
+	return code != "" && !server.IsPassing(err) && !strings.HasPrefix(code, notReady) && !strings.HasPrefix(code, ofSystem)
 }
 
 func (l *Link) peek(n int, within time.Duration) ([]byte, error) {
@@ -206,21 +215,23 @@ func (l *Link) skip(size int) (Unreadable, error) {
 	return skipped, nil
 }
 
+// decode reads one message of the server, whose type is a letter. It returns nil for one that does not matter.
 func decode(kind byte, body []byte) (m any, err error) {
+	const copyData, copyBegins, copyDone, commandComplete, failure, notice = 'd', 'W', 'c', 'C', 'E', 'N'
 	switch {
-	case kind == 'd' && len(body) > dataHeaderSize && body[0] == pglogrepl.XLogDataByteID:
+	case kind == copyData && len(body) > dataHeaderSize && body[0] == pglogrepl.XLogDataByteID:
 		return decodeData(body[dataHeaderSize:])
-	case kind == 'd' && len(body) > 0 && body[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
+	case kind == copyData && len(body) > 0 && body[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
 		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(body[1:])
 		return Keepalive(k.ServerWALEnd), err
-	case kind == 'W':
+	case kind == copyBegins:
 		m = started{}
-	case kind == 'c', kind == 'C':
+	case kind == copyDone, kind == commandComplete:
 		err = errors.New("the server has ended the stream")
-	case kind == 'E', kind == 'N':
+	case kind == failure, kind == notice:
 		var said pgproto3.ErrorResponse
 		err = said.Decode(body)
-		if err == nil && kind == 'E' {
+		if err == nil && kind == failure {
 			err = pgconn.ErrorResponseToPgError(&said)
 		} else if said.Routine == "LoadPublications" {
 			m = Unpublished{}

@@ -27,7 +27,7 @@ func (p Plan) fields(t *catalog.Table) (columns []catalog.Column) {
 	watch, _ := p.Watches.For(t.Name)
 	names := slices.Clone(watch.Fields)
 	for _, k := range t.ForeignKeys {
-		if parent, _ := p.Watches.For(k.Parent); watch.Joined && parent.Joined {
+		if parent, _ := p.Watches.For(k.Parent); watch.InJoin && parent.InJoin {
 			names = append(names, k.Columns...)
 		}
 	}
@@ -71,7 +71,7 @@ func (p Plan) barsFull(t *catalog.Table) bool {
 
 // refusesWrites reports whether the server refuses to update a member, or to delete from it, because it is published.
 func (p Plan) refusesWrites(t *catalog.Table, m catalog.Member) bool {
-	if m.Entry == "" || m.Blind == catalog.Unlogged || !p.Publication.NeedsIdentity {
+	if m.Entry == "" || m.Omission == catalog.Unlogged || !p.Publication.NeedsIdentity {
 		return false
 	}
 	hasIdentity := m.Full || m.Identity != nil

@@ -17,15 +17,15 @@ func (p Plan) Problems() []sources.Problem {
 	if !p.Publication.Exists {
 		return []sources.Problem{{What: "the publication " + p.Name + " does not exist", Remedy: p.Remedy()}}
 	}
-	var refusing, blind, unlisted, unkeyed []string
+	var refusing, omitted, unlisted, unkeyed []string
 	for _, t := range p.Tables {
 		for _, m := range t.Leaves() {
 			switch name := m.Name.String(); {
 			case p.refusesWrites(t, m):
 				refusing = append(refusing, "the application's UPDATE and DELETE on "+name+" fail, since its replica identity does not fit the publication")
-			case !p.Watches.Cover(t.Name), m.Blind == catalog.Distributed:
-			case m.Blind != "":
-				blind = append(blind, name+" "+string(m.Blind)+", so every write to it is a gap")
+			case !p.Watches.Cover(t.Name), m.Omission == catalog.Distributed:
+			case m.Omission != "":
+				omitted = append(omitted, name+" "+string(m.Omission)+", so every write to it is a gap")
 			case p.unlisted(t, m) != nil:
 				unlisted = append(unlisted, "the publication leaves out "+strings.Join(p.unlisted(t, m), " and ")+" of "+name+", which a rule needs")
 			case p.checksGenerated() && hasGenerated(p.fields(t), catalog.Stored) && !p.Publication.Generated && m.Limits == nil:
@@ -35,7 +35,7 @@ func (p Plan) Problems() []sources.Problem {
 			}
 		}
 	}
-	faults := slices.Concat(firstFew(refusing), firstFew(blind), firstFew(unlisted))
+	faults := slices.Concat(firstFew(refusing), firstFew(omitted), firstFew(unlisted))
 	all := slices.Concat(faults, firstFew(unkeyed))
 	if len(all) == 0 {
 		return nil
@@ -64,11 +64,11 @@ func (p Plan) Remedy() string {
 func (p Plan) FaultOf(t *catalog.Table) sources.Problem {
 	for _, m := range t.Members {
 		switch {
-		case m.Blind == catalog.Materialized:
-			return sources.Problem{Warning: true, What: fmt.Sprint(m.Name, " ", m.Blind, ", so each refresh is a gap"), Remedy: "leave on_gap at purge for its rules"}
-		case m.Blind == catalog.Distributed:
+		case m.Omission == catalog.Materialized:
+			return sources.Problem{Warning: true, What: fmt.Sprint(m.Name, " ", m.Omission, ", so each refresh is a gap"), Remedy: "leave on_gap at purge for its rules"}
+		case m.Omission == catalog.Distributed:
 			return sources.Problem{
-				What:   fmt.Sprint(m.Name, " ", m.Blind, ": a distributed table has no rows in the coordinator's log, and cannot be followed"),
+				What:   fmt.Sprint(m.Name, " ", m.Omission, ": a distributed table has no rows in the coordinator's log, and cannot be followed"),
 				Remedy: "remove its rules, or keep it on the coordinator with undistribute_table",
 			}
 		case m.Kind == catalog.Foreign:
@@ -88,7 +88,7 @@ func (p Plan) AdviceOn(t *catalog.Table) []sources.Problem {
 	switch {
 	case !t.Readable:
 		return []sources.Problem{{Warning: true, What: what, Remedy: "GRANT SELECT ON " + catalog.Quote(t.Name) + " to the worker's user"}}
-	case t.Guarded:
+	case t.HasRowSecurity:
 		return []sources.Problem{{Warning: true, What: what, Remedy: catalog.BypassRemedy}}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
 )
 
@@ -49,12 +50,7 @@ func (p Plan) Statements() []string {
 }
 
 func (p Plan) hasGlob() bool {
-	for _, w := range p.Watches {
-		if strings.Contains(w.Table.String(), "*") {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.Watches, func(w sources.Watch) bool { return w.Table.IsGlob() })
 }
 
 func withoutRepeats(statements []string) []string {
@@ -75,10 +71,11 @@ func (s *script) addTable(t *catalog.Table) {
 	var absent []catalog.Member
 	allWritable := true
 	for _, m := range t.Leaves() {
-		if m.Blind == catalog.Distributed || !watched && !s.refusesWrites(t, m) {
+		matters := watched || s.refusesWrites(t, m)
+		if !matters || m.Omission == catalog.Distributed {
 			continue
 		}
-		if m.Blind == catalog.Unlogged {
+		if m.Omission == catalog.Unlogged {
 			s.ofTables = append(s.ofTables, "ALTER TABLE "+catalog.Quote(m.Name)+" SET LOGGED")
 		}
 		keepsList := m.Limits != nil && m.Limits.Columns != nil && !m.Full && m.Identity != nil
@@ -94,16 +91,19 @@ func (s *script) addTable(t *catalog.Table) {
 			absent = append(absent, m)
 		}
 	}
-	if !watched || t.Root().Blind == catalog.Distributed {
+	if !watched || t.Root().Omission == catalog.Distributed {
 		return
 	}
-	s.generated = s.generated || s.checksGenerated() && hasGenerated(s.fields(t), catalog.Stored)
+	if s.checksGenerated() && hasGenerated(s.fields(t), catalog.Stored) {
+		s.generated = true
+	}
 	root := t.Root()
 	if root.Kind == catalog.Partitioned {
 		s.needsTrigger = true // a new partition does not inherit REPLICA IDENTITY
 	}
 	// The entry of a partitioned table covers later partitions too. That is safe only if they get a primary key from it.
-	if root.Kind == catalog.Partitioned && root.PrimaryKey && allWritable && root.Entry == "" && !slices.ContainsFunc(t.Members, isListed) {
+	isUnpublished := root.Entry == "" && !slices.ContainsFunc(t.Members, isListed)
+	if root.Kind == catalog.Partitioned && root.PrimaryKey && allWritable && isUnpublished {
 		absent = []catalog.Member{root}
 	}
 	for _, m := range absent {
@@ -128,8 +128,8 @@ func (s *script) mendIdentity(t *catalog.Table, m catalog.Member, keepsList bool
 	case m.Identity == nil, s.unkeyed(t, m) != nil && !keepsList:
 		set("FULL")
 		s.useFull()
-	default:
-		s.generated = s.generated || s.refusesWrites(t, m) && m.Limits == nil
+	case m.Limits == nil && s.refusesWrites(t, m): // for a generated column in its identity
+		s.generated = true
 	}
 	return true
 }

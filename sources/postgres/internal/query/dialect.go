@@ -109,10 +109,11 @@ const plainEquality = " = ANY (?)"
 // equalsAny returns the condition that a column equals an element of an array, whose values come from some origin.
 // It takes all rows that a join of the two columns would, or a foreign key between them.
 func equalsAny(quoted string, c, origin catalog.Column) string {
-	if origin.Type.IsPadded() && !c.Type.IsPadded() && c.Type.Depth == 0 && c.Type.HasCollation() {
+	isText := c.Type.Depth == 0 && c.Type.HasCollation()
+	if isText && origin.Type.IsPadded() && !c.Type.IsPadded() {
 		quoted += "::bpchar"
 	}
-	if origin.Collation != "" && c.Collation == "" && c.Type.Depth == 0 && c.Type.HasCollation() {
+	if isText && origin.Collation != "" && c.Collation == "" {
 		quoted += " COLLATE " + origin.Collation
 	}
 	switch {
@@ -138,8 +139,11 @@ func (r *Reader) Combine(_ context.Context, q sources.Query, sets [][]sources.Va
 // PagingKey implements sqlquery.Dialect. The keys of a table do not hold across its heirs.
 func (r *Reader) PagingKey(ctx context.Context, name sources.Table) ([]string, error) {
 	t, err := r.table(ctx, name)
-	if err != nil || len(t.Members) > 1 && t.Root().Kind != catalog.Partitioned {
+	if err != nil {
 		return nil, err
+	}
+	if hasHeirs := len(t.Members) > 1 && t.Root().Kind != catalog.Partitioned; hasHeirs {
+		return nil, nil
 	}
 	unfit := func(name string) bool {
 		c, _ := t.Column(name)

@@ -108,17 +108,21 @@ type reading func(*pgconn.ResultReader) (bool, error)
 // run sends a statement that stands for q. The arguments of a lookup have the types of their columns, unless
 // the statement makes no sense with those, as when it compares a text with the value of an integer column.
 func (r *Reader) run(ctx context.Context, q sources.Query, st sqlquery.Statement, read reading) error {
+	how := setting{schema: q.Table.DB}
 	if _, untyped := r.untyped.Load(q.SQL); untyped || q.SQL == "" {
-		return r.send(ctx, setting{schema: q.Table.DB}, st, nil, read)
+		return r.send(ctx, how, st, nil, read)
 	}
 	origins, err := r.origins(ctx, q)
 	if err != nil {
 		return err
 	}
-	err = r.send(ctx, setting{schema: q.Table.DB}, st, origins, read)
+	refusal := r.send(ctx, how, st, origins, read)
 	const noOperator, ambiguous, mismatch, noCast = "42883", "42725", "42804", "42846"
-	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(err)) || r.send(ctx, setting{schema: q.Table.DB}, st, nil, read) != nil {
-		return err
+	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(refusal)) {
+		return refusal
+	}
+	if r.send(ctx, how, st, nil, read) != nil {
+		return refusal
 	}
 	r.untyped.Store(q.SQL, true)
 	return nil
@@ -167,9 +171,13 @@ func (r *Reader) send(ctx context.Context, how setting, st sqlquery.Statement, o
 	batch.ExecParams(setUp, [][]byte{[]byte(how.schema), []byte(strings.Join(ofOperators, ","))}, nil, nil, nil)
 	batch.ExecParams(text, args, oids, nil, nil)
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
-	if results.NextResult() && results.ResultReader().Read().Err == nil && results.NextResult() && results.ResultReader().FieldDescriptions() != nil {
+	isSetUp := results.NextResult() && results.ResultReader().Read().Err == nil
+	hasRows := isSetUp && results.NextResult() && results.ResultReader().FieldDescriptions() != nil
+	if hasRows {
 		if ended, err := read(results.ResultReader()); !ended {
-			_, _ = conn.Conn().PgConn().Conn().Close(), results.Close() // the rest of the result may be without end
+			// The rest of the result may be without end, so the socket goes first.
+			_ = conn.Conn().PgConn().Conn().Close()
+			_ = results.Close()
 			_ = conn.Conn().Close(ctx)
 			return err
 		}

@@ -2,7 +2,7 @@
 package row
 
 import (
-	"context"
+	"bytes"
 	"slices"
 	"time"
 
@@ -29,44 +29,14 @@ type Layout struct {
 	compares bool
 	unlogged []string
 
-	zone              *time.Location
-	unkeyed, unloaded sources.Value
+	zone *time.Location
+	// These stand for a value that the log lacks, and say why.
+	noOldValue, noNewValue sources.Value
 }
 
 type field struct {
 	sqlvalue.Field
 	of value.Type
-}
-
-// newLayout takes the table's definition, which is nil if it is gone.
-func (ls *Layouts) newLayout(ctx context.Context, r *pglogrepl.RelationMessage, name sources.Table, t *catalog.Table) (*Layout, error) {
-	watch, _ := ls.watches.For(name)
-	remedy := "; run ALTER TABLE " + catalog.Quote(sources.Table{DB: r.Namespace, Name: r.RelationName}) + " REPLICA IDENTITY FULL"
-	l := &Layout{
-		Table: name, columns: r.Columns, compares: watch.Changed, zone: ls.zone,
-		unkeyed: sqlvalue.Unknown("the log lacks its old value" + remedy), unloaded: sqlvalue.Unknown("the log leaves out a large value that has not changed" + remedy),
-	}
-	for _, c := range r.Columns {
-		l.keyed = append(l.keyed, IsInIdentity(c))
-	}
-	if t != nil {
-		l.adapt(t, r.RelationID)
-	}
-	if t != nil && watch.Joined {
-		l.linked = linkedColumns(ls.catalog, t)
-	}
-	for _, name := range slices.Concat(watch.Fields, l.linked) {
-		f := field{Field: l.find(name)}
-		if f.Column >= 0 {
-			var err error
-			f.of, err = ls.types.Resolve(ctx, r.Columns[f.Column].DataType)
-			if err != nil {
-				return nil, err
-			}
-		}
-		l.fields = append(l.fields, f)
-	}
-	return l, nil
 }
 
 func (l *Layout) find(name string) sqlvalue.Field {
@@ -113,3 +83,46 @@ func linkedColumns(c *catalog.Catalog, t *catalog.Table) (columns []string) {
 
 // IsInIdentity reports whether a column is one of its relation's replica identity.
 func IsInIdentity(c *pglogrepl.RelationMessageColumn) bool { return c.Flags&1 != 0 }
+
+// cell returns nil for a large value that was left out.
+func cell(t *pglogrepl.TupleData, column int) *pglogrepl.TupleDataColumn {
+	if t == nil || column >= len(t.Columns) || t.Columns[column].DataType == pglogrepl.TupleDataTypeToast {
+		return nil
+	}
+	return t.Columns[column]
+}
+
+// old returns nil if the log lacks the value. A column outside the identity comes as NULL.
+func (l *Layout) old(image Image, column int) *pglogrepl.TupleDataColumn {
+	c := cell(image.Old, column)
+	switch {
+	case image.Old == nil && l.keyed[column]:
+		return cell(image.New, column)
+	case c != nil && c.DataType == pglogrepl.TupleDataTypeNull && (!image.Whole || l.falseNulls):
+		return nil
+	}
+	return c
+}
+
+func (l *Layout) new(image Image, column int) *pglogrepl.TupleDataColumn {
+	if c := cell(image.New, column); c != nil {
+		return c
+	}
+	return l.old(image, column)
+}
+
+// changed names the columns that an update may have altered.
+func (l *Layout) changed(image Image) []string {
+	names := []string{}
+	for i, c := range l.columns {
+		before := l.old(image, i)
+		after := l.new(image, i)
+		if before == nil || before.DataType != after.DataType || !bytes.Equal(before.Data, after.Data) {
+			names = append(names, c.Name)
+		}
+	}
+	if len(names) > 0 {
+		names = append(names, l.unlogged...)
+	}
+	return names
+}

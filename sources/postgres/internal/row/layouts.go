@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/invalidator/invalidator/sources"
+	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
 	"github.com/invalidator/invalidator/sources/postgres/internal/value"
 )
@@ -54,16 +55,16 @@ func (ls *Layouts) Refresh() {
 				}
 			}
 		}
-		if ls.watches.Joined() {
+		if ls.watches.HaveJoins() {
 			described = append(described, latest.Describe(t))
 		}
 	}
-	if ls.watches.Joined() {
+	if ls.watches.HaveJoins() {
 		ls.schema = sources.NewDescribed(described)
 	}
 }
 
-// Schema is nil unless a watch is Joined.
+// Schema is nil unless a watch is InJoin.
 func (ls *Layouts) Schema() sources.Schema { return ls.schema }
 
 // Define takes the definition that comes before a relation's first row, and again after DDL.
@@ -105,17 +106,14 @@ func (ls *Layouts) Of(ctx context.Context, oid uint32) ([]*Layout, error) {
 	return layouts, nil
 }
 
+// tablesOf returns the watched tables in which the rows of a relation show:
+//   - Those of which the catalogue has it as a member.
+//   - The one that it names itself, if the catalogue does not know it by that name.
+//   - If it is gone, each partitioned table with its columns, since it may have been made and dropped unseen.
 func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (names []sources.Table, err error) {
-	own := sources.Table{DB: r.Namespace, Name: r.RelationName}
 	exists := true
 	if ls.owners[r.RelationID] == nil {
-		var lineage []sources.Table
-		lineage, err = ls.watcher.Lineage(ctx, r.RelationID)
-		exists = lineage != nil
-		if err == nil && slices.ContainsFunc(lineage, ls.watches.Cover) { // it is newer than the catalogue
-			err = ls.watcher.Look(ctx)
-			ls.Refresh()
-		}
+		exists, err = ls.investigate(ctx, r.RelationID)
 	}
 	owners := ls.owners[r.RelationID]
 	if owners == nil {
@@ -124,19 +122,33 @@ func (ls *Layouts) tablesOf(ctx context.Context, r *pglogrepl.RelationMessage) (
 	for _, t := range owners {
 		names = append(names, t.Name)
 	}
-	isRenamed := func(t *catalog.Table) bool {
+
+	own := sources.Table{DB: r.Namespace, Name: r.RelationName}
+	hasRenamed := func(t *catalog.Table) bool {
 		return slices.ContainsFunc(t.Members, func(m catalog.Member) bool { return m.OID == r.RelationID && m.Name != own })
 	}
-	if own.Name != "" && ls.watches.Cover(own) && !slices.Contains(names, own) && (owners == nil || slices.ContainsFunc(owners, isRenamed)) {
+	watched := own.Name != "" && ls.watches.Cover(own)
+	unknownByName := owners == nil || slices.ContainsFunc(owners, hasRenamed)
+	if watched && unknownByName && !slices.Contains(names, own) {
 		names = append(names, own)
 	}
+
 	for _, t := range ls.catalog.Tables {
-		// A partition that was made and dropped unseen is known only by its columns.
 		if !exists && t.Root().Kind == catalog.Partitioned && t.Name != own && hasColumns(t, r) {
 			names = append(names, t.Name)
 		}
 	}
 	return names, err
+}
+
+// investigate asks about a relation that the catalogue lacks, and reads the catalogue again if it should have it.
+func (ls *Layouts) investigate(ctx context.Context, oid uint32) (exists bool, err error) {
+	lineage, err := ls.watcher.Lineage(ctx, oid)
+	if err == nil && slices.ContainsFunc(lineage, ls.watches.Cover) {
+		err = ls.watcher.Look(ctx)
+		ls.Refresh()
+	}
+	return lineage != nil, err
 }
 
 // hasColumns reports whether a relation has just those of t, as a partition must. The log may leave out generated ones.
@@ -151,4 +163,39 @@ func hasColumns(t *catalog.Table, r *pglogrepl.RelationMessage) bool {
 		}
 	}
 	return found == len(r.Columns)
+}
+
+// newLayout takes the table's definition, which is nil if it is gone.
+func (ls *Layouts) newLayout(ctx context.Context, r *pglogrepl.RelationMessage, name sources.Table, t *catalog.Table) (*Layout, error) {
+	watch, _ := ls.watches.For(name)
+	remedy := "; run ALTER TABLE " + catalog.Quote(sources.Table{DB: r.Namespace, Name: r.RelationName}) + " REPLICA IDENTITY FULL"
+	l := &Layout{
+		Table:      name,
+		columns:    r.Columns,
+		compares:   watch.Changed,
+		zone:       ls.zone,
+		noOldValue: sqlvalue.Unknown("the log lacks its old value" + remedy),
+		noNewValue: sqlvalue.Unknown("the log leaves out a large value that has not changed" + remedy),
+	}
+	for _, c := range r.Columns {
+		l.keyed = append(l.keyed, IsInIdentity(c))
+	}
+	if t != nil {
+		l.adapt(t, r.RelationID)
+	}
+	if t != nil && watch.InJoin {
+		l.linked = linkedColumns(ls.catalog, t)
+	}
+	for _, name := range slices.Concat(watch.Fields, l.linked) {
+		f := field{Field: l.find(name)}
+		if f.Column >= 0 {
+			var err error
+			f.of, err = ls.types.Resolve(ctx, r.Columns[f.Column].DataType)
+			if err != nil {
+				return nil, err
+			}
+		}
+		l.fields = append(l.fields, f)
+	}
+	return l, nil
 }

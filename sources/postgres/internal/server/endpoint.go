@@ -182,9 +182,10 @@ func Code(err error) string {
 // IsDataError reports whether the server could not read or print some value. Such an error quotes the value.
 func IsDataError(err error) bool { return strings.HasPrefix(Code(err), "22") }
 
-// IsPassing reports whether what the server refused may succeed when it is tried again. The classes are those of a connection,
-// a deadlock, a server that is short of something or is stopping, and a lock.
+// IsPassing reports whether what the server refused may succeed when it is tried again.
 func IsPassing(err error) bool {
+	const connection, deadlock, shortOfSomething, stopping, locked = "08", "40", "53", "57", "55P03"
 	code := Code(err)
-	return code == "55P03" || code != "" && slices.Contains([]string{"08", "40", "53", "57"}, code[:2])
+	hasClass := func(class string) bool { return strings.HasPrefix(code, class) }
+	return slices.ContainsFunc([]string{connection, deadlock, shortOfSomething, stopping, locked}, hasClass)
 }

@@ -101,5 +101,10 @@ func (s Snapshot) Hides(committed []uint32) []uint32 {
 		return committed
 	}
 	xids := s.xids()
-	return slices.DeleteFunc(committed, func(xid uint32) bool { return int32(xid-xids[1]) < 0 && !slices.Contains(xids[2:], xid) })
+	next, running := xids[1], xids[2:]
+	isShown := func(xid uint32) bool {
+		isOlder := int32(xid-next) < 0 // the numbers wrap around
+		return isOlder && !slices.Contains(running, xid)
+	}
+	return slices.DeleteFunc(committed, isShown)
 }

@@ -87,7 +87,8 @@ func (t Type) elements(text string, path []string, zone *time.Location) sources.
 	}
 	if len(path) > 0 {
 		if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 { // as in JSON, a number picks one element
-			elements, path = elements[min(i, len(elements)):min(i+1, len(elements))], path[1:]
+			elements = elements[min(i, len(elements)):min(i+1, len(elements))]
+			path = path[1:]
 		}
 	}
 	t.Depth--

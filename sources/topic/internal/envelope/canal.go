@@ -17,14 +17,45 @@ import (
 
 // A canalMessage is a flat one, as Canal and TiCDC write it.
 type canalMessage struct {
-	kind, sql                 string
-	table                     sources.Table
-	at                        time.Time
+	kind, sql string
+	isDDL     bool
+	table     sources.Table
+	at        time.Time
+	// data has the rows, and old what differed in each before an update. Types and primary describe the table.
 	data, old, types, primary gjson.Result
 }
 
+func readCanalMessage(record string) (m canalMessage) {
+	var millis int64
+	eachMember(gjson.Parse(record), func(name string, value gjson.Result) {
+		switch name {
+		case "type":
+			m.kind = value.Str
+		case "sql":
+			m.sql = value.Str
+		case "isDdl":
+			m.isDDL = value.Bool()
+		case "database":
+			m.table.DB = value.Str
+		case "table":
+			m.table.Name = value.Str
+		case "es":
+			millis = value.Int()
+		case "data":
+			m.data = value
+		case "old":
+			m.old = value
+		case "mysqlType":
+			m.types = value
+		case "pkNames":
+			m.primary = value
+		}
+	})
+	m.at = time.UnixMilli(millis)
+	return m
+}
+
 var (
-	canalMembers = []string{"type", "sql", "database", "table", "es", "data", "old", "mysqlType", "pkNames", "isDdl"}
 	// INIT is the first load of Alibaba's DTS.
 	canalWrites = map[string]string{"INSERT": "insert", "INIT": "insert", "UPDATE": "update", "DELETE": "delete"}
 	canalDDL    = map[string]sources.GapKind{
@@ -33,18 +64,14 @@ var (
 )
 
 func (d *Decoder) canal(_, value string) error {
-	var found [10]gjson.Result
-	members(gjson.Parse(value), canalMembers, found[:])
-	m := canalMessage{
-		kind: found[0].Str, sql: found[1].Str, table: sources.Table{DB: found[2].Str, Name: found[3].Str}, at: time.UnixMilli(found[4].Int()),
-		data: found[5], old: found[6], types: found[7], primary: found[8],
-	}
-	if op := canalWrites[m.kind]; op != "" && m.data.IsArray() {
+	m := readCanalMessage(value)
+	op, isWrite := canalWrites[m.kind]
+	gap, isDDL := canalDDL[m.kind]
+	switch {
+	case isWrite && m.data.IsArray():
 		return d.canalRows(op, &m)
-	}
-	switch kind, isDDL := canalDDL[m.kind]; {
-	case isDDL, canalWrites[m.kind] != "" && m.sql != "", m.kind == "QUERY" && found[9].Bool():
-		d.redefine(m.sql, m.table, kind, m.at)
+	case isDDL, isWrite && m.sql != "", m.kind == "QUERY" && m.isDDL:
+		d.redefine(m.sql, m.table, gap, m.at)
 	case m.kind == "QUERY":
 		// Besides DROP DATABASE, these are transaction control and the SQL of rows that follow.
 		for _, g := range d.statement(cmp.Or(m.sql, "DO 0"), m.table.DB, m.at) {
@@ -70,7 +97,8 @@ func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 	if t.outdated(m.types.Raw) || d.history.lacks(t.Table, m.at) {
 		d.describeCanal(t, m)
 	}
-	if m.data.Get("#").Int()*int64(2+2*len(t.Fields)) > maxCells {
+	cellsPerRow := int64(2 + 2*len(t.Fields))
+	if m.data.Get("#").Int()*cellsPerRow > maxCells {
 		d.gap(sources.Gap{Kind: sources.GapIncomplete, Table: t.Table, Reason: "a record holds too many rows; lower canal.mq.canalBatchSize"})
 		return nil
 	}
@@ -99,7 +127,8 @@ func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 }
 
 func (d *Decoder) describeCanal(t *table, m *canalMessage) {
-	columns, def := map[string]*column{}, &ddl.Table{Primary: primaryOf(texts(m.primary))}
+	columns := map[string]*column{}
+	def := &ddl.Table{Primary: primaryOf(texts(m.primary))}
 	gjson.Parse(strings.Clone(m.types.Raw)).ForEach(func(name, typ gjson.Result) bool {
 		if c, known := ddl.Declare(name.Str, typ.Str); known {
 			c.NotNull = ddl.Has(def.Primary, c.Name)

@@ -39,9 +39,13 @@ func (e *debeziumEvent) columns() map[string]*column {
 		logical := f.Get("name").Str
 		parameters := f.Get("parameters").Map()
 		c := &column{connectField: connectField{
-			wire:  cmp.Or(logical[strings.LastIndex(logical, ".")+1:], f.Get("type").Str),
-			scale: int(parameters["scale"].Int()), optional: f.Get("optional").Bool(), fallback: f.Get("default").Raw,
-			coarse: strings.HasPrefix(logical, "org.apache.kafka.connect.data.Time"), mysql: e.isMySQL(), base64: e.connector == tiCDC,
+			wire:     cmp.Or(logical[strings.LastIndex(logical, ".")+1:], f.Get("type").Str),
+			scale:    int(parameters["scale"].Int()),
+			optional: f.Get("optional").Bool(),
+			fallback: f.Get("default").Raw,
+			coarse:   strings.HasPrefix(logical, "org.apache.kafka.connect.data.Time"),
+			mysql:    e.isMySQL(),
+			base64:   e.connector == tiCDC,
 		}}
 		if connectKinds[c.wire] == sources.Unknown {
 			c.wire = f.Get("type").Str

@@ -52,9 +52,10 @@ func (c *column) asMySQL(v sources.Value) sources.Value {
 // zeroDates returns those that v may stand for: they come as NULL or, where the column cannot be that, as the start of 1970.
 func (c *column) zeroDates(v sources.Value) []sources.Value {
 	kind := connectKinds[c.wire]
-	stands := v.Kind == sources.Null || !c.optional && (v.Text == "1970-01-01" || v.Text == "1970-01-01 00:00:00" || v.Kind == sources.Instant && v.UnixMicro == 0)
+	isEpoch := v.Text == "1970-01-01" || v.Text == "1970-01-01 00:00:00" || (v.Kind == sources.Instant && v.UnixMicro == 0)
+	mayBeZero := v.Kind == sources.Null || (isEpoch && !c.optional)
 	switch {
-	case !stands, kind != sources.Date && kind != sources.Instant:
+	case !mayBeZero, kind != sources.Date && kind != sources.Instant:
 		return nil
 	case strings.HasSuffix(c.wire, "Date"):
 		return []sources.Value{{Kind: sources.Date, Text: "0000-00-00"}}

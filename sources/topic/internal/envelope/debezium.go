@@ -13,46 +13,101 @@ import (
 
 // A debeziumEvent is one from Kafka Connect's JSON converter, with or without its schema.
 type debeziumEvent struct {
-	op, connector                 string
-	table                         sources.Table
-	at                            time.Time
-	schema, before, after, update gjson.Result
+	// op is c, r, u, d or t, for create, read in a snapshot, update, delete and truncate.
+	op string
+	// payload is the event without its schema.
+	schema, payload       gjson.Result
+	before, after, update gjson.Result
+
+	// These come from its member source.
+	connector, snapshot string
+	table               sources.Table
+	isCollection        bool
+	at                  time.Time
 }
 
-var (
-	debeziumMembers = []string{"schema", "payload", "op", "source", "before", "after", "updateDescription"}
-	debeziumSource  = []string{"connector", "db", "schema", "table", "collection", "ts_ms", "snapshot"}
-)
+func readDebeziumEvent(record string) *debeziumEvent {
+	e := &debeziumEvent{payload: gjson.Parse(record)}
+	var wrapped, op, source gjson.Result
+	readMember := func(name string, value gjson.Result) {
+		switch name {
+		case "op":
+			op = value
+		case "source":
+			source = value
+		case "before":
+			e.before = value
+		case "after":
+			e.after = value
+		case "updateDescription":
+			e.update = value
+		}
+	}
+	eachMember(e.payload, func(name string, value gjson.Result) {
+		switch name {
+		case "schema":
+			e.schema = value
+		case "payload":
+			wrapped = value
+		default:
+			readMember(name, value)
+		}
+	})
+	if wrapped.Exists() && !op.Exists() {
+		e.payload = wrapped
+		eachMember(wrapped, readMember)
+	}
+	e.op = op.Str
+	e.readSource(source)
+	return e
+}
+
+func (e *debeziumEvent) readSource(source gjson.Result) {
+	var database, schema, table, collection string
+	var millis int64
+	eachMember(source, func(name string, value gjson.Result) {
+		switch name {
+		case "connector":
+			e.connector = value.Str
+		case "snapshot":
+			e.snapshot = value.Str
+		case "db":
+			database = value.Str
+		case "schema":
+			schema = value.Str
+		case "table":
+			table = value.Str
+		case "collection":
+			collection = value.Str
+			e.isCollection = true
+		case "ts_ms":
+			millis = value.Int()
+		}
+	})
+	e.table = sources.Table{DB: cmp.Or(schema, database), Name: cmp.Or(table, collection)}
+	e.at = time.UnixMilli(millis)
+}
 
 func (d *Decoder) debezium(key, value string) error {
-	var found [7]gjson.Result
-	record := gjson.Parse(value)
-	members(record, debeziumMembers, found[:])
-	if found[1].Exists() && !found[2].Exists() {
-		record = found[1]
-		members(record, debeziumMembers[2:], found[2:])
-	}
-	var source [7]gjson.Result
-	members(found[3], debeziumSource, source[:])
-	e := &debeziumEvent{
-		op: found[2].Str, connector: source[0].Str, at: time.UnixMilli(source[5].Int()),
-		table:  sources.Table{DB: cmp.Or(source[2].Str, source[1].Str), Name: cmp.Or(source[3].Str, source[4].Str)},
-		schema: found[0], before: found[4], after: found[5], update: found[6],
-	}
-	switch {
-	case e.op == "":
-		return d.debeziumOther(record, e)
-	case e.op == "m": // a message in PostgreSQL's log
+	e := readDebeziumEvent(value)
+	switch e.op {
+	case "":
+		return d.debeziumOther(e.payload, e)
+	case "m": // a message in PostgreSQL's log
 		return nil
-	case len(e.op) > 1, strings.Trim(e.op, "crudt") != "", e.table.DB == "", e.table.Name == "":
+	case "c", "r", "u", "d", "t":
+	default:
 		return d.errNoEvent()
 	}
-	d.noteSnapshot(source[6].Str, e.table)
+	if e.table.DB == "" || e.table.Name == "" {
+		return d.errNoEvent()
+	}
+	d.noteSnapshot(e.snapshot, e.table)
 	switch t := d.table(e.table.DB, e.table.Name); {
 	case t == nil:
 	case e.op == "t":
 		d.gap(sources.Gap{Kind: sources.GapTruncate, Table: t.Table, Reason: "TRUNCATE"})
-	case source[4].Exists():
+	case e.isCollection:
 		d.add(d.documentChange(t, e, key), e.at)
 	default:
 		d.add(d.rowChange(t, e, key), e.at)
@@ -72,7 +127,8 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 	spared := opens
 	t := d.table(name.DB, name.Name)
 	if t != nil {
-		spared = opens || t.loading && end == "last"
+		endsFirstLoad := t.loading && end == "last"
+		spared = opens || endsFirstLoad
 		t.loading = opens && end == "first"
 	}
 	switch {
@@ -156,26 +212,4 @@ func (d *Decoder) rowChange(t *table, e *debeziumEvent, key string) sources.Chan
 		c.Changed = t.changed(e.before, e.after)
 	}
 	return c
-}
-
-// parseKey returns the key of a record without its schema, or nothing if it is no JSON.
-func parseKey(key string) gjson.Result {
-	if validate(key) != nil {
-		return gjson.Result{}
-	}
-	parsed := gjson.Parse(key)
-	if payload := parsed.Get("payload"); payload.IsObject() && parsed.Get("schema").Exists() {
-		return payload
-	}
-	return parsed
-}
-
-func namesIn(object gjson.Result) (names []string) {
-	if object.IsObject() {
-		object.ForEach(func(name, _ gjson.Result) bool {
-			names = append(names, strings.Clone(name.Str))
-			return true
-		})
-	}
-	return names
 }

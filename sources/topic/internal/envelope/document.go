@@ -69,7 +69,7 @@ func (t *table) used(extended string) (doc bson.Raw) {
 
 // documentRow takes _id from the first of id, and the other fields from doc.
 func (d *Decoder) documentRow(t *table, doc bson.Raw, id []bson.Raw) []sources.Value {
-	row := d.row(len(t.paths))
+	row := d.rows.Row(len(t.paths))
 	for i, path := range t.paths {
 		from := doc
 		if path[0] == "_id" && len(id) > 0 {

@@ -8,10 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/arena"
+	"github.com/invalidator/invalidator/sources/internal/tail"
 	"github.com/invalidator/invalidator/sources/topic/coltype"
 )
 
@@ -49,9 +48,10 @@ type Decoder struct {
 	// opensTopic is nil unless the next record is the first that its partition ever had.
 	opensTopic func() bool
 
+	// batch has what has been gathered, but for the changes, which are in rows. Cells counts their values.
 	batch   sources.Batch
+	rows    tail.Buffer
 	cells   int
-	values  []sources.Value
 	strings arena.Strings
 }
 
@@ -71,6 +71,7 @@ func (d *Decoder) Open(opensTopic func() bool) { d.opensTopic = opensTopic }
 // Add takes a record. Its error says why that cannot be read, and quotes nothing of it.
 func (d *Decoder) Add(key, value []byte) error {
 	defer func() { d.opensTopic = nil }()
+	d.release()
 	switch {
 	case len(value) == 0: // a tombstone
 		return nil
@@ -96,15 +97,23 @@ func (d *Decoder) Full() bool { return d.cells+len(d.batch.Gaps)+len(d.batch.See
 
 // Take returns what has been gathered. Its changes last until the next Add.
 func (d *Decoder) Take() sources.Batch {
+	d.release()
 	b := d.batch
-	d.batch = sources.Batch{Changes: b.Changes[:0]}
-	d.values = d.values[:0]
+	b.Changes = d.rows.Changes
+	d.batch = sources.Batch{}
 	d.cells = 0
 	return b
 }
 
+// release gives up the changes that were last taken, unless others have come since.
+func (d *Decoder) release() {
+	if d.cells == 0 {
+		d.rows.Reset()
+	}
+}
+
 func (d *Decoder) add(c sources.Change, committed time.Time) {
-	d.batch.Changes = append(d.batch.Changes, c)
+	d.rows.Changes = append(d.rows.Changes, c)
 	d.cells += 2 + len(c.Before) + len(c.After)
 	for _, row := range [][]sources.Value{c.Before, c.After} {
 		for _, v := range row {
@@ -122,81 +131,6 @@ func (d *Decoder) gap(g sources.Gap) {
 	}
 }
 
-// row returns room for n values. It is never nil, which would mean no row.
-func (d *Decoder) row(n int) []sources.Value {
-	if d.values == nil || cap(d.values)-len(d.values) < n {
-		d.values = make([]sources.Value, 0, max(2*cap(d.values), 2*n))
-	}
-	start := len(d.values)
-	d.values = d.values[:start+n]
-	return d.values[start : start+n : start+n]
-}
-
 func (d *Decoder) errNoEvent() error {
 	return fmt.Errorf("it is no change event of the format %s", d.opts.Format)
-}
-
-var (
-	errNoJSON  = errors.New("it is not JSON")
-	errTooDeep = fmt.Errorf("it is nested more than %d deep", maxDepth)
-	errTooMany = fmt.Errorf("it holds more than %d,000 values", maxValues/1000)
-)
-
-// validate looks at the limits first, since the library has none.
-func validate(text string) error {
-	if len(text) > maxValues || strings.Count(text, "{")+strings.Count(text, "[") > maxDepth {
-		if err := measure(text); err != nil {
-			return err
-		}
-	}
-	if !gjson.Valid(text) {
-		return errNoJSON
-	}
-	return nil
-}
-
-func measure(text string) error {
-	for i, depth, values, quoted := 0, 0, 0, false; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '}', c == ']':
-			depth--
-		case c == '{', c == '[':
-			depth++
-		case c == ',':
-			values++
-		}
-		if depth > maxDepth {
-			return errTooDeep
-		} else if values > maxValues {
-			return errTooMany
-		}
-	}
-	return nil
-}
-
-// members finds several of an object's in one pass.
-func members(object gjson.Result, names []string, into []gjson.Result) {
-	if !object.IsObject() {
-		return
-	}
-	object.ForEach(func(name, value gjson.Result) bool {
-		for i := range names {
-			if name.Str == names[i] {
-				into[i] = value
-			}
-		}
-		return true
-	})
-}
-
-func texts(array gjson.Result) (all []string) {
-	for _, item := range array.Array() {
-		all = append(all, strings.Clone(item.Str))
-	}
-	return all
 }

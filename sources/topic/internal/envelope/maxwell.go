@@ -12,8 +12,7 @@ import (
 )
 
 var (
-	maxwellMembers = []string{"type", "database", "table", "ts", "data", "old", "sql", "primary_key_columns"}
-	maxwellDDL     = map[string]sources.GapKind{
+	maxwellDDL = map[string]sources.GapKind{
 		"table-create": "", "table-alter": sources.GapAlter, "table-drop": sources.GapTruncate,
 		"database-create": "", "database-alter": "", "database-drop": sources.GapTruncate,
 	}
@@ -21,33 +20,64 @@ var (
 	maxwellWord = regexp.MustCompile(`^([A-Z]?[a-z0-9]*|[A-Z0-9]*)$`)
 )
 
-func (d *Decoder) maxwell(key, value string) error {
-	var found [8]gjson.Result
-	members(gjson.Parse(value), maxwellMembers, found[:])
-	op := strings.TrimPrefix(found[0].Str, "bootstrap-")
-	name := sources.Table{DB: found[1].Str, Name: found[2].Str}
-	stamp := found[3].Int()
-	data, old := found[4], found[5]
-	if op == "delete" && !data.IsObject() { // as TiCDC imitates it
-		data = old
+// A maxwellMessage is one record of Maxwell's.
+type maxwellMessage struct {
+	op, sql string
+	table   sources.Table
+	// stamp counts milliseconds for DDL, and seconds for a row.
+	stamp int64
+	// data is the row, old what differed in it before an update, and primary the names of its key.
+	data, old, primary gjson.Result
+}
+
+func readMaxwellMessage(record string) (m maxwellMessage) {
+	eachMember(gjson.Parse(record), func(name string, value gjson.Result) {
+		switch name {
+		case "type":
+			m.op = strings.TrimPrefix(value.Str, "bootstrap-")
+		case "sql":
+			m.sql = value.Str
+		case "database":
+			m.table.DB = value.Str
+		case "table":
+			m.table.Name = value.Str
+		case "ts":
+			m.stamp = value.Int()
+		case "data":
+			m.data = value
+		case "old":
+			m.old = value
+		case "primary_key_columns":
+			m.primary = value
+		}
+	})
+	if m.op == "delete" && !m.data.IsObject() { // as TiCDC imitates it
+		m.data = m.old
 	}
-	switch kind, isDDL := maxwellDDL[op]; {
+	return m
+}
+
+func (d *Decoder) maxwell(key, value string) error {
+	m := readMaxwellMessage(value)
+	gap, isDDL := maxwellDDL[m.op]
+	isWrite := m.op == "insert" || m.op == "update" || m.op == "delete"
+	switch {
 	case isDDL:
-		d.redefine(found[6].Str, name, kind, time.UnixMilli(stamp))
+		d.redefine(m.sql, m.table, gap, time.UnixMilli(m.stamp))
 		return nil
-	case op == "start", op == "complete", op == "heartbeat":
+	case m.op == "start", m.op == "complete", m.op == "heartbeat":
 		return nil
-	case op != "insert" && op != "update" && op != "delete", !data.IsObject(), name.DB == "", name.Name == "":
+	case !isWrite, !m.data.IsObject(), m.table.DB == "", m.table.Name == "":
 		return d.errNoEvent()
 	}
-	t := d.table(name.DB, name.Name)
+	t := d.table(m.table.DB, m.table.Name)
 	if t == nil {
 		return nil
 	}
 	if !t.described {
-		d.describe(t, "", maxwellPrimary(found[7], key), map[string]*column{})
+		d.describe(t, "", maxwellPrimary(m.primary, key), map[string]*column{})
 	}
-	d.add(d.overlaid(t, op, data, old, (*Decoder).maxwellValue), time.Unix(stamp, 0))
+	d.add(d.overlaid(t, m.op, m.data, m.old, (*Decoder).maxwellValue), time.Unix(m.stamp, 0))
 	return nil
 }
 

@@ -60,19 +60,31 @@ func (d *Decoder) keyOnly(t *table, key string, value converter) []sources.Value
 
 // isWhole reports whether an old row shows that all of it was logged or, after an earlier one did, does not show the opposite.
 func (t *table) isWhole(e *debeziumEvent, primary []string) bool {
-	var filled, filledKey, genuine, realNullable bool
-	e.before.ForEach(func(name, value gjson.Result) bool {
-		switch c, inKey := t.column(name.Str), slices.Contains(primary, name.Str); {
+	var anyFiller, fillerInKey, anyReal, realNullable bool
+	eachMember(e.before, func(name string, value gjson.Result) {
+		c := t.column(name)
+		inKey := slices.Contains(primary, name)
+		switch {
 		case c.mayBeFiller(value):
-			filled, filledKey = true, filledKey || inKey
+			anyFiller = true
+			fillerInKey = fillerInKey || inKey
 		case !inKey:
-			genuine = true
+			anyReal = true
 			realNullable = realNullable || c.optional
 		}
-		return true
 	})
-	// An identity has no column that can be NULL, and an update logs it only if it has changed.
-	return !filled || realNullable || !filledKey && (e.op == "u" || genuine && t.whole)
+	switch {
+	case !anyFiller:
+		return true
+	case realNullable: // an identity has no column that can be NULL
+		return true
+	case fillerInKey:
+		return false
+	case e.op == "u": // which logs its identity only if that has changed
+		return true
+	default:
+		return anyReal && t.whole
+	}
 }
 
 // What Debezium makes up for a type that cannot be NULL, in each of its modes, is one of zeros,
@@ -91,14 +103,6 @@ func (c *column) mayBeFiller(value gjson.Result) bool {
 		}
 	}
 	return value.Raw == c.fallback || slices.Contains(zeros, value.Raw)
-}
-
-func firstName(object gjson.Result) (names []string) {
-	object.ForEach(func(name, _ gjson.Result) bool {
-		names = []string{name.Str}
-		return false
-	})
-	return names
 }
 
 // placeholders stand for a large value that was not logged: as text, as bytes in each mode, and in arrays of integers and of UUIDs.

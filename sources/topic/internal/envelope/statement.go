@@ -28,8 +28,10 @@ func (h history) lacks(t sources.Table, at time.Time) bool {
 	return h.schema[t] == nil && at.After(h.altered[t])
 }
 
+// sight takes a definition from a row of some time.
 func (h history) sight(t sources.Table, def *ddl.Table, at time.Time) {
-	h.schema[t], h.sighted[t] = def, at
+	h.schema[t] = def
+	h.sighted[t] = at
 }
 
 // statement returns the gaps of some SQL that ran in a database, as the binlog would have them.
@@ -63,7 +65,8 @@ func (d *Decoder) statement(sql, db string, at time.Time) (gaps []sources.Gap) {
 		}
 	}
 	for _, g := range st.Gaps {
-		for _, g.Table = range d.spellings(g.Table) {
+		for _, t := range d.spellings(g.Table) {
+			g.Table = t
 			gaps = append(gaps, g)
 		}
 	}

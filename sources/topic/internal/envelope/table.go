@@ -156,7 +156,8 @@ func (t *table) find(cells []cell, row gjson.Result) {
 			if len(key.Str) == len(field) {
 				wanted, path = field, nil
 			}
-			if key.Str == wanted || cells[i].name != wanted && len(key.Str) == len(wanted) && strings.EqualFold(key.Str, wanted) {
+			hasExact := cells[i].name == wanted
+			if key.Str == wanted || (!hasExact && len(key.Str) == len(wanted) && strings.EqualFold(key.Str, wanted)) {
 				cells[i] = cell{value, key.Str, path}
 			}
 		}
@@ -168,7 +169,7 @@ func (t *table) find(cells []cell, row gjson.Result) {
 type converter func(d *Decoder, c *column, at cell) sources.Value
 
 func (d *Decoder) convert(t *table, cells []cell, value converter) []sources.Value {
-	row := d.row(len(cells))
+	row := d.rows.Row(len(cells))
 	for i, at := range cells {
 		if !at.Exists() {
 			row[i] = sqlvalue.Unknown("the record has no such column; mend its name, or have the tool send all columns, and NULLs too")

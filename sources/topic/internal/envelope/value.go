@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/ddl"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
@@ -37,14 +35,6 @@ func oneOf(values ...sources.Value) sources.Value {
 		}
 	}
 	return list
-}
-
-// scalar returns the text of a string, or the digits of a number.
-func scalar(r gjson.Result) string {
-	if r.Type == gjson.String {
-		return r.Str
-	}
-	return r.Raw
 }
 
 func isInteger(s string) bool {
