@@ -64,9 +64,9 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"cascades", func() { b.cascades(mysql, 1_000_000) }},
 		{"bulk", func() { b.catchUp("MySQL, 100 rows a transaction", mysql, 1_000_000, 100) }},
 		{"single", func() { b.catchUp("MySQL, 1 row a transaction", mysql, 300_000, 1) }},
+		{"cascades", func() { b.cascades(mysql, 1_000_000) }},
 		{"mongodb", func() { b.catchUp("MongoDB", mongodb, 400_000, 100) }},
 		{"updates", func() { b.catchUp("MongoDB, updates", mongodb.updating(b, 200_000), 200_000, 100) }},
 		{"collections", func() { b.collections(mongodb, 200_000) }},

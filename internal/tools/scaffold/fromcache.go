@@ -125,7 +125,7 @@ func (p *Plan) take(f infer.Finding, cacheName string) {
 	if f.Doubt == "" && table.KeyOnly && slices.ContainsFunc(f.Columns, func(c string) bool { return !slices.Contains(table.Keys[0], c) }) {
 		f.Doubt = "it needs pre-images; with it, `invalidator check` prints the collMod"
 	}
-	k := key{Key: f.Key, Evidence: fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.Witnesses, ", "))}
+	k := key{Key: f.Key, Evidence: fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.ColumnsFound, ", "))}
 	if f.Listed {
 		k.Evidence = fmt.Sprintf("%d keys, whose values list rows of this table or of one that is joined to it", f.Keys)
 	}

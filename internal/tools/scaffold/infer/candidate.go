@@ -27,7 +27,7 @@ type candidate struct {
 	// member is the table in which the first was found.
 	member sources.Table
 	// evidence has each of those samples, with what its value holds of its rows.
-	evidence map[*sample][]witness
+	evidence map[*sample][]clue
 
 	// whole fits the text of its samples and ofKey their keys.
 	whole, ofKey *regexp.Regexp
@@ -41,13 +41,13 @@ type candidate struct {
 	doubt     string
 }
 
-// A witness is the text of a column, found in a cached value.
-type witness struct {
+// A clue is the text of a column, found in a cached value.
+type clue struct {
 	column, text string
 	number       bool
 }
 
-func (w witness) in(s *sample) bool {
+func (w clue) in(s *sample) bool {
 	if w.number {
 		return s.value.Textual && s.value.HoldsNumber(w.text)
 	}
@@ -55,7 +55,7 @@ func (w witness) in(s *sample) bool {
 }
 
 func newCandidate(t *table, a anchor, parts []spelling) *candidate {
-	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]witness{}, rows: map[*sample][]row{}, spelt: map[string]map[string]bool{}}
+	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]clue{}, rows: map[*sample][]row{}, spelt: map[string]map[string]bool{}}
 	c.template = c.write(template.Escape, func(s spelling) string { return s.placeholder + s.wild })
 	return c
 }
@@ -99,11 +99,46 @@ func (c *candidate) fits(text string) bool {
 	return c.mayFit(text) && c.whole.MatchString(text)
 }
 
-// without returns the keys that c does not explain, and how many it does.
-func (c *candidate) without(keys []string) (left []string, n int) {
-	c.compile()
-	left = slices.DeleteFunc(keys, func(key string) bool { return c.mayFit(key) && c.ofKey.MatchString(key) })
-	return left, len(keys) - len(left)
+// divide gives each key to the first of some candidates that explains it. It returns how many each has got, and the other keys.
+func divide(keys []string, candidates []*candidate) (counts []int, left []string) {
+	byHead := map[string][]int{}
+	var lengths []int
+	for i, c := range candidates {
+		c.compile()
+		byHead[c.head] = append(byHead[c.head], i)
+		lengths = append(lengths, len(c.head))
+	}
+	slices.Sort(lengths)
+	lengths = slices.Compact(lengths)
+
+	counts = make([]int, len(candidates))
+	for _, key := range keys {
+		first := len(candidates)
+		for _, length := range lengths {
+			if length > len(key) {
+				break
+			}
+			for _, i := range byHead[key[:length]] {
+				if c := candidates[i]; i < first && c.mayFit(key) && c.ofKey.MatchString(key) {
+					first = i
+				}
+			}
+		}
+		if first < len(candidates) {
+			counts[first]++
+		} else {
+			left = append(left, key)
+		}
+	}
+	return counts, left
+}
+
+// example returns one of the keys that it spells, or "".
+func (c *candidate) example() (key string) {
+	for one := range c.evidence {
+		key, _, _ = strings.Cut(one.text, inField)
+	}
+	return key
 }
 
 // overreaches reports whether c's wildcards would take a key that it does not explain.
@@ -131,7 +166,7 @@ func (c *candidate) keyFields() (fields []int) {
 }
 
 func (c *candidate) finding() Finding {
-	f := Finding{Family: c.Family, Key: keyOf(c.parts), Tried: len(c.evidence), Confirmed: len(c.confirmed), Witnesses: c.columns, Doubt: c.doubt}
+	f := Finding{Family: c.Family, Key: keyOf(c.parts), Tried: len(c.evidence), Confirmed: len(c.confirmed), ColumnsFound: c.columns, Doubt: c.doubt}
 	f.Glob, _, _ = strings.Cut(c.write(glob.Escape, func(s spelling) string { return cmp.Or(s.wild, "*") }), inField)
 	f.Columns = c.names(c.keyFields())
 	if c.doubt != "" {

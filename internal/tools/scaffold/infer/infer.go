@@ -43,9 +43,9 @@ type Finding struct {
 	Columns []string
 	// Alone says that Glob fits no key of the cache that stays unexplained.
 	Alone bool
-	// Keys counts those that fit. Of Tried whose rows were found, Confirmed held the text of one of Witnesses.
+	// Keys counts those that fit. Of Tried whose rows were found, Confirmed held the text of one of ColumnsFound.
 	Keys, Tried, Confirmed int
-	Witnesses              []string
+	ColumnsFound           []string
 	// Doubt, if set, is why it must not become a rule.
 	Doubt string
 }
@@ -90,7 +90,7 @@ func (n *Inference) Prepare(ctx context.Context) error {
 
 // Run explains what it can of some keys.
 func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error) {
-	keys, spelt, err := n.match(ctx, slices.Clone(keys))
+	keys, spelt, err := n.match(ctx, keys)
 	if err != nil {
 		return r, err
 	}
@@ -120,14 +120,14 @@ type match struct {
 
 // match returns the keys that no template spells, and the templates, those in doubt last.
 func (n *Inference) match(ctx context.Context, keys []string) (left []string, all []match, err error) {
-	take := func(c *candidate) {
-		m := match{candidate: c}
-		for one := range c.evidence {
-			m.example, _, _ = strings.Cut(one.text, inField)
-		}
-		keys, m.keys = c.without(keys)
-		if m.keys > 0 || c.doubt == "" && strings.Contains(c.template, inField) {
-			all = append(all, m)
+	take := func(candidates []*candidate) {
+		var counts []int
+		counts, keys = divide(keys, candidates)
+		for i, c := range candidates {
+			isSureField := c.doubt == "" && strings.Contains(c.template, inField) // whose key another field may have taken
+			if counts[i] > 0 || isSureField {
+				all = append(all, match{candidate: c, keys: counts[i], example: c.example()})
+			}
 		}
 	}
 	var doubts []*candidate
@@ -142,13 +142,9 @@ func (n *Inference) match(ctx context.Context, keys []string) (left []string, al
 		if len(sure) == 0 && round > 0 {
 			break
 		}
-		for _, c := range sure {
-			take(c)
-		}
+		take(sure)
 	}
-	for _, c := range doubts {
-		take(c)
-	}
+	take(doubts)
 	return keys, all, nil
 }
 
@@ -168,7 +164,7 @@ func (n *Inference) conclude(ctx context.Context, m match, unexplained []string)
 		m.doubt = ""
 		joined.Doubt = ""
 		joined.Confirmed = showing
-		joined.Witnesses = []string{"joined rows"}
+		joined.ColumnsFound = []string{"joined rows"}
 	}
 	if f.Key.Pattern != "" && m.overreaches(unexplained) {
 		m.doubt, joined.Doubt = "other keys would fit its pattern too", "other keys would fit its pattern too"

@@ -45,7 +45,7 @@ func TestTheValuesAndNotTheNamesTellWhichTableAKeyIsOf(t *testing.T) {
 		r := infer(t, func(id int) (string, string) { return key(id), "<h1>" + title("Reader", id) })
 		require.Len(t, r.Findings, 1, template)
 		f := r.Findings[0]
-		require.Equal(t, []any{"users", template, rows, "", []string{"title"}}, []any{f.Family.Table.Name, f.Key.Key, f.Keys, f.Doubt, f.Witnesses})
+		require.Equal(t, []any{"users", template, rows, "", []string{"title"}}, []any{f.Family.Table.Name, f.Key.Key, f.Keys, f.Doubt, f.ColumnsFound})
 		require.Empty(t, r.Left)
 	}
 }

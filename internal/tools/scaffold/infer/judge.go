@@ -26,7 +26,7 @@ var (
 // every table, and a text such as "active" or a menu's is in many values.
 func (c *candidate) weigh() {
 	allowed := (len(c.evidence) - 1) / 4
-	telling := func(w witness, own *sample) bool {
+	telling := func(w clue, own *sample) bool {
 		others := 0
 		for other := range c.evidence {
 			if other != own && w.in(other) {
@@ -36,9 +36,9 @@ func (c *candidate) weigh() {
 		return others <= allowed
 	}
 	for one, witnesses := range c.evidence {
-		var found []witness
+		var found []clue
 		for _, w := range witnesses {
-			if !slices.ContainsFunc(found, func(other witness) bool { return other.column == w.column }) && telling(w, one) {
+			if !slices.ContainsFunc(found, func(other clue) bool { return other.column == w.column }) && telling(w, one) {
 				found = append(found, w)
 				c.columns = append(c.columns, w.column)
 				c.strength += len(w.text)

@@ -62,7 +62,9 @@ func (n *Inference) findLists(ctx context.Context, keys []string) (found []Findi
 			continue
 		}
 		f := Finding{Key: keyOf(c.parts), Listed: true, Counts: counts}
-		left, f.Keys = c.without(slices.Clone(left))
+		var explained []int
+		explained, left = divide(left, []*candidate{c})
+		f.Keys = explained[0]
 		for _, t := range n.around(tables, counts || ranking.MatchString(template)) {
 			f.Family = t.Family
 			found = append(found, f)

@@ -279,11 +279,11 @@ func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 }
 
 // witnesses returns what a value holds of a row, beyond what its key does.
-func (p *prober) witnesses(one *sample, a anchor, r row) (all []witness) {
+func (p *prober) witnesses(one *sample, a anchor, r row) (all []clue) {
 	const shortest = 3
 	key := strings.ToLower(one.text)
 	for i, v := range r {
-		w := witness{column: p.fields[i], text: v.Text, number: v.Kind == sources.Integer}
+		w := clue{column: p.fields[i], text: v.Text, number: v.Kind == sources.Integer}
 		// The key of a unique text often holds just the row's id.
 		isID := a.unique && slices.Equal(p.anchors[0].fields, []int{i}) && r[a.fields[0]].Kind == sources.Text
 		telling := v.Kind == sources.Text && len(v.Text) >= shortest && !strings.Contains(key, strings.ToLower(v.Text))
