@@ -1,7 +1,6 @@
 package keymap
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -54,15 +53,13 @@ func (b *binder) part(s template.Segment) (p part, err error) {
 		if slices.Contains(b.within, s.Name) {
 			return p, fmt.Errorf("var %s is defined by itself; give it a name that is not a column's", s.Name)
 		}
-		b.within = append(b.within, s.Name)
-		p.nested, err = b.template(v.Template)
-		if err != nil && len(b.within) == 1 {
-			err = fmt.Errorf("var %s: %w", s.Name, err)
+		p.nested, err = b.expand(s.Name, v)
+		if err != nil {
+			return p, err
 		}
-		b.within = b.within[:len(b.within)-1]
 		p.cached = v.Cached
 		p.waits = v.Cached || waits(p.nested)
-		return p, cmp.Or(err, b.checkWaiting(p))
+		return p, b.checkWaiting(p)
 	}
 	p.axis = slices.IndexFunc(b.key.axes, func(a axis) bool { return a.name == s.Name })
 	if p.axis < 0 {
@@ -74,6 +71,17 @@ func (b *binder) part(s template.Segment) (p part, err error) {
 		b.key.axes = append(b.key.axes, a)
 	}
 	return p, nil
+}
+
+// expand returns the parts of a var. Its error names the outermost one.
+func (b *binder) expand(name string, v Var) ([]part, error) {
+	b.within = append(b.within, name)
+	parts, err := b.template(v.Template)
+	b.within = b.within[:len(b.within)-1]
+	if err != nil && len(b.within) == 0 {
+		err = fmt.Errorf("var %s: %w", name, err)
+	}
+	return parts, err
 }
 
 // checkWaiting refuses what is not at hand where deletes are applied.
@@ -102,7 +110,8 @@ func (b *binder) axis(name string) (axis, error) {
 	if r.lookup != nil && !b.rowOnly {
 		a.index = slices.IndexFunc(r.lookup.columns, func(c string) bool { return r.sameName(c, name) })
 		if a.index >= 0 {
-			a.from, b.key.joined = fromLookup, true
+			a.from = fromLookup
+			b.key.joined = true
 			return a, nil
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sources"
@@ -111,14 +112,6 @@ func (m *Map) Learn(known *Columns, tables []sources.TableInfo) {
 	}
 }
 
-// placeColumn says what a part of the table's name can hold: one more label or, if not all are known, any text.
-func (b *bound) placeColumn(a axis, t sources.TableInfo) column {
-	if t.Unlisted && slices.ContainsFunc(b.Tables, isGlob) {
-		return column{Kind: sources.Text}
-	}
-	return column{Kind: sources.Text, Labels: []string{b.place(a)}}
-}
-
 // LearnLookups adds the columns of the rules' lookups to known. Describe gives those of
 // one query, or none if it cannot.
 func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe func(q sources.Query, args []sources.Value) []sources.Column) {
@@ -145,21 +138,6 @@ func (m *Map) LearnLookups(known *Columns, tables []sources.TableInfo, describe 
 	}
 }
 
-// lookupColumn names a column of the lookup among those of the row.
-func (r *rule) lookupColumn(i int) string { return "$lookup." + r.lookup.columns[i] }
-
-// columns returns a column or, once for each of its kinds, a field.
-func (r *rule) columns(t sources.TableInfo, name string) []sources.Column {
-	return slices.DeleteFunc(slices.Concat(t.Columns, t.Fields), func(c sources.Column) bool { return !r.sameName(c.Name, name) })
-}
-
-func (r *rule) column(t sources.TableInfo, name string) (sources.Column, bool) {
-	if found := r.columns(t, name); len(found) > 0 {
-		return found[0], true
-	}
-	return sources.Column{}, false
-}
-
 func (c *Columns) learn(rule, name string, from sources.Column) {
 	if from.Usual {
 		c.see(rule, name, sources.Value{Kind: from.Kind})
@@ -168,6 +146,7 @@ func (c *Columns) learn(rule, name string, from sources.Column) {
 	c.add(rule, name, columnFor(from))
 }
 
+// add widens what a placeholder can hold. Types that disagree make it any text.
 func (c *Columns) add(rule, name string, next column) {
 	if c.rules == nil {
 		c.rules = map[string]map[string]column{}
@@ -208,4 +187,61 @@ func (c *Columns) unite(id [2]string, labels, more []string) []string {
 		}
 	}
 	return labels
+}
+
+// Observe adds to known which closed kinds of value some rows of a table hold, where no type says so.
+func (m *Map) Observe(known *Columns, t sources.Table, rows ...[]sources.Value) {
+	watch, _ := m.Watches().For(t)
+	for _, r := range m.rules {
+		if !r.covers(t) {
+			continue
+		}
+		for _, k := range r.keys {
+			for _, a := range k.axes {
+				i := slices.Index(watch.Fields, a.name)
+				for _, row := range rows {
+					if a.from == fromRow && i >= 0 && row != nil {
+						known.see(r.Name, a.name, append([]sources.Value{row[i]}, row[i].Items...)...)
+					}
+				}
+			}
+		}
+	}
+}
+
+// see notes the kinds of some values of a placeholder, unless they are free text.
+func (c *Columns) see(rule, name string, values ...sources.Value) {
+	for _, v := range values {
+		if (column{Kind: v.Kind}).form().Free || slices.Contains(c.seen[rule][name], v.Kind) {
+			continue
+		}
+		if c.seen == nil {
+			c.seen = map[string]map[string][]sources.Kind{}
+		}
+		if c.seen[rule] == nil {
+			c.seen[rule] = map[string][]sources.Kind{}
+		}
+		c.seen[rule][name] = append(c.seen[rule][name], v.Kind)
+	}
+}
+
+// seenForm returns the form of the values that a placeholder has been seen to give. It is free if there are none.
+func (c *Columns) seenForm(rule string, k *key, p part) template.Form {
+	if p.cached || p.axis < 0 {
+		return template.FreeForm
+	}
+	var patterns []string
+	for _, kind := range c.seen[rule][k.axes[p.axis].name] {
+		f := column{Kind: kind}.form()
+		for _, step := range p.filters {
+			f = f.Through(step)
+		}
+		if !f.Free {
+			patterns = append(patterns, f.Regexp())
+		}
+	}
+	if len(patterns) == 0 {
+		return template.FreeForm
+	}
+	return template.Fitting(strings.Join(patterns, "|"))
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap/condition"
@@ -16,205 +16,71 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// A Map is the compiled rules of one source. It never changes, and may be shared.
-type Map struct {
-	rules   []*rule
-	named   map[string]*rule
-	hops    []*hop
-	watches sources.Watches
-	// caches are the names of all that the rules delete from.
-	caches []string
-	opts   Options
+// A compiler fills in one rule.
+type compiler struct {
+	*rule
+	// fault takes what is wrong with a setting, and ignores nil.
+	fault func(setting string, err error)
 }
 
-type rule struct {
-	Rule
-	opts Options
-	// fields are all that the rule reads from a row. The first used of them
-	// feed keys, when or the lookup; the rest are read to show that they exist.
-	fields []string
-	used   int
-	keys   []*key
-	when   *condition.Condition
-	// whenFields gives the place among fields of each that when reads.
-	whenFields []int
-	lookup     *lookup
-	hops       []*hop
-	// outputs are the places of its caches among the Map's.
-	outputs []int
-}
-
-// A key is a compiled Key. It renders once for each combination of its axes.
-type key struct {
-	Key
-	axes        []axis
-	text, field []part
-	// joined says that it uses a column of the lookup.
-	joined bool
-	// op has OpCached if it uses a cached var.
-	op sinks.Op
-	// anyCase, for IgnoreCase, is text as a pattern.
-	anyCase []part
-	// match is its PurgeMatch as a pattern, if that has placeholders.
-	match *key
-}
-
-// allAxes returns those of the key and of its purge_match.
-func (k *key) allAxes() []axis {
-	if k.match == nil {
-		return k.axes
+func (c compiler) compile() {
+	c.checkLimits()
+	if c.Lookup != nil {
+		c.compileLookup()
 	}
-	return slices.Concat(k.axes, k.match.axes)
-}
-
-// An axis is one source of values. A name that a key uses twice is one axis, and
-// so has the same value in both places.
-type axis struct {
-	name  string
-	from  origin
-	index int             // into rule.fields, lookup.columns or the captures of the glob
-	items []sources.Value // of a list
-}
-
-type origin uint8
-
-const (
-	fromRow origin = iota
-	fromLookup
-	fromList
-	fromDB
-	fromTable
-	fromCapture
-)
-
-// A part is literal text, or a placeholder: an axis or a var's template, filtered.
-type part struct {
-	text    string
-	name    string
-	axis    int
-	nested  []part
-	filters []template.Filter
-	// cached says that nested is the key of its value, and waits that it or a part within it is cached.
-	cached, waits bool
-	// anyCase says that, in a pattern, its value stands for itself in any case.
-	anyCase bool
-}
-
-func waits(parts []part) bool {
-	return slices.ContainsFunc(parts, func(p part) bool { return p.waits })
-}
-
-// Compile compiles the rules of one source. Its error joins a *RuleError for
-// each fault.
-func Compile(rules []Rule, opts Options) (*Map, error) {
-	opts.Location = cmp.Or(opts.Location, time.UTC)
-	m := &Map{opts: opts, named: map[string]*rule{}}
-	var faults []error
-	for i, spec := range rules {
-		r := &rule{Rule: spec, opts: opts}
-		fault := func(setting string, err error) {
-			if err != nil {
-				faults = append(faults, &RuleError{Rule: i, Setting: setting, Err: err})
-			}
-		}
-		r.checkLimits(fault)
-		r.compile(fault)
-		m.add(r)
+	for i, spec := range c.Keys {
+		k, err := c.compileKey(spec)
+		c.fault(fmt.Sprintf("keys[%d]", i), err)
+		c.keys = append(c.keys, k)
 	}
-	return m, errors.Join(faults...)
-}
-
-func (m *Map) add(r *rule) {
-	m.rules = append(m.rules, r)
-	m.named[r.Name] = r
-	m.hops = append(m.hops, r.hops...)
-	for _, c := range r.Caches {
-		if !slices.Contains(m.caches, c.Name) {
-			m.caches = append(m.caches, c.Name)
-		}
-		r.outputs = append(r.outputs, slices.Index(m.caches, c.Name))
+	if c.When != "" {
+		c.fault("when", c.compileCondition())
 	}
-	watch := func(r *rule, joined bool) {
-		for _, t := range r.Tables {
-			m.watches = append(m.watches, sources.Watch{Table: t, Fields: r.fields, Changed: r.narrows(), InJoin: joined})
-		}
-	}
-	watch(r, false)
-	for _, h := range r.hops {
-		watch(h.watcher, true)
+	c.endFields()
+	for i, d := range c.DependsOn {
+		c.compileDependency(d, fmt.Sprintf("depends_on[%d]", i))
 	}
 }
-
-// Watches returns what the source must be asked for.
-func (m *Map) Watches() sources.Watches { return m.watches }
 
 // checkLimits refuses a rule that could give no key, or too many.
-func (r *rule) checkLimits(fault func(setting string, err error)) {
-	if len(r.Tables) == 0 {
-		fault("table", errors.New("a rule needs at least one table"))
+func (c compiler) checkLimits() {
+	if len(c.Tables) == 0 {
+		c.fault("table", errors.New("a rule needs at least one table"))
 	}
-	if len(r.Caches) == 0 {
-		fault("cache", errors.New("a rule needs at least one cache"))
+	if len(c.Caches) == 0 {
+		c.fault("cache", errors.New("a rule needs at least one cache"))
 	}
-	if len(r.Keys) == 0 {
-		fault("keys", errors.New("a rule needs at least one key"))
+	if len(c.Keys) == 0 {
+		c.fault("keys", errors.New("a rule needs at least one key"))
 	}
-	if r.Lookup != nil && r.Lookup.MaxRows <= 0 {
-		fault("lookup", errors.New("max_rows must be above 0"))
+	if c.Lookup != nil && c.Lookup.MaxRows <= 0 {
+		c.fault("lookup", errors.New("max_rows must be above 0"))
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Vars)) {
-		switch items := r.Vars[name].Items; {
+	for _, name := range slices.Sorted(maps.Keys(c.Vars)) {
+		switch items := c.Vars[name].Items; {
 		case len(items) > maxVarItems:
-			fault("vars."+name, fmt.Errorf("it has %d items; the limit is %d", len(items), maxVarItems))
+			c.fault("vars."+name, fmt.Errorf("it has %d items; the limit is %d", len(items), maxVarItems))
 		case items != nil && len(items) == 0:
-			fault("vars."+name, errors.New("an empty list would give no keys"))
+			c.fault("vars."+name, errors.New("an empty list would give no keys"))
 		}
 	}
 }
 
-func (r *rule) compile(fault func(setting string, err error)) {
-	if r.Lookup != nil {
-		r.compileLookup(fault)
-	}
-	for i, spec := range r.Keys {
-		k, err := r.compileKey(spec)
-		fault(fmt.Sprintf("keys[%d]", i), err)
-		r.keys = append(r.keys, k)
-	}
-	if r.When != "" {
-		fault("when", r.compileCondition())
-	}
-	r.endFields()
-	for i, d := range r.DependsOn {
-		r.compileDependency(d, func(setting string, err error) { fault(fmt.Sprintf("depends_on[%d]%s", i, setting), err) })
-	}
-}
-
-func (r *rule) compileCondition() (err error) {
-	r.when, err = condition.Compile(r.When)
+func (c compiler) compileCondition() (err error) {
+	c.when, err = condition.Compile(c.When)
 	if err != nil {
 		return err
 	}
-	for _, name := range r.when.Fields {
-		r.whenFields = append(r.whenFields, r.fieldIndex(name))
+	for _, name := range c.when.Fields {
+		c.whenFields = append(c.whenFields, c.fieldIndex(name))
 	}
 	return nil
 }
 
-// endFields follows the last field that is used.
-func (r *rule) endFields() {
-	r.used = len(r.fields)
-	if r.opts.Columns {
-		for _, name := range r.OnlyChanged {
-			r.fieldIndex(name)
-		}
-	}
-}
-
-func (r *rule) compileKey(spec Key) (*key, error) {
+func (c compiler) compileKey(spec Key) (*key, error) {
 	k := &key{Key: spec, op: spec.op()}
 	switch {
-	case spec.String() == "" || spec.String() != spec.Key+spec.Pattern+spec.MembersOf+spec.Bump:
+	case spec.String() == "", spec.String() != spec.Key+spec.Pattern+spec.MembersOf+spec.Bump: // none is set, or several are
 		return k, errors.New("give either a key or a pattern, or one of members_of and bump")
 	case spec.Key == "" && spec.Field != "":
 		return k, errors.New("a field belongs to a key, not to a pattern, a set or a counter")
@@ -223,13 +89,13 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	case spec.Bump == "" && spec.Create != 0:
 		return k, errors.New("create belongs to bump")
 	}
-	b := binder{rule: r, key: k}
+	b := binder{rule: c.rule, key: k}
 	var err error
 	k.text, err = b.template(k.String())
 	if err != nil {
 		return k, err
 	}
-	if slices.ContainsFunc(r.Caches, func(c Cache) bool { return c.Paths }) {
+	if slices.ContainsFunc(c.Caches, func(cache Cache) bool { return cache.Paths }) {
 		k.encodeValues(k.text)
 	}
 	k.field, err = b.template(spec.Field)
@@ -255,23 +121,8 @@ func (r *rule) compileKey(spec Key) (*key, error) {
 	if len(spec.audited()) > 0 && (k.joined || k.op != sinks.OpKey) {
 		return k, errors.New("audit needs a plain key that the row's own columns name")
 	}
-	k.match, err = r.compileMatch(k)
+	k.match, err = c.compileMatch(k)
 	return k, err
-}
-
-// encodeValues has the values of rows percent-encoded, once and after their other filters. What the rule itself spells, in a var too, stays as it is.
-func (k *key) encodeValues(parts []part) {
-	encode, _ := template.NewFilter(template.Call{Name: "urlencode"}, nil) // which takes no argument
-	for i := range parts {
-		p := &parts[i]
-		switch {
-		case p.name == "", p.axis >= 0 && k.axes[p.axis].from == fromList:
-		case p.axis < 0 && len(p.filters) == 0:
-			k.encodeValues(p.nested)
-		case len(p.filters) == 0 || p.filters[len(p.filters)-1].Call.Name != encode.Call.Name:
-			p.filters = append(p.filters, encode)
-		}
-	}
 }
 
 // inAnyCase returns the pattern for a template with IgnoreCase. With wild, that is a pattern already.
@@ -286,14 +137,174 @@ func inAnyCase(parts []part, wild bool) []part {
 	return parts
 }
 
-// fieldIndex returns the place of a field in r.fields, adding it if need be.
-func (r *rule) fieldIndex(name string) int {
-	i := slices.Index(r.fields, name)
-	if i < 0 {
-		i = len(r.fields)
-		r.fields = append(r.fields, name)
+// compileMatch reads a purge_match that names placeholders of its key, vars or
+// parts of the table's name. It returns nil for a plain glob. Other braces, such
+// as those of a cluster's hash tag, stay text.
+func (c compiler) compileMatch(k *key) (*key, error) {
+	literal := outline(k.text, k.Pattern != "")
+	var template strings.Builder
+	expands, end := false, 0
+	for _, at := range braced.FindAllStringIndex(k.PurgeMatch, -1) {
+		text := k.PurgeMatch[at[0]:at[1]]
+		if !strings.Contains(literal, text) && (text == "{{" || text == "}}" || c.knows(k, text)) {
+			template.WriteString(doubleBraces.Replace(k.PurgeMatch[end:at[0]]) + text)
+			expands = true
+			end = at[1]
+		}
 	}
-	return i
+	if !expands {
+		return nil, nil //nolint:nilnil // a plain glob needs no compiling
+	}
+	template.WriteString(doubleBraces.Replace(k.PurgeMatch[end:]))
+	match := &key{Key: Key{Pattern: template.String()}}
+	b := binder{rule: c.rule, key: match}
+	var err error
+	match.text, err = b.template(match.Pattern)
+	if err != nil {
+		err = fmt.Errorf("purge_match: %w", err)
+	}
+	return match, err
 }
 
-func (r *rule) sameName(a, b string) bool { return a == b || r.opts.Columns && strings.EqualFold(a, b) }
+var braced = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}`)
+
+var doubleBraces = strings.NewReplacer("{", "{{", "}", "}}")
+
+// knows reports whether text in braces is a placeholder that means something for k.
+func (c compiler) knows(k *key, text string) bool {
+	segments, err := template.Parse(text)
+	if err != nil {
+		return false
+	}
+	name := segments[0].Name
+	_, isVar := c.Vars[name]
+	return isVar || strings.HasPrefix(name, "$") || slices.ContainsFunc(k.axes, func(a axis) bool { return a.name == name })
+}
+
+func (c compiler) compileLookup() {
+	l := &lookup{query: sources.Query{Limit: c.Lookup.MaxRows + 1}}
+	c.lookup = l
+	b := binder{rule: c.rule, key: &l.params, rowOnly: true}
+	if c.Lookup.SQL != "" {
+		c.fault("lookup.sql", l.compileSQL(&b, c.Lookup))
+		return
+	}
+	l.query.Table = c.Lookup.Collection
+	if err := c.checkName(l.query.Table, false); err != nil {
+		c.fault("lookup.collection", err)
+		return
+	}
+	l.tables = c.patterns(l.query.Table)
+	l.columns = slices.Sorted(maps.Keys(c.Lookup.Fields))
+	for _, name := range l.columns {
+		l.query.Fields = append(l.query.Fields, c.Lookup.Fields[name])
+	}
+	l.query.Match = slices.Sorted(maps.Keys(c.Lookup.Match))
+	for _, field := range l.query.Match {
+		operand := c.Lookup.Match[field]
+		arg := argument{constant: operand.Constant}
+		parts, err := b.template(operand.Template)
+		switch {
+		case strings.HasPrefix(field, "$"):
+			err = errors.New("match takes fields and the values that they equal, not operators")
+		case len(parts) == 1 && parts[0].name != "":
+			arg.part = parts[0]
+		case len(parts) > 0:
+			arg.part = part{name: operand.Template, axis: -1, nested: parts}
+		}
+		c.fault("lookup.match."+field, err)
+		l.args = append(l.args, arg)
+	}
+}
+
+const sameDB = "{$db}"
+
+// compileDependency adds a hop for each table of d, which is the value of some setting.
+func (c compiler) compileDependency(d Dependency, setting string) {
+	if d.MaxRows <= 0 || d.Timeout <= 0 {
+		c.fault(setting, errors.New("max_rows and timeout must be above 0"))
+		return
+	}
+	var toward *hop
+	before := sources.Table{DB: sameDB, Name: "{$table}"}
+	for i, link := range append(slices.Clip(d.Through), d.Link) {
+		last := i == len(d.Through)
+		isTree := link.parent() != ""
+		if isTree && link.Table.Name == "" {
+			link.Table = before
+		}
+		link.Table.DB = cmp.Or(link.Table.DB, sameDB)
+		if err := c.checkLink(link, last, isTree && link.Table == before); err != nil {
+			if !last {
+				setting += fmt.Sprintf(".through[%d]", i)
+			}
+			c.fault(setting, err)
+			return
+		}
+		before = link.Table
+
+		watcher := c.newWatcher(link)
+		if last {
+			watcher.OnlyChanged = d.OnlyChanged
+			watcher.IgnoreChanged = d.IgnoreChanged
+		}
+		watcher.endFields()
+		toward = &hop{Link: link, owner: c.rule, toward: toward, watcher: watcher, maxRows: d.MaxRows, timeout: d.Timeout}
+		c.hops = append(c.hops, toward)
+	}
+}
+
+// newWatcher returns a rule without keys that reads the columns by which a link is joined.
+func (c compiler) newWatcher(link Link) *rule {
+	watcher := &rule{
+		Rule:   Rule{Name: c.Name, Tables: c.patterns(link.Table), OnlyChanged: link.Counts},
+		opts:   c.opts,
+		fields: slices.Sorted(maps.Keys(link.Match)),
+	}
+	if link.parent() != "" {
+		watcher.fieldIndex(link.parent())
+		if !c.opts.Columns {
+			watcher.fieldIndex("_id")
+		}
+	}
+	return watcher
+}
+
+// checkLink is told whether the link is a tree over the table before it.
+func (c compiler) checkLink(link Link, last, again bool) error {
+	switch parent := link.parent(); {
+	case link.Ancestors != "" && link.Descendants != "":
+		return errors.New("give either ancestors or descendants; for both, write two entries")
+	case strings.ContainsAny(parent, "{}$") || c.opts.Columns && strings.Contains(parent, "."):
+		return errors.New("a tree takes the bare name of the column that refers to the parent, as in ancestors: parent_id")
+	case len(link.Match) == 0 && !c.opts.Columns && !again:
+		return errors.New("collections have no foreign keys, so it needs match: {its_field: our_field}")
+	}
+	for its, ours := range link.Match {
+		switch {
+		case its == "" || ours == "" || its[0] == '$' || ours[0] == '$' || strings.ContainsAny(its+ours, "{}"):
+			return errors.New("match takes bare names, as in {goods_id: id}: first its column, then ours")
+		case c.opts.Columns && (strings.Contains(ours, ".") || !last && strings.Contains(its, ".")):
+			return errors.New("match takes whole columns, with no table before them and no JSON path")
+		}
+	}
+	return c.checkName(link.Table, last && link.parent() == "")
+}
+
+// checkName refuses the name of a table that could not be queried.
+func (c compiler) checkName(t sources.Table, mayBeGlob bool) error {
+	for _, braced := range placeInName.FindAllString(t.String(), -1) {
+		if _, err := c.placeAxis(braced[1 : len(braced)-1]); err != nil {
+			return err
+		}
+	}
+	switch rest := placeInName.ReplaceAllString(t.String(), ""); {
+	case t.Name == "":
+		return errors.New("the name is missing")
+	case strings.ContainsAny(rest, "{}"):
+		return errors.New("a name can hold only {$db}, {$table} and {$1}, not the values of a row")
+	case strings.Contains(rest, "*") && !mayBeGlob:
+		return errors.New("it is queried, so it must be one table; write {$1} for what the rule's first * matched")
+	}
+	return nil
+}

@@ -1,7 +1,6 @@
 package keymap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -32,58 +31,6 @@ var (
 
 func placePrefix(draft, prefix string) string {
 	return strings.ReplaceAll(draft, prefixMark, quoteDraft(prefix))
-}
-
-// appendDraft is appendParts for parts of which some wait for the cache.
-func (r *renderer) appendDraft(dst []byte, parts []part, escape bool) ([]byte, error) {
-	for i := range parts {
-		known := parts[i : i+1]
-		if p := &parts[i]; p.waits {
-			draft, err := r.draftOf(p)
-			if !errors.Is(err, errNull) {
-				dst = append(dst, draft...)
-				if err != nil {
-					return dst, err
-				}
-				continue
-			}
-			// With a NULL in it, it is NULL whatever the cache holds.
-			v, err := p.filter(sources.Value{Kind: sources.Null})
-			if err != nil || v.Kind == sources.Null {
-				return dst, cmp.Or(err, errNull)
-			}
-			if escape {
-				v.Text = glob.Escape(v.Text)
-			}
-			known = []part{{text: v.Text}}
-		}
-		text, err := r.appendParts(nil, known, escape)
-		if err != nil {
-			return dst, err
-		}
-		dst = append(dst, quoteDraft(string(text))...)
-	}
-	if len(dst) > maxKeyBytes {
-		return dst, errLongKey
-	}
-	return dst, nil
-}
-
-func (r *renderer) draftOf(p *part) ([]byte, error) {
-	open := "{="
-	if p.cached {
-		open = "{@" + prefixMark
-	}
-	draft, err := r.appendDraft([]byte(open), p.nested, false)
-	for _, f := range p.filters {
-		draft = append(draft, "|"+f.Call.Name...)
-		separator := ":"
-		for _, arg := range f.Call.Args {
-			draft = append(draft, separator+quoteDraft(arg)...)
-			separator = ","
-		}
-	}
-	return append(draft, '}'), err
 }
 
 // Complete returns the deletes that one with sinks.OpCached stands for. Cached gives the values

@@ -2,7 +2,6 @@ package keymap
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -26,42 +25,6 @@ type lookup struct {
 type argument struct {
 	part
 	constant sources.Value
-}
-
-func (r *rule) compileLookup(fault func(setting string, err error)) {
-	l := &lookup{query: sources.Query{Limit: r.Lookup.MaxRows + 1}}
-	r.lookup = l
-	b := binder{rule: r, key: &l.params, rowOnly: true}
-	if r.Lookup.SQL != "" {
-		fault("lookup.sql", l.compileSQL(&b, r.Lookup))
-		return
-	}
-	l.query.Table = r.Lookup.Collection
-	if err := r.checkName(l.query.Table, false); err != nil {
-		fault("lookup.collection", err)
-		return
-	}
-	l.tables = r.patterns(l.query.Table)
-	l.columns = slices.Sorted(maps.Keys(r.Lookup.Fields))
-	for _, name := range l.columns {
-		l.query.Fields = append(l.query.Fields, r.Lookup.Fields[name])
-	}
-	l.query.Match = slices.Sorted(maps.Keys(r.Lookup.Match))
-	for _, field := range l.query.Match {
-		operand := r.Lookup.Match[field]
-		arg := argument{constant: operand.Constant}
-		parts, err := b.template(operand.Template)
-		switch {
-		case strings.HasPrefix(field, "$"):
-			err = errors.New("match takes fields and the values that they equal, not operators")
-		case len(parts) == 1 && parts[0].name != "":
-			arg.part = parts[0]
-		case len(parts) > 0:
-			arg.part = part{name: operand.Template, axis: -1, nested: parts}
-		}
-		fault("lookup.match."+field, err)
-		l.args = append(l.args, arg)
-	}
 }
 
 func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
@@ -97,7 +60,8 @@ func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 	}
 	l.tables = tablesIn(tokens, spec.DB)
 	hasOwn := len(found) > len(marks)
-	if hasOwn && !b.rule.opts.SQL.Postgres || slices.ContainsFunc(marks, func(at int) bool { return !slices.Contains(found, at) }) {
+	inQuotes := slices.ContainsFunc(marks, func(at int) bool { return !slices.Contains(found, at) })
+	if inQuotes || (hasOwn && !b.rule.opts.SQL.Postgres) { // for which ? is an operator too
 		return errors.New("placeholders become bound parameters: write {id} without quotes around it, and no ? for a parameter")
 	}
 	if hasOwn {
@@ -143,12 +107,14 @@ func tablesIn(tokens []sqltext.Token, db string) (tables []sources.Table) {
 		if next.Span > 0 { // an expression may list its columns
 			after += next.Span + 1
 		}
+		beforeTable := t.Is("JOIN") || (t.Is("FROM") && selects[t.Depth])
+		isTable := next.IsName() && !next.Is("DUAL", "LATERAL", "ONLY") && !at(i+2).Is("(")
 		switch {
 		case t.Is("(", "SELECT"):
 			selects[next.Depth] = t.Is("SELECT")
 		case t.IsName() && at(after).Is("AS") && at(after+1).Is("("):
 			expressions = append(expressions, strings.ToLower(t.Text))
-		case !t.Is("JOIN") && (!t.Is("FROM") || !selects[t.Depth]), !next.IsName(), next.Is("DUAL", "LATERAL", "ONLY"), at(i + 2).Is("("):
+		case !beforeTable || !isTable:
 		case at(i + 2).Is("."):
 			tables = append(tables, sources.Table{DB: next.Text, Name: at(i + 3).Text})
 		case !slices.Contains(expressions, strings.ToLower(next.Text)):
@@ -174,7 +140,8 @@ func selectList(tokens []sqltext.Token) ([]string, error) {
 	var names []string
 	for _, item := range sqltext.Clauses(tokens) {
 		n := len(item)
-		if n == 0 || !item[n-1].IsName() || n > 1 && item[n-2].Kind == sqltext.Symbol && !item[n-2].Is(".", ")") {
+		endsInOperand := n > 1 && item[n-2].Kind == sqltext.Symbol && !item[n-2].Is(".", ")")
+		if n == 0 || !item[n-1].IsName() || endsInOperand {
 			return nil, errors.New("name each column that it selects, as in SELECT id AS goods_id")
 		}
 		names = append(names, item[n-1].Text)

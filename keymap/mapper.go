@@ -1,11 +1,10 @@
 package keymap
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
-	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
@@ -40,62 +39,6 @@ type binding struct {
 	table sources.Table
 	rules []*bound
 	hops  []*boundHop
-}
-
-// A bound rule is a rule as it applies to one table. Once made, it never changes.
-type bound struct {
-	*rule
-	table    sources.Table
-	captures []string
-	// slots gives the place in a row of each of the rule's fields, and width
-	// the length of a row.
-	slots []int
-	width int
-	// joinedBy lists the columns that join the table to another.
-	joinedBy []string
-}
-
-// holds judges a row by the rule's condition, if it has one.
-func (b *bound) holds(row []sources.Value) bool {
-	return b.when == nil || b.when.Holds(func(field int) sources.Value { return row[b.slots[b.whenFields[field]]] })
-}
-
-// An output is the deletes for one cache.
-type output struct {
-	deletes []sinks.Delete
-	// first has, for each key, its first delete. The few that name a key in another way are among others.
-	first  map[string]firstDelete
-	others map[otherDelete]bool
-}
-
-type firstDelete struct {
-	index   int
-	repeats string
-}
-
-type otherDelete struct {
-	op                  sinks.Op
-	key, field, repeats string
-}
-
-func newOutput() output {
-	return output{first: map[string]firstDelete{}, others: map[otherDelete]bool{}}
-}
-
-// add reports whether a delete is new. One that another rule has given too is new only if its repeats differ.
-func (out *output) add(d sinks.Delete, repeats string) bool {
-	first, known := out.first[d.Key]
-	other := otherDelete{d.Op, d.Key, d.Field, repeats}
-	switch {
-	case !known:
-		out.first[d.Key] = firstDelete{len(out.deletes), repeats}
-	case other == otherDelete{out.deletes[first.index].Op, d.Key, out.deletes[first.index].Field, first.repeats}, out.others[other]:
-		return false
-	default:
-		out.others[other] = true
-	}
-	out.deletes = append(out.deletes, d)
-	return true
 }
 
 // NewMapper returns an empty Mapper. It joins no tables until it is given a Schema.
@@ -138,31 +81,11 @@ func (mp *Mapper) newBinding(t sources.Table) *binding {
 	return applying
 }
 
-// bind applies r to t, whose rows hold fields, if r covers t.
-func (r *rule) bind(t sources.Table, fields []string) (*bound, bool) {
-	for _, pattern := range r.Tables {
-		inDB, okDB := glob.Captures(pattern.DB, t.DB)
-		inName, okName := glob.Captures(pattern.Name, t.Name)
-		if okDB && okName {
-			b := &bound{rule: r, table: t, captures: append(inDB, inName...), width: len(fields)}
-			for _, f := range r.fields {
-				b.slots = append(b.slots, slices.Index(fields, f))
-			}
-			return b, true
-		}
-	}
-	return nil, false
-}
-
-func (r *rule) covers(t sources.Table) bool {
-	return slices.ContainsFunc(r.Tables, t.Fits)
-}
-
 // Add maps a change from a source that was given the Map's Watches. It keeps no row.
 func (mp *Mapper) Add(c *sources.Change) {
 	applying := mp.bindingOf(c.Table)
 	for _, h := range applying.hops {
-		mp.addJoined(h, c)
+		follower{mp}.addChange(h, c)
 	}
 	for _, b := range applying.rules {
 		if !b.fits(c.Before) || !b.fits(c.After) {
@@ -182,25 +105,6 @@ func (mp *Mapper) Add(c *sources.Change) {
 			mp.addRow(b, c.After, "new")
 		}
 	}
-}
-
-var errShortRow = errors.New("a row lacks fields that were asked for")
-
-// fits reports whether row is absent, or holds all the fields that b was bound to.
-func (b *bound) fits(row []sources.Value) bool { return row == nil || len(row) >= b.width }
-
-// same reports whether two rows are sure to give the same keys.
-func (b *bound) same(before, after []sources.Value) bool {
-	for _, slot := range b.slots[:b.used] {
-		if !sameValue(before[slot], after[slot]) {
-			return false
-		}
-	}
-	return true
-}
-
-func sameValue(x, y sources.Value) bool {
-	return x.Kind == y.Kind && x.Text == y.Text && x.UnixMicro == y.UnixMicro && x.Kind != sources.List
 }
 
 func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
@@ -271,16 +175,218 @@ func (mp *Mapper) Lend() (deletes map[string][]sinks.Delete, gaps []Gap) {
 			deletes = map[string][]sinks.Delete{}
 		}
 		deletes[name] = out.deletes
-		// Clearing a map costs as much as the most that it ever held.
-		if len(out.deletes) < cap(out.deletes)/64 {
-			*out = newOutput()
-		}
-		clear(out.first)
-		clear(out.others)
-		out.deletes = out.deletes[:0]
+		out.empty()
 	}
 	gaps = mp.gaps
 	mp.gaps = nil
 	mp.size = 0
 	return deletes, gaps
+}
+
+// A boundHop is a hop as it applies to one table.
+type boundHop struct {
+	*hop
+	watched *bound
+	routes  []route
+}
+
+func (mp *Mapper) bindHop(h *hop, t sources.Table, fields []string) (*boundHop, bool) {
+	watched, ok := h.watcher.bind(t, fields)
+	if !ok || !mp.applies(h.owner) {
+		return nil, false
+	}
+	bh := &boundHop{hop: h, watched: watched, routes: h.routes(mp.schema, t)}
+
+	for _, r := range bh.routes {
+		watched.joinedBy = append(watched.joinedBy, r.from...)
+	}
+	for _, outer := range h.owner.hops {
+		if outer.toward == h {
+			watched.joinedBy = slices.AppendSeq(watched.joinedBy, maps.Values(outer.Match))
+		}
+	}
+	return bh, true
+}
+
+// UseSchema must come before the changes and gaps of each batch that has a Schema.
+func (mp *Mapper) UseSchema(schema sources.Schema) {
+	if schema != nil && schema != mp.schema {
+		mp.schema = schema
+		mp.last = nil
+		clear(mp.tables)
+	}
+}
+
+func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
+	err := mp.each(b, &b.lookup.params, row, nil, func() error {
+		args, err := mp.arguments(b.lookup)
+		if err != nil {
+			return err
+		}
+		q := b.queryOf()
+
+		group := b.Name + "\x00" + q.Table.String()
+		id := group + sources.RowID(args)
+		j := mp.joinIDs[id]
+		if j == nil {
+			j = &Join{Rule: b.Name, Query: q, Args: args, Timeout: b.Lookup.Timeout, Group: group}
+			mp.joinIDs[id] = j
+			mp.joins = append(mp.joins, j)
+			mp.size += j.Size()
+		}
+		if !slices.ContainsFunc(j.askers, func(a asker) bool { return a.bound == b && b.same(a.row, row) }) {
+			j.askers = append(j.askers, asker{b, slices.Clone(row)})
+			mp.size += sizeOf(row)
+		}
+		return nil
+	})
+	if mp.null != "" {
+		mp.explain(b, fmt.Sprintf("no lookup: {%s} is NULL or absent", mp.null))
+	}
+	if err != nil {
+		mp.incompleteLookup(b, fmt.Sprintf("the lookup for %s: %v", b.table, err))
+	}
+}
+
+// Joins returns the queries that the changes so far call for, and forgets them.
+// Each must be run, and its outcome passed to AddFound and Conclude, of any Mappers of the same Map.
+func (mp *Mapper) Joins() []*Join {
+	joins := mp.joins
+	mp.joins = nil
+	clear(mp.joinIDs)
+	return joins
+}
+
+// AddFound adds the keys of one row that a query has found. That of a dependency may call for further Joins.
+// It calls between whenever the caller may want to Take.
+func (mp *Mapper) AddFound(j *Join, row []sources.Value, between func()) {
+	if j.step != nil {
+		follower{mp}.addFound(j.step, row)
+		between()
+	}
+	for _, a := range j.askers {
+		mp.addFoundByLookup(a, row)
+		between()
+	}
+}
+
+func (mp *Mapper) addFoundByLookup(a asker, found []sources.Value) {
+	if len(found) < len(a.lookup.query.Fields) {
+		mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s: %v", a.table, errShortRow))
+		return
+	}
+	mp.spent = budget{}
+	for _, k := range a.keys {
+		if k.joined {
+			mp.addKey(a.bound, k, a.row, found)
+		}
+	}
+}
+
+// Conclude ends a query that has found so many rows. It adds a gap if the query failed, or may have left some out.
+func (mp *Mapper) Conclude(j *Join, rows int, failure error) {
+	failureWithin := func(maxRows int) error {
+		if rows > maxRows {
+			return fmt.Errorf("it gave more than max_rows (%d)", maxRows)
+		}
+		return failure
+	}
+	if s := j.step; s != nil {
+		if err := failureWithin(s.maxRows); err != nil {
+			follower{mp}.stepFailed(s, err)
+		} else if rows == 0 {
+			mp.explain(s.own, "no row of "+s.query.Table.String()+" is joined to it")
+		}
+	}
+	for _, a := range j.askers {
+		if err := failureWithin(a.Lookup.MaxRows); err != nil {
+			mp.incompleteLookup(a.bound, fmt.Sprintf("the lookup for %s failed: %v", a.table, err))
+		} else if rows == 0 {
+			mp.explain(a.bound, "its lookup found no rows")
+		}
+	}
+}
+
+// AddGap passes a source's gap on to the rules that it concerns. A rule that reads
+// only columns which are known gives its keys instead.
+func (mp *Mapper) AddGap(g sources.Gap) {
+	reason := g.Reason
+	if g.Table.DB != "" {
+		reason = g.Table.String() + ": " + reason
+	}
+	for _, r := range mp.m.rules {
+		concerned := r.covers(g.Table) && mp.applies(r) && mp.boundTo(r, g.Table).concerns(g)
+		if !concerned {
+			continue
+		}
+		if named := mp.addKnown(r, g); !named {
+			mp.gap(Gap{Rule: r.Name, Kind: g.Kind, Reason: reason, Scope: Scope{Table: g.Table, Known: g.Known}})
+		}
+	}
+	for _, h := range mp.m.hops {
+		// A gap of the whole server has reached the owner itself.
+		if h.watcher.covers(g.Table) && mp.applies(h.owner) && g.Table.DB != "" {
+			follower{mp}.addGap(h, g, reason)
+		}
+	}
+}
+
+// boundTo returns a rule that applies as it does to t, which may lack its name.
+func (mp *Mapper) boundTo(r *rule, t sources.Table) *bound {
+	if t.DB == "" || t.Name == "" {
+		return &bound{rule: r, table: t}
+	}
+	rules := mp.bindingOf(t).rules
+	return rules[slices.IndexFunc(rules, func(b *bound) bool { return b.rule == r })]
+}
+
+// addKnown gives the keys of a gap's rows, and reports whether it could.
+func (mp *Mapper) addKnown(r *rule, g sources.Gap) bool {
+	// A lookup would look for rows that may have gone with these.
+	if g.Known == nil || r.lookup != nil || g.Table.DB == "" || g.Table.Name == "" {
+		return false
+	}
+	b := mp.boundTo(r, g.Table)
+	row := make([]sources.Value, b.width)
+	for i, field := range r.fields[:r.used] {
+		var known bool
+		row[b.slots[i]], known = g.Known.Value(field)
+		if !known {
+			return false
+		}
+	}
+	mp.spent = budget{}
+	mp.addRow(b, row, "known")
+	return true
+}
+
+func (mp *Mapper) incomplete(b *bound, reason string) {
+	mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, Scope: Scope{Table: b.table}})
+}
+
+// incompleteLookup raises a gap for the templates that use a column of the lookup.
+func (mp *Mapper) incompleteLookup(b *bound, reason string) {
+	for _, k := range b.keys {
+		if k.joined {
+			mp.incompleteKey(b, k, nil, reason)
+		}
+	}
+}
+
+// maxKnownRows is how many gaps that are gathered together may keep values of their rows.
+const maxKnownRows = 100
+
+// incompleteKey raises a gap for one template, with the values that a row does have for it. The row may be nil.
+func (mp *Mapper) incompleteKey(b *bound, k *key, row []sources.Value, reason string) {
+	scope := Scope{Template: k.Name(), Table: b.table}
+	if row != nil && len(mp.gaps) < maxKnownRows {
+		scope.Known = b.knownOf(k, row)
+	}
+	mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, Scope: scope})
+}
+
+func (mp *Mapper) gap(g Gap) {
+	if g.Known != nil || !slices.Contains(mp.gaps, g) {
+		mp.gaps = append(mp.gaps, g)
+	}
 }

@@ -1,11 +1,11 @@
 package keymap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/invalidator/invalidator/internal/glob"
-	"github.com/invalidator/invalidator/keymap/template"
 	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/arena"
@@ -58,15 +58,22 @@ func (r *renderer) each(b *bound, k *key, row, joined []sources.Value, visit fun
 		if err := visit(); first == nil && !errors.Is(err, errNull) {
 			first = err
 		}
-		i := len(r.picks) - 1
-		for ; i >= 0 && r.picks[i] == len(r.choices[i])-1; i-- {
-			r.picks[i] = 0
-		}
-		if i < 0 {
+		if !r.advance() {
 			return first
 		}
-		r.picks[i]++
 	}
+}
+
+// advance moves on to the next combination, as an odometer does. It reports false after the last.
+func (r *renderer) advance() bool {
+	for i := len(r.picks) - 1; i >= 0; i-- {
+		r.picks[i]++
+		if r.picks[i] < len(r.choices[i]) {
+			return true
+		}
+		r.picks[i] = 0
+	}
+	return false
 }
 
 func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []sources.Value {
@@ -96,10 +103,12 @@ func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
 	if k.op&sinks.OpCached != 0 {
 		appendParts = (*renderer).appendDraft
 	}
-	d.Op, d.Field = k.op, k.fixedField()
+	d.Op = k.op
+	d.Field = k.fixedField()
 	parts := k.text
 	if k.IgnoreCase && !r.asStored {
-		d.Op, parts = sinks.OpPattern, k.anyCase
+		d.Op = sinks.OpPattern
+		parts = k.anyCase
 	}
 	r.key, err = appendParts(r, r.key[:0], parts, d.Op.Base() == sinks.OpPattern)
 	if err == nil && k.Field != "" {
@@ -172,33 +181,13 @@ func (r *renderer) value(p *part) (v sources.Value, err error) {
 	}
 	v, err = p.filter(v)
 	if err == nil && v.Kind == sources.Null {
-		r.null, err = p.name, errNull
+		r.null = p.name
+		err = errNull
 	}
 	return v, err
 }
 
-func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
-	longest := 3*len(v.Text) + template.MaxGrowth // percent-encoding takes three bytes for one
-	for _, f := range p.filters {
-		switch {
-		case f.Fallback != nil && v.Kind == sources.Null:
-			v = *f.Fallback
-		case f.Fallback == nil && v.Kind != sources.Null:
-			if err := printable(p, v); err != nil {
-				return v, err
-			}
-			v, err = f.Apply(v)
-			if err == nil && len(v.Text) > longest {
-				err = template.ErrGrown
-			}
-			if err != nil {
-				return v, fmt.Errorf("{%s}: %w", p.name, err)
-			}
-		}
-	}
-	return v, nil
-}
-
+// printable fails for a value that cannot stand in a key.
 func printable(p *part, v sources.Value) error {
 	switch v.Kind {
 	case sources.Unknown:
@@ -213,3 +202,76 @@ func printable(p *part, v sources.Value) error {
 }
 
 func text(s string) sources.Value { return sources.Value{Kind: sources.Text, Text: s} }
+
+// arguments returns those of a lookup for the current combination.
+func (r *renderer) arguments(l *lookup) ([]sources.Value, error) {
+	args := make([]sources.Value, len(l.args))
+	for i := range l.args {
+		arg := &l.args[i]
+		if arg.name == "" {
+			args[i] = arg.constant
+			continue
+		}
+		v, err := r.value(&arg.part)
+		if err == nil && v.Kind != sources.Float {
+			err = printable(&arg.part, v)
+		}
+		if err != nil {
+			return nil, err
+		}
+		args[i] = v
+	}
+	return args, nil
+}
+
+// appendDraft is appendParts for parts of which some wait for the cache.
+func (r *renderer) appendDraft(dst []byte, parts []part, escape bool) ([]byte, error) {
+	for i := range parts {
+		known := parts[i : i+1]
+		if p := &parts[i]; p.waits {
+			draft, err := r.draftOf(p)
+			if !errors.Is(err, errNull) {
+				dst = append(dst, draft...)
+				if err != nil {
+					return dst, err
+				}
+				continue
+			}
+			// With a NULL in it, it is NULL whatever the cache holds.
+			v, err := p.filter(sources.Value{Kind: sources.Null})
+			if err != nil || v.Kind == sources.Null {
+				return dst, cmp.Or(err, errNull)
+			}
+			if escape {
+				v.Text = glob.Escape(v.Text)
+			}
+			known = []part{{text: v.Text}}
+		}
+		text, err := r.appendParts(nil, known, escape)
+		if err != nil {
+			return dst, err
+		}
+		dst = append(dst, quoteDraft(string(text))...)
+	}
+	if len(dst) > maxKeyBytes {
+		return dst, errLongKey
+	}
+	return dst, nil
+}
+
+func (r *renderer) draftOf(p *part) ([]byte, error) {
+	open := "{="
+	if p.cached {
+		open = "{@" + prefixMark
+	}
+	draft, err := r.appendDraft([]byte(open), p.nested, false)
+	for _, f := range p.filters {
+		draft = append(draft, "|"+f.Call.Name...)
+		separator := ":"
+		for _, arg := range f.Call.Args {
+			draft = append(draft, separator+quoteDraft(arg)...)
+			separator = ","
+		}
+	}
+	return append(draft, '}'), err
+}

@@ -1,5 +1,12 @@
 // Package keymap compiles rules and applies them: a change goes in, and deletes,
 // lookups to run and gaps come out. It does no I/O.
+//
+// Its files form four layers:
+//
+//  1. What a rule says (rule.go), and what it is compiled to (compiled.go, bound.go, hop.go).
+//  2. Compiling: map.go and compile.go, with bind.go for templates and lookup.go for SQL.
+//  3. From rows to keys: mapper.go, with join.go and follow.go for other tables, and render.go, draft.go and output.go for the text.
+//  4. For purges and commands: which keys a template can give (shape.go, shaper.go, matcher.go, columns.go), and check.go and rowkey.go.
 package keymap
 
 import (
@@ -202,3 +209,20 @@ type RuleError struct {
 
 func (e *RuleError) Error() string { return fmt.Sprintf("%s: %v", e.Setting, e.Err) }
 func (e *RuleError) Unwrap() error { return e.Err }
+
+// A Gap is a change whose keys one rule cannot all name.
+type Gap struct {
+	Rule   string
+	Kind   sources.GapKind
+	Reason string
+	Scope
+}
+
+// A Scope is what is known of the keys behind a gap. The zero Scope is all the keys of its rule.
+type Scope struct {
+	// Template, if set, is the Name of the only Key that the gap concerns.
+	Template string
+	// Table is as in a sources.Gap.
+	Table sources.Table
+	Known *sources.Known
+}

@@ -1,11 +1,11 @@
 package keymap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap/template"
@@ -60,251 +60,119 @@ func (m *Map) Patterns(cache string) (globs []string) {
 	return globs
 }
 
-func (m *Map) find(ruleName, cache string) (r *rule, prefix string, err error) {
-	if r := m.named[ruleName]; r != nil {
-		for _, c := range r.Caches {
-			if c.Name == cache {
-				return r, c.Prefix, nil
-			}
-		}
-	}
-	return nil, "", fmt.Errorf("there is no rule %q for cache %q", ruleName, cache)
-}
-
 func globShape(pattern string) Shape {
 	return Shape{Prefix: glob.Prefix(pattern), Glob: pattern, Fits: func(key string) bool { return glob.Match(pattern, key) }}
 }
 
-type shaper struct {
-	rule    *rule
-	key     *key
-	columns map[string]column
-	// fixed holds the placeholders that have one value.
-	fixed map[string]sources.Value
-	// values gives those of a cached var whose key is the same for every row.
-	values func(p part) []string
-	// standIn, if set, gives the form that takes the place of one that is not closed. It reports false if it has none.
-	standIn func(p part, f template.Form) (template.Form, bool)
+// Shapes returns what a purge of a rule removes from a cache: the keys that agree with a scope. A template
+// whose keys cannot be told from their neighbours has no shape, and the error names it.
+func (m *Map) Shapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
+	return m.shapes(ruleName, cache, known, scope, func(_ shaper, _ string, failure error) ([]Shape, error) { return nil, failure })
 }
 
-// whole is shape with all that a purge must know.
-func (s shaper) whole(prefix string) (Shape, error) {
-	shape, err := s.shape(prefix)
-	shape.Glob = s.agreeing(prefix)
-	if op := s.key.op.Base(); op == sinks.OpMembers || op == sinks.OpBump {
-		shape.Follow = &sinks.Delete{Op: op, Field: s.key.fixedField()}
-	}
-	if !waits(s.key.text) && (s.key.match == nil || !waits(s.key.match.text)) {
-		return shape, err
-	}
-	shape.Given = func(cached func(key string) []string) (func(string) bool, error) {
-		var failure error
-		given := s
-		given.values = func(p part) []string {
-			p.filters = nil
-			draft, _ := new(renderer).draftOf(&p) // it has no placeholder that could fail
-			values, err := finish(placePrefix(string(draft), prefix), false, cached)
-			failure = cmp.Or(failure, err)
-			return values
+// LooseShapes is Shapes, but a template with free text gets a Loose shape, and another for the forms that its fields have been seen to have.
+func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
+	return m.shapes(ruleName, cache, known, scope, func(s shaper, prefix string, failure error) (shapes []Shape, _ error) {
+		if s.key.PurgeMatch != "" || s.key.Field != "" {
+			return nil, failure
 		}
-		shape, err := given.shape(prefix)
-		return shape.Fits, cmp.Or(failure, err)
-	}
-	return shape, err
-}
-
-// constant reports whether parts use nothing of a row.
-func constant(parts []part) bool {
-	return !slices.ContainsFunc(parts, func(p part) bool { return p.axis >= 0 || !constant(p.nested) })
-}
-
-func (s shaper) shape(prefix string) (Shape, error) {
-	switch k := s.key; {
-	case k.PurgeMatch != "":
-		shape, err := s.matchShape(prefix)
-		return s.narrowed(shape, prefix), err
-	case k.Field != "":
-		return s.fieldShape(prefix)
-	}
-	return s.keyShape(prefix)
-}
-
-func (s shaper) fieldShape(prefix string) (Shape, error) {
-	shape, err := s.keyShape(prefix)
-	if err != nil {
-		return shape, err
-	}
-	fields, err := s.matcher(s.key.field, false)
-	shape.Fields = fields.fits
-	return shape, err
-}
-
-func (s shaper) keyShape(prefix string) (Shape, error) {
-	wild := s.key.Pattern != ""
-	keys, err := s.matcher(s.key.text, wild)
-	if err != nil {
-		return Shape{}, err
-	}
-	head := keys.head()
-	if wild && head == "" {
-		head = glob.Prefix(s.key.text[0].text)
-	}
-	return Shape{Prefix: prefix + head, Fits: func(key string) bool {
-		rest, ok := strings.CutPrefix(key, prefix)
-		return ok && keys.fits(rest)
-	}}, nil
-}
-
-// matcher returns that of a template. With wild, its literal text is a glob.
-func (s shaper) matcher(parts []part, wild bool) (m matcher, err error) {
-	m.pieces, err = s.pieces(parts, wild)
-	if err != nil {
-		return m, err
-	}
-	for axis := range s.key.axes {
-		if t, ok := s.tie(m.pieces, axis); ok {
-			m.ties = append(m.ties, t)
+		s.standIn = func(p part, _ template.Form) (template.Form, bool) {
+			seen := known.seenForm(ruleName, s.key, p)
+			return seen, seen.Closed()
 		}
-	}
-	return m, nil
-}
-
-func (s shaper) pieces(parts []part, wild bool) (all []piece, err error) {
-	for i, p := range parts {
-		var more []piece
-		switch {
-		case p.name == "" && !wild:
-			more = []piece{{text: p.text}}
-		case p.name == "" && i < len(parts)-1 && !glob.Complete(p.text):
-			err = errors.New("its pattern has a placeholder within a class, or after a backslash")
-		case p.name == "":
-			more = []piece{{fits: func(text string) bool { return glob.Match(p.text, text) }}}
-		case p.axis < 0 && !p.cached && len(p.filters) == 0:
-			more, err = s.pieces(p.nested, false)
-		default:
-			more, err = s.placeholder(&parts[i])
+		if seen, err := s.whole(prefix); err == nil {
+			shapes = append(shapes, seen)
 		}
+		s.standIn = func(_ part, f template.Form) (template.Form, bool) { return f, true }
+		loose, err := s.whole(prefix)
 		if err != nil {
-			return nil, err
+			loose.Prefix = glob.Prefix(loose.Glob)
+			loose.Fits = globShape(loose.Glob).Fits
+			loose.Given = nil
 		}
-		all = append(all, more...)
-	}
-	return all, nil
+		loose.Loose = &s.key.Key
+		return append(shapes, loose), nil
+	})
 }
 
-func (s shaper) placeholder(p *part) ([]piece, error) {
-	f := s.form(*p)
-	usable := f.Closed()
-	if !usable && s.standIn != nil {
-		f, usable = s.standIn(*p, f)
+// shapes leaves it to otherwise what becomes of a template that has none.
+func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherwise func(shaper, string, error) ([]Shape, error)) (all []Shape, err error) {
+	r, prefix, err := m.find(ruleName, cache)
+	if err != nil {
+		return nil, err
 	}
-	switch {
-	case !usable && f.Opaque:
-		return nil, fmt.Errorf("{%s} is a digest that hides text of the template, so it looks like the digests of other keys", p.name)
-	case !usable:
-		return nil, fmt.Errorf("{%s} is free text, or of a type that is not known", p.name)
-	}
-	if s.key.IgnoreCase {
-		fits, err := matcherInAnyCase(f)
-		return []piece{{fits: fits}}, err
-	}
-	if f.Finite() && len(f.Items) == 1 {
-		return []piece{{text: f.Items[0].Text}}, nil
-	}
-	fits, err := f.Matcher()
-	return []piece{{fits: fits, part: p}}, err
-}
-
-func matcherInAnyCase(f template.Form) (func(string) bool, error) {
-	fits, err := f.Matcher()
-	return func(text string) bool {
-		isItem := slices.ContainsFunc(f.Items, func(item sources.Value) bool { return strings.EqualFold(item.Text, text) })
-		return isItem || fits(text) || fits(strings.ToLower(text)) || fits(strings.ToUpper(text))
-	}, err
-}
-
-// maxTiedValues bounds those that are tried for each key.
-const maxTiedValues = 256
-
-// tie returns the pieces that show an axis, if there are several and a key tells enough of its value.
-func (s shaper) tie(pieces []piece, axis int) (t tie, ok bool) {
-	bare := -1
-	for i, p := range pieces {
-		if p.part != nil && p.part.axis == axis {
-			t.pieces = append(t.pieces, i)
-			if len(p.part.filters) == 0 {
-				bare = i
-			}
+	for _, k := range r.keysIn(scope) {
+		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
+		shape, failure := s.whole(prefix)
+		shapes := []Shape{shape}
+		if failure != nil {
+			shapes, failure = otherwise(s, prefix, failure)
+		}
+		all = append(all, shapes...)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
 		}
 	}
-	a := s.key.axes[axis]
-	if _, fixed := s.fixed[a.name]; fixed || len(t.pieces) < 2 {
-		return t, false
-	}
-	f, kind := s.axisForm(a), s.columnOf(a).Kind
-	switch {
-	case bare >= 0 && f.Finite():
-		t.values = func(texts []string) []sources.Value { return []sources.Value{text(texts[bare])} }
-	case bare >= 0 && (kind == sources.Integer || kind == sources.UUID || kind == sources.ObjectID):
-		t.values = func(texts []string) []sources.Value { return []sources.Value{{Kind: kind, Text: texts[bare]}} }
-	case f.Finite() && len(f.Items) <= maxTiedValues:
-		values := slices.Concat(f.Items, nullValue)
-		t.values = func([]string) []sources.Value { return values }
-	}
-	return t, t.values != nil
+	return all, err
 }
 
-// form returns that of a part, with its filters.
-func (s shaper) form(p part) (f template.Form) {
-	switch {
-	case p.name == "":
-		f = template.Literal(p.text)
-	case p.cached:
-		f = s.cachedForm(p)
-	case p.axis >= 0:
-		f = s.axisForm(s.key.axes[p.axis])
-	default:
-		forms := make([]template.Form, len(p.nested))
-		for i, inner := range p.nested {
-			forms[i] = s.form(inner)
+// Split returns a scope for each template that another concerns, by a text that stands for its keys.
+// Scopes that differ only in what their template does not show have the same text.
+func (m *Map) Split(ruleName string, scope Scope) map[string]Scope {
+	r, split := m.named[ruleName], map[string]Scope{}
+	for _, k := range r.keysIn(scope) {
+		fixed := r.fix(k, scope)
+		id := strconv.Quote(k.Name())
+		for _, name := range slices.Sorted(maps.Keys(fixed)) {
+			id += fmt.Sprintf(" %q=%q", name, sources.RowID([]sources.Value{fixed[name]}))
 		}
-		f = template.Concat(forms).AsText()
+		scope.Template = k.Name()
+		split[id] = scope
 	}
-	for _, step := range p.filters {
-		f = f.Through(step)
-	}
-	return f
+	return split
 }
 
-func (s shaper) axisForm(a axis) template.Form {
-	v, fixed := s.fixed[a.name]
-	switch {
-	case a.from == fromList:
-		return template.Form{Items: a.items}
-	case !fixed:
-		return s.columnOf(a).form()
-	case v.Kind == sources.Null:
-		return template.Form{}
-	}
-	return template.Form{Items: []sources.Value{v}}
-}
-
-// columnOf returns what an axis can hold. The zero column is free text.
-func (s shaper) columnOf(a axis) column {
-	if a.from == fromLookup {
-		return s.columns[s.rule.lookupColumn(a.index)]
-	}
-	return s.columns[a.name]
-}
-
-func (s shaper) cachedForm(p part) (f template.Form) {
-	if !constant(p.nested) {
-		return template.FreeForm
-	}
-	if s.values != nil {
-		for _, value := range s.values(p) {
-			f.Items = append(f.Items, text(value))
+// fix returns the placeholders of k whose value a scope tells, by name.
+func (r *rule) fix(k *key, scope Scope) map[string]sources.Value {
+	fixed := map[string]sources.Value{}
+	for _, a := range k.allAxes() {
+		var v sources.Value
+		var ok bool
+		switch a.from {
+		case fromList, fromLookup:
+		case fromRow:
+			v, ok = scope.Known.Value(a.name)
+		default:
+			v, ok = r.placeIn(a, scope.Table)
+		}
+		if ok {
+			fixed[a.name] = v
 		}
 	}
-	return f
+	return fixed
+}
+
+// placeIn returns the value of an axis that comes from a table's name, if t has
+// that part of it, and all of the rule's tables that fit t agree.
+func (r *rule) placeIn(a axis, t sources.Table) (sources.Value, bool) {
+	var values []string
+	for _, pattern := range r.Tables {
+		if t.DB == "" || !t.Fits(pattern) {
+			continue
+		}
+		b := bound{table: t}
+		b.captures, _ = glob.Captures(pattern.DB, t.DB)
+		if t.Name != "" {
+			inName, _ := glob.Captures(pattern.Name, t.Name)
+			b.captures = append(b.captures, inName...)
+		} else if a.from == fromTable || a.from == fromCapture && a.index >= len(b.captures) {
+			return sources.Value{}, false
+		}
+		values = append(values, b.place(a))
+	}
+	values = slices.Compact(values)
+	if len(values) != 1 {
+		return sources.Value{}, false
+	}
+	return text(values[0]), true
 }
