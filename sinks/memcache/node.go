@@ -33,9 +33,9 @@ type node struct {
 	meta, probed atomic.Bool
 
 	probing sync.Mutex
-	// witness is the connection of the last probe, unless that failed. Link is the sinks.Node's.
-	witness *conn
-	link    int
+	// probeConn is the connection of the last probe, unless that failed. Link is the sinks.Node's.
+	probeConn *conn
+	link      int
 	// proxy says that the node hangs up when it is asked for its statistics.
 	proxy bool
 }
@@ -72,8 +72,8 @@ func (n *node) close() {
 	n.hangUp()
 	n.probing.Lock()
 	defer n.probing.Unlock()
-	if n.witness != nil {
-		_ = n.witness.Close() // nothing is in flight
+	if n.probeConn != nil {
+		_ = n.probeConn.Close() // nothing is in flight
 	}
 }
 

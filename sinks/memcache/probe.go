@@ -8,10 +8,10 @@ import (
 	"maps"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/internal/probe"
 )
 
 // Probe implements sinks.Sink. It also follows the names in DNS.
@@ -25,12 +25,7 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 			return health
 		}
 	}
-	found := make([]sinks.Node, len(f.nodes))
-	var wg sync.WaitGroup
-	for i, n := range f.nodes {
-		wg.Go(func() { found[i] = n.probe(ctx, markers) })
-	}
-	wg.Wait()
+	found := probe.Each(f.nodes, func(n *node) sinks.Node { return n.probe(ctx, markers) })
 	for _, n := range found {
 		if n.Err == nil && n.Process == "" {
 			health.Doubts = append(health.Doubts, sinks.Doubt{
@@ -43,17 +38,21 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 	return health
 }
 
-// A testimony is what one connection told of its server.
-type testimony struct {
+// A report is what one connection told of its server.
+type report struct {
 	// stats are empty for a proxy.
 	stats, markers map[string]string
 }
 
 // process is the server's id, and the second in which it started.
-func (t testimony) process() string {
+func (t report) process() string {
 	now, _ := strconv.ParseInt(t.stats["time"], 10, 64) // a proxy tells neither
 	uptime, _ := strconv.ParseInt(t.stats["uptime"], 10, 64)
 	return fmt.Sprint(t.stats["pid"], " ", now-uptime)
+}
+
+func (t report) Agrees(other report) bool {
+	return t.process() == other.process() && maps.Equal(t.markers, other.markers)
 }
 
 // probe marks n up or down.
@@ -77,38 +76,40 @@ func (n *node) probe(ctx context.Context, markers []string) sinks.Node {
 	return found
 }
 
-// renew replaces the node's witness by a new connection. Unless the two agree, the address may lead to another
+// renew replaces the node's probeConn by a new one. Unless the two agree, the address may lead to another
 // server now, and so the connections for deletes are dropped too. If no new one can be had, the old one serves on.
-func (n *node) renew(ctx context.Context, markers []string) (testimony, error) {
-	old := n.witness
-	var before testimony
-	lost := io.EOF
-	var asking sync.WaitGroup
-	if proxy := n.proxy; old != nil {
-		asking.Go(func() { before, lost = old.ask(markers, proxy) })
+func (n *node) renew(ctx context.Context, markers []string) (report, error) {
+	old := n.probeConn
+	var askOld func() (report, error)
+	if old != nil {
+		wasProxy := n.proxy
+		askOld = func() (report, error) { return old.ask(markers, wasProxy) }
 	}
-	next, now, err := n.call(ctx, markers)
-	asking.Wait()
-	if err != nil && lost == nil {
-		return before, nil
+	var next *conn
+	found, outcome, err := probe.Renew(askOld, func() (now report, err error) {
+		next, now, err = n.call(ctx, markers)
+		return now, err
+	})
+	if outcome == probe.KeepOld {
+		return found, nil
 	}
-	n.witness = next
+	n.probeConn = next
 	if old != nil {
 		_ = old.Close() // nothing is in flight
-		if lost != nil || now.process() != before.process() || !maps.Equal(now.markers, before.markers) {
-			n.link++
-			n.proxy = false // it is asked anew
-			n.hangUp()
-		}
 	}
-	return now, err
+	if outcome == probe.Relink {
+		n.link++
+		n.proxy = false // it is asked anew
+		n.hangUp()
+	}
+	return found, err
 }
 
 // call asks on a new connection, and on a second if the first shows that the node is a proxy.
-func (n *node) call(ctx context.Context, markers []string) (*conn, testimony, error) {
+func (n *node) call(ctx context.Context, markers []string) (*conn, report, error) {
 	c, err := n.connect(ctx)
 	if err != nil {
-		return nil, testimony{}, err
+		return nil, report{}, err
 	}
 	t, err := c.ask(markers, n.proxy)
 	if err == nil {
@@ -124,8 +125,8 @@ func (n *node) call(ctx context.Context, markers []string) (*conn, testimony, er
 
 var errProxy = errors.New("it hangs up when it is asked for its statistics")
 
-func (c *conn) ask(markers []string, proxy bool) (testimony, error) {
-	t := testimony{map[string]string{}, map[string]string{}}
+func (c *conn) ask(markers []string, proxy bool) (report, error) {
+	t := report{map[string]string{}, map[string]string{}}
 	if err := c.greet(); err != nil {
 		return t, err
 	}
@@ -156,25 +157,13 @@ func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []stri
 	if err != nil {
 		return nil
 	}
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	for _, n := range f.nodes {
-		wg.Go(func() {
-			if n.mark(markers) {
-				mu.Lock()
-				defer mu.Unlock()
-				took = append(took, n.name)
-			}
-		})
-	}
-	wg.Wait()
-	return took
+	return probe.Mark(f.nodes, func(n *node) (string, bool) { return n.name, n.mark(markers) })
 }
 
 func (n *node) mark(markers map[string]string) (stored bool) {
 	n.probing.Lock()
 	defer n.probing.Unlock()
-	c := n.witness
+	c := n.probeConn
 	if c == nil {
 		return false
 	}

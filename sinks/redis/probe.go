@@ -3,10 +3,13 @@ package redis
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/internal/probe"
 )
 
 // A prober asks each node who it is and which markers it holds, and stores new ones.
@@ -42,12 +45,8 @@ func (p *prober) probeAll(ctx context.Context, markers []string) sinks.Health {
 
 	tags := tagsOf(ctx, p.cluster, len(nodes))
 	p.watchOnly(nodes)
-	health := sinks.Health{Nodes: make([]sinks.Node, len(nodes))}
-	var probes sync.WaitGroup
-	for i, n := range nodes {
-		probes.Go(func() { health.Nodes[i] = p.probe(ctx, n, p.watches[n.name], tags[n.name], markers) })
-	}
-	probes.Wait()
+	var health sinks.Health
+	health.Nodes = probe.Each(nodes, func(n node) sinks.Node { return p.probe(ctx, n, p.watches[n.name], tags[n.name], markers) })
 
 	down := map[string]error{}
 	for _, n := range health.Nodes {
@@ -119,12 +118,15 @@ func (p *prober) probe(ctx context.Context, n node, w *watch, tag string, marker
 	found.StartedEmpty = t.info.startedEmpty()
 	found.Migrated = p.cluster != nil && !t.info.promoted()
 	if len(t.uneven) > 0 { // INFO tells of one shard at most
-		found.Uneven, found.StartedEmpty = t.uneven, time.Time{}
+		found.Uneven = t.uneven
+		found.StartedEmpty = time.Time{}
 	}
 	keys, known := t.info.keys(p.opts.DB)
 	found.Keys = keys
 	unmarked := t.markers == nil || len(t.markers) < len(markers)
-	if known && keys == 0 || (unseen || link != w.link) && unmarked {
+	seemsEmpty := known && keys == 0
+	mayBeNew := unseen || link != w.link
+	if seemsEmpty || (mayBeNew && unmarked) {
 		found.Empty = w.conn.holdsNothing(ctx, t)
 	}
 	return found
@@ -133,56 +135,45 @@ func (p *prober) probe(ctx context.Context, n node, w *watch, tag string, marker
 // renew replaces a node's connection by a new one, and counts a lost link unless the two agree. If no new
 // connection can be had, the old one serves on, as do those of the deletes.
 func (p *prober) renew(ctx context.Context, n node, w *watch, tag string, markers []string) (report, error) {
-	old := w.conn
+	var askOld func() (report, error)
+	if w.conn != nil {
+		w.conn.tag = tag
+		askOld = func() (report, error) { return w.conn.ask(ctx, markers, w.granted) }
+	}
 	next := newProbeConn(n.client, tag, p.cluster == nil && p.opts.MasterName == "")
-	var before report
-	lost := errLinkLost
-	var asking sync.WaitGroup
-	if old != nil {
-		old.tag = tag
-		asking.Go(func() { before, lost = old.ask(ctx, markers, w.granted) })
-	}
-	now, err := next.ask(ctx, markers, w.granted)
-	asking.Wait()
-	if err != nil {
+	found, outcome, err := probe.Renew(askOld, func() (report, error) { return next.ask(ctx, markers, w.granted) })
+	if outcome == probe.KeepOld {
 		next.close()
-		next = nil
-		if lost == nil {
-			return before, nil
-		}
+		return found, nil
 	}
-	old.close()
+	w.conn.close()
 	w.conn = next
-	if old != nil && (lost != nil || !now.agrees(before)) {
+	if outcome == probe.Relink {
 		w.link++
 	}
-	if err == nil && w.link != w.followedLink {
+	if err != nil {
+		w.conn.close()
+		w.conn = nil
+		return found, err
+	}
+	if w.link != w.followedLink {
 		w.followedLink = w.link
 		p.reconnect()
 	}
-	return now, err
+	return found, nil
 }
 
 // mark returns the nodes that have taken the markers.
 func (p *prober) mark(ctx context.Context, markers map[string]string) (took []string) {
 	p.probing.Lock()
 	defer p.probing.Unlock()
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	for name, w := range p.watches {
-		wg.Go(func() {
-			if !w.well || !w.granted {
-				return
-			}
-			err := w.conn.mark(ctx, markers)
-			w.granted = !refusesCommand(err)
-			if err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				took = append(took, name)
-			}
-		})
-	}
-	wg.Wait()
-	return took
+	return probe.Mark(slices.Collect(maps.Keys(p.watches)), func(name string) (string, bool) {
+		w := p.watches[name]
+		if !w.well || !w.granted {
+			return name, false
+		}
+		err := w.conn.mark(ctx, markers)
+		w.granted = !refusesCommand(err)
+		return name, err == nil
+	})
 }

@@ -63,7 +63,7 @@ type report struct {
 	uneven map[string][]string
 }
 
-func (r report) agrees(other report) bool {
+func (r report) Agrees(other report) bool {
 	return r.info.process() == other.info.process() && maps.Equal(r.markers, other.markers)
 }
 
@@ -181,9 +181,14 @@ func (c *probeConn) restoreChanged(ctx context.Context, replaced map[string]*gor
 // holdsNothing reports whether a server is known to have no key but the markers of workers.
 func (c *probeConn) holdsNothing(ctx context.Context, t report) bool {
 	const few = 100 + 8*copies
-	if n, known := t.info.keys(c.client.Options().DB); known && (n == 0 && !c.sharded || n > few) {
-		return n == 0
+	count, known := t.info.keys(c.client.Options().DB)
+	switch {
+	case known && count > few:
+		return false
+	case known && count == 0 && !c.sharded: // INFO tells of one shard at most
+		return true
 	}
 	keys, next, err := c.client.Scan(ctx, 0, "", 10*few).Result()
-	return err == nil && next == 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.HasPrefix(key, sinks.OwnPrefix) })
+	isForeign := func(key string) bool { return !strings.HasPrefix(key, sinks.OwnPrefix) }
+	return err == nil && next == 0 && !slices.ContainsFunc(keys, isForeign)
 }
