@@ -32,7 +32,11 @@ func (l *Log) Since(ctx context.Context, cache string, since time.Time, visit fu
 		}
 		for i, e := range entries {
 			offset := file.first + int64(i)
-			whole = whole && offset == next || e.appended.Before(since)
+			if e.appended.Before(since) {
+				whole = true
+			} else if offset != next {
+				whole = false
+			}
 			next = offset + 1
 			if e.appended.Before(since) || e.cache != cache {
 				continue

@@ -4,15 +4,16 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/wait"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sinks/packed"
 )
 
@@ -26,32 +27,26 @@ const (
 
 // A Log is a queue.Queue of one partition in a directory.
 type Log struct {
+	// outbox has the entries that are not on the disk yet, by their offsets.
+	outbox  *queue.Outbox[entry]
 	disk    segments
 	cursors cursors
 	limit   int64
-	room    *semaphore.Weighted
-	// wake starts a sync, and hurry cuts short the wait for more to share it.
-	wake, hurry wait.Signal
 	// dropped is that of Open. Abandoned holds, for each cache whose backlog has been dropped, where it stood.
 	dropped   func(cache, reason string)
 	abandoned map[string]int64
-
-	mu sync.Mutex
-	// unsynced are the entries from the offset synced on.
-	synced   int64
-	unsynced []entry
-	bytes    int
-	acks     []func()
-	// grown is closed when an entry is added, if anyone waits for that.
-	grown   chan struct{}
-	blocked error
+	// blocked is why the last sync failed, if it did.
+	blocked atomic.Pointer[error]
 }
 
 // NewLog returns a Log for some caches, whose files may take about so many bytes. Open must come before it runs.
 func NewLog(dir string, caches []string, limit int64) *Log {
 	return &Log{
-		disk: segments{dir: dir}, cursors: cursors{files: newFiles(dir), caches: caches}, limit: limit,
-		room: semaphore.NewWeighted(unsyncedBytes), wake: wait.NewSignal(), hurry: wait.NewSignal(), abandoned: map[string]int64{},
+		outbox:    queue.NewOutbox[entry](unsyncedBytes, unsyncedBytes/4),
+		disk:      segments{dir: dir},
+		cursors:   cursors{files: newFiles(dir), caches: caches},
+		limit:     limit,
+		abandoned: map[string]int64{},
 	}
 }
 
@@ -61,9 +56,8 @@ func (l *Log) Open(ctx context.Context, start queue.Start) error {
 	if err != nil {
 		return fmt.Errorf("state_dir: %w", err)
 	}
-	l.mu.Lock()
-	l.synced, l.dropped = end, start.Dropped
-	l.mu.Unlock()
+	l.outbox.StartAt(end)
+	l.dropped = start.Dropped
 	return l.cursors.open(ctx, start, end)
 }
 
@@ -72,95 +66,61 @@ func (l *Log) Close() { l.disk.Close() }
 
 // Publish implements queue.Queue.
 func (l *Log) Publish(ctx context.Context, b queue.Batch) error {
+	const overhead = 128 // of an entry in memory
 	var entries []entry
 	bytes := 0
 	for cache, deletes := range b.Deletes {
 		for part := range slices.Chunk(deletes, deletesPerEntry) {
-			entries = append(entries, entry{time.Now(), b.Committed, cache, packed.Pack(part)})
-			bytes += entries[len(entries)-1].size() + 128
+			e := entry{time.Now(), b.Committed, cache, packed.Pack(part)}
+			entries = append(entries, e)
+			bytes += e.size() + overhead
 		}
 	}
-	weight, done := int64(min(bytes, unsyncedBytes)), b.Done // b itself would keep its deletes in memory
-	if !l.room.TryAcquire(weight) {
-		l.hurry.Ring()
-		if err := wait.Acquire(ctx, l.room, weight); err != nil {
-			return err
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.acks) == 0 {
-		l.wake.Ring()
-	}
-	l.unsynced = append(l.unsynced, entries...)
-	l.acks = append(l.acks, func() { l.room.Release(weight); done() })
-	l.bytes += bytes
-	if l.bytes > unsyncedBytes/4 {
-		l.hurry.Ring()
-	}
-	if l.grown != nil {
-		close(l.grown)
-		l.grown = nil
+	return l.outbox.Put(ctx, entries, bytes, b.Done)
+}
+
+// Hurry implements queue.Queue.
+func (l *Log) Hurry() { l.outbox.Hurry() }
+
+// Blocked implements queue.Queue.
+func (l *Log) Blocked() error {
+	if err := l.blocked.Load(); err != nil {
+		return *err
 	}
 	return nil
 }
 
-// Hurry implements queue.Queue.
-func (l *Log) Hurry() { l.hurry.Ring() }
-
-// Blocked implements queue.Queue.
-func (l *Log) Blocked() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.blocked
-}
-
-// Run implements queue.Queue.
+// Run implements queue.Queue. It also looks once a minute for files that can go.
 func (l *Log) Run(ctx context.Context) error {
-	for l.wake.Wait(ctx, time.Now().Add(time.Minute)) == nil && l.hurry.Wait(ctx, time.Now().Add(syncEvery)) == nil {
+	for {
+		if err := l.outbox.Await(ctx, time.Now().Add(time.Minute)); err != nil {
+			return err
+		}
+		if err := l.outbox.Linger(ctx, syncEvery); err != nil {
+			return err
+		}
 		_ = wait.Until(ctx, syncEvery, func() (bool, error) { // only ctx ends it
 			err := l.sync(ctx)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.blocked = err
+			l.blocked.Store(&err)
 			return err == nil, nil
 		})
 	}
-	return ctx.Err()
 }
 
 // sync makes the entries durable that are not, and acknowledges their batches.
 func (l *Log) sync(ctx context.Context) error {
-	l.mu.Lock()
-	offset := l.synced
-	entries := l.unsynced
-	acks := l.acks
-	failed := l.blocked != nil
-	l.bytes = 0
-	l.mu.Unlock()
-
-	if err := l.makeRoom(failed); err != nil || len(acks) == 0 {
+	unsynced := l.outbox.Take()
+	if err := l.makeRoom(l.Blocked() != nil); err != nil || unsynced.IsEmpty() {
 		return err
 	}
-	err := l.disk.Append(offset, entries)
+	err := l.disk.Append(unsynced.First, unsynced.Items)
 	if err == nil {
-		err = l.cursors.saveEnd(ctx, offset+int64(len(entries)))
+		err = l.cursors.saveEnd(ctx, unsynced.End())
 	}
 	if err != nil {
 		return fmt.Errorf("the log in state_dir cannot be written: %w", err)
 	}
-
-	l.mu.Lock()
-	l.synced = offset + int64(len(entries))
-	l.unsynced = slices.Clone(l.unsynced[len(entries):])
-	l.acks = slices.Clone(l.acks[len(acks):])
-	if len(l.acks) > 0 {
-		l.wake.Ring()
-	}
-	l.mu.Unlock()
-	for _, ack := range acks {
-		ack()
-	}
+	l.outbox.Ack(unsynced)
 	return nil
 }
 
@@ -209,3 +169,59 @@ func (l *Log) dropStalled(progress map[string]queue.Progress, size int64) (int64
 	}
 	return size, err
 }
+
+// Consume implements queue.Queue.
+func (l *Log) Consume(ctx context.Context, cache string, serve func(context.Context, queue.Share)) error {
+	serve(ctx, l.shareOf(cache))
+	return ctx.Err()
+}
+
+// Reader implements queue.Queue.
+func (l *Log) Reader(cache string) queue.Reader { return l.shareOf(cache) }
+
+func (l *Log) shareOf(cache string) share {
+	return share{l, append([]string{cache}, l.cursors.formerly[cache]...)}
+}
+
+// Backlog implements queue.Queue.
+func (l *Log) Backlog(ctx context.Context, cache string) (queue.Backlog, error) {
+	stored, err := l.cursors.load(ctx)
+	return queue.Backlog{Records: max(stored.End-stored.Caches[cache].Done, 0)}, err
+}
+
+// Ends implements queue.Queue.
+func (l *Log) Ends(ctx context.Context) (map[int]int64, error) {
+	stored, err := l.cursors.load(ctx)
+	return map[int]int64{0: stored.End}, err
+}
+
+// Saved implements queue.Queue.
+func (l *Log) Saved(ctx context.Context, cache string) (map[int]queue.Progress, error) {
+	stored, err := l.cursors.load(ctx)
+	return map[int]queue.Progress{0: stored.Caches[cache]}, err
+}
+
+// Unfinished calls publish with all that the caches have yet to finish in a log that no worker runs.
+func (l *Log) Unfinished(ctx context.Context, publish func(cache string, deletes []sinks.Delete) error) error {
+	stored, err := l.cursors.load(ctx)
+	if err != nil || stored.End == 0 {
+		return err
+	}
+	defer l.Close()
+	offset := stored.End
+	for _, p := range stored.Caches {
+		offset = min(offset, p.Done)
+	}
+	for offset < stored.End && err == nil {
+		var e entry
+		at := offset
+		e, offset, err = l.disk.Read(at, anyCache)
+		if err == nil && at >= stored.Caches[e.cache].Done {
+			err = publish(e.cache, e.deletes.Unpack(nil))
+		}
+	}
+	return err
+}
+
+// Remove deletes the log.
+func (l *Log) Remove() error { return os.RemoveAll(l.disk.dir) }

@@ -48,7 +48,7 @@ func (r *running) append(keys ...string) {
 
 // keys returns the first byte of each key, and a ? where some are lost.
 func (r *running) keys() (all string) {
-	for from := int64(0); from < r.synced; {
+	for from := int64(0); from < r.outbox.Peek().First; {
 		page, err := r.Read(r.t.Context(), 0, from)
 		require.NoError(r.t, err)
 		for _, record := range page.Records {

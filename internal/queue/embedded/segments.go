@@ -139,7 +139,8 @@ func (s *segments) Append(offset int64, entries []entry) error {
 			s.size += int64(len(encoded))
 		}
 	}
-	if err = s.log.WriteBatch(&batch); end >= offset+int64(len(entries)) {
+	err = s.log.WriteBatch(&batch)
+	if allWritten := end >= offset+int64(len(entries)); allWritten { // by a call whose sync may have failed
 		err = s.log.Sync()
 	}
 	if err != nil {
@@ -233,7 +234,8 @@ func (s *segments) Trim(before, keepBytes int64, keepFor time.Duration) (int64, 
 	var bytes int64
 	for i, f := range s.files[:max(len(s.files)-2, 0)] {
 		if s.files[i+1].first <= before {
-			finished, bytes = append(finished, f), bytes+f.size
+			finished = append(finished, f)
+			bytes += f.size
 		}
 	}
 	for _, f := range finished {
@@ -245,7 +247,8 @@ func (s *segments) Trim(before, keepBytes int64, keepFor time.Duration) (int64, 
 		if err := os.Remove(f.path); err != nil {
 			return s.size, err
 		}
-		bytes, s.size = bytes-f.size, s.size-f.size
+		bytes -= f.size
+		s.size -= f.size
 	}
 	return s.size, nil
 }

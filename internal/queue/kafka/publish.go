@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/wire"
@@ -24,104 +22,60 @@ const (
 // A topicQueue is a queue.Queue in the topic of invalidations.
 type topicQueue struct {
 	*Backend
-	outbox outbox
+	// Whatever gathers in the outbox while Kafka acknowledges leaves as one request.
+	outbox *queue.Outbox[parcel]
 	halts  sync.Map // of each reading
 }
 
-// An outbox lets the source read on while Kafka acknowledges. Whatever gathers
-// in it meanwhile leaves as one request.
-type outbox struct {
-	parcels chan parcel
-	room    *semaphore.Weighted
-}
+// newOutbox returns one that ships at half of its room, so that the source can fill the other half meanwhile.
+func newOutbox() *queue.Outbox[parcel] { return queue.NewOutbox[parcel](outboxBytes, outboxBytes/2) }
 
-func newOutbox() outbox {
-	return outbox{make(chan parcel, 1024), semaphore.NewWeighted(outboxBytes)}
-}
-
-// A parcel is a batch that waits in the outbox. Its weight is what its deletes take once they are unpacked.
+// A parcel is a batch that waits in the outbox.
 type parcel struct {
 	deletes   map[string]packed.Deletes
-	weight    int64
 	committed time.Time
-	done      func()
 }
 
-func pack(b queue.Batch) parcel {
-	p := parcel{deletes: map[string]packed.Deletes{}, committed: b.Committed, done: b.Done}
-	for cache, deletes := range b.Deletes {
-		p.deletes[cache] = packed.Pack(deletes)
-		p.weight = min(p.weight+packed.Bulk(deletes), outboxBytes)
-	}
-	return p
-}
+func (p parcel) isLate() bool { return !p.committed.IsZero() && time.Since(p.committed) > late }
 
 // take waits for a parcel, and returns it with those behind it.
-func (o outbox) take(ctx context.Context) (parcels []parcel) {
-	select {
-	case p := <-o.parcels:
-		parcels = append(parcels, p)
-	case <-ctx.Done():
-		return nil
+func take(ctx context.Context, outbox *queue.Outbox[parcel]) (queue.Shipment[parcel], error) {
+	err := outbox.Await(ctx, time.Time{})
+	if waiting := outbox.Peek().Items; err == nil && len(waiting) > 0 && waiting[0].isLate() {
+		err = outbox.Linger(ctx, linger)
 	}
-	if committed := parcels[0].committed; !committed.IsZero() && time.Since(committed) > late {
-		parcels = o.fill(parcels)
-	}
-	for range len(o.parcels) {
-		parcels = append(parcels, <-o.parcels)
-	}
-	return parcels
-}
-
-// fill stops at half of the room, so that the source can fill the other while these are in flight.
-func (o outbox) fill(parcels []parcel) []parcel {
-	timer := time.NewTimer(linger)
-	defer timer.Stop()
-	for bytes := parcels[0].weight; bytes < outboxBytes/2; {
-		select {
-		case p := <-o.parcels:
-			parcels = append(parcels, p)
-			bytes += p.weight
-		case <-timer.C:
-			return parcels
-		}
-	}
-	return parcels
+	return outbox.Take(), err
 }
 
 // Publish implements queue.Queue.
 func (q *topicQueue) Publish(ctx context.Context, b queue.Batch) error {
-	p := pack(b)
-	if err := q.outbox.room.Acquire(ctx, p.weight); err != nil {
-		return err
+	p := parcel{deletes: map[string]packed.Deletes{}, committed: b.Committed}
+	var unpackedBytes int64
+	for cache, deletes := range b.Deletes {
+		p.deletes[cache] = packed.Pack(deletes)
+		unpackedBytes += packed.Bulk(deletes)
 	}
-	select {
-	case q.outbox.parcels <- p:
-		return nil
-	case <-ctx.Done():
-		q.outbox.room.Release(p.weight)
-		return ctx.Err()
-	}
+	return q.outbox.Put(ctx, []parcel{p}, int(unpackedBytes), b.Done)
 }
 
 // Blocked implements queue.Queue. An outage of Kafka shows in its stores too.
 func (*topicQueue) Blocked() error { return nil }
 
-// Hurry implements queue.Queue. Batches wait only while their source is far behind.
-func (*topicQueue) Hurry() {}
+// Hurry implements queue.Queue.
+func (q *topicQueue) Hurry() { q.outbox.Hurry() }
 
 // Run implements queue.Queue.
 func (q *topicQueue) Run(ctx context.Context) error {
 	var e encoder
 	turn := rand.N(1 << 16)
 	for {
-		parcels := q.outbox.take(ctx)
-		if ctx.Err() != nil {
-			return ctx.Err()
+		shipment, err := take(ctx, q.outbox)
+		if err != nil {
+			return err
 		}
-		records := e.encode(parcels)
+		records := e.encode(shipment.Items)
 		// Order does not matter, so each attempt may take another partition.
-		err := q.retry(ctx, func() error {
+		err = q.retry(ctx, func() error {
 			count, err := q.partitions(ctx, q.invalidations)
 			turn++
 			if err != nil {
@@ -132,10 +86,7 @@ func (q *topicQueue) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, p := range parcels {
-			q.outbox.room.Release(p.weight)
-			p.done()
-		}
+		q.outbox.Ack(shipment)
 	}
 }
 

@@ -91,9 +91,13 @@ func TestOnlyDeletesThatAreLateWaitForMore(t *testing.T) {
 	for age, want := range map[time.Duration]int{0: 1, 2 * late: 2} {
 		synctest.Test(t, func(t *testing.T) {
 			o := newOutbox()
-			o.parcels <- parcel{committed: time.Now().Add(-age)}
-			time.AfterFunc(linger/2, func() { o.parcels <- parcel{} })
-			require.Len(t, o.take(t.Context()), want, "at an age of %v", age)
+			put := func(p parcel) { assert.NoError(t, o.Put(t.Context(), []parcel{p}, 1, func() {})) }
+			put(parcel{committed: time.Now().Add(-age)})
+			later := time.AfterFunc(linger/2, func() { put(parcel{}) })
+			defer later.Stop()
+			taken, err := take(t.Context(), o)
+			require.NoError(t, err)
+			require.Len(t, taken.Items, want, "at an age of %v", age)
 		})
 	}
 }
