@@ -67,5 +67,6 @@ func SaveReached(ctx context.Context, store Store, stored Snapshot, cache, setti
 	if slices.Contains(known, settings) {
 		return nil
 	}
-	return write(ctx, store, ReachedKey+cache, reached{version, append([]string{settings}, known[:min(len(known), keptReached-1)]...)})
+	kept := known[:min(len(known), keptReached-1)]
+	return write(ctx, store, ReachedKey+cache, reached{version, append([]string{settings}, kept...)})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strconv"
 
 	"github.com/invalidator/invalidator/internal/config"
 )
@@ -77,4 +78,17 @@ func (s RuleSet) upgraded(rules []*config.Rule) RuleSet {
 	}
 	slices.Sort(now)
 	return now
+}
+
+// withFurtherParts returns the whole of a shelved value whose keys have some prefix, or nil if a part is missing.
+func (s Snapshot) withFurtherParts(first shelved, prefix string) []byte {
+	value := first.Data
+	for n := 1; n < first.Parts; n++ {
+		var part shelved
+		if json.Unmarshal(s[prefix+strconv.Itoa(n)], &part) != nil || part.Version != version {
+			return nil
+		}
+		value = append(value, part.Data...)
+	}
+	return value
 }

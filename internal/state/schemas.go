@@ -4,16 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 )
 
-// maxPartBytes keeps a part, in base64, within what Kafka takes.
-const maxPartBytes = 512 << 10
-
-// Schemas is the sources.SchemaStore of one source. A value lies in parts, under its id,
-// a dash and the number of the part.
+// Schemas is the sources.SchemaStore of one source.
 type Schemas struct {
 	Store  Store
 	Source string
@@ -21,29 +16,26 @@ type Schemas struct {
 	ReadOnly bool
 }
 
-type part struct {
+// A shelved value lies under its id, a dash and a 0. Parts is 1, unless an earlier release has cut it into several.
+type shelved struct {
 	Version int    `json:"v"`
 	Parts   int    `json:"parts"`
 	Data    []byte `json:"data"`
 }
 
-func (s Schemas) key(id string, n int) string {
-	return fmt.Sprint(SchemaKey, s.Source, ".", id, "-", n)
-}
+func (s Schemas) keyPrefix(id string) string { return SchemaKey + s.Source + "." + id + "-" }
 
 // Get implements sources.SchemaStore.
-func (s Schemas) Get(ctx context.Context, id string) (value []byte, err error) {
-	state, err := s.Store.Load(ctx)
+func (s Schemas) Get(ctx context.Context, id string) ([]byte, error) {
+	stored, err := s.Store.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for n, p := 0, (part{Parts: 1}); n < p.Parts; n++ {
-		if json.Unmarshal(state[s.key(id, n)], &p) != nil || p.Version != version {
-			return nil, nil
-		}
-		value = append(value, p.Data...)
+	var first shelved
+	if json.Unmarshal(stored[s.keyPrefix(id)+"0"], &first) != nil || first.Version != version {
+		return nil, nil
 	}
-	return value, nil
+	return Snapshot(stored).withFurtherParts(first, s.keyPrefix(id)), nil
 }
 
 // Put implements sources.SchemaStore.
@@ -51,12 +43,7 @@ func (s Schemas) Put(ctx context.Context, id string, value []byte) error {
 	if s.ReadOnly {
 		return nil
 	}
-	values := map[string][]byte{}
-	parts := slices.Collect(slices.Chunk(value, maxPartBytes))
-	for n, data := range parts {
-		values[s.key(id, n)], _ = json.Marshal(part{version, len(parts), data}) // cannot fail
-	}
-	return s.Store.Write(ctx, values)
+	return write(ctx, s.Store, s.keyPrefix(id)+"0", shelved{Version: version, Parts: 1, Data: value})
 }
 
 // ClearSchemas removes the values that are older than the checkpoint's, unless a rule
