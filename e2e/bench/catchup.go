@@ -135,6 +135,7 @@ func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
 				b.race(c, l, b.redisTarget(), &t)
 			}
 		}
+		slices.Reverse(contestants) // so that none always has the same forerunner
 	}
 	t.print("floor", "bare", "embedded", "debezium", "canal")
 	b.rates = append(b.rates, t)
