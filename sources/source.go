@@ -135,6 +135,8 @@ type Problem struct {
 	Note bool
 	// Absent says that no table fits a name or a glob of a rule.
 	Absent bool
+	// Rule names the one that it is about, if it is about one.
+	Rule   string
 	What   string
 	Remedy string
 }

@@ -3,6 +3,7 @@ package sources
 import (
 	"encoding/binary"
 	"math"
+	"regexp"
 	"strconv"
 )
 
@@ -33,6 +34,17 @@ const Address byte = 1
 
 // OneOf is the Subtype of a List that stands for a single value, which may be any of its Items.
 const OneOf byte = 2
+
+// These are regular expressions for the texts of a UUID and of an ObjectID.
+const (
+	UUIDPattern     = `[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`
+	ObjectIDPattern = `[0-9a-f]{24}`
+)
+
+var objectIDText = regexp.MustCompile("^" + ObjectIDPattern + "$")
+
+// IsObjectID reports whether a text is that of one.
+func IsObjectID(text string) bool { return objectIDText.MatchString(text) }
 
 // A Value is one field of a row.
 type Value struct {

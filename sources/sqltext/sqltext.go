@@ -5,6 +5,7 @@ package sqltext
 import (
 	"errors"
 	"strings"
+	"unicode/utf8"
 )
 
 // A Kind is the class of a token.
@@ -145,7 +146,9 @@ func cutWord(s string) (word, rest string) {
 }
 
 func isWordByte(c byte) bool {
-	return c == '_' || c == '$' || c >= 0x80 || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+	isDigit := '0' <= c && c <= '9'
+	isLetter := ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z')
+	return isDigit || isLetter || c == '_' || c == '$' || c >= utf8.RuneSelf
 }
 
 var escapes = map[byte]byte{'0': 0, 'b': '\b', 'n': '\n', 'r': '\r', 't': '\t', 'Z': 0x1a}

@@ -42,7 +42,9 @@ func (r *cursor) column(t sources.Table) (d declaration, ok bool) {
 	for len(r.rest) > 0 {
 		r.attribute(t, &d)
 	}
-	d.NotNull = d.NotNull || r.ImplicitTimestamps && d.Type == "timestamp" && !d.null
+	if r.ImplicitTimestamps && d.Type == "timestamp" && !d.null {
+		d.NotNull = true
+	}
 	d.normalize()
 	return d, true
 }
@@ -195,7 +197,8 @@ func (c *Column) normalize() {
 	case integerBits[c.Type] > 0 && !c.Zerofill, c.Type == "year":
 		c.Args = nil
 	case c.Type == "decimal":
-		c.Args = append(c.Args, []string{"10", "0"}[min(len(c.Args), 2):]...)
+		defaults := []string{"10", "0"}
+		c.Args = append(c.Args, defaults[min(len(c.Args), 2):]...)
 	case c.Type == "float" && len(c.Args) == 1:
 		if c.Size() > 24 {
 			c.Type = "double"

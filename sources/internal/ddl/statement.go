@@ -226,7 +226,8 @@ func (r *reader) remove(t sources.Table, optional bool, reason string) {
 			delete(r.schema, name)
 		}
 	}
-	r.Effects, r.Reprograms = append(r.Effects, e), true
+	r.Effects = append(r.Effects, e)
+	r.Reprograms = true
 }
 
 func (r *reader) rename() bool {
@@ -253,7 +254,8 @@ func (r *reader) move(from, to sources.Table) {
 		def = def.plain()
 	}
 	delete(r.schema, from)
-	r.schema[to], r.Reprograms = def, true
+	r.schema[to] = def
+	r.Reprograms = true
 	r.schema.repoint(from, func(k *ForeignKey) { k.Parent = Name(to) })
 	for _, t := range []sources.Table{from, to} {
 		if !harmless {

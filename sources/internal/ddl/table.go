@@ -102,10 +102,13 @@ func (t *Table) index(name string) int {
 
 // ReadsAs reports whether rows of a table that is in truth actual are read rightly as t.
 func (t *Table) ReadsAs(actual *Table) bool {
-	return len(t.Columns) <= len(actual.Columns) && slices.EqualFunc(t.Columns, actual.Columns[:len(t.Columns)], func(a, b Column) bool {
-		return strings.EqualFold(a.Name, b.Name) && a.Unsigned == b.Unsigned && (a.Charset == "" || a.Charset == b.Charset) &&
-			(!a.HasLabels() || isPrefix(a.Args, b.Args))
-	})
+	return len(t.Columns) <= len(actual.Columns) && slices.EqualFunc(t.Columns, actual.Columns[:len(t.Columns)], Column.readsAs)
+}
+
+func (c Column) readsAs(actual Column) bool {
+	sameText := c.Charset == "" || c.Charset == actual.Charset
+	sameLabels := !c.HasLabels() || isPrefix(c.Args, actual.Args)
+	return strings.EqualFold(c.Name, actual.Name) && c.Unsigned == actual.Unsigned && sameText && sameLabels
 }
 
 // HasLabels reports whether c is an ENUM or a SET.

@@ -20,7 +20,9 @@ func keeps(old, now Column, strict bool) bool {
 	case integerBits[old.Type] > 0 && integerBits[now.Type] > 0 && !old.Zerofill:
 		return strict || holdsIntegers(old, now)
 	case old.Type == "decimal" && now.Type == "decimal" && !old.Zerofill:
-		return old.Args[1] == now.Args[1] && (strict || now.Size() >= old.Size() && (old.Unsigned || !now.Unsigned))
+		sameScale := old.Args[1] == now.Args[1]
+		holdsAll := now.Size() >= old.Size() && (old.Unsigned || !now.Unsigned)
+		return sameScale && (strict || holdsAll)
 	case old.HasLabels():
 		return now.Type == old.Type && old.Args != nil && isPrefix(old.Args, now.Args)
 	case old.Type == now.Type && old.Unsigned == now.Unsigned && slices.Equal(old.Args, now.Args) && old.Charset == now.Charset:
@@ -36,9 +38,18 @@ func holdsIntegers(old, now Column) bool {
 	return old.Unsigned && integerBits[now.Type] > integerBits[old.Type]
 }
 
+// keepsCharacters reports whether one character set holds all the text of another.
 func keepsCharacters(old, now string) bool {
-	return old == now || old != "binary" && slices.Contains([]string{"utf8mb4", "utf16", "utf16le", "utf32"}, now) ||
-		now == "utf8mb3" && (old == "ascii" || old == "latin1")
+	switch now {
+	case old:
+		return true
+	case "utf8mb4", "utf16", "utf16le", "utf32":
+		return old != "binary"
+	case "utf8mb3":
+		return old == "ascii" || old == "latin1"
+	default:
+		return false
+	}
 }
 
 // holdsStrings compares two types of text, or two of bytes.

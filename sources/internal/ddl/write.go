@@ -69,7 +69,9 @@ func (r *cursor) mentions() *Write {
 	w := &Write{}
 	seen := map[sources.Table]bool{}
 	for afterVerb := ""; len(r.rest) > 0; {
-		if first := r.rest[0]; !first.IsName() || first.Kind == sqltext.Word && strings.Trim(first.Text, "0123456789") == "" {
+		first := r.rest[0]
+		isNumber := first.Kind == sqltext.Word && strings.Trim(first.Text, "0123456789") == ""
+		if !first.IsName() || isNumber {
 			r.next()
 			continue
 		}
@@ -82,7 +84,8 @@ func (r *cursor) mentions() *Write {
 		}
 		// Columns in parentheses may follow the table of an INSERT.
 		isTable := slices.Contains([]string{"INTO", "INSERT", "REPLACE", "IGNORE"}, afterVerb)
-		if afterVerb == "CALL" || r.at("(") && !isTable && (!bare || !slices.Contains(builtIn, word)) {
+		isBuiltIn := bare && slices.Contains(builtIn, word)
+		if afterVerb == "CALL" || (r.at("(") && !isTable && !isBuiltIn) {
 			w.Called = append(w.Called, t)
 		}
 		if !seen[t] && afterVerb != "AS" {
