@@ -78,11 +78,11 @@ func distinct(rows []*sources.Known) []*sources.Known {
 
 // journalFor returns the journal of e's child, if the children of values can be found.
 func (tr *Tracker) journalFor(e *schema.Edge, values []sources.Value) (*journal, error) {
-	j, sn := tr.journals[e.Child], tr.snapshots.current
+	j := tr.journals[e.Child]
 	switch {
 	case tr.opts.Age == 0:
 		return nil, errors.New("snapshots are turned off")
-	case j == nil, !j.whole && (!sn.alive() || sn.generation <= j.opened):
+	case j == nil, !j.whole && !tr.snapshots.current.isLaterThan(j.opened):
 		return nil, errNoSnapshot
 	case !exact(values):
 		return nil, errors.New("the parent's key cannot be read from the log")
@@ -136,7 +136,8 @@ func (tr *Tracker) prefetch(ctx context.Context, steps []Step) {
 				if !ok {
 					break
 				}
-				next, room = append(next, more...), room-len(more)
+				next = append(next, more...)
+				room -= len(more)
 			}
 			if len(next) > 0 {
 				levels = append(levels, next)
@@ -145,6 +146,7 @@ func (tr *Tracker) prefetch(ctx context.Context, steps []Step) {
 	}
 }
 
+// prefetchBatch reads, in one query, up to room children that some steps reach through e. It returns what becomes of them.
 func (tr *Tracker) prefetchBatch(ctx context.Context, e *schema.Edge, batch []Step, room int) (next []Step, ok bool) {
 	var parents [][]sources.Value
 	var causes []Step

@@ -34,6 +34,7 @@ type entry struct {
 	generation int
 }
 
+// An index has the places of a journal's first entries, by the values with which they refer to a parent.
 type index struct {
 	entries map[string][]int
 	covers  int
@@ -42,8 +43,15 @@ type index struct {
 // needs reports whether j, which may be nil, must have a transaction. It need not have a
 // backlog which every snapshot will show, for as long as there is nothing to supersede.
 func (tr *Tracker) needs(j *journal, tx Transaction) bool {
+	if j == nil {
+		return false
+	}
+	if j.whole || len(j.entries) > 0 || tx.Prepared {
+		return true
+	}
 	s := &tr.snapshots
-	return j != nil && (j.whole || len(j.entries) > 0 || tx.Prepared || s.current.alive() || s.next == nil || !s.next.rows.Sees().Has(tx.ID))
+	allSnapshotsShowIt := !s.current.alive() && s.next != nil && s.next.rows.Sees().Has(tx.ID)
+	return !allSnapshotsShowIt
 }
 
 // record notes a step, and reports whether a journal needed it. One that is not sure only
@@ -55,7 +63,8 @@ func (tr *Tracker) record(st Step, tx Transaction, sure bool) bool {
 	}
 	sure = sure && !tx.Prepared // which may yet be rolled back, or be committed generations later
 	old, now := j.id(st.Before), j.id(st.After)
-	if !sure || st.Before != nil && old == "" {
+	cannotEndOldRow := st.Before != nil && old == ""
+	if !sure || cannotEndOldRow {
 		tr.approximate()
 	}
 	if sure && old != "" && old != now {

@@ -38,6 +38,9 @@ type numbered struct {
 
 func (n *numbered) alive() bool { return n != nil && n.rows.Alive() }
 
+// isLaterThan reports whether n can be read, and was taken after some generation.
+func (n *numbered) isLaterThan(generation int) bool { return n.alive() && n.generation > generation }
+
 func (n *numbered) close() {
 	if n != nil {
 		n.rows.Close()
@@ -52,7 +55,8 @@ func (tr *Tracker) Pass(at position.Point) {
 		return
 	}
 	s.current.close()
-	s.current, s.next = s.next, nil
+	s.current = s.next
+	s.next = nil
 	for _, j := range tr.journals {
 		// One more generation is kept, for commits that were logged and not yet visible.
 		tr.memory.Add(-j.trim(s.current.generation - 1))
@@ -106,7 +110,8 @@ func (tr *Tracker) Renew(ctx context.Context, at position.Point, awaitReadable f
 		return nil
 	}
 	s.generation++
-	s.next, s.wanted = &numbered{rows, s.generation, taken}, false
+	s.next = &numbered{rows, s.generation, taken}
+	s.wanted = false
 	tr.Pass(at)
 	return nil
 }
@@ -117,5 +122,9 @@ func (tr *Tracker) due(at position.Point) bool {
 		return true
 	}
 	age := time.Since(s.current.taken)
-	return age > tr.opts.Age/2 || age > renewAfter && (tr.memory.Bytes() > 0 || !s.current.rows.At().Beyond(at))
+	if age > tr.opts.Age/2 {
+		return true
+	}
+	logHasGrown := tr.memory.Bytes() > 0 || !s.current.rows.At().Beyond(at)
+	return age > renewAfter && logHasGrown
 }

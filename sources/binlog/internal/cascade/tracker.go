@@ -175,7 +175,8 @@ func (tr *Tracker) Doubt() {
 		for i := range j.entries {
 			j.entries[i].sure = false
 		}
-		j.last, j.lastFor = nil, 0
+		j.last = nil
+		j.lastFor = 0
 	}
 	tr.approximate()
 }

@@ -87,6 +87,7 @@ func copied(v sources.Value, from, to ddl.Column) sources.Value {
 	return v
 }
 
+// pick returns the values of some columns of a row.
 func pick(row *sources.Known, columns []string) []sources.Value {
 	values := make([]sources.Value, len(columns))
 	for i, name := range columns {
@@ -122,6 +123,7 @@ type walk struct {
 	taken map[move]bool
 }
 
+// A move is one use of a foreign key. What stands for the values of its parent.
 type move struct {
 	edge *schema.Edge
 	what string
@@ -146,7 +148,8 @@ func (tr *Tracker) Follow(ctx context.Context, steps []Step, tx Transaction, cas
 					w.guessAll(st, err)
 				}
 			}
-			if r := w.result; len(r.Changes)+len(r.Gaps)+len(r.Held) > 0 && !yield(r) {
+			isEmpty := len(w.result.Changes)+len(w.result.Gaps)+len(w.result.Held) == 0
+			if !isEmpty && !yield(w.result) {
 				return
 			}
 		}

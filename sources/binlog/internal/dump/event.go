@@ -122,7 +122,8 @@ func (r *eventReader) read(message io.Reader) error {
 	} else if err != nil {
 		return err
 	}
-	e.Header.LogPos, e.Header.EventSize = h.LogPos, h.EventSize
+	e.Header.LogPos = h.LogPos
+	e.Header.EventSize = h.EventSize
 	return r.handle(e)
 }
 
@@ -167,7 +168,10 @@ func (r *eventReader) parse(header []byte, body io.Reader, size int64) (e Event,
 // room returns the memory for an event, which they all share. A large buffer is kept until the log is quiet.
 func (r *eventReader) room(typ replication.EventType, size int) []byte {
 	if size > len(r.buffer) || typ == replication.HEARTBEAT_EVENT || typ == replication.HEARTBEAT_LOG_EVENT_V2 {
-		r.buffer, r.rows, r.frame = nil, nil, frame{} // so that the old one can be freed first
+		// Nothing may point to the old one, so that it can be freed first.
+		r.buffer = nil
+		r.rows = nil
+		r.frame = frame{}
 		r.buffer = make([]byte, size+size/8)
 	}
 	return r.buffer[:size]
@@ -308,10 +312,11 @@ func (e Event) Body() ([]byte, error) {
 		return e.rows, nil
 	}
 	// The low bits of the first byte count those that hold the inflated size.
-	switch {
-	case len(e.rows) < 8:
+	if len(e.rows) < 8 {
 		return nil, errMalformed
-	case mysql.BFixedLengthInt(e.rows[1:][:e.rows[0]&7]) > maxEventBytes:
+	}
+	sizeBytes := e.rows[0] & 7
+	if mysql.BFixedLengthInt(e.rows[1:1+sizeBytes]) > maxEventBytes {
 		return nil, ErrTooLarge
 	}
 	return mysql.DecompressMariadbData(e.rows)

@@ -23,10 +23,12 @@ func ReadStatusVars(vars []byte) (v StatusVars) {
 		ansiQuotes, noBackslashEscapes, strictTables            = 1 << 2, 1 << 20, 3 << 21
 		maxDatabases                                            = 16
 	)
+	// These are the entries of a fixed size, by their codes.
 	sizes := map[byte]int{0: 4, sqlMode: 8, 3: 4, charset: 6, 7: 2, 8: 2, 9: 8, 10: 4}
 	for len(vars) > 2 {
 		code, rest := vars[0], vars[1:]
-		size, counted := sizes[code], 1+int(rest[0])
+		size := sizes[code]
+		counted := 1 + int(rest[0]) // the size of a text that follows its length
 		switch {
 		case code == timeZone, code == catalog:
 			size = counted
@@ -34,7 +36,8 @@ func ReadStatusVars(vars []byte) (v StatusVars) {
 			size = counted + 1 + int(rest[counted])
 		case code == databases:
 			n := int(rest[0])
-			if names := strings.SplitN(string(rest[1:]), "\x00", n+1); 0 < n && n <= maxDatabases && len(names) > n {
+			names := strings.SplitN(string(rest[1:]), "\x00", n+1)
+			if 0 < n && n <= maxDatabases && len(names) > n {
 				v.Databases = names[:n]
 			}
 			return v

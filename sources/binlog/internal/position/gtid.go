@@ -65,7 +65,10 @@ func (s *GTIDSet) Has(id GTID) bool {
 
 // Holds reports whether s contains other. A nil set is empty.
 func (s *GTIDSet) Holds(other *GTIDSet) bool {
-	return other == nil || other.IsEmpty() || s != nil && s.Contain(&other.MysqlGTIDSet)
+	if other == nil || other.IsEmpty() {
+		return true
+	}
+	return s != nil && s.Contain(&other.MysqlGTIDSet)
 }
 
 // Union returns a new set. Either may be nil.

@@ -38,7 +38,7 @@ func (p Point) Reached(q Point) bool {
 	return p.Beyond(q)
 }
 
-// Beyond is reached by file and offset alone.
+// Beyond reports whether p is at or after q by their files and offsets alone.
 func (p Point) Beyond(q Point) bool {
 	if p.Server != q.Server || p.Offset == 0 || q.Offset == 0 {
 		return false
@@ -124,7 +124,8 @@ func Decode(from sources.Position) (Position, error) {
 	if err := json.Unmarshal(from.State, &p); err != nil {
 		return p, fmt.Errorf("read binlog position: %w", err)
 	}
-	if p.Version != Version || p.File == "" && p.GTIDs == nil {
+	hasPlace := p.File != "" || p.GTIDs != nil
+	if p.Version != Version || !hasPlace {
 		return p, fmt.Errorf("%q is not a binlog position of version %d; set one with `invalidator checkpoint set`", from.Text, Version)
 	}
 	return p, nil

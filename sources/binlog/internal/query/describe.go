@@ -16,7 +16,7 @@ func selectsArguments(query string) bool {
 	tokens, err := sqltext.Split(query, sqltext.Mode{})
 	var lists []int // the depths of the select lists that are open
 	for _, t := range tokens {
-		for len(lists) > 0 && (t.Depth < lists[len(lists)-1] || t.Depth == lists[len(lists)-1] && t.Is("FROM")) {
+		for len(lists) > 0 && endsList(t, lists[len(lists)-1]) {
 			lists = lists[:len(lists)-1]
 		}
 		switch {
@@ -27,6 +27,11 @@ func selectsArguments(query string) bool {
 		}
 	}
 	return err != nil
+}
+
+// endsList reports whether a token comes after a select list at some depth.
+func endsList(t sqltext.Token, depth int) bool {
+	return t.Depth < depth || (t.Depth == depth && t.Is("FROM"))
 }
 
 // resultTypes asks for the columns of q's result, and none of its rows.

@@ -98,7 +98,11 @@ func (r *Reader) PagingKey(ctx context.Context, t sources.Table) ([]string, erro
 func (r *Reader) typesOf(ctx context.Context, t sources.Table, fields []string) ([]string, error) {
 	columns, err := r.types.Get(t, func() (map[string]string, error) {
 		columns := map[string]string{}
-		return columns, r.eachAbout(ctx, []sources.Table{t}, "COLUMN_NAME, DATA_TYPE", "COLUMNS", "", func(_ int, c []string) { columns[strings.ToLower(c[0])] = c[1] })
+		err := r.eachAbout(ctx, []sources.Table{t}, "COLUMN_NAME, DATA_TYPE", "COLUMNS", "", func(_ int, row []string) {
+			name, dataType := row[0], row[1]
+			columns[strings.ToLower(name)] = dataType
+		})
+		return columns, err
 	})
 	types := make([]string, len(fields))
 	for i, name := range fields {

@@ -20,9 +20,11 @@ func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []stri
 	parts, err := server.NamedRows(ctx, tx, "SHOW INDEX FROM "+server.QuoteTable(t))
 	matched := map[string]int{}
 	for _, p := range parts {
-		name, n := p["key_name"], matched[p["key_name"]]
+		name := p["key_name"]
+		n := matched[name]
 		usable := p["index_type"] == "BTREE" && p["visible"] != "NO" && p["ignored"] != "YES"
-		if usable && n < len(columns) && p["seq_in_index"] == strconv.Itoa(n+1) && strings.EqualFold(p["column_name"], columns[n]) {
+		isNextColumn := n < len(columns) && p["seq_in_index"] == strconv.Itoa(n+1) && strings.EqualFold(p["column_name"], columns[n])
+		if usable && isNextColumn {
 			matched[name]++
 			if n+1 == len(columns) {
 				names = append(names, name)
@@ -34,7 +36,8 @@ func IndexesFor(ctx context.Context, tx *sql.Tx, t sources.Table, columns []stri
 
 // Within is Query in an open transaction, on a table whose definition is known, and through one of some indexes.
 func (r *Reader) Within(ctx context.Context, tx *sql.Tx, q sources.Query, def *ddl.Table, indexes []string, sets [][]sources.Value) (rows [][]sources.Value, err error) {
-	unite, declared := true, make([]string, len(q.Fields))
+	unite := true
+	declared := make([]string, len(q.Fields))
 	for i, field := range q.Fields {
 		name, _, isPath := strings.Cut(field, ".")
 		c, _ := def.Column(name)

@@ -80,7 +80,8 @@ func (r *Reader) describeAll(ctx context.Context, tables []sources.Table) ([]sou
 		t.Keys = slices.DeleteFunc(t.Keys, func(key []string) bool { return slices.Contains(key, "") })
 		var spelt []sources.ForeignKey
 		for _, k := range t.ForeignKeys {
-			for _, k.Parent = range r.watches.Spellings(k.Parent, folds) {
+			for _, name := range r.watches.Spellings(k.Parent, folds) {
+				k.Parent = name
 				spelt = append(spelt, k)
 			}
 		}
@@ -107,26 +108,34 @@ func addColumn(t *sources.TableInfo, row []string) {
 }
 
 func addIndexed(t *sources.TableInfo, row []string) {
+	isFirst := row[0] == "1"
+	column := row[1]
+	isUnique := row[2] == "0"
 	extend := func(lists [][]string) [][]string {
-		if row[0] == "1" || len(lists) == 0 {
+		if isFirst || len(lists) == 0 {
 			lists = append(lists, nil)
 		}
-		lists[len(lists)-1] = append(lists[len(lists)-1], row[1])
+		last := len(lists) - 1
+		lists[last] = append(lists[last], column)
 		return lists
 	}
 	t.Indexes = extend(t.Indexes)
-	if row[2] == "0" {
+	if isUnique {
 		t.Keys = extend(t.Keys)
 	}
 }
 
 func addReferring(t *sources.TableInfo, row []string) {
-	if row[0] == "1" || len(t.ForeignKeys) == 0 {
-		t.ForeignKeys = append(t.ForeignKeys, sources.ForeignKey{Parent: sources.Table{DB: row[2], Name: row[3]}})
+	isFirst := row[0] == "1"
+	column := row[1]
+	parent := sources.Table{DB: row[2], Name: row[3]}
+	refers := row[4]
+	if isFirst || len(t.ForeignKeys) == 0 {
+		t.ForeignKeys = append(t.ForeignKeys, sources.ForeignKey{Parent: parent})
 	}
 	k := &t.ForeignKeys[len(t.ForeignKeys)-1]
-	k.Columns = append(k.Columns, row[1])
-	k.Refers = append(k.Refers, row[4])
+	k.Columns = append(k.Columns, column)
+	k.Refers = append(k.Refers, refers)
 }
 
 // eachAbout visits the rows that a view of information_schema has about some tables,

@@ -59,24 +59,28 @@ func Load(ctx context.Context, s *server.Server, v server.Settings) (p *Programs
 
 // Reach returns the tables that w can write, and whether all ways from it could be seen.
 func (p *Programs) Reach(w *ddl.Write, databases []string) (written []sources.Table, known bool) {
-	if w.Cut || w.Target.Name != "" && !p.exists[w.Target] { // or it has been dropped, with its triggers
+	dropped := w.Target.Name != "" && !p.exists[w.Target] // and its triggers with it
+	if w.Cut || dropped {
 		return nil, false
 	}
 	// Any other qualifier is an alias.
 	elsewhere := func(t sources.Table) bool {
 		return databases != nil && !slices.ContainsFunc(databases, func(db string) bool { return strings.EqualFold(db, t.DB) })
 	}
-	texts, visited := []*ddl.Write{w}, map[*ddl.Write]bool{}
+	mayHideTriggers := func(t sources.Table) bool { return !elsewhere(t) && !p.grants.Allow("TRIGGER", t.DB) }
+	texts := []*ddl.Write{w}
+	visited := map[*ddl.Write]bool{}
 	visit := func(more []*ddl.Write) {
 		for _, text := range more {
 			if !visited[text] {
-				texts, visited[text] = append(texts, text), true
+				visited[text] = true
+				texts = append(texts, text)
 			}
 		}
 	}
 	for ; len(texts) > 0; texts = texts[1:] {
 		text := texts[0]
-		if text == nil || slices.ContainsFunc(text.Named, func(t sources.Table) bool { return !elsewhere(t) && !p.grants.Allow("TRIGGER", t.DB) }) {
+		if text == nil || slices.ContainsFunc(text.Named, mayHideTriggers) {
 			return nil, false
 		}
 		for _, t := range text.Named {

@@ -96,7 +96,8 @@ func (c *charset) decode(ctx context.Context, dst, text []byte) ([]byte, error) 
 			if err != nil {
 				return dst, fmt.Errorf("convert text from %s: %w", c.name, err)
 			}
-			utf8, c.known[string(char)] = row[0], row[0]
+			utf8 = row[0]
+			c.known[string(char)] = utf8
 		}
 		dst = append(dst, utf8...)
 		text = text[len(char):]

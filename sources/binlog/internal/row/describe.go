@@ -88,8 +88,9 @@ func (d *Decoder) takeFromMap(ctx context.Context, l *Layout, m *replication.Tab
 // takeFromDefinitions names the columns. The table map overrules a definition that does not fit it.
 func (d *Decoder) takeFromDefinitions(l *Layout, defs Definitions) {
 	def, later := defs.Sure, defs.Later
-	if !d.fits(l, def) || d.fits(l, later) && lacksCharsets(l, def) {
-		def, l.Contradicts = later, def != nil
+	if !d.fits(l, def) || (d.fits(l, later) && lacksCharsets(l, def)) {
+		l.Contradicts = def != nil
+		def = later
 	}
 	switch {
 	case def == nil:
@@ -103,7 +104,8 @@ func (d *Decoder) takeFromDefinitions(l *Layout, defs Definitions) {
 	}
 	for i, declared := range def.Columns {
 		c := &l.columns[i]
-		c.name, c.unsigned = declared.Name, declared.Unsigned
+		c.name = declared.Name
+		c.unsigned = declared.Unsigned
 		switch {
 		case declared.HasLabels():
 			c.labels = declared.Args

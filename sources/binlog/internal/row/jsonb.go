@@ -61,8 +61,12 @@ func (n binaryNode) Field(name string) (binaryNode, bool) {
 	}
 	width, count := n.shape()
 	for i := range count {
-		if key := 2*width + i*(width+2); string(n.part(n.number(key, width), n.number(key+width, 2))) == name {
-			return n.value(2*width+count*(width+2)+i*(1+width), width), true
+		// After the count and the size comes each key's offset and length, and then each value's type and offset.
+		keyEntry := 2*width + i*(width+2)
+		key := n.part(n.number(keyEntry, width), n.number(keyEntry+width, 2))
+		if string(key) == name {
+			valueEntry := 2*width + count*(width+2) + i*(1+width)
+			return n.value(valueEntry, width), true
 		}
 	}
 	return binaryNode{}, false

@@ -27,6 +27,8 @@ import (
 
 const typeCompressedBlob, typeCompressedVarchar = 140, 141
 
+var innerTypes = map[byte]byte{typeCompressedBlob: mysql.MYSQL_TYPE_BLOB, typeCompressedVarchar: mysql.MYSQL_TYPE_VARCHAR}
+
 // withPlainTypes returns m with the types that its compressed columns have inside.
 func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEvent, compressed []bool) {
 	if !slices.Contains(m.ColumnType, typeCompressedBlob) && !slices.Contains(m.ColumnType, typeCompressedVarchar) {
@@ -41,8 +43,9 @@ func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEv
 	fixed.ColumnMeta = make([]uint16, len(m.ColumnType))
 	compressed = make([]bool, len(m.ColumnType))
 	for i, typ := range m.ColumnType {
-		if inner, is := map[byte]byte{typeCompressedBlob: mysql.MYSQL_TYPE_BLOB, typeCompressedVarchar: mysql.MYSQL_TYPE_VARCHAR}[typ]; is {
-			fixed.ColumnType[i], compressed[i] = inner, true
+		if inner, isCompressed := innerTypes[typ]; isCompressed {
+			fixed.ColumnType[i] = inner
+			compressed[i] = true
 		}
 		switch fixed.ColumnType[i] {
 		case mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_NEWDECIMAL:
@@ -53,7 +56,8 @@ func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEv
 			meta = meta[2:]
 		case mysql.MYSQL_TYPE_BLOB, mysql.MYSQL_TYPE_FLOAT, mysql.MYSQL_TYPE_DOUBLE, mysql.MYSQL_TYPE_GEOMETRY,
 			mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_DATETIME2, mysql.MYSQL_TYPE_TIMESTAMP2:
-			fixed.ColumnMeta[i], meta = uint16(meta[0]), meta[1:]
+			fixed.ColumnMeta[i] = uint16(meta[0])
+			meta = meta[1:]
 		}
 	}
 	return &fixed, compressed

@@ -18,7 +18,7 @@ import (
 )
 
 // value converts a cell into the text that a SELECT would give. JSON comes back
-// as a List with its text, for follow to read. It fails only if the server has
+// as a List with its text, for sqlvalue.Follow to read. It fails only if the server has
 // to be asked about a character and cannot be.
 func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Value, error) {
 	if c.declared != "" {
@@ -34,16 +34,19 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 	text, kind := d.scratch[:0], sources.Integer
 	switch c.typ {
 	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG:
-		if n, spare := mysql.FixedLengthInt(data), 64-8*len(data); c.unsigned {
-			text = strconv.AppendUint(text, n, 10)
+		if c.unsigned {
+			text = strconv.AppendUint(text, mysql.FixedLengthInt(data), 10)
 		} else {
-			text = strconv.AppendInt(text, int64(n<<spare)>>spare, 10)
+			text = strconv.AppendInt(text, signed(data), 10)
 		}
 	case mysql.MYSQL_TYPE_BIT:
 		text = strconv.AppendUint(text, mysql.BFixedLengthInt(data), 10)
 	case mysql.MYSQL_TYPE_YEAR:
 		year := int64(data[0])
-		text = strconv.AppendInt(text, year+1900*min(year, 1), 10)
+		if year != 0 {
+			year += 1900
+		}
+		text = strconv.AppendInt(text, year, 10)
 	case mysql.MYSQL_TYPE_FLOAT:
 		text = strconv.AppendFloat(text, float64(math.Float32frombits(binary.LittleEndian.Uint32(data))), 'g', -1, 32)
 		kind = sources.Float
@@ -80,7 +83,7 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 	case mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_DATETIME2:
 		return c.byLibrary(sources.Date, data), nil
 	case mysql.MYSQL_TYPE_TIME: // the library takes it for unsigned
-		n, sign := int32(mysql.FixedLengthInt(data)<<8)>>8, ""
+		n, sign := signed(data), ""
 		if n < 0 {
 			n, sign = -n, "-"
 		}
@@ -102,6 +105,12 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 	}
 	d.scratch = text
 	return sources.Value{Kind: kind, Text: d.strings.From(text)}, nil
+}
+
+// signed reads an integer of up to eight bytes, the lowest first.
+func signed(data []byte) int64 {
+	spare := 64 - 8*len(data)
+	return int64(mysql.FixedLengthInt(data)<<spare) >> spare
 }
 
 // byLibrary has the library decode data as a row of this one column.

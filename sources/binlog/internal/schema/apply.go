@@ -30,7 +30,10 @@ func (h *History) Apply(ctx context.Context, text string, c ddl.Context, at *pos
 	}
 	c.Absent = func(t sources.Table) bool { return h.lacks(t) && h.catalog.MaySee(ctx, t) }
 	a := Applied{Statement: h.sure.Apply(text, c)}
-	h.unsaved, h.cuttingOver = h.unsaved || a.Reprograms, h.cuttingOver || a.Reprograms // a trigger may have shown a table to be a copy
+	if a.Reprograms { // a trigger may have shown a table to be a copy
+		h.unsaved = true
+		h.cuttingOver = true
+	}
 	if a.Write != nil || len(a.Effects) == 0 {
 		return a, nil
 	}
@@ -54,14 +57,17 @@ func (h *History) Apply(ctx context.Context, text string, c ddl.Context, at *pos
 // misreadBefore returns the gaps for having guessed at definitions by a catalogue that was read after e.
 func (h *History) misreadBefore(e ddl.Effect, g *Graph, guessed []sources.Table, at *position.Position) (gaps []sources.Gap) {
 	for key := range at.Unsure {
-		if t := position.TableOf(key); e.Reshapes && e.Covers(t) && (slices.Contains(guessed, t) || h.sure[t] == nil) {
+		t := position.TableOf(key)
+		wasGuessed := slices.Contains(guessed, t) || h.sure[t] == nil
+		if e.Reshapes && e.Covers(t) && wasGuessed {
 			gaps = append(gaps, misread(t, "rows were read with column names from after a later DDL"))
 			delete(at.Unsure, key)
 		}
 	}
 	for _, t := range guessed {
 		refers := slices.ContainsFunc(g.Into[t], func(in *Edge) bool { return in.ParentTable() == e.Table })
-		if e.DropsKey && e.Table == t || e.Renames && refers {
+		dropsOwnKey := e.DropsKey && e.Table == t
+		if dropsOwnKey || (e.Renames && refers) {
 			gaps = append(gaps, g.CascadeGaps(t, "a foreign key was dropped or renamed; what it cascaded before that is not known")...)
 		}
 	}

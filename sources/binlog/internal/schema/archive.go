@@ -77,7 +77,8 @@ func (a *Archive) Recall(ctx context.Context, at *position.Position, lost bool) 
 		a.deltas = maxDeltas
 	}
 	if err == nil && (lost || a.last.tables == nil) {
-		a.last, at.Schema = Known{}, nil
+		a.last = Known{}
+		at.Schema = nil
 	}
 	return a.last, err
 }
@@ -129,7 +130,8 @@ func (a *Archive) Save(ctx context.Context, h *History, at *position.Position) (
 			return false, fmt.Errorf("save the definitions of tables: %w", err)
 		}
 	}
-	a.last, at.Schema = now, ids
+	a.last = now
+	at.Schema = ids
 	return true, nil
 }
 
@@ -138,7 +140,8 @@ func (a *Archive) write(ctx context.Context, now Known, before []string) (ids []
 	whole := len(now.tables) <= fewTables || a.deltas >= maxDeltas || len(before) == 0
 	var since ddl.Schema
 	if !whole {
-		since, ids = a.base, []string{before[0]}
+		since = a.base
+		ids = []string{before[0]}
 	}
 	stored := storedSchema{Version: schemaVersion, Tables: difference(since, now.tables)}
 	if now.listed {
@@ -150,7 +153,8 @@ func (a *Archive) write(ctx context.Context, now Known, before []string) (ids []
 	}
 	a.deltas++
 	if whole {
-		a.base, a.deltas = now.tables, 0
+		a.base = now.tables
+		a.deltas = 0
 	}
 	return append(ids, id), nil
 }
@@ -176,11 +180,15 @@ func (s storedSchema) encode() []byte {
 	var value bytes.Buffer
 	w := gzip.NewWriter(&value)
 	// This writes what encoding/json would, without holding all of it first.
-	_, _ = jsonv2.MarshalWrite(w, s, jsonv1.DefaultOptionsV1()), w.Close() // neither can fail on a buffer
+	_ = jsonv2.MarshalWrite(w, s, jsonv1.DefaultOptionsV1()) // nothing can fail on a buffer
+	_ = w.Close()
 	return value.Bytes()
 }
 
 func decodeSchema(value []byte) (s storedSchema, readable bool) {
 	r, err := gzip.NewReader(bytes.NewReader(value))
-	return s, err == nil && json.NewDecoder(r).Decode(&s) == nil && s.Version == schemaVersion
+	if err == nil {
+		err = json.NewDecoder(r).Decode(&s)
+	}
+	return s, err == nil && s.Version == schemaVersion
 }

@@ -56,7 +56,7 @@ func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps [
 			gaps = append(gaps, misread(t, "its columns were changed outside the log, and rows were read by the old ones"))
 		}
 	}
-	h.unsaved, h.graph = true, nil
+	h.changed()
 	unlogged := func(k ddl.ForeignKey) bool {
 		return k.Acts() && (believed == nil || !slices.ContainsFunc(believed.Keys, k.Like))
 	}
@@ -71,8 +71,12 @@ func remade(believed, actual *ddl.Table) bool {
 	if believed == nil || believed.Birth == "" {
 		return false
 	}
+	if actual == nil {
+		return true
+	}
 	server, _, _ := strings.Cut(believed.Birth, ",")
-	return actual == nil || actual.Birth != believed.Birth && strings.HasPrefix(actual.Birth, server+",")
+	sameServer := strings.HasPrefix(actual.Birth, server+",")
+	return sameServer && actual.Birth != believed.Birth
 }
 
 // Recheck reads from the catalogue the tables whose ddl.Table.Birth is not what it was.

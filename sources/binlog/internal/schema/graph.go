@@ -81,8 +81,9 @@ func (h *History) Graph() *Graph {
 // table, and those that change a column by which the rows of another such action are found.
 func (g *Graph) prune(edges []*Edge) (kept []*Edge) {
 	foundBy := map[sources.Table][]string{}
-	for before := -1; len(kept) > before; {
-		before, kept = len(kept), nil
+	for before := -1; len(kept) > before; { // each round may show that more edges matter
+		before = len(kept)
+		kept = nil
 		for _, e := range edges {
 			if g.matters(e, e.OnDelete, true, foundBy) || g.matters(e, e.OnUpdate, false, foundBy) {
 				kept = append(kept, e)
@@ -125,6 +126,8 @@ func (e *Edge) Action(deleted bool, changed []string) ddl.Action {
 	return ""
 }
 
+// matters reports whether an action of an edge leads, in any number of moves, to a watched table, or changes one of the columns
+// by which the rows of some table are found. Deleted says that it is the action on a delete.
 func (g *Graph) matters(first *Edge, action ddl.Action, deleted bool, foundBy map[sources.Table][]string) bool {
 	type move struct {
 		*Edge
@@ -171,7 +174,8 @@ func (g *Graph) Names(t sources.Table) []sources.Table {
 // Spell returns gaps under each watched name of their tables, and drops those that have none.
 func (g *Graph) Spell(gaps ...sources.Gap) (spelt []sources.Gap) {
 	for _, gap := range gaps {
-		for _, gap.Table = range g.Names(gap.Table) {
+		for _, name := range g.Names(gap.Table) {
+			gap.Table = name
 			spelt = append(spelt, gap)
 		}
 	}

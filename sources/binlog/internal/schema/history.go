@@ -140,7 +140,16 @@ func (h *History) Candidates(t sources.Table) (sure, later *ddl.Table, at *posit
 }
 
 // Distrust notes that t exists, and that its definition is not known.
-func (h *History) Distrust(t sources.Table) { h.sure[t], h.unsaved, h.graph = nil, true, nil }
+func (h *History) Distrust(t sources.Table) {
+	h.sure[t] = nil
+	h.changed()
+}
+
+// changed notes that sure has, so that it must be saved, and the graph made anew.
+func (h *History) changed() {
+	h.unsaved = true
+	h.graph = nil
+}
 
 // Meet notes a table map. It reads from the catalogue a table that is new or, if its rows depend on
 // its definition, one that the server has opened anew: it may have been changed outside the log.
@@ -150,7 +159,8 @@ func (h *History) Meet(ctx context.Context, t sources.Table, id uint64, depends 
 	}
 	reopened := h.ids[t] != id
 	h.ids[t] = id
-	if h.pending[t] != nil || !reopened || h.sure[t] != nil && !depends {
+	isKnownEnough := h.sure[t] != nil && !depends
+	if h.pending[t] != nil || !reopened || isKnownEnough {
 		return nil
 	}
 	return h.readCatalog(ctx, []sources.Table{t})
@@ -167,7 +177,8 @@ func (h *History) readCatalog(ctx context.Context, tables []sources.Table) error
 		var fresh []sources.Table
 		for _, t := range tables {
 			if !asked[t] {
-				asked[t], fresh = true, append(fresh, t)
+				asked[t] = true
+				fresh = append(fresh, t)
 			}
 		}
 		defs, err := h.catalog.Definitions(ctx, fresh)
@@ -227,7 +238,8 @@ func (h *History) outdate(ctx context.Context, effects []ddl.Effect) error {
 	maps.Copy(related, h.Graph().tables)
 	var tables []sources.Table
 	for _, e := range effects {
-		if related[e.Table] || h.pending[e.Table] != nil || e.Table.Name != "" && h.scope.covers(e.Table) {
+		isWatchedTable := e.Table.Name != "" && h.scope.covers(e.Table)
+		if related[e.Table] || h.pending[e.Table] != nil || isWatchedTable {
 			tables = append(tables, e.Table)
 		}
 		if e.Table.Name != "" && !e.Renames {
@@ -242,7 +254,7 @@ func (h *History) outdate(ctx context.Context, effects []ddl.Effect) error {
 			}
 		}
 	}
-	h.unsaved, h.graph = true, nil
+	h.changed()
 	if len(tables) == 0 {
 		return nil
 	}

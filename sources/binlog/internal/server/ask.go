@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strings"
 
 	driver "github.com/go-sql-driver/mysql"
@@ -28,14 +29,8 @@ var brokenTable = []uint16{1017, 1033, 1168, 1194, 1195, 1286, 1356, 1812, 1814,
 
 // IsError reports whether err is the server's, with one of the numbers.
 func IsError(err error, numbers ...uint16) bool {
-	if e, ok := errors.AsType[*driver.MySQLError](err); ok {
-		for _, n := range numbers {
-			if e.Number == n {
-				return true
-			}
-		}
-	}
-	return false
+	e, isServers := errors.AsType[*driver.MySQLError](err)
+	return isServers && slices.Contains(numbers, e.Number)
 }
 
 // A Querier is a pool or a transaction.

@@ -169,7 +169,8 @@ func (s *Server) ListWatched(ctx context.Context, watches sources.Watches) ([]Li
 	all, err := s.ListAll(ctx)
 	var tables []Listed
 	for _, t := range all {
-		for _, t.Table = range watches.Spellings(t.Table, folds) {
+		for _, name := range watches.Spellings(t.Table, folds) {
+			t.Table = name
 			tables = append(tables, t)
 		}
 	}

@@ -38,7 +38,9 @@ func (s *Server) Channels(ctx context.Context, v Settings) ([]Channel, error) {
 	}
 	var channels []Channel
 	for _, row := range rows {
-		if c := channelOf(row, row); !strings.HasPrefix(c.Name, "group_replication_") || !c.Stopped {
+		c := channelOf(row, row)
+		isIdleOfGroup := c.Stopped && strings.HasPrefix(c.Name, "group_replication_")
+		if !isIdleOfGroup {
 			channels = append(channels, c)
 		}
 	}
@@ -67,9 +69,12 @@ func channelOf(row map[string]string, f filter) Channel {
 	applies := cmp.Or(row["replica_sql_running"], row["slave_sql_running"])
 	seconds, _ := strconv.Atoi(cmp.Or(row["seconds_behind_source"], row["seconds_behind_master"])) // it is NULL unless the channel runs
 	c := Channel{
-		Name: cmp.Or(row["channel_name"], row["connection_name"]), Source: cmp.Or(row["source_uuid"], row["master_uuid"]),
-		Running: receives == "Yes" && applies == "Yes", Stopped: receives == "No" && applies == "No",
-		Behind: time.Duration(seconds) * time.Second, filter: f,
+		Name:    cmp.Or(row["channel_name"], row["connection_name"]),
+		Source:  cmp.Or(row["source_uuid"], row["master_uuid"]),
+		Running: receives == "Yes" && applies == "Yes",
+		Stopped: receives == "No" && applies == "No",
+		Behind:  time.Duration(seconds) * time.Second,
+		filter:  f,
 	}
 	if id := row["master_server_id"]; c.Source == "" && id != "0" {
 		c.Source = id

@@ -65,7 +65,8 @@ func (gs Grants) Allow(privilege, db string) bool {
 		case g.db == "":
 			global = global || g.has(privilege)
 		case glob.Match(likeAsGlob.Replace(g.db), db):
-			some, every = true, every && g.has(privilege)
+			some = true
+			every = every && g.has(privilege)
 		}
 	}
 	return global || some && every
@@ -73,6 +74,7 @@ func (gs Grants) Allow(privilege, db string) bool {
 
 // ShowRoutines reports whether every stored routine is listed.
 func (gs Grants) ShowRoutines() bool {
-	return slices.ContainsFunc(gs, func(g grant) bool { return g.db == "" && (g.has("SELECT") || g.has("SHOW_ROUTINE")) }) &&
-		!slices.ContainsFunc(gs, func(g grant) bool { return g.revokes })
+	showsAll := func(g grant) bool { return g.db == "" && (g.has("SELECT") || g.has("SHOW_ROUTINE")) }
+	revokes := func(g grant) bool { return g.revokes }
+	return slices.ContainsFunc(gs, showsAll) && !slices.ContainsFunc(gs, revokes)
 }

@@ -109,7 +109,8 @@ func (s *Server) Hold(ctx context.Context) (who string, release func(), err erro
 // Confirm returns ErrMoved if the address no longer leads to the server that Hold named.
 func (s *Server) Confirm(ctx context.Context, who string) error {
 	now, err := s.pin.ask(ctx)
-	if err == nil && now != who || !s.pin.isAt(who) {
+	otherAnswers := err == nil && now != who
+	if otherAnswers || !s.pin.isAt(who) {
 		return ErrMoved
 	}
 	return err
