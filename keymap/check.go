@@ -45,6 +45,7 @@ type checker struct {
 }
 
 func (c *checker) report(p sources.Problem) {
+	p.Rule = c.rule
 	p.What = fmt.Sprintf("rule %q: %s", c.rule, p.What)
 	if !c.said[p] {
 		c.said[p] = true

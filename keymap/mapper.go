@@ -368,7 +368,8 @@ func (mp *Mapper) incomplete(b *bound, reason string) {
 func (mp *Mapper) incompleteLookup(b *bound, reason string) {
 	for _, k := range b.keys {
 		if k.joined {
-			mp.incompleteKey(b, k, nil, reason)
+			scope := Scope{Template: k.Name(), Table: b.table}
+			mp.gap(Gap{Rule: b.Name, Kind: sources.GapIncomplete, Reason: reason, OfLookup: true, Scope: scope})
 		}
 	}
 }

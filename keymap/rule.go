@@ -215,6 +215,8 @@ type Gap struct {
 	Rule   string
 	Kind   sources.GapKind
 	Reason string
+	// OfLookup says that the rule's lookup has failed.
+	OfLookup bool
 	Scope
 }
 

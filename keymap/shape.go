@@ -1,11 +1,11 @@
 package keymap
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/invalidator/invalidator/internal/glob"
 	"github.com/invalidator/invalidator/keymap/template"
@@ -30,6 +30,23 @@ type Shape struct {
 	// Given, if set, returns Fits for what the cache holds now; cached is as for Complete.
 	// Without those values, no key fits.
 	Given func(cached func(key string) []string) (fits func(key string) bool, err error)
+}
+
+// A Shapeless is a template whose keys cannot be told from their neighbours, and why.
+type Shapeless struct {
+	Template string
+	Why      error
+}
+
+// A ShapelessError lists all those of a rule.
+type ShapelessError []Shapeless
+
+func (e ShapelessError) Error() string {
+	lines := make([]string, len(e))
+	for i, s := range e {
+		lines[i] = fmt.Sprintf("%q cannot be purged: %v; give it a purge_match", s.Template, s.Why)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // Outlines returns a loose shape for each template of a rule, in which any
@@ -101,6 +118,7 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 	if err != nil {
 		return nil, err
 	}
+	var shapeless ShapelessError
 	for _, k := range r.keysIn(scope) {
 		s := shaper{rule: r, key: k, columns: known.rules[r.Name], fixed: r.fix(k, scope)}
 		shape, failure := s.whole(prefix)
@@ -110,10 +128,13 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 		}
 		all = append(all, shapes...)
 		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("%q cannot be purged: %w; give it a purge_match", k, failure))
+			shapeless = append(shapeless, Shapeless{k.String(), failure})
 		}
 	}
-	return all, err
+	if shapeless != nil {
+		return all, shapeless
+	}
+	return all, nil
 }
 
 // Split returns a scope for each template that another concerns, by a text that stands for its keys.

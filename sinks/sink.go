@@ -5,6 +5,7 @@ package sinks
 import (
 	"context"
 	"errors"
+	"iter"
 	"strconv"
 	"time"
 )
@@ -45,6 +46,22 @@ func (d Delete) Creates() (seconds int) {
 		seconds, _ = strconv.Atoi(d.Field)
 	}
 	return max(seconds, 0)
+}
+
+// RunsOfRules yields the bounds of each run of deletes that have the same rule.
+func RunsOfRules(batch []Delete) iter.Seq2[int, int] {
+	return func(yield func(from, to int) bool) {
+		for from := 0; from < len(batch); {
+			to := from + 1
+			for to < len(batch) && batch[to].Rule == batch[from].Rule {
+				to++
+			}
+			if !yield(from, to) {
+				return
+			}
+			from = to
+		}
+	}
 }
 
 // NewCounter returns a value that no counter has had: one that began so, or at a time in coarser units, has not grown as fast as the clock.

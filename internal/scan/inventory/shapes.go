@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
 )
 
 const (
@@ -28,11 +29,11 @@ var maxBranches = [maxSegments + 1]int{1000, 200, 200, manyWords, manyWords, man
 
 var (
 	segment = regexp.MustCompile(`[^:/|]*[:/|]*`)
-	id      = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z_+=-]{16,}|[0-9]+`)
+	id      = regexp.MustCompile(`(?i)` + sources.UUIDPattern + `|[0-9a-z_+=-]{16,}|[0-9]+`)
 	// leadingWords are those before a random part, as in sess_x7Kq….
 	leadingWords = regexp.MustCompile(`^([a-z]{3,}[_-])*`)
 	number       = regexp.MustCompile(`[0-9]+`)
-	uuid         = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	uuid         = regexp.MustCompile(`(?i)` + sources.UUIDPattern)
 )
 
 // Segments cuts a key after its separators.

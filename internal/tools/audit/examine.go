@@ -76,9 +76,8 @@ func Examine(ctx context.Context, sys *system.System, rule *config.Rule, cache, 
 }
 
 var (
-	integerText  = regexp.MustCompile(`^-?[0-9]{1,20}$`)
-	objectIDText = regexp.MustCompile(`^[0-9a-f]{24}$`)
-	uuidText     = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	integerText = regexp.MustCompile(`^-?[0-9]{1,20}$`)
+	uuidText    = regexp.MustCompile("^" + sources.UUIDPattern + "$")
 )
 
 // rowsNamed returns up to two rows whose identity has some texts. It takes them for what they look like, and then for plain text.
@@ -90,7 +89,7 @@ func (a auditor) rowsNamed(ctx context.Context, t *keymap.Template, texts []stri
 		switch {
 		case integerText.MatchString(text):
 			v.Kind = sources.Integer
-		case objectIDText.MatchString(text):
+		case sources.IsObjectID(text):
 			v.Kind = sources.ObjectID
 		case uuidText.MatchString(text):
 			v.Kind = sources.UUID

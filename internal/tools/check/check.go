@@ -3,10 +3,10 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/apply"
@@ -164,22 +164,31 @@ func (c *checker) source(ctx context.Context, source *capture.Source) {
 	rules := c.Config.RulesOf(source.Name)
 	for i, r := range rules {
 		c.progress("trying the rules of "+source.Name, i, len(rules))
-		scanned := slices.ContainsFunc(r.Cache, func(name string) bool { return !c.Cache(name).Kind().Unlisted })
-		if _, err := source.Settings.Map.Shapes(r.Name, r.Cache[0], known, keymap.Scope{}); err != nil && scanned {
-			for line := range strings.Lines(err.Error()) {
-				what, remedy, _ := strings.Cut(strings.TrimSpace(line), "; give it ")
-				c.add("rule "+r.Name, sources.Problem{Warning: true, What: strings.Replace(what, "cannot be purged", "cannot be purged by its shape alone", 1),
-					Remedy: "give it " + remedy + "; otherwise a purge deletes only the keys of today's rows, and its gap stays open until any other key that fits has expired"})
-			}
-		}
+		c.shapes(source.Settings.Map, r, known)
 		c.Rules[r.Name] = c.sampleRule(ctx, source, r, tables)
-		if c.Rules[r.Name] == Confirmed && slices.ContainsFunc(faults, func(p sources.Problem) bool {
-			return !p.Warning && strings.HasPrefix(p.What, fmt.Sprintf("rule %q:", r.Name))
-		}) {
+		faulty := slices.ContainsFunc(faults, func(p sources.Problem) bool { return !p.Warning && p.Rule == r.Name })
+		if c.Rules[r.Name] == Confirmed && faulty {
 			c.Rules[r.Name] = Refuted
 		}
 	}
 	c.retention(ctx, source)
+}
+
+// shapes warns of the templates of a rule whose keys a scan cannot tell from others.
+func (c *checker) shapes(m *keymap.Map, r *config.Rule, known *keymap.Columns) {
+	isScanned := func(cache string) bool { return !c.Cache(cache).Kind().Unlisted }
+	if !slices.ContainsFunc(r.Cache, isScanned) {
+		return
+	}
+	_, err := m.Shapes(r.Name, r.Cache[0], known, keymap.Scope{})
+	shapeless, _ := errors.AsType[keymap.ShapelessError](err)
+	for _, s := range shapeless {
+		c.add("rule "+r.Name, sources.Problem{
+			Warning: true,
+			What:    fmt.Sprintf("%q cannot be purged by its shape alone: %v", s.Template, s.Why),
+			Remedy:  "give it a purge_match; otherwise a purge deletes only the keys of today's rows, and its gap stays open until any other key that fits has expired",
+		})
+	}
 }
 
 // tables reports all that a source finds wrong with itself, and returns its tables.

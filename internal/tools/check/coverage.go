@@ -82,7 +82,8 @@ func (c *checker) checkStrangers(ctx context.Context, s *Sample, deletes []sinks
 	for _, g := range groups {
 		word := irreplaceable.FindStringSubmatch(g.Shape)
 		isIrreplaceable := word != nil && !slices.ContainsFunc(patterns, func(p string) bool { return strings.Contains(strings.ToLower(p), strings.ToLower(word[1])) })
-		if isIrreplaceable || !pinned && kindOf(g.Shape, shared) != kindOf(groups[0].Shape, shared) {
+		isOtherKind := !pinned && kindOf(g.Shape, shared) != kindOf(groups[0].Shape, shared)
+		if isIrreplaceable || isOtherKind {
 			c.add("rule "+s.Rule, sources.Problem{
 				What:   fmt.Sprintf("the pattern %q takes keys of an unrelated shape, such as the %d like %q", s.Template, g.Keys, g.Shape),
 				Remedy: "narrow the pattern, give each shape that is meant a pattern of its own, or list the others in the cache's exclude_keys",

@@ -2,8 +2,8 @@ package check
 
 import (
 	"context"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/sources"
@@ -37,8 +37,6 @@ func withSampledFields(ctx context.Context, source *capture.Source, tables []sou
 	return tables
 }
 
-var objectID = regexp.MustCompile(`^[0-9a-fA-F]{24}$`)
-
 // kindsOf lists those that v can equal.
 func kindsOf(v sources.Value) (kinds []sources.Kind) {
 	switch {
@@ -46,7 +44,7 @@ func kindsOf(v sources.Value) (kinds []sources.Kind) {
 		for _, item := range v.Items {
 			kinds = append(kinds, kindsOf(item)...)
 		}
-	case v.Kind == sources.Text && objectID.MatchString(v.Text):
+	case v.Kind == sources.Text && sources.IsObjectID(strings.ToLower(v.Text)):
 		kinds = append(kinds, sources.Text, sources.ObjectID)
 	case v.Kind != sources.Null:
 		kinds = append(kinds, v.Kind)

@@ -3,7 +3,6 @@ package check
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/invalidator/invalidator/internal/capture"
 	"github.com/invalidator/invalidator/internal/capture/mapping"
@@ -124,7 +123,7 @@ func (c *checker) render(ctx context.Context, source *capture.Source, rule keyma
 	deletes, gaps := mapper.Take()
 	switch {
 	case len(gaps) == 0:
-	case strings.Contains(gaps[0].Reason, "lookup"):
+	case gaps[0].OfLookup:
 		c.add("rule "+rule.Name, sources.Problem{What: "its lookup fails: " + gaps[0].Reason, Remedy: "mend the lookup, or grant the user the right to read its tables"})
 	default:
 		c.add("rule "+rule.Name, sources.Problem{What: gaps[0].Reason, Remedy: "mend the template; otherwise each change of such a row has all the template's keys purged"})

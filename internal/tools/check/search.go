@@ -127,11 +127,7 @@ func (c *checker) findKeys(ctx context.Context, s *Sample, deletes []sinks.Delet
 		}
 	}
 	for _, d := range deletes {
-		if slices.ContainsFunc(keys[d.Key], func(item sinks.Item) bool {
-			_, has := item.Fields[d.Field]
-			_, noNumber := strconv.ParseInt(strings.TrimSpace(string(item.Value)), 10, 64)
-			return d.Op == sinks.OpKey || d.Op == sinks.OpField && has || d.Op == sinks.OpBump && noNumber == nil
-		}) {
+		if slices.ContainsFunc(keys[d.Key], func(item sinks.Item) bool { return wouldHit(d, item) }) {
 			cached++
 		}
 	}
@@ -143,6 +139,20 @@ func (c *checker) findKeys(ctx context.Context, s *Sample, deletes []sinks.Delet
 	}
 	slices.Sort(fields)
 	return cached, slices.Compact(fields), err
+}
+
+// wouldHit reports whether a delete would find what it is for in a copy of its key.
+func wouldHit(d sinks.Delete, item sinks.Item) bool {
+	switch d.Op {
+	case sinks.OpField:
+		_, has := item.Fields[d.Field]
+		return has
+	case sinks.OpBump:
+		_, err := strconv.ParseInt(strings.TrimSpace(string(item.Value)), 10, 64)
+		return err == nil
+	default:
+		return d.Op == sinks.OpKey
+	}
 }
 
 func (c *checker) someKeys(ctx context.Context, cache string) []string {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/invalidator/invalidator/internal/tools/serial"
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sources"
 )
 
 const (
@@ -136,7 +137,7 @@ func atEdge(text string, i int) bool {
 
 var (
 	number = regexp.MustCompile(`[0-9]+`)
-	idLike = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,}`)
+	idLike = regexp.MustCompile(`(?i)` + sources.UUIDPattern + `|[0-9a-f]{24,}`)
 )
 
 // tokensOf returns the ids and numbers in text, and then runs of whole words, the last first.

@@ -179,14 +179,13 @@ func (t *table) namedIn(text string) bool {
 }
 
 var (
-	integer  = regexp.MustCompile(`^(0|[1-9][0-9]{0,17})$`)
-	objectID = regexp.MustCompile(`^[0-9a-f]{24}$`)
+	integer = regexp.MustCompile(`^(0|[1-9][0-9]{0,17})$`)
 )
 
 // values returns what a token would be in a field. One of another kind would not use the index.
 func (t *table) values(field int, token string) (all []sources.Value) {
 	kinds := t.kinds[field]
-	for kind, fits := range map[sources.Kind]bool{sources.Integer: integer.MatchString(token), sources.ObjectID: objectID.MatchString(token), sources.Text: len(token) >= 2} {
+	for kind, fits := range map[sources.Kind]bool{sources.Integer: integer.MatchString(token), sources.ObjectID: sources.IsObjectID(token), sources.Text: len(token) >= 2} {
 		if fits && kinds[kind] {
 			all = append(all, sources.Value{Kind: kind, Text: token})
 		}
