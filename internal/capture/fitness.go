@@ -25,9 +25,12 @@ func (f *fitness) lead(leading bool) {
 
 // failed reports whether it is the leader that did.
 func (f *fitness) failed() (leading bool) {
-	leading, now := f.leading.Load(), time.Now()
+	leading = f.leading.Load()
+	now := time.Now()
 	f.failingSince.CompareAndSwap(nil, &now)
-	if since := f.failingSince.Load(); !leading || since != nil && now.Sub(*since) > givingWayAfter {
+	since := f.failingSince.Load()
+	tooLong := since != nil && now.Sub(*since) > givingWayAfter
+	if !leading || tooLong {
 		f.fit.Store(false)
 	}
 	return leading

@@ -39,8 +39,8 @@ type FlowOptions struct {
 	Raise   func(gaps []keymap.Gap, position string, stored func())
 	// WaitForReplicas has deletes published once more when the read replicas have their changes.
 	WaitForReplicas bool
-	// Unlisted, if set, has them published once more for other replicas that were late. The checkpoint does not wait for that.
-	Unlisted *replicawait.WatchOptions
+	// UnlistedReplicas, if set, has them published once more for other replicas that were late. The checkpoint does not wait for that.
+	UnlistedReplicas *replicawait.WatchOptions
 	// Before and After, if set, are called around each batch.
 	Before, After func(context.Context, sources.Batch)
 	// Started, if set, is called at the first position of the stream, which is not safe until release has been called.
@@ -83,7 +83,7 @@ const maxUnstored = 5000
 func NewFlow(opts FlowOptions) *Flow {
 	f := &Flow{opts: opts, latest: opts.From, raising: semaphore.NewWeighted(maxUnstored)}
 	waiting := replicawait.Options{Reached: opts.Source.DB.Reached, Publish: opts.Publish, Raise: opts.Raise}
-	if opts.Unlisted != nil {
+	if opts.UnlistedReplicas != nil {
 		f.unlisted = replicawait.New(waiting)
 		f.waiters = append(f.waiters, f.unlisted)
 	}
@@ -122,7 +122,7 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 		helpers.Go(func() { fail(f.listed.Await(beside, f.opts.Source.DB.(sources.ReplicaWaiter))) })
 	}
 	if f.unlisted != nil {
-		helpers.Go(func() { fail(f.unlisted.Watch(beside, *f.opts.Unlisted)) })
+		helpers.Go(func() { fail(f.unlisted.Watch(beside, *f.opts.UnlistedReplicas)) })
 	}
 	// waiterFailure is why deletes can no longer be repeated for the replicas.
 	waiterFailure := func() error {
@@ -140,7 +140,8 @@ func (f *Flow) Run(ctx, finishing context.Context) error {
 		return err
 	}
 	over := func() (bool, error) {
-		return f.safe.Idle() || beside.Err() != nil && f.storing.Load() == 0, waiterFailure()
+		canDoNoMore := beside.Err() != nil && f.storing.Load() == 0
+		return f.safe.Idle() || canDoNoMore, waiterFailure()
 	}
 	err = wait.Until(finishing, 5*time.Millisecond, over)
 	if failure := waiterFailure(); failure != nil {
@@ -170,7 +171,8 @@ func (f *Flow) handle(ctx context.Context, b sources.Batch) error {
 	err := f.lookups.Load().Run(ctx, f.opts.Mapper, b, f.emitter(ctx, now), func() mapping.Hold {
 		later := now
 		release, split := f.safe.AddSplit()
-		later.hold, later.late = split, true
+		later.hold = split
+		later.late = true
 		return mapping.Hold{Emit: f.emitter(ctx, later), Release: release}
 	})
 	if err != nil {

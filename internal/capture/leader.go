@@ -116,7 +116,7 @@ func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) err
 	first := from.Position.IsZero()
 
 	opts := c.flowOptions(from)
-	opts.Unlisted = c.unlistedReplicas(from)
+	opts.UnlistedReplicas = c.unlistedReplicas(from)
 	opts.Saved = func() sources.Position { return saver.saved.Load().Position }
 	opts.Before = func(ctx context.Context, b sources.Batch) {
 		c.fitness.succeeded()

@@ -36,8 +36,9 @@ func Move(ctx context.Context, source *Source, to sources.Target, opts Options) 
 	if err != nil {
 		return Moved{}, err
 	}
-	back := source.DB.Reached(old.Position, p) || !to.Time.IsZero() && to.Time.Before(old.AsOf)
-	moved := Moved{Position: p.Text, Gap: unreadable || !old.Position.IsZero() && !back}
+	toEarlierTime := !to.Time.IsZero() && to.Time.Before(old.AsOf)
+	maySkip := !old.Position.IsZero() && !toEarlierTime && !source.DB.Reached(old.Position, p)
+	moved := Moved{Position: p.Text, Gap: unreadable || maySkip}
 	err = withWriter(ctx, opts.DeadLetters, func(ctx context.Context) (err error) {
 		switch {
 		case moved.Gap:

@@ -31,8 +31,11 @@ func keepMeasuringRetention(ctx context.Context, source *Source, checkpoint func
 	var last *status.Retention
 	_ = wait.Every(ctx, time.Second, func() { // only ctx ends it
 		saved := checkpoint()
-		worrying := time.Since(saved.AsOf) > 2*idleSave || last == nil || last.Lost != ""
-		if since := time.Since(measured); saved.Position.IsZero() || since < retentionLagging || since < retentionSteady && !worrying {
+		interval := retentionSteady
+		if lags := time.Since(saved.AsOf) > 2*idleSave; lags || last == nil || last.Lost != "" {
+			interval = retentionLagging
+		}
+		if saved.Position.IsZero() || time.Since(measured) < interval {
 			return
 		}
 		limited, cancel := context.WithTimeout(ctx, time.Minute)

@@ -6,41 +6,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/invalidator/invalidator/internal/capture/backfill"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/internal/status"
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 )
 
-// askTimeout bounds a standby's question to the database.
-const askTimeout = 5 * time.Second
-
-// A candidate is this worker's part in one source, as its leader or a standby.
-type candidate struct {
-	source  *Source
-	opts    Options
-	rules   *backfill.Ledger
-	fitness fitness
-	// show changes what the board says of the source.
-	show func(func(*status.Source))
-}
-
-func (c *candidate) failed(err error) {
-	leading := c.fitness.failed()
-	c.show(func(s *status.Source) {
-		s.Error = err.Error()
-		if leading {
-			s.State = status.Connecting
-		}
-	})
-}
-
 // standBy keeps this worker fit to take over, and sees to it that its rules count
 // meanwhile. It is ready once it has done both.
 func (c *candidate) standBy(ctx context.Context) error {
 	c.show(func(s *status.Source) {
-		s.State, s.Problems = status.Starting, nil
+		s.State = status.Starting
+		s.Problems = nil
 		if c.fitness.proven.Load() {
 			s.State = status.Standby
 		}
@@ -104,10 +81,5 @@ func (c *candidate) follow(ctx context.Context, stored state.Snapshot) error {
 	return nil
 }
 
-func (c *candidate) load(ctx context.Context) (stored state.Snapshot, saved state.Checkpoint, err error) {
-	stored, err = c.opts.Checkpoints.Load(ctx)
-	if err == nil {
-		saved, err = stored.Checkpoint(c.source.Name)
-	}
-	return stored, saved, err
-}
+// askTimeout bounds a standby's question to the database.
+const askTimeout = 5 * time.Second
