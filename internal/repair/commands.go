@@ -63,9 +63,15 @@ func (r *Repairer) run(ctx context.Context, e *errand) error {
 		if spoilt && patient {
 			sc.want(ctx, e.gaps)
 		}
-		sc.advanceAll(func(s *scope) bool { return s.began.IsZero() && s.failure == nil || s.failure != nil && patient })
+		sc.advanceAll(func(s *scope) bool {
+			if s.failure != nil {
+				return patient
+			}
+			return s.began.IsZero()
+		})
 		unfinished := func(s *scope) bool {
-			return len(s.gaps) > 0 && (s.working || patient && s.failure != nil && !errors.Is(s.failure, ErrObstacle))
+			triesAgain := patient && s.failure != nil && !errors.Is(s.failure, ErrObstacle)
+			return len(s.gaps) > 0 && (s.working || triesAgain)
 		}
 		return !slices.ContainsFunc(sc.ordered, unfinished), nil
 	})

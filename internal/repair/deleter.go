@@ -124,7 +124,8 @@ func (d *deleter) serveUnhurried(ctx context.Context) {
 // turn tries some items of the first of some jobs, and returns how many. The job then goes to the back, or is let go.
 func (d *deleter) turn(ctx context.Context, jobs *[]*job, most int) (tried int) {
 	j := (*jobs)[0]
-	(*jobs)[0], *jobs = nil, (*jobs)[1:]
+	(*jobs)[0] = nil
+	*jobs = (*jobs)[1:]
 	if j.pass.abandoned.Load() {
 		j.pass.working.Add(-1)
 		return 0
@@ -189,14 +190,6 @@ func (d *deleter) open(ctx context.Context, j *job, it item) ([]sinks.Failure, e
 	return result.Failures, err
 }
 
-func (p *pass) deleteOf(it item) sinks.Delete {
-	d := sinks.Delete{Op: it.op, Key: it.key, Field: it.field, Rule: p.rule, Node: p.node}
-	if it.anywhere {
-		d.Node = ""
-	}
-	return d
-}
-
 func (d *deleter) delete(ctx context.Context, j *job, items []item) error {
 	if len(items) == 0 {
 		return nil
@@ -246,14 +239,6 @@ func (d *deleter) rest() {
 	}
 }
 
-// fail keeps some items for the next try.
-func (j *job) fail(err error, items ...item) {
-	j.failure = cmp.Or(j.failure, fmt.Errorf("a key that the scan found was not deleted: %w", err))
-	for _, it := range items {
-		j.lost = j.failed.push(it) != nil || j.lost
-	}
-}
-
 // letGo ends a job that has tried all its items, or has met an error.
 func (d *deleter) letGo(ctx context.Context, j *job, err error) {
 	if err == nil && d.dryRun == nil {
@@ -283,20 +268,4 @@ func (d *deleter) verify(ctx context.Context, j *job) {
 		j.failure = fmt.Errorf("%s: %w", j.pass.node, sinks.ErrChanged)
 		j.lost = true
 	}
-}
-
-// requeue puts the items that have failed among those that are yet to be tried.
-func (j *job) requeue() {
-	if j.items.len == 0 {
-		j.items.clear()
-		j.items, j.failed = j.failed, list{}
-	}
-	for j.failed.len > 0 && !j.lost {
-		items, err := j.failed.pop(keysPerRound)
-		j.lost = err != nil
-		for _, it := range items {
-			j.lost = j.items.push(it) != nil || j.lost
-		}
-	}
-	j.failed.clear()
 }

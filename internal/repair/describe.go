@@ -23,14 +23,16 @@ func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*
 		var err error
 		d := status.Letter{Summary: l.Summary, Cause: status.CauseOf(l.Summary), Verb: "retry"}
 		d.Unattended = r.heals(l)
-		d.Foreign = l.Cache != "" && r.Caches[l.Cache] == nil || l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil
+		lacksCache := l.Cache != "" && r.Caches[l.Cache] == nil
+		lacksRule := l.Type == deadletter.Gap && l.Rule != "" && r.Config.Rule(l.Rule) == nil
+		d.Foreign = lacksCache || lacksRule
 		switch {
 		case r.Caches[l.Cache] == nil:
 			err = obstacle(noCache(l))
 		case l.Type == deadletter.Record:
 			_, err = contents(l)
 		case l.Type != deadletter.Gap:
-		case l.Rule != "" && r.Config.Rule(l.Rule) == nil:
+		case lacksRule:
 			err = obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
 		case r.heals(l):
 			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""

@@ -59,7 +59,7 @@ func (l *lister) list(ctx context.Context, passes []*pass) {
 	planner := l.Planner()
 	l.plan(ctx, planner, passes)
 	l.noteProcesses(ctx, passes)
-	passes = slices.DeleteFunc(passes, func(p *pass) bool { return p.unlisted != nil })
+	passes = slices.DeleteFunc(passes, func(p *pass) bool { return p.listFailure != nil })
 	if len(passes) == 0 {
 		return
 	}
@@ -83,9 +83,9 @@ func (l *lister) plan(ctx context.Context, planner *Planner, passes []*pass) {
 	planned := map[string]*pass{}
 	for _, p := range passes {
 		if twin := planned[p.id]; twin != nil {
-			p.targets, p.unlisted = twin.targets, twin.unlisted
+			p.targets, p.listFailure = twin.targets, twin.listFailure
 		} else {
-			p.targets, p.unlisted = l.targetsOf(ctx, planner, p)
+			p.targets, p.listFailure = l.targetsOf(ctx, planner, p)
 			planned[p.id] = p
 		}
 		if p.purpose == toRecount && !slices.ContainsFunc(p.targets, isLoose) { // its type has become known since
@@ -121,7 +121,7 @@ func (l *lister) noteProcesses(ctx context.Context, passes []*pass) {
 			processes[p.node], failures[p.node] = replicated.Process(ctx, p.node)
 		}
 		if err := failures[p.node]; err != nil {
-			p.unlisted = cmp.Or(p.unlisted, err)
+			p.listFailure = cmp.Or(p.listFailure, err)
 			continue
 		}
 		if p.process != processes[p.node] {
@@ -148,18 +148,13 @@ func listUnseen(passes []*pass) {
 			}
 			if owner := owners[r]; owner == nil {
 				owners[r] = p
-				p.unlisted = cmp.Or(p.unlisted, p.sure.items.push(r.item))
+				p.listFailure = cmp.Or(p.listFailure, p.sure.items.push(r.item))
 			} else if owner != p {
 				p.sharers = append(p.sharers, owner)
 			}
 		}
 	}
 }
-
-// A turn is what decides how long a pass waits for the cache that its own follows.
-type turn struct{ last, unhurried bool }
-
-func (p *pass) turn() turn { return turn{p.last, p.unhurried} }
 
 // handOnInOrder has the passes over a cache that follows another wait for that, beside the lister.
 func (l *lister) handOnInOrder(ctx context.Context, passes []*pass) {

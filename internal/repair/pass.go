@@ -3,13 +3,13 @@ package repair
 import (
 	"cmp"
 	"errors"
-	"sync"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/scan"
-	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/keymap"
+	"github.com/invalidator/invalidator/sinks"
 )
 
 // A purpose is what a pass does with the keys that fit its scope.
@@ -47,9 +47,9 @@ type pass struct {
 	listed atomic.Pointer[int]
 	// process is that of its node before the scan, if the node can fail over.
 	process string
-	// scanned says that its node has listed any key at all, and unlisted why some may have been missed.
-	scanned  bool
-	unlisted error
+	// scanned says that its node has listed any key at all, and listFailure why some may have been missed.
+	scanned     bool
+	listFailure error
 	// strayed names the other nodes to which keys have moved during its scan.
 	strayed []string
 	// seen are the keys that the scans so far have found. It is kept only while none was whole.
@@ -57,9 +57,9 @@ type pass struct {
 
 	// sure has the deletes of the keys that fit, and spelt those of the keys in doubt that a row has spelt.
 	sure, spelt job
-	// doubts are the keys that fit a template with free text. Unspelt is why the rows could not be read for them.
-	doubts  *keySet
-	unspelt error
+	// doubts are the keys that fit a template with free text. SpellFailure is why the rows could not be read for them.
+	doubts       *keySet
+	spellFailure error
 	// earlier are the doubts that a recount looks for. Without them it reads the rows again.
 	earlier *keySet
 	// sharers are the passes that delete some of its keys for it.
@@ -98,7 +98,7 @@ func (p *pass) removed() int { return int(p.sure.removed.Load() + p.spelt.remove
 
 // failure returns why an idle pass may have left keys that are not in doubt.
 func (p *pass) failure() error {
-	err := cmp.Or(p.unlisted, p.sure.failure, p.unspelt, p.spelt.failure)
+	err := cmp.Or(p.listFailure, p.sure.failure, p.spellFailure, p.spelt.failure)
 	if err == nil && p.needsScan() {
 		return errors.New("the list of its keys could not be kept in the temporary directory")
 	}
@@ -106,7 +106,7 @@ func (p *pass) failure() error {
 }
 
 // needsScan reports whether an idle pass may have left keys that are on none of its lists.
-func (p *pass) needsScan() bool { return p.unlisted != nil || p.sure.lost || p.spelt.lost }
+func (p *pass) needsScan() bool { return p.listFailure != nil || p.sure.lost || p.spelt.lost }
 
 // again returns a pass that takes over from an idle one whose listing was not whole. It spares the keys which that has dealt with.
 func (p *pass) again(s *scope) *pass {
@@ -134,29 +134,51 @@ func (p *pass) release() {
 	p.sharers = nil
 }
 
-// An inbox holds the work that waits for one stage.
-type inbox[T any] struct {
-	wake    wait.Signal
-	mu      sync.Mutex
-	waiting []T
-}
-
-func newInbox[T any]() *inbox[T] { return &inbox[T]{wake: wait.NewSignal()} }
-
-func (b *inbox[T]) put(work ...T) {
-	if len(work) == 0 {
-		return
+// fail keeps some items for the next try.
+func (j *job) fail(err error, items ...item) {
+	j.failure = cmp.Or(j.failure, fmt.Errorf("a key that the scan found was not deleted: %w", err))
+	for _, it := range items {
+		if j.failed.push(it) != nil {
+			j.lost = true
+		}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.waiting = append(b.waiting, work...)
-	b.wake.Ring()
 }
 
-func (b *inbox[T]) take() []T {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	work := b.waiting
-	b.waiting = nil
-	return work
+// requeue puts the items that have failed among those that are yet to be tried.
+func (j *job) requeue() {
+	if j.items.len == 0 {
+		j.items.clear()
+		j.items, j.failed = j.failed, list{}
+	}
+	for j.failed.len > 0 && !j.lost {
+		items, err := j.failed.pop(keysPerRound)
+		j.lost = err != nil
+		for _, it := range items {
+			if j.items.push(it) != nil {
+				j.lost = true
+			}
+		}
+	}
+	j.failed.clear()
+}
+
+func (p *pass) deleteOf(it item) sinks.Delete {
+	d := sinks.Delete{Op: it.op, Key: it.key, Field: it.field, Rule: p.rule, Node: p.node}
+	if it.anywhere {
+		d.Node = ""
+	}
+	return d
+}
+
+// A turn is what decides how long a pass waits for the cache that its own follows.
+type turn struct{ last, unhurried bool }
+
+func (p *pass) turn() turn { return turn{p.last, p.unhurried} }
+
+// isQuickerThan reports whether p would come to one more key sooner than another pass.
+func (p *pass) isQuickerThan(other *pass) bool {
+	if p.unhurried != other.unhurried {
+		return other.unhurried
+	}
+	return p.sure.items.len < other.sure.items.len
 }

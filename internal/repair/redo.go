@@ -187,7 +187,8 @@ func (c catchingUp) replay(ctx context.Context, partition int, span *deadletter.
 func (c catchingUp) ownOf(deletes []sinks.Delete) (own []sinks.Delete) {
 	for _, d := range deletes {
 		named := d.Op == sinks.OpKey || d.Op == sinks.OpField || d.Op == sinks.OpBump
-		if c.node != "" && (d.Node != "" && d.Node != c.node || named && !c.holds(d.Key)) {
+		forOtherNode := d.Node != "" && d.Node != c.node
+		if c.node != "" && (forOtherNode || (named && !c.holds(d.Key))) {
 			continue
 		}
 		d.Node = cmp.Or(d.Node, c.node)

@@ -196,8 +196,11 @@ func (sc *schedule) collect(s *scope) {
 		}
 		p.strayed = nil
 	}
-	if doubts := s.inDoubt; s.settle() {
-		sc.changed = sc.changed || !s.recounting || s.inDoubt != doubts
+	doubtsBefore := s.inDoubt
+	if s.settle() {
+		if !s.recounting || s.inDoubt != doubtsBefore {
+			sc.changed = true
+		}
 		if s.inDoubt == 0 {
 			sc.setPass(s, nil)
 			s.backoff = backoff{}
@@ -211,9 +214,9 @@ func (sc *schedule) spoil(s *scope, by *pass) {
 		return
 	}
 	sc.setPass(s, newPass(s, sc.purpose, by.began))
-	s.pass.unhurried, s.pass.unlisted = by.unhurried, by.unlisted
+	s.pass.unhurried, s.pass.listFailure = by.unhurried, by.listFailure
 	s.began, s.whole = by.began, time.Time{}
-	s.failure = by.unlisted
+	s.failure = by.listFailure
 	s.until = time.Now().Add(sc.relistAfter)
 }
 
@@ -269,9 +272,12 @@ func (sc *schedule) advance(s *scope) *pass {
 	now := time.Now()
 	next, unhurried := s.nextPass()
 	due := !next.IsZero() && !now.Before(next)
-	// A pass that is under way gives way only to more urgent work.
-	if s.working && (!due || !s.recounting && (!s.pass.unhurried || unhurried)) {
-		return nil
+	if s.working {
+		// A pass that is under way gives way only to more urgent work.
+		isMoreUrgent := s.recounting || (s.pass.unhurried && !unhurried)
+		if !due || !isMoreUrgent {
+			return nil
+		}
 	}
 	hasLeftovers := s.failure != nil || s.awaitsRecount()
 	neverStarted := s.pass != nil && s.began.Before(s.pass.began)
@@ -284,7 +290,7 @@ func (sc *schedule) advance(s *scope) *pass {
 	case !due:
 		return sc.mend(s)
 	}
-	s.began, s.rested = now, now.Add(interval)
+	s.began, s.restsUntil = now, now.Add(interval)
 	s.due = time.Time{}
 	sc.changed = true
 	p := newPass(s, sc.purpose, now)
@@ -316,7 +322,7 @@ func (sc *schedule) mend(s *scope) *pass {
 
 // takeUp hands a pass to the stages that have failed at it.
 func (sc *schedule) takeUp(p *pass) {
-	unspelt := p.unspelt != nil
+	unspelt := p.spellFailure != nil
 	spelt := p.spelt.failure != nil
 	if p.sure.failure != nil {
 		sc.lister.deleter.submit(&p.sure)

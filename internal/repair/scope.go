@@ -41,8 +41,8 @@ type scope struct {
 	inherited int
 	// advice says how to end those doubts.
 	advice string
-	// rested is the earliest time for its next pass, and due the time for which that has been wanted.
-	rested, due time.Time
+	// restsUntil is the earliest time for its next pass, and due the time for which that has been wanted.
+	restsUntil, due time.Time
 
 	// pass is the latest, for as long as it has anything left. Working says that its results have not been taken yet.
 	pass                *pass
@@ -70,13 +70,13 @@ func (s *scope) nextPass() (next time.Time, unhurried bool) {
 	}
 	// A gap that keeps recurring must not put off its pass for ever.
 	s.due = earlier(s.due, next)
-	return later(s.due, s.rested), unhurried
+	return later(s.due, s.restsUntil), unhurried
 }
 
 // timeFor returns when a gap wants its next pass.
 func (s *scope) timeFor(g *gap) time.Time {
-	first := later(g.noticed, s.rested)
-	last := later(g.lastRepeat, s.rested)
+	first := later(g.noticed, s.restsUntil)
+	last := later(g.lastRepeat, s.restsUntil)
 	if g.unhurried || !s.began.Before(g.noticed) || last.Sub(first) <= worthWaiting {
 		return last
 	}
@@ -100,9 +100,10 @@ func (s *scope) end(prefix string) {
 	switch {
 	case s.recounting:
 	case !p.scanned: // it has cost nothing, and so does not count
-		s.began, s.rested = s.whole, time.Time{}
+		s.began, s.restsUntil = s.whole, time.Time{}
 	case !p.unhurried && !p.resumed: // a large scope rests for as long as it took
-		s.rested = later(s.rested, p.sure.ended.Add(p.sure.ended.Sub(p.began)))
+		took := p.sure.ended.Sub(p.began)
+		s.restsUntil = later(s.restsUntil, p.sure.ended.Add(took))
 	}
 	p.resumed = true
 }
@@ -117,8 +118,8 @@ func (s *scope) settle() bool {
 	}
 	p.sharers = slices.DeleteFunc(p.sharers, func(other *pass) bool { return other.sure.done.Load() })
 	if slices.ContainsFunc(p.sharers, func(other *pass) bool { return other.abandoned.Load() }) {
-		p.sharers, p.unlisted = nil, errUnshared
-		s.failure = p.unlisted
+		p.sharers, p.listFailure = nil, errUnshared
+		s.failure = p.listFailure
 		return false
 	}
 	if len(p.sharers) > 0 {
@@ -136,7 +137,7 @@ func (s *scope) resume(stored state.Purged, loaded time.Time) {
 	if stored.Began.IsZero() && stored.Left == 0 {
 		return
 	}
-	s.rested = later(s.rested, earlier(stored.Began, loaded).Add(interval))
+	s.restsUntil = later(s.restsUntil, earlier(stored.Began, loaded).Add(interval))
 	if s.pass == nil {
 		s.inherited = stored.Left
 	}

@@ -116,14 +116,17 @@ func (s *sorter) giveSure(key string, sure, loose []claim) {
 
 // giveLoose takes a key that fits only templates with free text.
 func (s *sorter) giveLoose(key string, loose []claim) {
+	// A key that a closed template describes is some rule's, and may go if that would delete it whole.
 	other := s.otherIndex.Find(key)
+	described := other >= 0
+	mayGo := described && s.others[other].Follow == nil && s.others[other].Fields == nil
 	var owner *pass
 	for _, c := range loose {
 		switch {
-		case c.purpose == toCheck, other < 0 && (c.earlier == nil || c.earlier.mayHave(key)):
+		case c.purpose == toCheck, !described && (c.earlier == nil || c.earlier.mayHave(key)):
 			c.scanned = true
 			c.doubts.add(key)
-		case other < 0, c.purpose != toPurge, s.others[other].Follow != nil, s.others[other].Fields != nil:
+		case !mayGo, c.purpose != toPurge:
 		case owner == nil || c.isQuickerThan(owner):
 			owner = c.pass
 		}
@@ -134,22 +137,14 @@ func (s *sorter) giveLoose(key string, loose []claim) {
 	}
 }
 
-// isQuickerThan reports whether p would come to one more key sooner than another pass.
-func (p *pass) isQuickerThan(other *pass) bool {
-	if p.unhurried != other.unhurried {
-		return other.unhurried
-	}
-	return p.sure.items.len < other.sure.items.len
-}
-
 // list passes over a key that an earlier scan for the same pass has found.
 func (s *sorter) list(p *pass, it item) {
 	p.scanned = true
-	if p.unlisted != nil || p.seen.has(it.key) {
+	if p.listFailure != nil || p.seen.has(it.key) {
 		return
 	}
-	p.unlisted = p.sure.items.push(it)
-	if p.unlisted == nil {
+	p.listFailure = p.sure.items.push(it)
+	if p.listFailure == nil {
 		s.found[p].addIfRoomy(it.key)
 	}
 }
@@ -160,7 +155,7 @@ func (s *sorter) share(owner *pass, claims []claim) {
 			continue
 		}
 		c.scanned = true
-		c.unlisted = cmp.Or(c.unlisted, owner.unlisted)
+		c.listFailure = cmp.Or(c.listFailure, owner.listFailure)
 		if !slices.Contains(c.sharers, owner) {
 			c.sharers = append(c.sharers, owner)
 		}
@@ -173,17 +168,17 @@ func (s *sorter) end(err error) {
 	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(failed)), func(node string) bool { return !errors.Is(failed[node], sinks.ErrChanged) })
 	for p, found := range s.found {
 		if byNode {
-			p.unlisted = cmp.Or(p.unlisted, failed[p.node])
+			p.listFailure = cmp.Or(p.listFailure, failed[p.node])
 		} else {
-			p.unlisted = cmp.Or(p.unlisted, err)
+			p.listFailure = cmp.Or(p.listFailure, err)
 		}
-		if errors.Is(p.unlisted, sinks.ErrChanged) {
+		if errors.Is(p.listFailure, sinks.ErrChanged) {
 			p.strayed = changed
 		}
 		p.doubts.seal()
 		found.addAll(p.seen)
 		p.seen = found
-		if p.unlisted == nil {
+		if p.listFailure == nil {
 			p.scanned = true
 			p.seen.release()
 		} else {

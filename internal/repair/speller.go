@@ -89,9 +89,9 @@ func (s *speller) resting(source string, patterns []sources.Table) bool {
 func (s *speller) serve(ctx context.Context, source string, doubters []doubter) {
 	err := s.spell(ctx, source, newSpelling(doubters))
 	for _, d := range doubters {
-		d.unspelt = nil
+		d.spellFailure = nil
 		if d.doubts.len() > 0 {
-			d.unspelt = err
+			d.spellFailure = err
 		}
 		if d.spelt.items.len > 0 || d.spelt.lost {
 			d.of.deleter.submit(&d.spelt)
@@ -228,7 +228,12 @@ func (w *spelling) listerOf(cache, rule string) *lister {
 // settle takes a key out of the doubts of its rule's passes, on each node or on the one that is named.
 func (w *spelling) settle(cache string, spelt sinks.Delete) {
 	for _, d := range w.byRule[spelt.Rule] {
-		if d.of.cache.Name != cache || spelt.Node != "" && spelt.Node != d.node || !d.doubts.take(spelt.Key) || d.purpose != toPurge {
+		onItsNode := spelt.Node == "" || spelt.Node == d.node
+		if d.of.cache.Name != cache || !onItsNode {
+			continue
+		}
+		wasInDoubt := d.doubts.take(spelt.Key)
+		if !wasInDoubt || d.purpose != toPurge {
 			continue
 		}
 		if d.spelt.items.push(item{op: spelt.Op, key: spelt.Key, field: spelt.Field}) != nil {
