@@ -196,7 +196,10 @@ func (a *Applier) refusedBefore(first bool, d sinks.Delete) bool {
 	if len(a.refused) == maxRefused {
 		clear(a.refused)
 	}
-	d.Key, d.Field, d.Rule = strings.Clone(d.Key), strings.Clone(d.Field), strings.Clone(d.Rule) // which share the memory of their page
+	// Its texts share the memory of their page.
+	d.Key = strings.Clone(d.Key)
+	d.Field = strings.Clone(d.Field)
+	d.Rule = strings.Clone(d.Rule)
 	a.refused[d] = true
 	return false
 }

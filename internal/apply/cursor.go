@@ -20,9 +20,10 @@ type cursor struct {
 	waiting schedule
 }
 
-// schedule needs the lock.
+// schedule adds a range to the work of its lane, or has the last one of its kind grow to hold it. It needs the lock.
 func (p *Pipeline) schedule(s offsetRange) {
-	t, at := s.state, slot{s.lane, s.delay}
+	t := s.state
+	at := slot{s.lane, s.delay}
 	if last := t.latest[at]; last.absorbs(&s) {
 		last.to = s.to
 		return
@@ -125,8 +126,9 @@ func (p *Pipeline) advance(c *cursor, s *offsetRange, j *job) {
 
 	p.mu.Lock()
 	if rest := *s; page.Next < s.to {
-		rest.from, s.to = page.Next, page.Next
-		if s.from == s.to {
+		rest.from = page.Next
+		s.to = page.Next
+		if s.from == s.to { // nothing could be read
 			rest.due = time.Now().Add(time.Second)
 		}
 		s.state.pending[&rest] = struct{}{}

@@ -77,7 +77,8 @@ func (h *hitFinder) around(to sinks.Deleter, first bool) sinks.Deleter {
 	})
 }
 
-// label leaves the batch itself as it is.
+// label returns the batch with the deletes of sought templates under their labels, and how many each of those has.
+// It leaves the batch itself as it is.
 func (h *hitFinder) label(batch []sinks.Delete) (labelled []sinks.Delete, counts map[*template]int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -86,10 +87,7 @@ func (h *hitFinder) label(batch []sinks.Delete) (labelled []sinks.Delete, counts
 		return labelled, nil
 	}
 	counts = map[*template]int{}
-	for from, to := 0, 0; from < len(batch); from = to {
-		for to < len(batch) && batch[to].Rule == batch[from].Rule {
-			to++
-		}
+	for from, to := range sinks.RunsOfRules(batch) {
 		all := h.unproven[batch[from].Rule]
 		if len(all) == 1 {
 			counts[all[0]] += to - from
@@ -109,6 +107,7 @@ func (h *hitFinder) label(batch []sinks.Delete) (labelled []sinks.Delete, counts
 	return labelled, counts
 }
 
+// wantsMore reports whether further deletes of a batch should be counted for the templates of one rule.
 func wantsMore(all []*template, counts map[*template]int) bool {
 	counted, fresh := 0, true
 	for _, t := range all {

@@ -131,8 +131,8 @@ func (p *Pipeline) adopt(t *partitionState, saved queue.Progress) {
 	}
 	left := offsetRange{state: t, from: saved.Done, to: saved.First, met: everyDelay, inherited: true, due: time.Now()}
 	p.scheduleRepeats(&left)
-	for left.lane = keyLane + 1; left.lane < lanes; left.lane++ {
-		p.schedule(offsetRange{state: t, from: left.from, to: left.to, lane: left.lane, inherited: true, due: left.due})
+	for l := keyLane + 1; l < lanes; l++ {
+		p.schedule(offsetRange{state: t, from: left.from, to: left.to, lane: l, inherited: true, due: left.due})
 	}
 }
 

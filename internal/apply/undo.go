@@ -11,8 +11,8 @@ const (
 	// clockSlack allows for the clocks of the workers that appended to the log.
 	clockSlack = 5 * time.Second
 	// A node that has no marker is given the deletes since it started, if that is no longer ago than maxCatchUp.
-	// Otherwise it is a gap, and gets those of the last blindCatchUp.
-	maxCatchUp, blindCatchUp = 2 * time.Hour, time.Minute
+	// Otherwise it is a gap, and gets those of the last unmarkedCatchUp.
+	maxCatchUp, unmarkedCatchUp = 2 * time.Hour, time.Minute
 )
 
 // An undo is what a node lacks of one partition.
@@ -87,7 +87,7 @@ func (c comparison) judge(ctx context.Context, t *partitionState, known knownNod
 		u.from, whole, err = c.share.Seek(ctx, t.partition, since.Add(-c.cache.LongestDelay()-clockSlack))
 	default:
 		u.gap, u.reason = true, "it answers with keys of unknown age, and holds no marker of the worker's"
-		u.from, _, err = c.share.Seek(ctx, t.partition, time.Now().Add(-blindCatchUp))
+		u.from, _, err = c.share.Seek(ctx, t.partition, time.Now().Add(-unmarkedCatchUp))
 	}
 	if err != nil {
 		return u, false, err
@@ -102,7 +102,8 @@ func (c comparison) mend(t *partitionState, u undo) {
 	if rewound {
 		c.cache.Logger.Warn("repeating recent deletes", "node", u.node, "reason", u.reason)
 	}
-	if u.gap || u.older && rewound {
+	servedDeletedKeys := u.older && rewound
+	if u.gap || servedDeletedKeys {
 		c.undone(c.holdSaves(t))
 	}
 	if u.gap && !c.raised[u.node] {

@@ -22,24 +22,20 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	if err != nil {
 		return err
 	}
-	listed := stored.ListedNodes(append([]string{a.Name}, formerly...)...)
-	noted := stored.Applied(a.Name)
+	migration := newNodeMigration(a.Checkpoints, stored, append([]string{a.Name}, formerly...))
 	met := map[string]bool{}
 	for {
 		p := a.pipeline.Load()
 		var partitions []*partitionState
 		if p != nil {
 			partitions = p.partitionList()
-			p.seed(partitions, listed)
+			migration.seed(p, partitions)
 		}
 		nodes := a.probe(ctx, partitions)
 		a.doubtUntraceable(nodes, met)
 		if len(partitions) > 0 && ctx.Err() == nil {
 			a.compare(ctx, p, partitions, nodes)
-			// The note replaces the list of version 1, which must first be safe in the queue.
-			if !noted && (len(listed) == 0 || p.savedNodes(partitions)) && state.SaveApplied(ctx, a.Checkpoints, a.Name) == nil {
-				listed, noted = nil, true
-			}
+			migration.finish(ctx, p, partitions)
 		}
 		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
 			return err
@@ -60,27 +56,6 @@ func (a *Applier) doubtUntraceable(nodes []sinks.Node, met map[string]bool) {
 			a.DeadLetters.RaiseForNode(sources.GapStart, a.Name, node.Name, reason, func() {}) // the next start raises it again
 		}
 	}
-}
-
-// seed gives partitions that know of no node those that version 1 of the stored state lists.
-func (p *Pipeline) seed(partitions []*partitionState, listed []string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, t := range partitions {
-		if len(t.nodes.digests) == 0 {
-			for _, identity := range listed {
-				t.nodes.digests = append(t.nodes.digests, digestOf(identity))
-			}
-		}
-	}
-}
-
-func (p *Pipeline) savedNodes(partitions []*partitionState) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return !slices.ContainsFunc(partitions, func(t *partitionState) bool {
-		return t.nodes.lastSeen == nil || !slices.Equal(t.saved.Nodes, t.nodes.digests)
-	})
 }
 
 func (a *Applier) compare(ctx context.Context, p *Pipeline, partitions []*partitionState, nodes []sinks.Node) {
