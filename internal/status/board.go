@@ -12,6 +12,7 @@ import (
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/state"
 	"github.com/invalidator/invalidator/retry"
+	"github.com/invalidator/invalidator/sinks"
 	"github.com/invalidator/invalidator/sources"
 )
 
@@ -237,7 +238,11 @@ func (b *Board) Blocked(err error) {
 
 // Serving notes that the worker has been given its share of a cache's work, which may be none.
 func (b *Board) Serving(cache string) {
-	b.Cache(cache, func(c *Cache) { c.Consuming, c.awaySince, c.Error = true, time.Time{}, "" })
+	b.Cache(cache, func(c *Cache) {
+		c.Consuming = true
+		c.awaySince = time.Time{}
+		c.Error = ""
+	})
 }
 
 // Deleted counts one call to a cache, for a first pass or a later one.
@@ -282,10 +287,7 @@ func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 
 func doneByRule(r retry.Report) map[string]int64 {
 	done := map[string]int64{}
-	for from, to := 0, 0; from < len(r.Batch); from = to {
-		for to < len(r.Batch) && r.Batch[to].Rule == r.Batch[from].Rule {
-			to++
-		}
+	for from, to := range sinks.RunsOfRules(r.Batch) {
 		done[r.Batch[from].Rule] += int64(to - from)
 	}
 	for _, f := range r.Result.Failures {

@@ -68,7 +68,7 @@ func (h *history) last() []Problem {
 
 // Outlasts reports whether a problem is open, lies outside the worker, and has no stored time of its own.
 func (p Problem) Outlasts() bool {
-	return p.Until.IsZero() && slices.Contains([]Kind{nodeAway, cacheAway, unread, blind}, p.Kind)
+	return p.Until.IsZero() && slices.Contains([]Kind{nodeAway, cacheAway, unread, cannotSee}, p.Kind)
 }
 
 // isLike reports whether two are the same problem, whose words may have changed. So may the kind, for a node that is away.

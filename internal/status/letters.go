@@ -111,7 +111,9 @@ func (v *verdict) recurring() {
 		if counts[h.ID] == 1 {
 			latest[h.ID] = i
 		}
-		if last := healed[latest[h.ID]]; counts[h.ID] == oftenHealed && v.Now.Sub(h.At) < time.Hour && v.Now.Sub(last.At) < ofLate {
+		last := healed[latest[h.ID]]
+		often := counts[h.ID] == oftenHealed && v.Now.Sub(h.At) < time.Hour
+		if often && v.Now.Sub(last.At) < ofLate {
 			rules[last.Reason] = append(rules[last.Reason], h.Rule)
 		}
 	}

@@ -50,7 +50,7 @@ const (
 	unread     Kind = "source"
 	unfit      Kind = "standby"
 	lagging    Kind = "lag"
-	blind      Kind = "rule"
+	cannotSee  Kind = "rule"
 	behind     Kind = "rule_behind"
 	slowLookup Kind = "lookup"
 	stalled    Kind = "replica"
@@ -71,7 +71,7 @@ const (
 var titles = map[Kind]string{
 	unknown: "The state is not known", stopped: "No worker runs", stopping: "The last worker is stopping", faulty: "A new configuration was refused",
 	unsaved: "Progress cannot be saved", unread: "A database is not being read", unfit: "A standby could not take over", lagging: "Reading is behind",
-	blind: "A rule cannot see its changes", behind: "A new rule is catching up", slowLookup: "A lookup is slow", stalled: "A read replica is behind",
+	cannotSee: "A rule cannot see its changes", behind: "A new rule is catching up", slowLookup: "A lookup is slow", stalled: "A read replica is behind",
 	runsOut: "The database's log is running out", unapplied: "Nobody deletes from a cache", cacheAway: "A cache is failing", nodeAway: "A cache node is away",
 	late: "Deletes are late", overdue: "Patterns are late", stale: "The audit found a fault", healing: "A gap is healing", recurring: "A gap keeps coming back",
 	gapOpen: "A gap needs you", letterOpen: "Some deletes were not made", rollout: "A rollout is unfinished",
@@ -83,7 +83,7 @@ func (k Kind) HoldsUpDeletes() bool {
 }
 
 // HidesChanges reports whether a rule may never learn of some.
-func (k Kind) HidesChanges() bool { return k == blind }
+func (k Kind) HidesChanges() bool { return k == cannotSee }
 
 // Kinds lists every kind of problem.
 func Kinds() []Kind { return slices.Sorted(maps.Keys(titles)) }

@@ -33,6 +33,7 @@ func (b *Board) Own() (Status, Report) {
 	return s, d.Workers[0]
 }
 
+// copy returns the status of this worker as of now, and the deployment with this worker's own report first.
 func (b *Board) copy() (Status, Deployment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -51,11 +52,23 @@ func (b *Board) copy() (Status, Deployment) {
 		s.Caches[i].age(s.Now)
 	}
 	own := Report{
-		Version: reportVersion, ID: s.Worker, Role: s.Role, ConfigDigest: s.ConfigDigest, Started: b.started, At: s.Now, Stopping: b.stopping,
-		ConfigError: s.ConfigError, Unstored: cmp.Or(b.blocked, b.unstored), Sources: s.Sources, Caches: s.Caches, Audits: map[string]Audit{},
-		Expects: b.expects, Problems: b.history.last(),
+		Version:      reportVersion,
+		ID:           s.Worker,
+		Role:         s.Role,
+		ConfigDigest: s.ConfigDigest,
+		Started:      b.started,
+		At:           s.Now,
+		Stopping:     b.stopping,
+		ConfigError:  s.ConfigError,
+		Unstored:     cmp.Or(b.blocked, b.unstored),
+		Sources:      s.Sources,
+		Caches:       s.Caches,
+		Audits:       map[string]Audit{},
+		Expects:      b.expects,
+		Problems:     b.history.last(),
 	}
-	if len(b.config.Rules) <= fewRules || slices.ContainsFunc(Running(b.reports, b.read), func(r Report) bool { return r.ConfigDigest != s.ConfigDigest }) {
+	hasOtherConfig := func(r Report) bool { return r.ConfigDigest != s.ConfigDigest }
+	if len(b.config.Rules) <= fewRules || slices.ContainsFunc(Running(b.reports, b.read), hasOtherConfig) {
 		own.Rules = b.ruleNames
 	}
 	own.Missing, own.Hitting = b.templates.report(b.reports)

@@ -39,11 +39,13 @@ func Judge(d Deployment) []Problem {
 		v.worker(r)
 	}
 	expected := d.expected()
-	for _, v.subject = range expected.Sources {
-		v.source(v.subject)
+	for _, name := range expected.Sources {
+		v.subject = name
+		v.source(name)
 	}
-	for _, v.subject = range expected.Caches {
-		v.cache(v.subject)
+	for _, name := range expected.Caches {
+		v.subject = name
+		v.cache(name)
 	}
 	for _, r := range d.Config.Rules {
 		v.subject = r.Name
@@ -76,7 +78,8 @@ func (v *verdict) add(kind Kind, command, format string, args ...any) *Problem {
 	}
 	i := slices.IndexFunc(v.problems, func(other Problem) bool { return other.Kind == kind && other.What == p.What })
 	if i < 0 {
-		i, v.problems = len(v.problems), append(v.problems, p)
+		i = len(v.problems)
+		v.problems = append(v.problems, p)
 	}
 	return &v.problems[i]
 }
@@ -180,7 +183,7 @@ func (v *verdict) sourcePart(p part[Source], read bool) {
 		v.add(lagging, "invalidator status", "Source %s is %s behind.", s.Name, span(s.LagSeconds))
 	}
 	for _, what := range s.Problems[:min(len(s.Problems), maxReported)] {
-		v.add(blind, check, "Source %s: %s.", s.Name, what)
+		v.add(cannotSee, check, "Source %s: %s.", s.Name, what)
 	}
 	for _, rule := range slices.Sorted(maps.Keys(s.LookupSeconds)) {
 		if waited := s.LookupSeconds[rule]; waited > v.limit {

@@ -44,7 +44,7 @@ func TestEachStateIsOneKindOfProblem(t *testing.T) {
 			d.Workers = append(d.Workers, Report{Sources: []Source{{Name: "db", State: Standby, Error: "access denied"}}})
 		}},
 		{lagging, func(_ *Deployment, r *Report) { r.Sources[0].LagSeconds = 11 }},
-		{blind, func(_ *Deployment, r *Report) { r.Sources[0].Problems = []string{"t.p does not exist"} }},
+		{cannotSee, func(_ *Deployment, r *Report) { r.Sources[0].Problems = []string{"t.p does not exist"} }},
 		{slowLookup, func(_ *Deployment, r *Report) { r.Sources[0].LookupSeconds = map[string]float64{"r": 11} }},
 		{stalled, func(_ *Deployment, r *Report) { r.Sources[0].ReplicaSeconds = 11 }},
 		{runsOut, func(_ *Deployment, r *Report) { r.Sources[0].Retention = &Retention{Seconds: 60, Trimmed: true} }},
