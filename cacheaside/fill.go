@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/invalidator/invalidator/internal/wait"
 )
 
 const version = 1
@@ -61,7 +63,8 @@ type outcome struct {
 // fill waits until the key is filled, by this call or by the holder of its lease.
 func (c *Cache[V]) fill(ctx context.Context, key string, load func(context.Context) (V, error)) outcome {
 	giveUp := time.Now().Add(c.opts.LeaseTTL + time.Second)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	pauses := wait.Backoff{First: time.Millisecond, Longest: 50 * time.Millisecond}
+	for tries := 0; ; tries++ {
 		began := time.Now()
 		stored, e, err := c.read(ctx, key)
 		if e.filled() {
@@ -80,7 +83,7 @@ func (c *Cache[V]) fill(ctx context.Context, key string, load func(context.Conte
 			e, err = c.load(ctx, load)
 			return outcome{e, began, err}
 		}
-		time.Sleep(pause)
+		time.Sleep(pauses.After(tries))
 	}
 }
 
