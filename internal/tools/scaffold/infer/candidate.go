@@ -12,33 +12,37 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// A candidate is a template by which rows spell some samples.
+// A candidate is a template by which the rows of one table spell some samples.
 type candidate struct {
 	*table
-	// template is that of its key and of any field.
+	// template is that of the key, and of any field of a hash.
 	template string
 	parts    []spelling
-	// unique says that it names one row, and byText that it does so by more than a number.
-	unique, byText bool
+	// unique says that the template names one row.
+	unique bool
+	// byText says that it names that row by more than a number.
+	byText bool
 	// rows are those that spell each sample.
 	rows map[*sample][]row
 	// spelt has the texts that each placeholder has had.
 	spelt map[string]map[string]bool
-	// member is the table in which the first was found.
+	// member is the table of the family in which the first row was found.
 	member sources.Table
-	// evidence has each of those samples, with what its value holds of its rows.
+	// evidence has each sample that a row spells, with the texts of that row that its value holds.
 	evidence map[*sample][]clue
 
-	// whole fits the text of its samples and ofKey their keys.
+	// whole fits a sample's key and field, and ofKey the key alone. Compile sets them, and the next two.
 	whole, ofKey *regexp.Regexp
-	// head is the fixed text that starts its keys, and longest the longest that they hold.
+	// head is the fixed text that starts the keys, and longest the longest fixed text in them.
 	head, longest string
 
-	// These are set by weigh.
+	// confirmed are the samples whose values tell their row from the others. Weigh sets it, and the rest.
 	confirmed []*sample
-	columns   []string
-	strength  int
-	doubt     string
+	// columns are those whose texts did so, and strength is the length of those texts together.
+	columns  []string
+	strength int
+	// doubt, if set, is why the template must not become a rule.
+	doubt string
 }
 
 // A clue is the text of a column, found in a cached value.
@@ -55,11 +59,19 @@ func (w clue) in(s *sample) bool {
 }
 
 func newCandidate(t *table, a anchor, parts []spelling) *candidate {
-	c := &candidate{table: t, parts: vary(parts), unique: a.unique, evidence: map[*sample][]clue{}, rows: map[*sample][]row{}, spelt: map[string]map[string]bool{}}
+	c := &candidate{
+		table:    t,
+		parts:    vary(parts),
+		unique:   a.unique,
+		evidence: map[*sample][]clue{},
+		rows:     map[*sample][]row{},
+		spelt:    map[string]map[string]bool{},
+	}
 	c.template = c.write(template.Escape, func(s spelling) string { return s.placeholder + s.wild })
 	return c
 }
 
+// write joins the parts, each as one of two functions writes it.
 func (c *candidate) write(literal func(string) string, placeholder func(spelling) string) (text string) {
 	for _, s := range c.parts {
 		if s.literal() {
@@ -71,7 +83,7 @@ func (c *candidate) write(literal func(string) string, placeholder func(spelling
 	return text
 }
 
-// literal returns its text without the placeholders.
+// literal returns the template's text, with a line break in place of each placeholder.
 func (c *candidate) literal() string {
 	return c.write(func(s string) string { return s }, func(spelling) string { return "\n" })
 }
@@ -82,7 +94,10 @@ func (c *candidate) compile() {
 	}
 	pattern := c.write(regexp.QuoteMeta, func(s spelling) string { return cmp.Or(s.form, `[^:\x00]+`) })
 	ofKey, _, _ := strings.Cut(pattern, inField)
-	c.whole, c.ofKey = regexp.MustCompile("^"+pattern+"$"), regexp.MustCompile("^"+ofKey+"$") // all in them is quoted UTF-8
+	// All text in the pattern is quoted UTF-8, so it compiles.
+	c.whole = regexp.MustCompile("^" + pattern + "$")
+	c.ofKey = regexp.MustCompile("^" + ofKey + "$")
+
 	literal, _, _ := strings.Cut(c.literal(), inField)
 	fixed := strings.Split(literal, "\n")
 	c.head = fixed[0]
@@ -143,10 +158,11 @@ func (c *candidate) example() (key string) {
 
 // overreaches reports whether c's wildcards would take a key that it does not explain.
 func (c *candidate) overreaches(keys []string) bool {
-	pattern, _, _ := strings.Cut(c.write(regexp.QuoteMeta, func(s spelling) string {
+	pattern := c.write(regexp.QuoteMeta, func(s spelling) string {
 		return cmp.Or(strings.Replace(s.wild, "*", ".*", 1), s.form, `[^:\x00]+`)
-	}), inField)
-	wide := regexp.MustCompile("^" + pattern + "$") // all in it is quoted UTF-8
+	})
+	ofKey, _, _ := strings.Cut(pattern, inField)
+	wide := regexp.MustCompile("^" + ofKey + "$") // all text in it is quoted UTF-8
 	return slices.ContainsFunc(keys, func(key string) bool {
 		return c.mayFit(key) && wide.MatchString(key) && !c.ofKey.MatchString(key)
 	})
@@ -166,7 +182,14 @@ func (c *candidate) keyFields() (fields []int) {
 }
 
 func (c *candidate) finding() Finding {
-	f := Finding{Family: c.Family, Key: keyOf(c.parts), Tried: len(c.evidence), Confirmed: len(c.confirmed), ColumnsFound: c.columns, Doubt: c.doubt}
+	f := Finding{
+		Family:       c.Family,
+		Key:          keyOf(c.parts),
+		Tried:        len(c.evidence),
+		Confirmed:    len(c.confirmed),
+		ColumnsFound: c.columns,
+		Doubt:        c.doubt,
+	}
 	f.Glob, _, _ = strings.Cut(c.write(glob.Escape, func(s spelling) string { return cmp.Or(s.wild, "*") }), inField)
 	f.Columns = c.names(c.keyFields())
 	if c.doubt != "" {

@@ -38,8 +38,9 @@ type path struct {
 type exploration struct {
 	*Inference
 	db string
-	// shown are the paths that do, after the root. Tried are all.
-	root         *path
+	// root is the path with no link.
+	root *path
+	// tried are all the longer paths, and shown those of them whose rows show.
 	shown, tried []*path
 }
 
@@ -57,7 +58,7 @@ func (n *Inference) explore(ctx context.Context, db string, root *path) (*explor
 			next = append(next, further...)
 		}
 		for _, p := range next {
-			e.judge(p, known)
+			e.checkShows(p, known)
 		}
 		e.tried = append(e.tried, next...)
 		level = slices.DeleteFunc(next, func(p *path) bool { return len(p.links) == maxLinks || p.silent > maxSilent })
@@ -69,39 +70,35 @@ func (n *Inference) explore(ctx context.Context, db string, root *path) (*explor
 func (e *exploration) extend(ctx context.Context, p *path) (further []*path, err error) {
 	for _, ref := range e.references {
 		for _, down := range []bool{false, true} {
-			from := ref.child
-			ours := ref.column
-			to := ref.parent
-			its := ref.key
-			if down {
-				from, ours, to, its = to, its, from, ours
-			}
-			if back := ref == p.via && (p.down && !down || from == to); from != p.table || back || !to.indexed(its) {
+			s := ref.step(down)
+			undoesLast := ref == p.via && p.down && !down
+			staysInTree := ref == p.via && s.from == s.to
+			if s.from != p.table || undoesLast || staysInTree || !s.to.indexed(s.its) {
 				continue
 			}
-			next := &path{table: to, before: p, via: ref, down: down}
-			link, find := keymap.Link{Table: sources.Table{Name: to.Table.Name}, Match: map[string]string{to.fields[its]: from.fields[ours]}}, e.joined
-			if column := ref.child.fields[ref.column]; from == to && down {
-				link, find = keymap.Link{Descendants: column}, e.relatives
-			} else if from == to {
-				link, find = keymap.Link{Ancestors: column}, e.relatives
+
+			find := e.joined
+			if s.from == s.to {
+				find = e.relatives
 			}
-			next.rows, err = find(ctx, e.db, p.rows, ours, to, its)
+			rows, err := find(ctx, e.db, p.rows, s.ours, s.to, s.its)
 			if err != nil {
 				return nil, err
 			}
-			next.links = append(slices.Clip(p.links), link)
-			if len(next.rows) > 0 {
-				further = append(further, next)
+			if len(rows) > 0 {
+				links := append(slices.Clip(p.links), ref.link(down))
+				further = append(further, &path{table: s.to, before: p, links: links, rows: rows, via: ref, down: down})
 			}
 		}
 	}
 	return further, nil
 }
 
-// judge finds out whether p shows. From a row that does, any text counts that the way there does not
-// explain. Past one that does not, the link is less likely, and a text counts only if no shorter path explains it.
-func (e *exploration) judge(p *path, shorter []*path) {
+// checkShows finds out whether the cached values hold text from the rows that p reaches, and keeps only those rows.
+// A text counts unless it is explained already:
+//   - If the step before shows, only the paths that p goes through can explain it.
+//   - If not, the link is less likely, and any of the shorter paths can.
+func (e *exploration) checkShows(p *path, shorter []*path) {
 	if p.before.silent == 0 {
 		shorter = nil
 		for on := p.before; on != nil; on = on.before {
@@ -113,11 +110,11 @@ func (e *exploration) judge(p *path, shorter []*path) {
 		p.silent = p.before.silent + 1
 		return
 	}
+
 	e.shown = append(e.shown, p)
 	for one, rows := range p.rows {
-		p.rows[one] = slices.DeleteFunc(rows, func(r row) bool {
-			return !slices.ContainsFunc(r, func(v sources.Value) bool { return slices.Contains(p.texts[one], v.Whole().Text) })
-		})
+		isShown := func(v sources.Value) bool { return slices.Contains(p.texts[one], v.Whole().Text) }
+		p.rows[one] = slices.DeleteFunc(rows, func(r row) bool { return !slices.ContainsFunc(r, isShown) })
 	}
 }
 
@@ -139,6 +136,7 @@ func (*exploration) textsIn(p *path, known []*path) map[*sample][]string {
 	return texts
 }
 
+// explains reports whether a text of a sample's value is part of one that some path has shown there.
 func explains(paths []*path, one *sample, text string) bool {
 	return slices.ContainsFunc(paths, func(p *path) bool {
 		return slices.ContainsFunc(p.texts[one], func(known string) bool { return strings.Contains(known, text) })
@@ -149,18 +147,33 @@ func explains(paths []*path, one *sample, text string) bool {
 func (e *exploration) needed() (paths []*path, counts bool) {
 	strays := e.strayNumbers()
 	paths = slices.Clone(e.shown)
+	if strays == nil {
+		return paths, false
+	}
 	for _, p := range e.tried {
-		near := p.before == e.root || slices.Contains(e.shown, p.before) || p.before.down && p.before.before == e.root
-		if strays != nil && p.silent > 0 && near && (p.down && !p.returns() || p.hasAny(strays)) {
-			paths, counts = append(paths, p), true
+		if p.silent == 0 || !e.isNear(p) {
+			continue
+		}
+		mayBeCounted := p.down && !p.returns()
+		if mayBeCounted || p.hasAny(strays) {
+			paths = append(paths, p)
+			counts = true
 		}
 	}
 	return paths, counts
 }
 
+// isNear reports whether p is one link from the root, from the root's children or from a path that shows.
+func (e *exploration) isNear(p *path) bool {
+	afterChildren := p.before.down && p.before.before == e.root
+	return p.before == e.root || afterChildren || slices.Contains(e.shown, p.before)
+}
+
 // returns reports whether p goes back down the way that it came up, or down a tree that it came up into.
 func (p *path) returns() bool {
-	return p.before.before != nil && !p.before.down && (p.via == p.before.via || p.via.child == p.via.parent)
+	cameUp := p.before.before != nil && !p.before.down
+	isTree := p.via.child == p.via.parent
+	return cameUp && (p.via == p.before.via || isTree)
 }
 
 // hasAny reports whether p's rows hold some of the numbers of most samples.
@@ -174,10 +187,11 @@ func (p *path) hasAny(numbers map[*sample][]string) bool {
 	return 2*holding > len(numbers)
 }
 
-// strayNumbers returns those in each value that no row on a path that shows has, and that not all values have. It is nil
-// if there are none, and empty if the values do not spell their numbers out.
+// strayNumbers returns the numbers in each value that nothing explains: no row on a path that shows has them, and not all values do.
+// The result is nil if there are none. It is empty, and not nil, if the values do not spell their numbers out.
 func (e *exploration) strayNumbers() map[*sample][]string {
-	strays, in := map[*sample][]string{}, map[string]int{}
+	strays := map[*sample][]string{}
+	valuesWith := map[string]int{}
 	for one := range e.root.rows {
 		text, readable := one.value.Spelt()
 		if !readable {
@@ -191,14 +205,14 @@ func (e *exploration) strayNumbers() map[*sample][]string {
 		}
 		known := numbersOf(rows...)
 		for n := range numbersOf(row{{Text: string(text)}}) {
-			in[n]++
+			valuesWith[n]++
 			if !known[n] {
 				strays[one] = append(strays[one], n)
 			}
 		}
 	}
 	for one := range strays {
-		strays[one] = slices.DeleteFunc(strays[one], func(n string) bool { return in[n] == len(e.root.rows) })
+		strays[one] = slices.DeleteFunc(strays[one], func(n string) bool { return valuesWith[n] == len(e.root.rows) })
 	}
 	maps.DeleteFunc(strays, func(_ *sample, stray []string) bool { return len(stray) == 0 })
 	if len(strays) == 0 {
@@ -220,7 +234,7 @@ func numbersOf(rows ...row) map[string]bool {
 	return numbers
 }
 
-// dependencies leaves out each list of links that another goes through.
+// dependencies turns paths into a rule's depends_on. It leaves out each path that a longer one goes through.
 func dependencies(paths [][]keymap.Link) (all []keymap.Dependency) {
 	for _, links := range paths {
 		passes := func(other []keymap.Link) bool {
@@ -229,35 +243,36 @@ func dependencies(paths [][]keymap.Link) (all []keymap.Dependency) {
 		if len(links) == 0 || slices.ContainsFunc(paths, passes) {
 			continue
 		}
-		var joined []keymap.Link
-		for _, l := range links {
-			if last := len(joined) - 1; l.Table.Name == "" && last >= 0 && joined[last].Ancestors+joined[last].Descendants == "" {
-				joined[last].Ancestors, joined[last].Descendants = l.Ancestors, l.Descendants
-			} else {
-				joined = append(joined, l)
-			}
-		}
+		joined := joinTrees(links)
 		all = append(all, keymap.Dependency{Link: joined[len(joined)-1], Through: joined[:len(joined)-1]})
 	}
 	return all
 }
 
+// joinTrees makes each step through a tree part of the link that leads to the tree's table.
+func joinTrees(links []keymap.Link) (joined []keymap.Link) {
+	for _, l := range links {
+		last := len(joined) - 1
+		isTreeStep := l.Table.Name == ""
+		if isTreeStep && last >= 0 && joined[last].Ancestors+joined[last].Descendants == "" {
+			joined[last].Ancestors = l.Ancestors
+			joined[last].Descendants = l.Descendants
+		} else {
+			joined = append(joined, l)
+		}
+	}
+	return joined
+}
+
 // complete gives a finding what its values show besides its own rows, and returns in how many samples anything did.
 //
-// A list whose key is a reference may also show the row referred to, or other rows that lead to it. Then its rule is that row's.
+// A key that shows one reference, such as a customer's orders, names a list. Its values may also show the row referred to,
+// or other rows that lead to that. So the search starts from that row.
 func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (showing int, err error) {
 	root := &path{table: c.table, rows: c.rows}
-	fields := c.keyFields()
-	i := slices.IndexFunc(n.references, func(ref reference) bool { return ref.child == c.table && slices.Equal(fields, []int{ref.column}) })
-	var toList []keymap.Link
-	if i >= 0 {
-		ref := n.references[i]
-		root.table, toList = ref.parent, []keymap.Link{{Table: sources.Table{Name: c.Table.Name}, Match: map[string]string{c.fields[ref.column]: ref.parent.fields[ref.key]}}}
-		firsts := map[*sample][]row{}
-		for one, rows := range c.rows {
-			firsts[one] = rows[:1]
-		}
-		root.rows, err = n.joined(ctx, c.member.DB, firsts, ref.column, ref.parent, ref.key)
+	ref, isList := n.listReference(c)
+	if isList {
+		root, err = n.referredRows(ctx, c, ref)
 		if err != nil {
 			return 0, err
 		}
@@ -266,33 +281,20 @@ func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (sho
 	if err != nil {
 		return 0, err
 	}
+
 	needed, counts := e.needed()
-	all, within := [][]keymap.Link{}, [][]keymap.Link{}
-	for _, p := range needed {
-		all = append(all, p.links)
-		if toList != nil && reflect.DeepEqual(p.links[:1], toList) {
-			within = append(within, p.links[1:])
-		}
-	}
 	f.Counts = counts
-	switch {
-	case toList == nil:
-		f.DependsOn = dependencies(all)
-	case len(within) == len(all) && len(root.texts) == 0:
-		f.DependsOn = dependencies(within)
-	default:
-		ref := n.references[i]
-		respell := strings.NewReplacer("{"+c.fields[ref.column]+"}", "{"+root.fields[ref.key]+"}", "{"+c.fields[ref.column]+"|", "{"+root.fields[ref.key]+"|")
-		f.Family = root.Family
-		f.Columns = root.fields[ref.key : ref.key+1]
-		f.Key.Key = respell.Replace(f.Key.Key)
-		f.Key.Pattern = respell.Replace(f.Key.Pattern)
-		if !slices.ContainsFunc(all, func(links []keymap.Link) bool { return reflect.DeepEqual(links, toList) }) {
-			all = append(all, toList)
-		}
-		f.DependsOn = dependencies(all)
+	var paths [][]keymap.Link
+	for _, p := range needed {
+		paths = append(paths, p.links)
 	}
-	explaining := append([]*path{root, {texts: e.textsIn(&path{rows: c.rows}, nil)}}, e.shown...)
+	if isList {
+		paths = f.placeList(ref, paths, len(root.texts) > 0)
+	}
+	f.DependsOn = dependencies(paths)
+
+	own := &path{texts: e.textsIn(&path{rows: c.rows}, nil)}
+	explaining := append([]*path{root, own}, e.shown...)
 	for one := range c.rows {
 		if slices.ContainsFunc(e.shown, func(p *path) bool { return len(p.texts[one]) > 0 }) {
 			showing++
@@ -304,4 +306,54 @@ func (n *Inference) complete(ctx context.Context, c *candidate, f *Finding) (sho
 		}
 	}
 	return showing, nil
+}
+
+// listReference returns the reference that is the only column in c's key, if there is one.
+func (n *Inference) listReference(c *candidate) (reference, bool) {
+	fields := c.keyFields()
+	for _, ref := range n.references {
+		if ref.child == c.table && slices.Equal(fields, []int{ref.column}) {
+			return ref, true
+		}
+	}
+	return reference{}, false
+}
+
+// referredRows returns a root with the row that each of c's lists refers to.
+func (n *Inference) referredRows(ctx context.Context, c *candidate, ref reference) (*path, error) {
+	firsts := map[*sample][]row{}
+	for one, rows := range c.rows {
+		firsts[one] = rows[:1]
+	}
+	rows, err := n.joined(ctx, c.member.DB, firsts, ref.column, ref.parent, ref.key)
+	return &path{table: ref.parent, rows: rows}, err
+}
+
+// placeList chooses the table for the rule of a list. It takes the paths from the row referred to, and returns those from that table.
+//   - If all that shows is the list's rows or is reached through them, the rule stays on their table.
+//   - Otherwise it moves to the table referred to, and depends on the list's.
+func (f *Finding) placeList(ref reference, paths [][]keymap.Link, parentShows bool) [][]keymap.Link {
+	column := ref.child.fields[ref.column]
+	key := ref.parent.fields[ref.key]
+	toList := []keymap.Link{{Table: sources.Table{Name: ref.child.Table.Name}, Match: map[string]string{column: key}}}
+
+	var fromList [][]keymap.Link
+	for _, links := range paths {
+		if reflect.DeepEqual(links[:1], toList) {
+			fromList = append(fromList, links[1:])
+		}
+	}
+	if len(fromList) == len(paths) && !parentShows {
+		return fromList
+	}
+
+	respell := strings.NewReplacer("{"+column+"}", "{"+key+"}", "{"+column+"|", "{"+key+"|")
+	f.Family = ref.parent.Family
+	f.Columns = []string{key}
+	f.Key.Key = respell.Replace(f.Key.Key)
+	f.Key.Pattern = respell.Replace(f.Key.Pattern)
+	if slices.ContainsFunc(paths, func(links []keymap.Link) bool { return reflect.DeepEqual(links, toList) }) {
+		return paths
+	}
+	return append(paths, toList)
 }

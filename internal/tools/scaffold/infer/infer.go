@@ -41,7 +41,7 @@ type Finding struct {
 	// Glob fits all that the key's template can give, and Columns are those that it uses.
 	Glob    string
 	Columns []string
-	// Alone says that Glob fits no key of the cache that stays unexplained.
+	// Alone says that Glob fits no key of the cache that stays unexplained or in doubt.
 	Alone bool
 	// Keys counts those that fit. Of Tried whose rows were found, Confirmed held the text of one of ColumnsFound.
 	Keys, Tried, Confirmed int
@@ -75,7 +75,8 @@ type Inference struct {
 
 // Prepare reads the tables. It comes before all else.
 func (n *Inference) Prepare(ctx context.Context) error {
-	n.texts, n.tables = map[string]bool{}, nil
+	n.texts = map[string]bool{}
+	n.tables = nil
 	for i, f := range n.Families {
 		n.Progress("reading tables", i, len(n.Families))
 		t, err := n.describe(ctx, f)
@@ -105,9 +106,11 @@ func (n *Inference) Run(ctx context.Context, keys []string) (r Result, err error
 	lists, keys, err := n.findLists(ctx, keys)
 	for i, m := range spelt {
 		fits := func(key string) bool { return m.mayFit(key) && glob.Match(r.Findings[i].Glob, key) }
-		r.Findings[i].Alone = !slices.ContainsFunc(keys, fits) && !slices.ContainsFunc(spelt, func(other match) bool { return other.doubt != "" && other.example != "" && fits(other.example) })
+		fitsDoubted := func(other match) bool { return other.doubt != "" && other.example != "" && fits(other.example) }
+		r.Findings[i].Alone = !slices.ContainsFunc(keys, fits) && !slices.ContainsFunc(spelt, fitsDoubted)
 	}
-	r.Findings, r.Left = append(r.Findings, lists...), keys
+	r.Findings = append(r.Findings, lists...)
+	r.Left = keys
 	return r, err
 }
 
@@ -148,11 +151,13 @@ func (n *Inference) match(ctx context.Context, keys []string) (left []string, al
 	return keys, all, nil
 }
 
-// conclude also believes a template whose values show only the rows that are joined to its own.
+// conclude makes a match a finding, with the joins that its values show.
+// A template that names one row is believed also if its values show only the rows that are joined to that one.
 func (n *Inference) conclude(ctx context.Context, m match, unexplained []string) (f Finding, err error) {
 	f = m.finding()
 	f.Keys = m.keys
-	if m.doubt != "" && (m.doubt != unconfirmed || !m.unique) {
+	joinsMayConfirm := m.doubt == unconfirmed && m.unique
+	if m.doubt != "" && !joinsMayConfirm {
 		return f, nil
 	}
 	joined := f
@@ -167,14 +172,16 @@ func (n *Inference) conclude(ctx context.Context, m match, unexplained []string)
 		joined.ColumnsFound = []string{"joined rows"}
 	}
 	if f.Key.Pattern != "" && m.overreaches(unexplained) {
-		m.doubt, joined.Doubt = "other keys would fit its pattern too", "other keys would fit its pattern too"
+		m.doubt = "other keys would fit its pattern too"
+		joined.Doubt = m.doubt
 	}
 	return joined, err
 }
 
 // round tries a few keys of each shape on every table, and then all that were sampled on the tables that they fit.
 func (n *Inference) round(ctx context.Context, keys []string, round int) (all []*candidate, err error) {
-	s := &sampler{cache: n.Cache, random: rand.New(rand.NewPCG(1, uint64(round))), byKey: map[string][]*sample{}, byToken: map[string][]string{}}
+	s := newSampler(n.Cache)
+	s.random = rand.New(rand.NewPCG(1, uint64(round)))
 	probes, err := s.sample(ctx, group(keys))
 	if err != nil {
 		return nil, err
@@ -185,17 +192,20 @@ func (n *Inference) round(ctx context.Context, keys []string, round int) (all []
 	}
 	for i, t := range n.tables {
 		n.Progress(fmt.Sprint("matching, round ", round+1), i, len(n.tables))
-		p := &prober{Inference: n, table: t, sampler: s, shared: round > 0, candidates: map[string]*candidate{}}
+		p := &prober{Inference: n, table: t, sampler: s, anyAnchor: round > 0, candidates: map[string]*candidate{}}
 		if err := p.run(ctx, probes, digests); err != nil {
 			return nil, fmt.Errorf("read %s: %w", t.Table, err)
 		}
 		all = slices.AppendSeq(all, maps.Values(p.candidates))
 	}
-	// The ids of a small table spell a few of the keys of a large one.
+	// The ids of a small table spell a few of the keys of a large one. So a template must spell a quarter of the samples that it fits.
 	return slices.DeleteFunc(all, func(c *candidate) bool {
+		if len(c.evidence) < minConfirmed {
+			return false
+		}
 		fitting := 0
 		for _, one := range s.all {
-			if len(c.evidence) >= minConfirmed && c.fits(one.text) {
+			if c.fits(one.text) {
 				fitting++
 			}
 		}

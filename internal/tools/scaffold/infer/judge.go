@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	// minConfirmed values must hold the text of their rows. So many keys must spell a guess.
-	minConfirmed, minGuessed = 2, 3
+	// minConfirmed values must hold the text of their rows, for a template to become a rule.
+	minConfirmed = 2
+	// minGuessed keys must be spelt by a template in doubt, for it to be worth a comment.
+	minGuessed = 3
 )
 
 var (
@@ -35,10 +37,11 @@ func (c *candidate) weigh() {
 		}
 		return others <= allowed
 	}
-	for one, witnesses := range c.evidence {
+	for one, clues := range c.evidence {
 		var found []clue
-		for _, w := range witnesses {
-			if !slices.ContainsFunc(found, func(other clue) bool { return other.column == w.column }) && telling(w, one) {
+		for _, w := range clues {
+			isNewColumn := !slices.ContainsFunc(found, func(other clue) bool { return other.column == w.column })
+			if isNewColumn && telling(w, one) {
 				found = append(found, w)
 				c.columns = append(c.columns, w.column)
 				c.strength += len(w.text)
@@ -82,7 +85,7 @@ func (c *candidate) convinces(samples int) bool {
 	return samples >= minConfirmed && 2*samples > len(c.evidence)
 }
 
-// rank is smaller for the better of two templates that are as well confirmed.
+// rank orders templates, the better first. Its parts count in their order.
 func (c *candidate) rank() []int {
 	var columns, places, filters, late, wildcards int
 	for _, s := range c.parts {
@@ -97,21 +100,27 @@ func (c *candidate) rank() []int {
 			wildcards++
 		}
 	}
-	not := func(b bool) int {
-		if b {
+	lacks := func(has bool) int {
+		if has {
 			return 0
 		}
 		return 1
 	}
-	return []int{-len(c.confirmed), not(c.unique), -c.strength, not(c.namedIn(c.literal())), wildcards, -len(c.evidence), columns, -places, filters, late}
+	return []int{
+		// What the cached values say.
+		-len(c.confirmed), lacks(c.unique), -c.strength, lacks(c.namedIn(c.literal())),
+		// Of two that those cannot tell apart, the plainer.
+		wildcards, -len(c.evidence), columns, -places, filters, late,
+	}
 }
 
 // judge returns the templates to believe, and those that are worth a comment. Each sample goes to the best that explains it.
 func judge(candidates []*candidate) (sure, doubts []*candidate) {
-	// A field that is the same for all rows is part of a value that goes whole.
 	candidates = slices.DeleteFunc(candidates, func(c *candidate) bool {
+		// A field that is the same for all rows is part of a value that goes whole.
 		_, field, inHash := strings.Cut(c.literal(), inField)
-		return len(c.evidence) < minConfirmed || !c.columnsVary() || inHash && !strings.Contains(field, "\n")
+		hasFixedField := inHash && !strings.Contains(field, "\n")
+		return len(c.evidence) < minConfirmed || !c.columnsVary() || hasFixedField
 	})
 	ranks := map[*candidate][]int{}
 	for _, c := range candidates {
@@ -137,17 +146,24 @@ func judge(candidates []*candidate) (sure, doubts []*candidate) {
 			continue
 		case c.doubt == "":
 			sure = append(sure, c)
-		case len(c.evidence) >= minGuessed && (c.namedIn(c.literal()) || c.byText || 2*len(c.confirmed) > len(c.evidence)):
+		case c.isWorthAComment():
 			doubts = append(doubts, c)
 		default:
 			continue
 		}
 		for one := range c.evidence {
 			key, _, _ := strings.Cut(one.text, inField)
-			taken[one.text], taken[key] = true, true
+			taken[one.text] = true
+			taken[key] = true
 		}
 	}
 	return sure, doubts
+}
+
+// isWorthAComment reports whether a template in doubt is more likely than chance.
+func (c *candidate) isWorthAComment() bool {
+	mostlyConfirmed := 2*len(c.confirmed) > len(c.evidence)
+	return len(c.evidence) >= minGuessed && (c.namedIn(c.literal()) || c.byText || mostlyConfirmed)
 }
 
 // rivalOf returns a template of another table that no evidence tells from c.

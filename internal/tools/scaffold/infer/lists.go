@@ -81,13 +81,14 @@ func (n *Inference) namesRow(key string) bool {
 
 // listed returns the tables whose rows the values of some keys show, if they are lists, and whether they hold other numbers too.
 func (n *Inference) listed(ctx context.Context, keys []string) (tables []*table, counts bool, err error) {
-	s := &sampler{cache: n.Cache, byKey: map[string][]*sample{}, byToken: map[string][]string{}}
+	s := newSampler(n.Cache)
 	if err := s.read(ctx, keys[:min(len(keys), samplesPerShape)]); err != nil {
 		return nil, false, err
 	}
 	isList := false
 	for _, one := range s.all {
-		rows, known := map[*table]map[*knownRow]bool{}, row{{Text: one.text}}
+		rows := map[*table]map[*knownRow]bool{}
+		known := row{{Text: one.text}}
 		for _, found := range n.known.in(one) {
 			if rows[found.table] == nil {
 				rows[found.table] = map[*knownRow]bool{}
@@ -112,18 +113,28 @@ func (n *Inference) listed(ctx context.Context, keys []string) (tables []*table,
 	return tables, counts, nil
 }
 
-// around adds to some tables those that may show without a known text: one that ties two of them together, a neighbour
-// that was too large to read or, if the value counts, a child.
+// around returns the tables that a list shows, and those that it may show without a known text:
+//   - a table that ties two of them together,
+//   - a child of one, if the value counts something,
+//   - a child or a parent that was too large to read.
 func (n *Inference) around(shown []*table, counts bool) (all []*table) {
 	for _, t := range n.tables {
-		parents, neighbour := 0, false
+		shownParents := 0
+		isParent := false
 		for _, ref := range n.references {
 			if ref.child == t && slices.Contains(shown, ref.parent) {
-				parents++
+				shownParents++
 			}
-			neighbour = neighbour || ref.parent == t && slices.Contains(shown, ref.child)
+			if ref.parent == t && slices.Contains(shown, ref.child) {
+				isParent = true
+			}
 		}
-		if slices.Contains(shown, t) || parents > 1 || parents > 0 && counts || n.known.partly[t] && (neighbour || parents > 0) {
+		isChild := shownParents > 0
+		switch {
+		case slices.Contains(shown, t),
+			shownParents > 1,
+			isChild && counts,
+			n.known.partly[t] && (isChild || isParent):
 			all = append(all, t)
 		}
 	}

@@ -24,14 +24,14 @@ type prober struct {
 	*Inference
 	*table
 	sampler *sampler
-	// shared says that all anchors are tried, and not only the unique keys.
-	shared     bool
+	// anyAnchor says that all anchors are tried, and not only the unique keys.
+	anyAnchor  bool
 	candidates map[string]*candidate // by template
 	// thorough says that rows count also where their text is not in the value.
 	thorough bool
 }
 
-// A search is the samples that wait for the rows with some values, by their text in lower case.
+// A search is the sets of values to ask for, and the samples that wait for the rows with each, by its setID.
 type search struct {
 	sets    [][]sources.Value
 	samples map[string][]*sample
@@ -49,7 +49,7 @@ func (s *search) add(one *sample, set ...sources.Value) {
 	if s.samples == nil {
 		s.samples = map[string][]*sample{}
 	}
-	if !slices.ContainsFunc(s.samples[id], func(other *sample) bool { return other == one }) {
+	if !slices.Contains(s.samples[id], one) {
 		s.samples[id] = append(s.samples[id], one)
 	}
 	if len(s.samples[id]) == 1 {
@@ -57,6 +57,7 @@ func (s *search) add(one *sample, set ...sources.Value) {
 	}
 }
 
+// run tries the probes, then every sample that fits a template which they gave, and at last the digests.
 func (p *prober) run(ctx context.Context, probes []*sample, digests map[string]string) error {
 	if len(p.anchors) == 0 {
 		return nil
@@ -88,7 +89,8 @@ func (p *prober) run(ctx context.Context, probes []*sample, digests map[string]s
 func (p *prober) try(ctx context.Context, samples []*sample) error {
 	for member, own := range p.byTenant(samples) {
 		for _, a := range p.anchors {
-			if a.unique && !a.unindexed || p.shared {
+			isUniqueKey := a.unique && !a.unindexed
+			if isUniqueKey || p.anyAnchor {
 				if err := p.fetch(ctx, member, a, p.searchFor(a, own)); err != nil {
 					return err
 				}
@@ -98,9 +100,11 @@ func (p *prober) try(ctx context.Context, samples []*sample) error {
 	return nil
 }
 
-// byTenant gives the tables that the most samples name those samples. One that names none may be of any.
+// byTenant chooses the members of the family that the most samples name, and returns the samples to try on each.
+// A sample that names no member is tried on all that are chosen.
 func (p *prober) byTenant(samples []*sample) map[sources.Table][]*sample {
-	members, named := map[string][]sources.Table{}, map[sources.Table][]*sample{}
+	members := map[string][]sources.Table{}
+	named := map[sources.Table][]*sample{}
 	var order []sources.Table
 	for _, m := range p.Members {
 		order = append(order, m.Table)
@@ -113,7 +117,8 @@ func (p *prober) byTenant(samples []*sample) map[sources.Table][]*sample {
 		found := false
 		for _, token := range one.tokens {
 			for _, m := range members[token] {
-				named[m], found = append(named[m], one), true
+				named[m] = append(named[m], one)
+				found = true
 			}
 		}
 		if !found {
@@ -128,6 +133,7 @@ func (p *prober) byTenant(samples []*sample) map[sources.Table][]*sample {
 	return chosen
 }
 
+// searchFor returns the values of an anchor that the samples may hold.
 func (p *prober) searchFor(a anchor, samples []*sample) (s search) {
 	// Of two columns each token is paired with each other, so only the likeliest are.
 	const paired = 8
@@ -155,13 +161,15 @@ func (p *prober) searchFor(a anchor, samples []*sample) (s search) {
 	return s
 }
 
+// fetch reads the rows that a search asks for, and credits each to the samples that wait for it.
 func (p *prober) fetch(ctx context.Context, member sources.Table, a anchor, s search) error {
 	size := setsPerQuery
 	if !a.unique { // one value must leave room for the rows of others
 		size /= 10
 	}
 	for sets := range slices.Chunk(s.sets, size) {
-		rows, err := sources.Collect(ctx, p.DB, sources.Query{Table: member, Match: p.names(a.fields), Fields: p.fields, Limit: rowsPerQuery}, sets...)
+		q := sources.Query{Table: member, Match: p.names(a.fields), Fields: p.fields, Limit: rowsPerQuery}
+		rows, err := sources.Collect(ctx, p.DB, q, sets...)
 		if err != nil && p.DB.Transient(err) { // else the column cannot hold such text
 			return err
 		}
@@ -172,7 +180,7 @@ func (p *prober) fetch(ctx context.Context, member sources.Table, a anchor, s se
 				set = append(set, r[field])
 			}
 			for _, one := range s.samples[setID(set)] {
-				p.weigh(one, member, a, r)
+				p.credit(one, member, a, r)
 			}
 		}
 	}
@@ -250,17 +258,20 @@ func (p *prober) look(v sources.Value, digests map[string]string, found map[stri
 	}
 }
 
-// weigh counts a row for each template by which it spells a sample.
-func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
-	witnesses := p.witnesses(one, a, r)
+// credit counts a row for each template by which it spells a sample.
+func (p *prober) credit(one *sample, member sources.Table, a anchor, r row) {
+	clues := p.clues(one, a, r)
 	byText := a.unique && r[a.fields[0]].Kind != sources.Integer
-	if len(witnesses) == 0 && !p.thorough && !byText && (!a.unique || !p.namedIn(one.text)) {
+	isNamed := a.unique && p.namedIn(one.text)
+	isLikely := len(clues) > 0 || byText || isNamed
+	if !isLikely && !p.thorough {
 		return
 	}
 	for _, parts := range spell(one.text, p.spellings(one.text, member, r), a.fields) {
 		c := newCandidate(p.table, a, parts)
 		if p.candidates[c.template] == nil {
-			p.candidates[c.template], c.member = c, member
+			c.member = member
+			p.candidates[c.template] = c
 		}
 		c = p.candidates[c.template]
 		c.unique = c.unique || a.unique
@@ -268,7 +279,7 @@ func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 		if member == c.member && len(c.rows[one]) < maxRelated {
 			c.rows[one] = append(c.rows[one], r)
 		}
-		c.evidence[one] = append(c.evidence[one], witnesses...)
+		c.evidence[one] = append(c.evidence[one], clues...)
 		for _, s := range parts {
 			if c.spelt[s.placeholder] == nil {
 				c.spelt[s.placeholder] = map[string]bool{}
@@ -278,15 +289,14 @@ func (p *prober) weigh(one *sample, member sources.Table, a anchor, r row) {
 	}
 }
 
-// witnesses returns what a value holds of a row, beyond what its key does.
-func (p *prober) witnesses(one *sample, a anchor, r row) (all []clue) {
-	const shortest = 3
+// clues returns what a value holds of a row, beyond what its key does.
+func (p *prober) clues(one *sample, a anchor, r row) (all []clue) {
 	key := strings.ToLower(one.text)
 	for i, v := range r {
 		w := clue{column: p.fields[i], text: v.Text, number: v.Kind == sources.Integer}
 		// The key of a unique text often holds just the row's id.
 		isID := a.unique && slices.Equal(p.anchors[0].fields, []int{i}) && r[a.fields[0]].Kind == sources.Text
-		telling := v.Kind == sources.Text && len(v.Text) >= shortest && !strings.Contains(key, strings.ToLower(v.Text))
+		telling := v.Kind == sources.Text && len(v.Text) >= shortestText && !strings.Contains(key, strings.ToLower(v.Text))
 		if !slices.Contains(a.fields, i) && (telling || isID) && w.in(one) {
 			all = append(all, w)
 		}

@@ -19,7 +19,7 @@ type Reading struct {
 
 // Read returns the values of those of some keys that are texts or hashes.
 func (n *Inference) Read(ctx context.Context, keys []string) (readings []Reading, _ error) {
-	s := &sampler{cache: n.Cache, byKey: map[string][]*sample{}, byToken: map[string][]string{}}
+	s := newSampler(n.Cache)
 	err := s.read(ctx, keys)
 	for _, one := range s.all {
 		if strings.Contains(one.text, inField) {

@@ -7,13 +7,42 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/invalidator/invalidator/keymap"
 	"github.com/invalidator/invalidator/sources"
 )
 
 // A reference says that a column of one table holds the values of one of another.
 type reference struct {
 	child, parent *table
-	column, key   int
+	// column is the child's field, and key the parent's.
+	column, key int
+}
+
+// A step follows a reference one way: from the field ours of one table to the field its of another.
+type step struct {
+	from, to  *table
+	ours, its int
+}
+
+// step leads up to the parent, or down to the children.
+func (r reference) step(down bool) step {
+	if down {
+		return step{from: r.parent, ours: r.key, to: r.child, its: r.column}
+	}
+	return step{from: r.child, ours: r.column, to: r.parent, its: r.key}
+}
+
+// link returns that step as a rule writes it.
+func (r reference) link(down bool) keymap.Link {
+	switch {
+	case r.child == r.parent && down:
+		return keymap.Link{Descendants: r.child.fields[r.column]}
+	case r.child == r.parent:
+		return keymap.Link{Ancestors: r.child.fields[r.column]}
+	}
+	s := r.step(down)
+	match := map[string]string{s.to.fields[s.its]: s.from.fields[s.ours]}
+	return keymap.Link{Table: sources.Table{Name: s.to.Table.Name}, Match: match}
 }
 
 // findReferences takes the foreign keys, and the columns that are named after a table.
@@ -22,8 +51,10 @@ func (n *Inference) findReferences() {
 	for _, child := range n.tables {
 		for column, name := range child.fields {
 			for _, parent := range n.tables {
-				if key := child.refers(name, parent); key >= 0 && (parent != child || key != column) {
-					n.references = append(n.references, reference{child, parent, column, key})
+				key := child.refers(name, parent)
+				isItself := parent == child && key == column
+				if key >= 0 && !isItself {
+					n.references = append(n.references, reference{child: child, parent: parent, column: column, key: key})
 				}
 			}
 		}
@@ -42,17 +73,31 @@ func (t *table) refers(column string, parent *table) int {
 			return slices.Index(parent.fields, k.Refers[0])
 		}
 	}
-	stem := strings.ToLower(idSuffix.ReplaceAllString(column, ""))
-	name := strings.ToLower(parent.Table.Name)
-	if t.info.Columns != nil && !idSuffix.MatchString(column) || len(parent.anchors) == 0 || parent.anchors[0].unindexed || len(parent.anchors[0].fields) != 1 {
+
+	// With no foreign key the name decides. In a document any field may be a reference, and in a table only one named like an id.
+	if t.info.Columns != nil && !idSuffix.MatchString(column) {
 		return -1
 	}
-	for _, form := range []string{stem, stem + "s", stem + "es", strings.TrimSuffix(stem, "y") + "ies"} {
-		if name == form || strings.HasSuffix(name, "_"+form) || stem == "parent" && parent == t {
-			return parent.anchors[0].fields[0]
-		}
+	if len(parent.anchors) == 0 {
+		return -1
+	}
+	key := parent.anchors[0]
+	if key.unindexed || len(key.fields) != 1 {
+		return -1
+	}
+	stem := strings.ToLower(idSuffix.ReplaceAllString(column, ""))
+	isOwnParent := stem == "parent" && parent == t
+	if isOwnParent || parent.isCalled(stem) {
+		return key.fields[0]
 	}
 	return -1
+}
+
+// isCalled reports whether the table's name is a noun or its plural, with or without a prefix.
+func (t *table) isCalled(noun string) bool {
+	name := strings.ToLower(t.Table.Name)
+	forms := []string{noun, noun + "s", noun + "es", strings.TrimSuffix(noun, "y") + "ies"}
+	return slices.ContainsFunc(forms, func(form string) bool { return name == form || strings.HasSuffix(name, "_"+form) })
 }
 
 // indexed reports whether rows can be found by a field without reading many.
@@ -92,7 +137,9 @@ func (n *Inference) joined(ctx context.Context, db string, from map[*sample][]ro
 		for _, r := range rows {
 			for _, v := range plain(r[its]) {
 				for _, one := range s.samples[setID([]sources.Value{v})] {
-					found[one] = append(found[one], r)[:min(len(found[one])+1, maxRelated)]
+					if len(found[one]) < maxRelated {
+						found[one] = append(found[one], r)
+					}
 				}
 			}
 		}
@@ -110,7 +157,8 @@ func (n *Inference) relatives(ctx context.Context, db string, level map[*sample]
 			return nil, err
 		}
 		for one, rows := range level {
-			all[one] = append(all[one], rows...)[:min(len(all[one])+len(rows), maxRelated)]
+			room := maxRelated - len(all[one])
+			all[one] = append(all[one], rows[:min(len(rows), room)]...)
 		}
 	}
 	return all, nil

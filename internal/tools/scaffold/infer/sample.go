@@ -44,6 +44,10 @@ type sampler struct {
 	byToken map[string][]string
 }
 
+func newSampler(cache sinks.Follower) *sampler {
+	return &sampler{cache: cache, byKey: map[string][]*sample{}, byToken: map[string][]string{}}
+}
+
 // sample reads some keys of each shape, and returns those to try on every table.
 func (s *sampler) sample(ctx context.Context, shapes []shape) (probes []*sample, err error) {
 	for _, shape := range shapes {
@@ -66,10 +70,13 @@ func (s *sampler) sample(ctx context.Context, shapes []shape) (probes []*sample,
 	return probes, nil
 }
 
+// read adds the values of those keys that it has not tried yet, and that a template could spell.
 func (s *sampler) read(ctx context.Context, keys []string) error {
 	var leads []sinks.Lead
 	for _, key := range keys {
-		if _, ok := s.byKey[key]; !ok && len(key) <= maxKeyBytes && utf8.ValidString(key) && !strings.Contains(key, inField) {
+		_, tried := s.byKey[key]
+		isPlain := len(key) <= maxKeyBytes && utf8.ValidString(key) && !strings.Contains(key, inField)
+		if !tried && isPlain {
 			s.byKey[key] = nil
 			leads = append(leads, sinks.Lead{Key: key})
 		}
@@ -132,7 +139,11 @@ func (s *sampler) add(key, text string, value []byte) {
 
 // atEdge reports whether a value may start or end at a place in text.
 func atEdge(text string, i int) bool {
-	return i == 0 || i == len(text) || !inWord(text[i-1]) || !inWord(text[i]) || isDigit(text[i-1]) != isDigit(text[i])
+	if i == 0 || i == len(text) {
+		return true
+	}
+	before, after := text[i-1], text[i]
+	return !inWord(before) || !inWord(after) || isDigit(before) != isDigit(after)
 }
 
 var (

@@ -32,7 +32,8 @@ type place struct {
 }
 
 func inWord(c byte) bool {
-	return c >= utf8.RuneSelf || isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z'
+	isLetter := 'a' <= c|0x20 && c|0x20 <= 'z'
+	return isLetter || isDigit(c) || c >= utf8.RuneSelf
 }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
@@ -68,6 +69,7 @@ func group(keys []string) (done []shape) {
 	return done
 }
 
+// split divides a shape by the next piece of its keys, into about room shapes at most. A rare word counts as one that varies.
 func (s shape) split(room int) (parts []shape) {
 	counts := map[piece]int{}
 	for _, p := range s.keys {

@@ -97,8 +97,11 @@ func spell(text string, spellings []spelling, needed []int) (ways [][]spelling) 
 		for at := from; at < len(text) && placeholders < maxPlaceholders && len(ways) < maxWays; at++ {
 			for _, s := range spellings {
 				// Two values with nothing between them could be cut apart anywhere.
-				if (at > from || from == 0) && strings.HasPrefix(text[at:], s.text) && atEdge(text, at) && atEdge(text, at+len(s.text)) {
-					extend(append(slices.Clip(parts), spelling{text: text[from:at], field: -1}, s), at+len(s.text), placeholders+1)
+				isApart := at > from || from == 0
+				end := at + len(s.text)
+				if isApart && strings.HasPrefix(text[at:], s.text) && atEdge(text, at) && atEdge(text, end) {
+					between := spelling{text: text[from:at], field: -1}
+					extend(append(slices.Clip(parts), between, s), end, placeholders+1)
 				}
 			}
 		}

@@ -49,12 +49,14 @@ func (n *Inference) largest(ctx context.Context, f *Family) (largest sources.Tab
 			return largest, err
 		}
 		if rows > most {
-			largest, most = member, rows
+			largest = member
+			most = rows
 		}
 	}
 	return largest, nil
 }
 
+// describe chooses the fields and the anchors of a family, and reads its first rows.
 func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	info, err := n.largest(ctx, f)
 	if err != nil {
@@ -63,7 +65,8 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	t := &table{Family: f, info: info}
 	var others []string
 	for _, c := range info.Columns {
-		if c.Kind != sources.Float && c.Kind != sources.Document && (c.Kind != sources.Binary || c.Size > 0) {
+		isBlob := c.Kind == sources.Binary && c.Size <= 0
+		if c.Kind != sources.Float && c.Kind != sources.Document && !isBlob {
 			others = append(others, c.Name)
 		}
 	}
@@ -101,7 +104,7 @@ func (n *Inference) describe(ctx context.Context, f *Family) (*table, error) {
 	return t, err
 }
 
-// addUnindexed takes all the rows. A column with only a few values, such as a status, names no rows.
+// addUnindexed makes anchors of the columns of a small table, given all its rows. One with only a few values, such as a status, names no rows.
 func (t *table) addUnindexed(rows []row) {
 	for field, kinds := range t.kinds {
 		values := map[string]bool{}
@@ -109,7 +112,8 @@ func (t *table) addUnindexed(rows []row) {
 			values[r[field].Text] = true
 		}
 		taken := slices.ContainsFunc(t.anchors, func(a anchor) bool { return slices.Equal(a.fields, []int{field}) })
-		names := kinds[sources.Text] || kinds[sources.UUID] || kinds[sources.ObjectID] || kinds[sources.Integer] && idSuffix.MatchString(t.fields[field])
+		isReference := kinds[sources.Integer] && idSuffix.MatchString(t.fields[field])
+		names := kinds[sources.Text] || kinds[sources.UUID] || kinds[sources.ObjectID] || isReference
 		if names && !taken && len(values) >= minKeys && !unspeakable(t.fields[field]) {
 			t.anchors = append(t.anchors, anchor{fields: []int{field}, unique: len(values) == len(rows), unindexed: true})
 		}
@@ -132,6 +136,7 @@ func (t *table) addAnchor(names []string, unique bool) {
 // unspeakable reports whether a template cannot name a column.
 func unspeakable(name string) bool { return name == "" || strings.ContainsAny(name, `{}|'"$`) }
 
+// field returns the number of a field, which it adds if it is new.
 func (t *table) field(name string) int {
 	if !slices.Contains(t.fields, name) {
 		t.fields = append(t.fields, name)
@@ -147,6 +152,7 @@ func (t *table) names(fields []int) (names []string) {
 	return names
 }
 
+// note remembers the short texts of a row, so that none of them is taken for a fixed word of a key.
 func (n *Inference) note(r row) {
 	const maxTexts = 1 << 20
 	for _, v := range r {
@@ -178,14 +184,17 @@ func (t *table) namedIn(text string) bool {
 	return len(stem) >= 3 && strings.Contains(strings.ToLower(text), stem)
 }
 
-var (
-	integer = regexp.MustCompile(`^(0|[1-9][0-9]{0,17})$`)
-)
+var integer = regexp.MustCompile(`^(0|[1-9][0-9]{0,17})$`)
 
 // values returns what a token would be in a field. One of another kind would not use the index.
 func (t *table) values(field int, token string) (all []sources.Value) {
 	kinds := t.kinds[field]
-	for kind, fits := range map[sources.Kind]bool{sources.Integer: integer.MatchString(token), sources.ObjectID: sources.IsObjectID(token), sources.Text: len(token) >= 2} {
+	mayBe := map[sources.Kind]bool{
+		sources.Integer:  integer.MatchString(token),
+		sources.ObjectID: sources.IsObjectID(token),
+		sources.Text:     len(token) >= 2,
+	}
+	for kind, fits := range mayBe {
 		if fits && kinds[kind] {
 			all = append(all, sources.Value{Kind: kind, Text: token})
 		}

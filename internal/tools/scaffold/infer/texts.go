@@ -39,7 +39,7 @@ type foundText struct {
 }
 
 func (n *Inference) readTexts(ctx context.Context) error {
-	n.known = knownTexts{map[string]*knownRow{}, map[string][]int{}, map[*table]bool{}}
+	n.known = knownTexts{rows: map[string]*knownRow{}, lengths: map[string][]int{}, partly: map[*table]bool{}}
 	for i, t := range n.tables {
 		n.Progress("reading texts", i, len(n.tables))
 		if !slices.ContainsFunc(t.kinds, func(kinds map[sources.Kind]bool) bool { return kinds[sources.Text] }) {
@@ -90,7 +90,8 @@ func (k knownTexts) in(one *sample) (found []foundText) {
 		for _, length := range slices.Backward(k.lengths[value[at:at+shortestKnown]]) {
 			end := min(at+length, len(value))
 			known := k.rows[value[at:end]]
-			if cutsNumber := length < longestKnown && end < len(value) && isDigit(value[end-1]) && isDigit(value[end]); known == nil || cutsNumber {
+			cutsNumber := length < longestKnown && end < len(value) && isDigit(value[end-1]) && isDigit(value[end])
+			if known == nil || cutsNumber {
 				continue
 			}
 			if known.table != nil {
