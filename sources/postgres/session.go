@@ -39,12 +39,21 @@ type session struct {
 	resting   bool
 	// behind says that the last commit was an old one.
 	behind bool
+	// unpaused counts the messages since the last pause.
+	unpaused int
 
 	out output
 }
 
 // Changes wait for others for at most gather. A position alone waits for linger.
 const gather, linger = 10 * time.Millisecond, 100 * time.Millisecond
+
+// A session that is behind leaves an empty socket alone for backlogPause, once in backlogMessages at most.
+// The server writes each message by itself. While nobody reads, its kernel joins them into large packets, at far less cost.
+const (
+	backlogPause    = 25 * time.Millisecond
+	backlogMessages = 200
+)
 
 func newSession(ctx context.Context, st *stream, b beginning, l *link.Link, k *keeper, w *catalog.Watcher, layouts *row.Layouts) *session {
 	s := &session{ctx: ctx, stream: st, link: l, keeper: k, watcher: w, layouts: layouts, at: b.at, expected: b.expected, since: b.at.Time}
@@ -68,13 +77,15 @@ func (s *session) run() error {
 			return tail.ErrEnd
 		case s.open == nil && s.out.isEmpty() && s.keeper.isOverdue() && s.stream.sent.LSN == s.at.LSN:
 			return tail.ErrAgain
-		case s.behind && !s.link.AtHand():
-			time.Sleep(time.Millisecond) // the server writes each message by itself, and is quicker if that wakes nobody
+		case s.behind && s.unpaused >= backlogMessages && !s.link.AtHand():
+			time.Sleep(backlogPause)
+			s.unpaused = 0
 		}
 		within := time.Second
 		if !s.out.isEmpty() || s.stream.sent.LSN != s.at.LSN {
 			within = gather
 		}
+		s.unpaused++
 		m, err := s.link.Next(within)
 		if err == nil {
 			err = s.handle(m)
