@@ -49,27 +49,25 @@ type eventReader struct {
 	frame               frame
 	// tableMaps are those that the parser holds, by the table's id. Each statement repeats those of its tables.
 	tableMaps map[uint64]*replication.BinlogEvent
+	// rowsEvents has the last of each type, whose memory serves the next. Each knows the parser's table maps.
+	rowsEvents map[replication.EventType]*replication.BinlogEvent
 }
 
 // maxTableMaps bounds those. Past it the parser may forget them at the end of a statement, as it would always.
 const maxTableMaps = 1024
 
 func newEventReader(mariaDB bool, handle func(Event) error) *eventReader {
-	r := &eventReader{handle: handle, parser: replication.NewBinlogParser(), tableMaps: map[uint64]*replication.BinlogEvent{}}
+	r := &eventReader{
+		handle:     handle,
+		parser:     replication.NewBinlogParser(),
+		tableMaps:  map[uint64]*replication.BinlogEvent{},
+		rowsEvents: map[replication.EventType]*replication.BinlogEvent{},
+	}
 	r.parser.SetFlavor(mysql.MySQLFlavor)
 	if mariaDB {
 		r.parser.SetFlavor(mysql.MariaDBFlavor)
 	}
-	r.parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
-		n, err := e.DecodeHeader(data)
-		r.rows = data[n:]
-		if len(r.tableMaps) < maxTableMaps {
-			e.Flags &^= replication.RowsEventStmtEndFlag
-		} else if e.Flags&replication.RowsEventStmtEndFlag != 0 {
-			clear(r.tableMaps)
-		}
-		return err
-	})
+	r.parser.SetRowsEventDecodeFunc(r.decodeRows)
 	return r
 }
 
@@ -172,6 +170,7 @@ func (r *eventReader) room(typ replication.EventType, size int) []byte {
 		r.buffer = nil
 		r.rows = nil
 		r.frame = frame{}
+		clear(r.rowsEvents)
 		r.buffer = make([]byte, size+size/8)
 	}
 	return r.buffer[:size]
@@ -196,8 +195,45 @@ func (r *eventReader) decode(data []byte) (e *replication.BinlogEvent, err error
 	case replication.XID_EVENT:
 		return r.frame.decode(&r.frame.xid, data)
 	default:
-		return r.parser.Parse(data)
+		return r.decodeOther(data)
 	}
+}
+
+// decodeOther leaves an event to the parser, unless it is a rows event whose memory is at hand.
+func (r *eventReader) decodeOther(data []byte) (*replication.BinlogEvent, error) {
+	typ := replication.EventType(data[typeAt])
+	keepsTableMaps := len(r.tableMaps) < maxTableMaps
+	if !keepsTableMaps {
+		clear(r.rowsEvents)
+	}
+	if e := r.rowsEvents[typ]; e != nil {
+		e.RawData = data
+		if err := e.Header.Decode(data); err != nil {
+			return nil, err
+		}
+		return e, r.decodeRows(e.Event.(*replication.RowsEvent), data[replication.EventHeaderSize:])
+	}
+
+	e, err := r.parser.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	if _, isRows := e.Event.(*replication.RowsEvent); isRows && keepsTableMaps {
+		r.rowsEvents[typ] = e
+	}
+	return e, nil
+}
+
+// decodeRows reads only the head of a rows event. It keeps the parser from forgetting the table maps, until there are too many.
+func (r *eventReader) decodeRows(e *replication.RowsEvent, body []byte) error {
+	n, err := e.DecodeHeader(body)
+	r.rows = body[n:]
+	if len(r.tableMaps) < maxTableMaps {
+		e.Flags &^= replication.RowsEventStmtEndFlag
+	} else if e.Flags&replication.RowsEventStmtEndFlag != 0 {
+		clear(r.tableMaps)
+	}
+	return err
 }
 
 // A frame is the memory for the events that begin and end every transaction. The parser would allocate it for each.
@@ -235,6 +271,7 @@ func (r *eventReader) decodeFormat(data []byte) (*replication.BinlogEvent, error
 	if err != nil {
 		return nil, err
 	}
+	clear(r.rowsEvents) // they were made for the format before
 	format := e.Event.(*replication.FormatDescriptionEvent)
 	r.checksummed = format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
 	format.ChecksumAlgorithm = replication.BINLOG_CHECKSUM_ALG_OFF // the parser reads on by this very value

@@ -2,6 +2,7 @@ package row
 
 import (
 	"errors"
+	"math/bits"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
@@ -123,15 +124,6 @@ func bit(bitmap []byte, i int) bool { return i>>3 < len(bitmap) && bitmap[i>>3]&
 // cut splits one row image off data. logged has a bit for each column in the
 // image. partial says that the image starts by listing its patched JSON columns.
 func cut(cells []cell, columns []column, logged, data []byte, partial bool) (rest []byte, err error) {
-	count, jsonCount := 0, 0
-	for i := range columns {
-		if bit(logged, i) {
-			count++
-		}
-		if columns[i].typ == mysql.MYSQL_TYPE_JSON {
-			jsonCount++
-		}
-	}
 	take := func(n int) []byte {
 		if n > len(data) {
 			err = errShortRow
@@ -144,12 +136,13 @@ func cut(cells []cell, columns []column, logged, data []byte, partial bool) (res
 
 	var patches []byte
 	if partial && bit(take(1), 0) {
-		patches = take((jsonCount + 7) / 8)
+		patches = take((countJSON(columns) + 7) / 8)
 	}
-	nulls := take((count + 7) / 8)
+	nulls := take((countBits(logged, len(columns)) + 7) / 8)
 	nth, nthJSON := 0, 0
 	for i := range columns {
-		c, state := &columns[i], whole
+		c := &columns[i]
+		state := whole
 		if c.typ == mysql.MYSQL_TYPE_JSON {
 			if bit(patches, nthJSON) {
 				state = patched
@@ -163,11 +156,30 @@ func cut(cells []cell, columns []column, logged, data []byte, partial bool) (res
 		case bit(nulls, nth):
 			cells[i] = cell{state: null}
 		case c.prefix > 0:
-			cells[i] = cell{state, take(int(mysql.FixedLengthInt(take(c.prefix))))}
+			length := mysql.FixedLengthInt(take(c.prefix))
+			cells[i] = cell{state, take(int(length))}
 		default:
 			cells[i] = cell{state, take(c.size)}
 		}
 		nth++
 	}
 	return data, err
+}
+
+// countBits counts those that are set among the first n of a bitmap.
+func countBits(bitmap []byte, n int) (count int) {
+	for _, b := range bitmap {
+		count += bits.OnesCount8(b & (1<<min(n, 8) - 1))
+		n = max(n-8, 0)
+	}
+	return count
+}
+
+func countJSON(columns []column) (count int) {
+	for i := range columns {
+		if columns[i].typ == mysql.MYSQL_TYPE_JSON {
+			count++
+		}
+	}
+	return count
 }
