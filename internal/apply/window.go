@@ -8,7 +8,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
-const pageBytes = 128 << 10
+const pageBytes = 64 << 10
 
 // A window is the records of a partition that were read last, so that a repeat seldom has to read them again.
 type window struct {

@@ -102,7 +102,7 @@ func contents(l *deadletter.Letter) (_ []sinks.Delete, unreadable error) {
 	deletes, records := l.Contents()
 	for _, record := range records {
 		more, _, err := wire.ReadRecord(record)
-		deletes = append(deletes, more...)
+		deletes = more.Unpack(deletes)
 		if err != nil {
 			unreadable = fmt.Errorf("a record cannot be read: %w; if it may have held keys, purge the cache's rules, then drop it", err)
 		}

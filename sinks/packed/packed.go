@@ -5,6 +5,7 @@ package packed
 import (
 	"encoding/binary"
 	"slices"
+	"sync"
 
 	"github.com/invalidator/invalidator/sinks"
 )
@@ -22,8 +23,10 @@ type Deletes string
 
 // Pack returns deletes in their packed form.
 func Pack(deletes []sinks.Delete) Deletes {
-	var buf [512]byte // spares a short list a second allocation
-	return Deletes(Append(buf[:0], deletes))
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = Append((*buffer)[:0], deletes)
+	return Deletes(*buffer)
 }
 
 // Append appends the packed form of deletes to b.
@@ -120,3 +123,6 @@ func Bulk(deletes []sinks.Delete) int64 {
 	}
 	return int64(n)
 }
+
+// buffers spare Pack a second allocation.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}

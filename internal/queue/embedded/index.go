@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"unique"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -70,7 +71,7 @@ func (ix *index) extend(path string) error {
 	if err != nil || info.Size() <= ix.size {
 		return err
 	}
-	rest, err := readAt(path, ix.size, info.Size()-ix.size)
+	rest, err := readAt(nil, path, ix.size, info.Size()-ix.size)
 	if err != nil {
 		return err
 	}
@@ -91,13 +92,14 @@ func (ix *index) extend(path string) error {
 }
 
 // readAt returns fewer bytes if the file ends before them.
-func readAt(path string, at, size int64) ([]byte, error) {
+// readAt reads part of a file, into the memory of buffer if that is large enough.
+func readAt(buffer []byte, path string, at, size int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	data := make([]byte, size)
+	data := slices.Grow(buffer[:0], int(size))[:size]
 	n, err := f.ReadAt(data, at)
 	if errors.Is(err, io.EOF) {
 		err = nil

@@ -28,6 +28,9 @@ type segments struct {
 	// files are as of the last call of list. Size is theirs, and that of what was appended since.
 	files []segment
 	size  int64
+	// encoded and batch are memory that writes and reads reuse.
+	encoded []byte
+	batch   wal.Batch
 
 	indexes indexes
 }
@@ -70,7 +73,7 @@ func (s *segments) open() (err error) {
 			return err
 		}
 	}
-	s.log, err = wal.Open(s.dir, &wal.Options{SegmentSize: segmentBytes, AllowEmpty: true})
+	s.log, err = wal.Open(s.dir, &wal.Options{SegmentSize: segmentBytes, AllowEmpty: true, NoSync: true})
 	return err
 }
 
@@ -130,17 +133,9 @@ func (s *segments) Append(offset int64, entries []entry) error {
 	if err != nil {
 		return err
 	}
-	var batch wal.Batch
-	var encoded []byte
-	for i, e := range entries {
-		if offset := offset + int64(i); offset >= end {
-			encoded = e.encode(encoded)
-			batch.Write(uint64(offset+1), encoded)
-			s.size += int64(len(encoded))
-		}
-	}
-	err = s.log.WriteBatch(&batch)
-	if allWritten := end >= offset+int64(len(entries)); allWritten { // by a call whose sync may have failed
+	written := min(max(end-offset, 0), int64(len(entries)))
+	err = s.write(offset+written, entries[written:])
+	if err == nil {
 		err = s.log.Sync()
 	}
 	if err != nil {
@@ -148,6 +143,26 @@ func (s *segments) Append(offset int64, entries []entry) error {
 		s.indexes = indexes{} // the end of the last file may be cut off
 	}
 	return err
+}
+
+// write gives the library some entries a part at a time, since it needs a copy of them.
+func (s *segments) write(offset int64, entries []entry) error {
+	const partBytes = 128 << 10
+	s.batch.Clear()
+	held := 0
+	for i, e := range entries {
+		s.encoded = e.encode(s.encoded)
+		s.batch.Write(uint64(offset)+uint64(i)+1, s.encoded)
+		s.size += int64(len(s.encoded))
+		held += len(s.encoded)
+		if held >= partBytes {
+			if err := s.log.WriteBatch(&s.batch); err != nil {
+				return err
+			}
+			held = 0
+		}
+	}
+	return s.log.WriteBatch(&s.batch)
 }
 
 // ErrDamaged marks entries that cannot be read, however often that is tried.
@@ -205,7 +220,8 @@ func (s *segments) read(offset int64, wanted func(cache string) bool) (entry, er
 		if cache := p.cache.Value(); !wanted(cache) {
 			return entry{cache: cache}, nil
 		}
-		data, err = readAt(file.path, int64(p.at), int64(p.size))
+		data, err = readAt(s.encoded, file.path, int64(p.at), int64(p.size))
+		s.encoded = data
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist), err == nil && !found:

@@ -10,7 +10,7 @@ import (
 	"github.com/invalidator/invalidator/internal/queue"
 )
 
-const pageBytes = 256 << 10
+const pageBytes = 64 << 10
 
 // A share is the whole log, as one cache reads it.
 type share struct {

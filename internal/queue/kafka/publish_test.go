@@ -54,7 +54,7 @@ func (b *flakyBroker) take(records kafkago.RecordReader) {
 		value, _ := kafkago.ReadAll(record.Value)
 		deletes, _, err := wire.ReadRecord(value)
 		assert.NoError(b.t, err)
-		for _, d := range deletes {
+		for _, d := range deletes.Unpack(nil) {
 			b.taken.Store(d.Key, true)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/invalidator/invalidator/internal/broker"
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/internal/queue/wire"
-	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 // A share is the queue.Share that one generation of a cache's group gave this worker.
@@ -137,7 +136,7 @@ func (s share) decode(r broker.Record) queue.Record {
 	if err != nil {
 		return queue.Record{Offset: r.Offset, Raw: r.Value, Unreadable: fmt.Errorf("a record of %s cannot be read: %w", s.invalidations, err)}
 	}
-	return queue.Record{Offset: r.Offset, Committed: committed, Deletes: packed.Pack(deletes)}
+	return queue.Record{Offset: r.Offset, Committed: committed, Deletes: deletes}
 }
 
 func (s share) Seek(ctx context.Context, partition int, since time.Time) (offset int64, whole bool, err error) {

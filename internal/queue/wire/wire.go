@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 	"unicode/utf8"
 
 	jsonv2 "github.com/go-json-experiment/json"
 
 	"github.com/invalidator/invalidator/sinks"
+	"github.com/invalidator/invalidator/sinks/packed"
 )
 
 const recordVersion = 1
@@ -76,11 +78,15 @@ func Pack(deletes []sinks.Delete) []Group {
 }
 
 // Unpack reverses Pack.
-func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
+func Unpack(groups []Group) ([]sinks.Delete, error) { return appendGroups(nil, groups) }
+
+// appendGroups appends the deletes of some groups.
+func appendGroups(deletes []sinks.Delete, groups []Group) (_ []sinks.Delete, err error) {
 	for _, g := range groups {
 		op := slices.Index(opNames, g.Op)
-		fields := hasField(sinks.Op(op)) || sinks.Op(op).Base() == sinks.OpBump && g.Fields != nil
-		if op < 0 || g.Op == "" || fields && len(g.Fields) != len(g.Keys) {
+		bumpsFields := sinks.Op(op).Base() == sinks.OpBump && g.Fields != nil
+		hasFields := hasField(sinks.Op(op)) || bumpsFields
+		if op < 0 || g.Op == "" || (hasFields && len(g.Fields) != len(g.Keys)) {
 			return nil, fmt.Errorf("a group with op %.20q is not valid", g.Op)
 		}
 		text := func(s string) string {
@@ -96,7 +102,7 @@ func Unpack(groups []Group) (deletes []sinks.Delete, err error) {
 		deletes = slices.Grow(deletes, len(g.Keys))
 		for i, key := range g.Keys {
 			d := sinks.Delete{Op: sinks.Op(op), Key: text(key), Rule: g.Rule, Node: g.Node}
-			if fields {
+			if hasFields {
 				d.Field = text(g.Fields[i])
 			}
 			deletes = append(deletes, d)
@@ -130,16 +136,22 @@ func Records(deletes []sinks.Delete, committed time.Time) [][]byte {
 	return Split(deletes, func(groups []Group) any { return record{recordVersion, committed.UTC(), groups} })
 }
 
+// lists hold the deletes of a record until they are packed.
+var lists = sync.Pool{New: func() any { return new([]sinks.Delete) }}
+
 // ReadRecord reverses Records. Its errors never quote the value.
-func ReadRecord(value []byte) (deletes []sinks.Delete, committed time.Time, err error) {
+func ReadRecord(value []byte) (deletes packed.Deletes, committed time.Time, err error) {
 	var r record
 	// This takes under half the time of encoding/json, and refuses broken text instead of changing a key.
 	switch err := jsonv2.Unmarshal(value, &r, jsonv2.MatchCaseInsensitiveNames(true)); {
 	case r.Version > recordVersion:
-		return nil, committed, fmt.Errorf("it has version %d; upgrade this worker, then retry it", r.Version)
+		return "", committed, fmt.Errorf("it has version %d; upgrade this worker, then retry it", r.Version)
 	case err != nil || r.Version != recordVersion:
-		return nil, committed, errors.New("it is not a record of deletes")
+		return "", committed, errors.New("it is not a record of deletes")
 	}
-	deletes, err = Unpack(r.Groups)
-	return deletes, r.Committed, err
+
+	list := lists.Get().(*[]sinks.Delete)
+	defer lists.Put(list)
+	*list, err = appendGroups((*list)[:0], r.Groups)
+	return packed.Pack(*list), r.Committed, err
 }

@@ -18,8 +18,8 @@ func TestVersion1IsReadAndWritten(t *testing.T) {
 	require.Equal(t, []sinks.Delete{
 		{Rule: "orders", Key: "order:1"}, {Rule: "orders", Key: "名:2"}, {Rule: "orders", Key: "order:\xff\x00"},
 		{Rule: "members", Op: sinks.OpField, Key: "roles:5", Field: "7"}, {Rule: "members", Op: sinks.OpPattern, Key: "group:5:page:*"},
-	}, deletes)
-	require.Equal(t, [][]byte{stored}, Records(deletes, committed))
+	}, deletes.Unpack(nil))
+	require.Equal(t, [][]byte{stored}, Records(deletes.Unpack(nil), committed))
 }
 
 func TestAnyBytesComeBackWholeInSmallRecords(t *testing.T) {
@@ -45,7 +45,7 @@ func TestAnyBytesComeBackWholeInSmallRecords(t *testing.T) {
 		require.LessOrEqual(t, len(record), maxBytes)
 		part, _, err := ReadRecord(record)
 		require.NoError(t, err)
-		for _, d := range part {
+		for _, d := range part.Unpack(nil) {
 			got[d]++
 		}
 	}
@@ -70,12 +70,12 @@ func TestVersion1OfKeysThatTheCacheNamesIsReadAndWritten(t *testing.T) {
 	require.Equal(t, string(stored), string(Records(named, time.Time{})[0]))
 	deletes, _, err := ReadRecord(stored)
 	require.NoError(t, err)
-	require.Equal(t, named, deletes)
+	require.Equal(t, named, deletes.Unpack(nil))
 }
 
 func TestABumpKeepsTheTTLOfACounterThatItMakes(t *testing.T) {
 	bumps := []sinks.Delete{{Rule: "r", Op: sinks.OpBump, Key: "gen:1", Field: "86400"}, {Rule: "r", Op: sinks.OpBump, Key: "gen:2"}}
 	deletes, _, err := ReadRecord(Records(bumps, time.Time{})[0])
 	require.NoError(t, err)
-	require.Equal(t, bumps, deletes)
+	require.Equal(t, bumps, deletes.Unpack(nil))
 }
