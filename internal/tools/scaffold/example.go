@@ -28,7 +28,8 @@ func testFor(source *config.Source, f *infer.Family, keys []key) (string, error)
 		return "", err
 	}
 	watch, _ := m.Watches().For(t.Table)
-	after, row := map[string]any{}, []sources.Value{}
+	after := map[string]any{}
+	row := []sources.Value{}
 	for _, field := range watch.Fields {
 		v := invent(t, field)
 		row = append(row, v)
@@ -48,18 +49,22 @@ func testFor(source *config.Source, f *infer.Family, keys []key) (string, error)
 	return fmt.Sprintf("{table: %s, after: %s, keys: [%s]}", literal(t.Table.String()), flow(after), strings.Join(stored, ", ")), nil
 }
 
+// invent returns an example for a field: an integer, or else a text.
 func invent(t sources.TableInfo, field string) sources.Value {
 	for _, c := range slices.Concat(t.Columns, t.Fields) {
-		if c.Name == field && c.Kind == sources.Integer {
-			return sources.Value{Kind: c.Kind, Text: ruletext.Invent(c)}
+		if c.Name != field {
+			continue
 		}
-		if c.Name == field {
-			return sources.Value{Kind: sources.Text, Text: ruletext.Invent(c)}
+		v := sources.Value{Kind: sources.Text, Text: ruletext.Invent(c)}
+		if c.Kind == sources.Integer {
+			v.Kind = sources.Integer
 		}
+		return v
 	}
 	return sources.Value{Kind: sources.Text, Text: "Example"}
 }
 
+// setPath sets a field that a dotted path names, and makes the documents on the way.
 func setPath(document map[string]any, path string, value any) {
 	head, rest, nested := strings.Cut(path, ".")
 	if !nested {

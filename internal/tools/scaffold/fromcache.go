@@ -21,7 +21,8 @@ import (
 
 const (
 	// maxKeys are listed, at scanRate a second.
-	maxKeys, scanRate = 2_000_000, 100_000
+	maxKeys  = 2_000_000
+	scanRate = 100_000
 	// javaString starts a key that a default RedisTemplate has stored.
 	javaString = "\xac\xed\x00\x05t"
 )
@@ -43,7 +44,8 @@ func (p *Plan) infer(ctx context.Context, db sources.Source, families []*infer.F
 		return err
 	}
 	encoded := *p.cache
-	encoded.Encoding, encoded.FieldEncoding = "java", "java"
+	encoded.Encoding = "java"
+	encoded.FieldEncoding = "java"
 	return p.inferFor(ctx, &recognition{Plan: p, finder: finder, inference: inference, cacheName: p.Caches[1].Name}, encoded)
 }
 
@@ -59,7 +61,8 @@ func (p *Plan) inferFor(ctx context.Context, r *recognition, settings config.Cac
 		return err
 	}
 	if java && p.cache.Kind().Hashes && len(p.Caches) == 1 {
-		p.Caches = append(p.Caches, cache{"java", append(slices.Clone(p.Caches[0].Settings), setting{"encoding", "java"}, setting{"field_encoding", "java"})})
+		inJava := append(slices.Clone(p.Caches[0].Settings), setting{"encoding", "java"}, setting{"field_encoding", "java"})
+		p.Caches = append(p.Caches, cache{Name: "java", Settings: inJava})
 	}
 	switch {
 	case len(keys) >= maxKeys:
@@ -98,6 +101,7 @@ func merged(findings []infer.Finding) (all []infer.Finding) {
 	return all
 }
 
+// list returns about so many keys at most, in order. It leaves out those in Java's encoding, and reports whether it met any.
 func (p *Plan) list(ctx context.Context, sink sinks.Sink, most int) (keys []string, java bool, err error) {
 	err = scan.NewScanner(sink, scanRate, slog.Default()).Walk(ctx, sinks.Listing{}, func(page []sinks.Entry) error {
 		for _, e := range page {
@@ -120,47 +124,68 @@ func (p *Plan) list(ctx context.Context, sink sinks.Sink, most int) (keys []stri
 	return slices.Compact(keys), java, err
 }
 
+// take makes a finding a key of a rule or, if it is in doubt, a note.
 func (p *Plan) take(f infer.Finding, cacheName string) {
 	table := f.Family.Members[0]
-	if f.Doubt == "" && table.KeyOnly && slices.ContainsFunc(f.Columns, func(c string) bool { return !slices.Contains(table.Keys[0], c) }) {
+	isOutsideKey := func(column string) bool { return !slices.Contains(table.Keys[0], column) }
+	if f.Doubt == "" && table.KeyOnly && slices.ContainsFunc(f.Columns, isOutsideKey) {
 		f.Doubt = "it needs pre-images; with it, `invalidator check` prints the collMod"
 	}
-	k := key{Key: f.Key, Evidence: fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.ColumnsFound, ", "))}
-	if f.Listed {
-		k.Evidence = fmt.Sprintf("%d keys, whose values list rows of this table or of one that is joined to it", f.Keys)
-	}
-	if f.Strays != nil && f.Doubt == "" {
-		p.Notes = append(p.Notes, fmt.Sprintf("Not explained in full: %q also shows rows of %s, to which no foreign key leads.", k.Key, strings.Join(f.Strays, " and ")))
-	}
+	k := key{Key: f.Key, Evidence: evidenceOf(f)}
 	if f.Doubt != "" {
 		p.Notes = append(p.Notes, fmt.Sprintf("No rule for %v of %q, %d keys: %s.", k, f.Family.Table, f.Keys, f.Doubt))
 		return
+	}
+	if f.Strays != nil {
+		strays := strings.Join(f.Strays, " and ")
+		p.Notes = append(p.Notes, fmt.Sprintf("Not explained in full: %q also shows rows of %s, to which no foreign key leads.", k.Key, strays))
 	}
 	// A glob would let a purge take the neighbours that start alike, so it is given only where there are none.
 	if f.Alone && !purgeable(f.Family, f.Key) {
 		k.PurgeMatch = f.Glob
 	}
+
+	r := p.ruleOf(f, cacheName)
+	if !slices.ContainsFunc(r.Keys, func(o key) bool { return o.Key.String() == k.Key.String() }) {
+		r.Keys = append(r.Keys, k)
+	}
+}
+
+func evidenceOf(f infer.Finding) string {
+	if f.Listed {
+		return fmt.Sprintf("%d keys, whose values list rows of this table or of one that is joined to it", f.Keys)
+	}
+	return fmt.Sprintf("%d keys; %d of %d sampled values hold the row's %s", f.Keys, f.Confirmed, f.Tried, strings.Join(f.ColumnsFound, ", "))
+}
+
+// ruleOf returns the rule with a finding's table, cache and joins. It adds one if there is none.
+func (p *Plan) ruleOf(f infer.Finding, cacheName string) *rule {
+	r := rule{Table: f.Family.Table.String(), Cache: cacheName, Counts: f.Counts && f.DependsOn != nil}
+	for _, d := range f.DependsOn {
+		r.DependsOn = append(r.DependsOn, ruletext.Dependency(p.Noun, d))
+		r.dependencies = append(r.dependencies, withAnyLimits(d))
+	}
+	slices.Sort(r.DependsOn)
+	for i, o := range p.Rules {
+		if o.Table == r.Table && o.Cache == r.Cache && slices.Equal(o.DependsOn, r.DependsOn) {
+			return &p.Rules[i]
+		}
+	}
+
 	name := f.Family.Table.Name
 	if cacheName != p.Caches[0].Name {
 		name += "-" + cacheName
 	}
-	r := rule{Name: name, Table: f.Family.Table.String(), Cache: cacheName, Counts: f.Counts && f.DependsOn != nil}
-	for _, d := range f.DependsOn {
-		r.DependsOn = append(r.DependsOn, ruletext.Dependency(p.Noun, d))
-		d.MaxRows, d.Timeout = 1, time.Second // no query is run
-		r.dependencies = append(r.dependencies, d)
-	}
-	slices.Sort(r.DependsOn)
-	i := slices.IndexFunc(p.Rules, func(o rule) bool {
-		return o.Table == r.Table && o.Cache == r.Cache && slices.Equal(o.DependsOn, r.DependsOn)
-	})
-	if i < 0 {
-		r.Name = ruletext.FreeName(name, p.named())
-		i, p.Rules = len(p.Rules), append(p.Rules, r)
-	}
-	if !slices.ContainsFunc(p.Rules[i].Keys, func(o key) bool { return o.Key.String() == k.Key.String() }) {
-		p.Rules[i].Keys = append(p.Rules[i].Keys, k)
-	}
+	r.Name = ruletext.FreeName(name, p.named())
+	p.Rules = append(p.Rules, r)
+	return &p.Rules[len(p.Rules)-1]
+}
+
+// withAnyLimits lets a dependency compile. Its queries are never run here.
+func withAnyLimits(d keymap.Dependency) keymap.Dependency {
+	d.MaxRows = 1
+	d.Timeout = time.Second
+	return d
 }
 
 // named returns all the rules so far, of which only the names count.

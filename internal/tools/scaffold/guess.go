@@ -37,7 +37,10 @@ func (p *Plan) guess(families []*infer.Family) error {
 
 // dropContradicted turns each guess into a comment if the cache holds keys, and none that fits it. A cache that does not answer contradicts nothing.
 func (p *Plan) dropContradicted(ctx context.Context) {
-	const patience, most = 3 * time.Second, 100_000
+	const (
+		patience = 3 * time.Second
+		most     = 100_000
+	)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	sink, err := system.OpenSink(p.cache)
@@ -62,6 +65,7 @@ func (p *Plan) dropContradicted(ctx context.Context) {
 	p.Rules = slices.DeleteFunc(p.Rules, func(r rule) bool { return len(r.Keys) == 0 })
 }
 
+// ruleFor guesses a key for each unique key of a table.
 func ruleFor(f *infer.Family) rule {
 	r := rule{Name: f.Table.Name, Table: f.Table.String()}
 	for i, columns := range f.Members[0].Keys {
@@ -77,6 +81,7 @@ func ruleFor(f *infer.Family) rule {
 	return r
 }
 
+// keyFor guesses the key for some columns, and reports whether a template can spell them.
 func keyFor(f *infer.Family, columns []string, primary bool) (k keymap.Key, usable bool) {
 	head := f.Table.Name
 	if !primary {
@@ -86,7 +91,8 @@ func keyFor(f *infer.Family, columns []string, primary bool) (k keymap.Key, usab
 	if strings.Contains(f.Table.DB, "*") {
 		tenant = "{$1}:"
 	}
-	k.Key, usable = tenant+template.Escape(head), true
+	k.Key = tenant + template.Escape(head)
+	usable = true
 	for _, name := range columns {
 		p, ok := placeholder(f.Members[0], name)
 		k.Key += ":" + p

@@ -20,7 +20,7 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-// maxShapesSought is for how many, the largest first, a query is sought.
+// maxShapesSought bounds the shapes for which a query is sought, the largest first.
 const maxShapesSought = 300
 
 // A derivation is the rules of one shape, and the queries that they come from.
@@ -41,7 +41,7 @@ func (d derivation) String() string {
 	return text
 }
 
-// finder returns one that knows the application's statements. It knows none if the database is no one SQL database.
+// finder returns a Finder that knows the application's statements. It knows none unless the tables lie in one SQL database.
 func (p *Plan) finder(ctx context.Context, db sources.Source) (*recognise.Finder, error) {
 	dictionary, isSQL := db.(sources.Dictionary)
 	if !isSQL || strings.Contains(p.tables.DB, "*") {
@@ -92,6 +92,7 @@ type recognition struct {
 	matches []recognise.Match
 }
 
+// run seeks the queries of each shape, and of each key that may be a list of its own.
 func (r *recognition) run(ctx context.Context) error {
 	if r.finder.Len() == 0 {
 		return nil
@@ -106,9 +107,11 @@ func (r *recognition) run(ctx context.Context) error {
 			return err
 		}
 		if len(samples) > 1 {
-			if found, err := r.find(ctx, g.Shape, samples); err != nil {
+			found, err := r.find(ctx, g.Shape, samples)
+			if err != nil {
 				return err
-			} else if found {
+			}
+			if found {
 				continue
 			}
 		}
@@ -132,6 +135,7 @@ func (r *recognition) isSettled(key string) bool {
 	return slices.ContainsFunc(r.matches, func(m recognise.Match) bool { return m.Whole && m.Doubt == "" && m.Fits(key) })
 }
 
+// find reports whether some queries explain the samples of a shape. Unless that is in doubt, it adds their rules.
 func (r *recognition) find(ctx context.Context, shape string, samples []infer.Reading) (bool, error) {
 	m, found := r.finder.Find(ctx, shape, samples)
 	if !found {

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
-	"time"
 
 	"github.com/invalidator/invalidator/internal/config"
 	"github.com/invalidator/invalidator/internal/system"
@@ -171,7 +170,7 @@ func (p *Plan) prepare(ctx context.Context) error {
 		r.Caches = []keymap.Cache{{}}
 		r.DependsOn = slices.Clone(r.DependsOn)
 		for i := range r.DependsOn {
-			r.DependsOn[i].MaxRows, r.DependsOn[i].Timeout = 1, time.Second // no query is run
+			r.DependsOn[i] = withAnyLimits(r.DependsOn[i])
 		}
 		rules = append(rules, r.Rule)
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -42,49 +43,88 @@ var (
 
 // parseDatabase never quotes its argument, which may hold a password.
 func parseDatabase(text string) (*config.Source, []setting, error) {
-	if strings.HasPrefix(text, "mongodb") {
-		uri, err := connstring.ParseAndValidate(text)
-		if err != nil {
-			return nil, nil, errDatabaseURL
-		}
-		written := literal(text)
-		if uri.PasswordSet || uri.SSLClientCertificateKeyPasswordSet || uri.AuthMechanismPropertiesSet {
-			written = `"${MONGODB_URI}"`
-		}
-		return &config.Source{Type: config.MongoDB, URI: text, Database: uri.Database}, []setting{{"type", config.MongoDB}, {"uri", written}}, nil
+	if strings.HasPrefix(text, "mongodb") { // whose list of hosts is no URL
+		return parseMongoDB(text)
 	}
 	u, err := url.Parse(text)
-	if err == nil && u.Scheme == config.Topics {
+	if err != nil {
+		return nil, nil, errDatabaseURL
+	}
+	switch u.Scheme {
+	case "mysql", "mariadb":
+		return parseMySQL(u)
+	case config.Postgres, "postgresql":
+		return parsePostgres(u, text)
+	case config.Topics:
 		return parseTopics(u)
 	}
-	if err == nil && (u.Scheme == config.Postgres || u.Scheme == "postgresql") {
-		written := literal(text)
-		if _, secret := u.User.Password(); secret || strings.Contains(u.RawQuery, "password=") {
-			written = `"${POSTGRES_URI}"`
-		}
-		s := &config.Source{Type: config.Postgres, URI: text, Database: "public", Publication: config.DefaultPublication}
-		return s, []setting{{"type", s.Type}, {"uri", written}}, nil
+	return nil, nil, errDatabaseURL
+}
+
+func parseMongoDB(text string) (*config.Source, []setting, error) {
+	uri, err := connstring.ParseAndValidate(text)
+	if err != nil {
+		return nil, nil, errDatabaseURL
 	}
-	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || u.User.Username() == "" {
+	written := literal(text)
+	if uri.PasswordSet || uri.SSLClientCertificateKeyPasswordSet || uri.AuthMechanismPropertiesSet {
+		written = `"${MONGODB_URI}"`
+	}
+	s := &config.Source{Type: config.MongoDB, URI: text, Database: uri.Database}
+	return s, []setting{{"type", s.Type}, {"uri", written}}, nil
+}
+
+func parsePostgres(u *url.URL, text string) (*config.Source, []setting, error) {
+	written := literal(text)
+	_, hasPassword := u.User.Password()
+	if hasPassword || strings.Contains(u.RawQuery, "password=") {
+		written = `"${POSTGRES_URI}"`
+	}
+	s := &config.Source{Type: config.Postgres, URI: text, Database: "public", Publication: config.DefaultPublication}
+	return s, []setting{{"type", s.Type}, {"uri", written}}, nil
+}
+
+func parseMySQL(u *url.URL) (*config.Source, []setting, error) {
+	if u.User.Username() == "" {
 		return nil, nil, errDatabaseURL
 	}
 	secret, line := password(u, "MYSQL_PASSWORD")
-	s := &config.Source{Type: config.MySQL, Address: withPort(u.Host, "3306"), User: u.User.Username(), Password: secret, Database: strings.TrimPrefix(u.Path, "/")}
-	return s, []setting{{"type", config.MySQL}, {"address", literal(s.Address)}, {"user", literal(s.User)}, line}, nil
+	s := &config.Source{
+		Type:     config.MySQL,
+		Address:  withPort(u.Host, "3306"),
+		User:     u.User.Username(),
+		Password: secret,
+		Database: strings.TrimPrefix(u.Path, "/"),
+	}
+	return s, []setting{{"type", s.Type}, {"address", literal(s.Address)}, {"user", literal(s.User)}, line}, nil
 }
 
 // parseTopics takes a login as user:password@, with mechanism=…, and tls=true.
 func parseTopics(u *url.URL) (*config.Source, []setting, error) {
 	query := u.Query()
-	s := &config.Source{Type: config.Topics, Format: query.Get("format"), Brokers: []string{withPort(u.Host, "9092")}, Topics: []string{strings.TrimPrefix(u.Path, "/")}}
+	s := &config.Source{
+		Type:    config.Topics,
+		Format:  query.Get("format"),
+		Brokers: []string{withPort(u.Host, "9092")},
+		Topics:  []string{strings.TrimPrefix(u.Path, "/")},
+	}
 	if u.Host == "" || s.Topics[0] == "" || s.Format == "" {
 		return nil, nil, errDatabaseURL
 	}
-	settings := []setting{{"type", s.Type}, {"format", literal(s.Format)}, {"topics", "[" + literal(s.Topics[0]) + "]"}, {"brokers", "[" + literal(s.Brokers[0]) + "]"}}
+	settings := []setting{
+		{"type", s.Type},
+		{"format", literal(s.Format)},
+		{"topics", "[" + literal(s.Topics[0]) + "]"},
+		{"brokers", "[" + literal(s.Brokers[0]) + "]"},
+	}
 	if u.User != nil {
 		secret, line := password(u, "KAFKA_PASSWORD")
 		s.SASL = &config.SASL{Mechanism: cmp.Or(query.Get("mechanism"), "plain"), User: u.User.Username(), Password: secret}
-		settings = append(settings, setting{"sasl", "\n      mechanism: " + literal(s.SASL.Mechanism) + "\n      user: " + literal(s.SASL.User) + "\n      password: " + line.Value})
+		const indent = "\n      "
+		login := indent + "mechanism: " + literal(s.SASL.Mechanism)
+		login += indent + "user: " + literal(s.SASL.User)
+		login += indent + "password: " + line.Value
+		settings = append(settings, setting{"sasl", login})
 	}
 	if query.Get("tls") == "true" {
 		s.TLS = config.SystemTLS()
@@ -104,7 +144,7 @@ func parseCache(text string) (*config.Cache, []setting, error) {
 		return c, []setting{{"type", c.Type}, {"addresses", "[" + strings.Join(quoted, ", ") + "]"}}, nil
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "redis" && u.Scheme != "rediss" || u.Host == "" {
+	if err != nil || u.Host == "" || !slices.Contains([]string{"redis", "rediss"}, u.Scheme) {
 		return nil, nil, errCacheURL
 	}
 	db, err := strconv.ParseUint(cmp.Or(strings.Trim(u.Path, "/"), "0"), 10, 16)
@@ -112,7 +152,13 @@ func parseCache(text string) (*config.Cache, []setting, error) {
 		return nil, nil, errCacheURL
 	}
 	secret, line := password(u, "REDIS_PASSWORD")
-	c := &config.Cache{Type: config.Redis, Addresses: []string{withPort(u.Host, "6379")}, DB: int(db), User: u.User.Username(), Password: secret}
+	c := &config.Cache{
+		Type:      config.Redis,
+		Addresses: []string{withPort(u.Host, "6379")},
+		DB:        int(db),
+		User:      u.User.Username(),
+		Password:  secret,
+	}
 	settings := []setting{{"type", c.Type}, {"addresses", "[" + literal(c.Addresses[0]) + "]"}, {"db", strconv.Itoa(c.DB)}, line}
 	if c.User != "" {
 		settings = append(settings, setting{"user", literal(c.User)})

@@ -37,8 +37,12 @@ func shownShape(g inventory.Group, inference *infer.Inference) (shown string) {
 	segments := inventory.Segments(g.Shape)
 	for i, segment := range segments {
 		word := strings.TrimRight(segment, inventory.Separators)
-		mayBeValue := inventory.IsNamed(shown) && inventory.IsNamed(word) && (inference.IsRowText(word) || g.Keys == 1 && i == len(segments)-1)
-		if mayBeValue || !plainText.MatchString(word) || g.Keys == 1 && inference.IsRowText(word) {
+		followsName := inventory.IsNamed(shown) && inventory.IsNamed(word)
+		isRowText := inference.IsRowText(word)
+		isOnlyKey := g.Keys == 1
+		endsOnlyKey := isOnlyKey && i == len(segments)-1
+		mayBeValue := (followsName && (isRowText || endsOnlyKey)) || (isOnlyKey && isRowText)
+		if mayBeValue || !plainText.MatchString(word) {
 			segment = inventory.AnyText + segment[len(word):]
 		}
 		shown += inventory.Hole.ReplaceAllString(segment, inventory.AnyText)

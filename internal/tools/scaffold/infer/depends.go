@@ -15,7 +15,8 @@ const (
 	// maxRelated rows of one table are looked at for each sample.
 	maxRelated = 200
 	// A path has at most maxLinks, of which maxSilent in a row may show no text.
-	maxLinks, maxSilent = 4, 2
+	maxLinks  = 4
+	maxSilent = 2
 	// shortestText is the least that tells one row from another.
 	shortestText = 3
 )

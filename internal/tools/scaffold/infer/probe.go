@@ -12,11 +12,13 @@ import (
 )
 
 const (
-	setsPerQuery, rowsPerQuery = 500, 2000
+	setsPerQuery = 500
+	rowsPerQuery = 2000
 	// maxTenants of a family are read.
 	maxTenants = 5
 	// sweptRows of all tables together are hashed, and at least minSweptRows of each.
-	sweptRows, minSweptRows = 1_000_000, 2000
+	sweptRows    = 1_000_000
+	minSweptRows = 2000
 )
 
 // A prober looks for the rows of one table that spell sampled keys.

@@ -16,11 +16,13 @@ import (
 
 const (
 	// Of each shape so many keys are read, and so many of those tried on every table.
-	samplesPerShape, probesPerShape = 16, 4
+	samplesPerShape = 16
+	probesPerShape  = 4
 	// fieldsPerHash are sampled of one that is tried on every table.
-	fieldsPerHash          = 6
-	maxKeyBytes, maxTokens = 300, 60
-	keysPerRead            = 100
+	fieldsPerHash = 6
+	maxKeyBytes   = 300
+	maxTokens     = 60
+	keysPerRead   = 100
 	// inField stands between a key and its field.
 	inField = "\x00"
 )

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	maxShapes, maxPieces = 2000, 14
+	maxShapes = 2000
+	maxPieces = 14
 	// minKeys is how many must share a piece for it to be a word of their shape.
 	minKeys = 3
 	// maxWords is how many words in one place it takes to call them values.

@@ -14,7 +14,10 @@ import (
 	"github.com/invalidator/invalidator/sources"
 )
 
-const maxPlaceholders, maxWays = 3, 200
+const (
+	maxPlaceholders = 3
+	maxWays         = 200
+)
 
 // A spelling is a placeholder, and the text that it gives for one row. With no placeholder it is literal text.
 type spelling struct {

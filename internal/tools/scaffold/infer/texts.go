@@ -13,9 +13,11 @@ import (
 
 const (
 	// knownRows of all tables together are read, and at least minKnownRows of each.
-	knownRows, minKnownRows = 300_000, 1000
+	knownRows    = 300_000
+	minKnownRows = 1000
 	// A text is known by its first longestKnown bytes, if it has at least shortestKnown.
-	shortestKnown, longestKnown = 6, 48
+	shortestKnown = 6
+	longestKnown  = 48
 )
 
 // knownTexts tells, of a cached value, which rows it shows. Each text is one that only a single row has.

@@ -63,7 +63,7 @@ func layoutsOf(shape string, keys []string) (layouts []layout) {
 func cutSegment(blanked string, texts []string, fine bool) (pieces [][]string) {
 	pattern := `(.*?)([:/|]*)`
 	if fine && inventory.Hole.MatchString(blanked) {
-		pattern = "(" + inventory.Hole.ReplaceAllStringFunc(regexp.QuoteMeta(blanked), func(h string) string { return map[bool]string{true: `)(\d+)(`, false: ")(.+)("}[h == "<n>"] }) + ")"
+		pattern = "(" + inventory.Hole.ReplaceAllStringFunc(regexp.QuoteMeta(blanked), groupForHole) + ")"
 	} else if fine {
 		pattern = "(" + regexp.QuoteMeta(sharedWords(texts)) + ")" + pattern
 	}
@@ -84,7 +84,15 @@ func cutSegment(blanked string, texts []string, fine bool) (pieces [][]string) {
 	return pieces
 }
 
-// sharedWords returns those with which all of some texts start, as flag_ does.
+// groupForHole ends the group of the text before a hole, gives the hole a group, and begins the next.
+func groupForHole(hole string) string {
+	if hole == "<n>" {
+		return `)(\d+)(`
+	}
+	return `)(.+)(`
+}
+
+// sharedWords returns the whole words with which all of some texts start, such as flag_ in flag_a and flag_b.
 func sharedWords(texts []string) string {
 	words := texts[0]
 	for {
@@ -122,8 +130,9 @@ func (l layout) spell(names []string) spelling {
 	}
 	for i, literal := range l.literals {
 		for n, piece := range infer.Vary(literal, i > 0) {
-			if n%2 == 1 {
-				add(freeName("any", slices.AppendSeq(slices.Clone(names), maps.Keys(s.wildcards))), piece, strings.Replace(piece, "]*", "]+", 1))
+			if isWildcard := n%2 == 1; isWildcard {
+				taken := slices.AppendSeq(slices.Clone(names), maps.Keys(s.wildcards))
+				add(freeName("any", taken), piece, strings.Replace(piece, "]*", "]+", 1))
 				continue
 			}
 			s.template += template.Escape(piece)
@@ -143,7 +152,7 @@ func (l layout) spell(names []string) spelling {
 
 var plainName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
-// freeName returns one for a placeholder that is like a wish, and not taken.
+// freeName returns a name for a placeholder that is like a wish, and not taken.
 func freeName(wish string, taken []string) string {
 	if !plainName.MatchString(wish) {
 		wish = "value"

@@ -91,10 +91,12 @@ func (f *Finder) Find(ctx context.Context, shape string, samples []infer.Reading
 		if chosen == nil {
 			continue
 		}
-		for step, last := 0, 0; step < maxSteps && last < len(chosen); step++ {
-			further := s.byResults(ctx, chosen[last:], s.strayTables(chosen))
-			last = len(chosen)
+		last := chosen
+		for step := 0; step < maxSteps && len(last) > 0; step++ {
+			further := s.byResults(ctx, last, s.strayTables(chosen))
+			before := len(chosen)
 			chosen = choose(chosen, further)
+			last = chosen[before:]
 		}
 		return s.match(ctx, chosen), true
 	}
@@ -212,7 +214,8 @@ func (s *search) strayTables(chosen []*trial) (tables []sources.Table) {
 	for i, sample := range s.samples {
 		cells := results(chosen, i)
 		for text, table := range sample.Texts {
-			explained := strings.Contains(sample.Key, text) || slices.ContainsFunc(cells, func(v sources.Value) bool { return strings.Contains(v.Whole().Text, text) })
+			holdsText := func(v sources.Value) bool { return strings.Contains(v.Whole().Text, text) }
+			explained := strings.Contains(sample.Key, text) || slices.ContainsFunc(cells, holdsText)
 			if !explained && !slices.Contains(tables, table) {
 				tables = append(tables, table)
 			}
@@ -222,7 +225,8 @@ func (s *search) strayTables(chosen []*trial) (tables []sources.Table) {
 	return tables
 }
 
-// hasStrayNumbers reports whether a value holds one that is neither in its key, nor in a result, nor in all the values. A long one is taken for a time.
+// hasStrayNumbers reports whether a value holds a number that is neither in its key, nor in a result, nor in all the values.
+// A long number is taken for a time, and does not count.
 func (s *search) hasStrayNumbers(chosen []*trial) bool {
 	const longest = 6
 	for i, sample := range s.samples {
@@ -240,6 +244,7 @@ func (s *search) hasStrayNumbers(chosen []*trial) bool {
 	return false
 }
 
+// match derives the rules of the chosen statements, and says what of the values those leave unexplained.
 func (s *search) match(ctx context.Context, chosen []*trial) Match {
 	names := s.names(chosen)
 	spelt := s.spell(names)
@@ -252,7 +257,9 @@ func (s *search) match(ctx context.Context, chosen []*trial) Match {
 		m.Queries = append(m.Queries, shown)
 		tables = append(tables, t.tables...)
 		for _, in := range t.inputs {
-			m.FreeText = m.FreeText || in.from == nil && !s.isNumber(in.part)
+			if in.from == nil && !s.isNumber(in.part) {
+				m.FreeText = true
+			}
 		}
 	}
 	var err error
@@ -262,17 +269,17 @@ func (s *search) match(ctx context.Context, chosen []*trial) Match {
 	}
 	m.Doubt = cmp.Or(infer.Doubt(s.literal(), tables...), m.Doubt)
 
-	isSpelt := func(r infer.Reading) bool { _, ok := r.Value.Spelt(); return ok }
 	if strays := s.strayTables(chosen); strays != nil {
 		m.Lacks = "rows of " + strays[0].Name
 	} else if s.hasStrayNumbers(chosen) {
 		m.Lacks = "numbers"
 	}
-	m.Whole = m.Lacks == "" && isSpelt(s.samples[0])
+	_, isSpelt := s.samples[0].Value.Spelt()
+	m.Whole = m.Lacks == "" && isSpelt
 	return m
 }
 
-// names returns one for each part of the key: that of a column which it is compared with.
+// names names each part of the key, after a column that it is compared with.
 func (s *search) names(chosen []*trial) (names []string) {
 	for part := range s.parts {
 		wish := "any"
@@ -290,7 +297,8 @@ func (s *search) names(chosen []*trial) (names []string) {
 
 // query returns the statement with the key's placeholders, for derive and to be shown. The results of another become a subquery.
 func (t *trial) query(names []string) (sql, shown string) {
-	filled, filledShown := map[int]string{}, map[int]string{}
+	filled := map[int]string{}
+	filledShown := map[int]string{}
 	for slot, in := range t.inputs {
 		if in.from == nil {
 			filled[slot] = t.equal(slot, "{"+names[in.part]+"}")

@@ -38,7 +38,8 @@ func newStatement(text string, postgres bool) (*statement, error) {
 	s := &statement{words: words, postgres: postgres, marked: slices.ContainsFunc(words, func(w word) bool { return w.mark })}
 	for i := 1; i < len(words); i++ {
 		c, found := s.comparisonAt(i)
-		if !found || s.marked && c.known {
+		isFixed := s.marked && c.known
+		if !found || isFixed {
 			continue
 		}
 		if c.equality {
@@ -58,6 +59,7 @@ func (s *statement) at(i int) word {
 	return word{}
 }
 
+// comparisonAt reads the comparison whose operator, or its NOT, is word i.
 func (s *statement) comparisonAt(i int) (c comparison, found bool) {
 	c = comparison{from: i, known: true}
 	negated := s.at(i).Is("NOT")
@@ -86,7 +88,9 @@ func (s *statement) comparisonAt(i int) (c comparison, found bool) {
 		c.to, found = s.valueAt(i+1, &c)
 	}
 	after := s.at(c.to)
-	return c, found && (c.to == len(s.words) || after.Is(")", ",") || after.IsName() && !after.Is("ESCAPE", "COLLATE"))
+	startsClause := after.IsName() && !after.Is("ESCAPE", "COLLATE")
+	endsThere := c.to == len(s.words) || after.Is(")", ",") || startsClause
+	return c, found && endsThere
 }
 
 // valueAt returns where a value ends, with its cast.
@@ -95,7 +99,9 @@ func (s *statement) valueAt(i int, c *comparison) (end int, found bool) {
 	c.known = c.known && w.literal
 	i++
 	if s.at(i).Is("::") {
-		for i += 2; s.at(i).Is("with", "without", "time", "zone", "varying", "precision", "[", "]"); i++ { //nolint:revive // it only skips
+		i += 2
+		for s.at(i).Is("with", "without", "time", "zone", "varying", "precision", "[", "]") {
+			i++
 		}
 	}
 	return i, w.literal || w.mark
@@ -158,7 +164,8 @@ func (s *statement) equal(slot int, value string) string {
 	return "= " + value
 }
 
-// forTrial returns the SQL to run. It has so many parameters for each slot that has a count, and finds the rows of every page, and for any other value that is not known.
+// forTrial returns the SQL to run. Counts says how many parameters each slot gets.
+// The SQL finds the rows of every page, and those for any value that is not known.
 func (s *statement) forTrial(counts map[int]int) string {
 	filled := map[int]string{}
 	for slot, count := range counts {
@@ -188,24 +195,31 @@ func (s *statement) forTrial(counts map[int]int) string {
 }
 
 func (s *statement) isLimit(i int) bool {
-	return s.at(i-1).Is("LIMIT", "FIRST", "NEXT") || i > 2 && s.at(i-3).Is("LIMIT") && s.at(i-1).Is(",")
+	followsOffset := i > 2 && s.at(i-3).Is("LIMIT") && s.at(i-1).Is(",")
+	return s.at(i-1).Is("LIMIT", "FIRST", "NEXT") || followsOffset
 }
 
 // forDerive returns the SQL for derive, and the same to show in the file. In a statement that has no marks, each
 // literal may be of that one run, and be personal data. So none of those becomes a condition, and none is shown.
 func (s *statement) forDerive(filled map[int]string) (sql, shown string) {
+	mayBeOfOneRun := func(i int) bool { return s.words[i].literal && !s.marked }
 	sql = s.write(filled, "", func(i int) string {
-		compared := slices.ContainsFunc(s.comparisons, func(c comparison) bool { return c.from <= i && i < c.to }) || s.at(i+1).Is("=", "<>", "!=", "<", "<=", ">", ">=")
-		if w := s.words[i]; w.mark || w.literal && !s.marked && compared {
+		if s.words[i].mark || (mayBeOfOneRun(i) && s.isCompared(i)) {
 			return derive.Unknown
 		}
 		return s.words[i].written
 	})
 	shown = s.write(filled, "", func(i int) string {
-		if w := s.words[i]; w.mark || w.literal && !s.marked {
+		if s.words[i].mark || mayBeOfOneRun(i) {
 			return "?"
 		}
 		return s.words[i].written
 	})
 	return sql, shown
+}
+
+// isCompared reports whether word i stands on either side of a comparison.
+func (s *statement) isCompared(i int) bool {
+	isOnTheRight := slices.ContainsFunc(s.comparisons, func(c comparison) bool { return c.from <= i && i < c.to })
+	return isOnTheRight || s.at(i+1).Is("=", "<>", "!=", "<", "<=", ">", ">=")
 }

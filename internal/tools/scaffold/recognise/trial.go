@@ -67,9 +67,11 @@ func (s *search) values(in input, sample int) (values []sources.Value) {
 // try returns nil unless the values show the results. A statement that fails is not the one.
 func (s *search) try(ctx context.Context, st *statement, inputs map[int]input) *trial {
 	t := &trial{statement: st, inputs: inputs, shown: map[shownText]bool{}}
-	anyHeld, withRows := false, 0
+	anyHeld := false
+	withRows := 0
 	for i := range s.samples {
-		if st.slow || !anyHeld && (withRows == firstSamples || i == 2*firstSamples) {
+		triedEnough := withRows == firstSamples || i == 2*firstSamples
+		if st.slow || (triedEnough && !anyHeld) {
 			return nil
 		}
 		rows, ok := s.run(ctx, t, i)
@@ -83,7 +85,7 @@ func (s *search) try(ctx context.Context, st *statement, inputs map[int]input) *
 		withRows += min(len(rows), 1)
 	}
 	for column := range t.width() {
-		s.judge(t, column)
+		s.noteShown(t, column)
 	}
 	if len(t.shown) == 0 {
 		return nil
@@ -91,6 +93,7 @@ func (s *search) try(ctx context.Context, st *statement, inputs map[int]input) *
 	return t
 }
 
+// run runs a trial's statement with the values of one sample.
 func (s *search) run(ctx context.Context, t *trial, sample int) (rows [][]sources.Value, ok bool) {
 	var args []sources.Value
 	counts := map[int]int{}
@@ -126,11 +129,19 @@ func (s *search) held(t *trial, sample, column, holder int) (texts []string) {
 	for _, row := range t.rows[sample] {
 		v := row[column].Whole()
 		inKey := slices.ContainsFunc(s.parts, func(part []string) bool { return strings.EqualFold(part[sample], v.Text) })
+		if v.Kind == sources.Null || inKey || slices.Contains(texts, v.Text) {
+			continue
+		}
+		var isHeld bool
 		switch {
-		case v.Kind == sources.Null || inKey || slices.Contains(texts, v.Text):
-		case v.Text == whole, v.Kind == sources.Integer && s.numbers(holder)[strings.Trim(v.Text, "-0")] && strings.Contains(string(spelt), v.Text):
-			texts = append(texts, v.Text)
-		case v.Kind != sources.Integer && len(v.Text) >= 3 && value.Holds(v.Text):
+		case v.Text == whole:
+			isHeld = true
+		case v.Kind == sources.Integer:
+			isHeld = s.numbers(holder)[strings.Trim(v.Text, "-0")] && strings.Contains(string(spelt), v.Text)
+		default:
+			isHeld = len(v.Text) >= 3 && value.Holds(v.Text)
+		}
+		if isHeld {
 			texts = append(texts, v.Text)
 		}
 	}
@@ -149,9 +160,9 @@ func (s *search) numbers(sample int) map[string]bool {
 	return s.spelt[sample]
 }
 
-// judge notes the texts of a column as shown if three values in four hold their own, and that is not likely to be chance.
-// It is likely where the texts are short, and where the other values hold them too.
-func (s *search) judge(t *trial, column int) {
+// noteShown notes the texts of a column as shown if three values in four hold their own, and that is not likely to be chance.
+// Chance is likely where the texts are short, and where the other values hold them too.
+func (s *search) noteShown(t *trial, column int) {
 	var shown []shownText
 	chance := 1.0
 	hits := 0
@@ -166,7 +177,8 @@ func (s *search) judge(t *trial, column int) {
 			continue
 		}
 		hits++
-		byLength, others := 1.0, 0
+		byLength := 1.0
+		others := 0
 		for _, text := range texts {
 			shown = append(shown, shownText{i, text})
 			byLength *= chanceOf(text)

@@ -32,7 +32,7 @@ var (
 	prefixAt   = regexp.MustCompile(`^(_\w+|[nNxXbB])'`)
 )
 
-// wordsOf leaves out comments.
+// wordsOf cuts a statement into words, and leaves out its comments.
 func wordsOf(text string, postgres bool) (words []word, _ error) {
 	text = namedMark.ReplaceAllString(text, "?")
 	tokens, err := sqltext.Split(text, sqltext.Mode{Postgres: postgres})
@@ -45,17 +45,19 @@ func wordsOf(text string, postgres bool) (words []word, _ error) {
 		// After a value, a minus subtracts, and a question mark is an operator of PostgreSQL.
 		afterValue := len(words) > 0 && words[len(words)-1].endsValue()
 		rest := text[t.Offset:]
+		mayBeMark := !afterValue || t.Kind == sqltext.Word || (!postgres && t.Is("?"))
 		end = t.End
 		switch {
 		case t.Kind == sqltext.String || t.Kind == sqltext.Quoted:
-		case markAt.MatchString(rest) && (!afterValue || t.Kind == sqltext.Word || !postgres && t.Is("?")):
+		case mayBeMark && markAt.MatchString(rest):
 			w.mark = true
 			end = t.Offset + len(markAt.FindString(rest))
 		case numberAt.MatchString(rest) && (!afterValue || !t.Is("-")):
 			w.literal = true
 			end = t.Offset + len(numberAt.FindString(rest))
 		case prefixAt.MatchString(rest) && i+1 < len(tokens):
-			w.literal, end = true, tokens[i+1].End
+			w.literal = true
+			end = tokens[i+1].End
 		case operatorAt.MatchString(rest):
 			w.Text = operatorAt.FindString(rest)
 			end = t.Offset + len(w.Text)
@@ -72,7 +74,8 @@ func wordsOf(text string, postgres bool) (words []word, _ error) {
 var beforeValue = strings.Fields("SELECT WHERE ON AND OR NOT IN LIKE ILIKE BETWEEN LIMIT OFFSET WHEN THEN ELSE FROM JOIN AS EXISTS UNION ALL FIRST NEXT")
 
 func (w word) endsValue() bool {
-	return w.literal || w.mark || w.Is(")") || w.IsName() && !w.Is(beforeValue...)
+	isName := w.IsName() && !w.Is(beforeValue...)
+	return w.literal || w.mark || w.Is(")") || isName
 }
 
 func (w word) isCalled() bool { return w.Kind == sqltext.Word && !w.Is(beforeValue...) }
@@ -125,5 +128,6 @@ func isWhole(text string, postgres bool) bool {
 	}
 	last := tokens[len(tokens)-1]
 	awaitsSelect := tokens[0].Is("WITH") && !slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Depth == 0 && t.Is("SELECT") })
-	return last.Is(";") || last.Depth == 0 && !last.Is("(", "UNION", "ALL", "DISTINCT", "EXCEPT", "INTERSECT") && !awaitsSelect
+	goesOn := last.Depth > 0 || last.Is("(", "UNION", "ALL", "DISTINCT", "EXCEPT", "INTERSECT")
+	return last.Is(";") || (!goesOn && !awaitsSelect)
 }
