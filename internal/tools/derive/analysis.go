@@ -25,9 +25,10 @@ type analysis struct {
 	selects int
 	locks   bool
 	err     error
-	// These are by placeholder: whether a query has it, whether it equals an integer, and why it cannot be spelt from a column that it equals.
+	// mentioned has the placeholders that some query holds, and integers those that equal an integer.
 	mentioned, integers map[string]bool
-	unspelt             map[string]string
+	// unspelt says, of a placeholder, why it cannot be spelt from a column that it equals.
+	unspelt map[string]string
 }
 
 func (d *Deriver) newAnalysis(ctx context.Context, key keyTemplate) *analysis {
@@ -70,6 +71,7 @@ type result struct {
 	implies restrictions
 }
 
+// selection walks one SELECT, or a set operation. Outer has the names of the queries around it.
 func (a *analysis) selection(q *syntax.Select, outer *scope) result {
 	a.selects++
 	if a.selects > maxSelects {
@@ -100,13 +102,17 @@ func (a *analysis) selection(q *syntax.Select, outer *scope) result {
 	a.finish(q, s, r.columns)
 
 	grouped := q.Grouped || s.aggregated
+	// A filter from outside reaches a column's rows only if it drops whole groups and whole partitions.
 	for i, c := range r.columns {
 		splitsWindow := slices.ContainsFunc(s.windows, func(partitions []*column) bool { return !slices.Contains(partitions, shown[i]) })
-		if q.Entangled || splitsWindow || grouped && !sameInGroup(shown[i], groups) {
+		splitsGroup := grouped && !sameInGroup(shown[i], groups)
+		if q.Entangled || splitsWindow || splitsGroup {
 			c.filters = nil
 		}
 	}
-	if !grouped || len(q.GroupBy) > 0 && !q.Entangled { // else it may have a row that is made of none
+	// An aggregate over the whole table, and a rollup, have a row even where no row matches.
+	mayHaveRowOfNone := grouped && (len(q.GroupBy) == 0 || q.Entangled)
+	if !mayHaveRowOfNone {
 		r.implies = implies
 	}
 	return r
@@ -130,12 +136,14 @@ func (a *analysis) item(item syntax.Item, s *scope) (columns, shown []*column) {
 	return []*column{&c}, []*column{v.plain}
 }
 
+// nameOf returns the name that the result has for an item, or "".
 func nameOf(item syntax.Item) string {
 	e := item.Expr
 	for e.Op == syntax.Cast {
 		e = e.Args[0]
 	}
-	if item.Alias != "" || e.Op != syntax.Column && e.Op != syntax.Call {
+	hasOwnName := e.Op == syntax.Column || e.Op == syntax.Call
+	if item.Alias != "" || !hasOwnName {
 		return item.Alias
 	}
 	return e.Name
@@ -151,7 +159,9 @@ func (a *analysis) groups(q *syntax.Select, s *scope, result, shown []*column) (
 		}
 		v := a.evaluate(e, s, false)
 		v.markRead()
-		if i := slices.IndexFunc(result, func(c *column) bool { return a.sameName(c.name, e.Name) }); e.Op == syntax.Column && i >= 0 && a.called(e.Name, s.columns) == nil {
+		i := slices.IndexFunc(result, func(c *column) bool { return a.sameName(c.name, e.Name) })
+		namesAlias := e.Op == syntax.Column && i >= 0 && a.called(e.Name, s.columns) == nil
+		if namesAlias {
 			v.plain = shown[i]
 		}
 		groups = append(groups, v.plain)
@@ -273,6 +283,7 @@ func (a *analysis) from(f *syntax.From, outer *scope, before relation) relation 
 	return a.table(sources.Table{DB: f.Schema, Name: f.Table}).as(name, f.Columns)
 }
 
+// table returns what a table or a view gives.
 func (a *analysis) table(name sources.Table) relation {
 	rel, err := a.relation(a.ctx, name)
 	switch {
@@ -307,6 +318,7 @@ func (a *analysis) use(table *sources.Relation) relation {
 	return r
 }
 
+// join walks both sides, and imposes its condition on each side whose rows that can drop.
 func (a *analysis) join(j *syntax.Join, outer *scope, before relation) relation {
 	left := a.from(j.Left, outer, before)
 	right := a.from(j.Right, outer, before.beside(left))

@@ -50,10 +50,14 @@ func (a *analysis) expand(t *commonTable) relation {
 	case t.Query.Arms == nil || !slices.Contains(t.sees.expressions, t):
 		return a.selection(t.Query, t.sees).as("", t.Columns)
 	}
-	defer func() { t.soFar, t.recursed = nil, false }()
+	defer func() {
+		t.soFar = nil
+		t.recursed = false
+	}()
 	t.soFar = &relation{open: true}
 	usesBefore := len(a.uses)
-	r := a.combine(t.Query, &scope{outer: a.define(t.Query, t.sees)}, func(first result) { t.soFar = new(standIn(first.relation).as("", t.Columns)) })
+	afterFirst := func(first result) { t.soFar = new(standIn(first.relation).as("", t.Columns)) }
+	r := a.combine(t.Query, &scope{outer: a.define(t.Query, t.sees)}, afterFirst)
 	if !t.recursed {
 		return r.as("", t.Columns)
 	}

@@ -35,13 +35,16 @@ var (
 func conditionOn(v value, test func(f field) (rest, example string)) restrictions {
 	all := restrictions{}
 	for _, f := range v.filters {
-		if rest, example := test(f); rest != "" && v.fold == "" && identifier.MatchString(f.Name) && !slices.Contains(keywords, f.Name) {
+		rest, example := test(f)
+		canBeNamed := identifier.MatchString(f.Name) && !slices.Contains(keywords, f.Name)
+		if rest != "" && v.fold == "" && canBeNamed {
 			all.add(f.use, restriction{conditions: []condition{{f.Name + " " + rest, f.Name, example}}})
 		}
 	}
 	return all
 }
 
+// compared returns the conditions on x's fields for which its comparison with y holds, if y is a constant.
 func compared(x value, operator string, y value) restrictions {
 	c := y.constant
 	if c == nil {
@@ -59,26 +62,40 @@ func compared(x value, operator string, y value) restrictions {
 			return written + " " + c.Name, strconv.FormatFloat(n+step, 'f', -1, 64)
 		case c.Op == syntax.Bool && f.Kind == sources.Bool && operator == "=":
 			return written + " " + c.Name, c.Name
-		case c.Op == syntax.Text && f.Kind == sources.Text && operator == "=" && len(c.Name) <= maxText && plainText.MatchString(c.Name) && strconv.CanBackquote(c.Name):
+		case c.Op == syntax.Text && f.Kind == sources.Text && operator == "=" && isPlainText(c.Name):
 			return written + " " + strconv.Quote(c.Name), strconv.Quote(c.Name)
 		}
 		return "", ""
 	})
 }
 
+func isPlainText(text string) bool {
+	return len(text) <= maxText && plainText.MatchString(text) && strconv.CanBackquote(text)
+}
+
 func isTrue(v value) restrictions {
 	return conditionOn(v, func(f field) (rest, example string) {
-		return map[sources.Kind]string{sources.Bool: "== true", sources.Integer: "!= 0"}[f.Kind], map[sources.Kind]string{sources.Bool: "true", sources.Integer: "1"}[f.Kind]
+		switch f.Kind {
+		case sources.Bool:
+			return "== true", "true"
+		case sources.Integer:
+			return "!= 0", "1"
+		default:
+			return "", ""
+		}
 	})
 }
 
 func isFalse(v value) restrictions {
 	return conditionOn(v, func(f field) (rest, example string) {
-		example = map[sources.Kind]string{sources.Bool: "false", sources.Integer: "0"}[f.Kind]
-		if example == "" {
+		switch f.Kind {
+		case sources.Bool:
+			return "== false", "false"
+		case sources.Integer:
+			return "== 0", "0"
+		default:
 			return "", ""
 		}
-		return "== " + example, example
 	})
 }
 

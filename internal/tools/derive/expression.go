@@ -150,7 +150,13 @@ func (a *analysis) refuseClock(time, text value) {
 
 // keepsValue has the casts that leave the values of a kind as they are.
 var keepsValue = map[string]sources.Kind{
-	"text": sources.Text, "varchar": sources.Text, "uuid": sources.UUID, "int2": sources.Integer, "int4": sources.Integer, "int8": sources.Integer, "numeric": sources.Integer,
+	"text":    sources.Text,
+	"varchar": sources.Text,
+	"uuid":    sources.UUID,
+	"int2":    sources.Integer,
+	"int4":    sources.Integer,
+	"int8":    sources.Integer,
+	"numeric": sources.Integer,
 }
 
 // cast returns the value itself where that is sure to stay the same, and else what is computed from it.
@@ -245,7 +251,10 @@ func (a *analysis) subquery(e *syntax.Expr, s *scope, filtering bool) *value {
 	var equalities []restrictions
 	for i, x := range sought {
 		equalities = append(equalities, a.equal(x, value{column: *r.columns[i]}))
-		nullCounts = nullCounts || !filtering && (!r.columns[i].neverNull() || x.placeholder == "" && !x.neverNull())
+		mayBeNull := !r.columns[i].neverNull() || (x.placeholder == "" && !x.neverNull())
+		if mayBeNull && !filtering {
+			nullCounts = true
+		}
 	}
 	if !nullCounts {
 		v.holds = allOf(r.implies, impose(allOf(equalities...), r.uses))

@@ -36,7 +36,8 @@ func (q *query) fault(at int, name, format string, args ...any) error {
 	if q.view != "" {
 		return fmt.Errorf("in the view %s: %s", q.view, message)
 	}
-	if i := slices.IndexFunc(q.tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Text, name) }); at == 0 && i >= 0 {
+	i := slices.IndexFunc(q.tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Text, name) })
+	if at == 0 && i >= 0 {
 		at = q.tokens[i].Offset
 	}
 	before := q.text[:min(at, len(q.text))]
@@ -96,6 +97,7 @@ func (q *query) otherStatement() int {
 	return 0
 }
 
+// withParameters puts a parameter, padded with spaces, in the place of each placeholder. One may stand in quotes.
 func (a *analysis) withParameters(q *query, sql string) (string, error) {
 	mark := " ?"
 	if a.Postgres {

@@ -69,7 +69,11 @@ func (u *use) bestWays(r restriction, further []tie) []way {
 func bindingsOf(ties []tie) map[string]binding {
 	bindings := map[string]binding{}
 	for _, t := range ties {
-		if t.to.use == nil || t.column.Kind != t.to.Kind || t.column.Kind != sources.Integer && t.column.Kind != sources.UUID {
+		if t.to.use == nil {
+			continue
+		}
+		isSpeltAlike := t.column.Kind == sources.Integer || t.column.Kind == sources.UUID
+		if t.column.Kind != t.to.Kind || !isSpeltAlike {
 			continue
 		}
 		if ways := t.to.use.ways; len(ways) == 1 && ways[0].links == nil {

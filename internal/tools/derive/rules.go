@@ -25,6 +25,7 @@ type draft struct {
 	chains [][]link
 }
 
+// rules writes one rule for each table and spelling of the key, with the ways that lead there as its dependencies.
 func (a *analysis) rules(r Request) (rules []ruletext.Rule, _ error) {
 	var drafts []*draft
 	for _, u := range a.uses {
@@ -70,6 +71,7 @@ func (k keyTemplate) ruleName() string {
 	return strings.TrimRight(strings.Join(words, "-"), "_")
 }
 
+// draftFor returns the rule for one way. Its key is a pattern if the way leaves any placeholder unbound.
 func (a *analysis) draftFor(w way, wildcards map[string]string) (*draft, error) {
 	d := &draft{table: w.anchor.table, reads: map[string]bool{}}
 	d.Tables = []sources.Table{d.table.Table}
@@ -90,7 +92,8 @@ func (a *analysis) draftFor(w way, wildcards map[string]string) (*draft, error) 
 
 	var key keymap.Key
 	isPattern := len(w.bindings) < len(a.key.names())
-	text, named := "", false
+	text := ""
+	named := false // whether the key has a word or a value that sets it apart from those of other programs
 	for _, s := range a.key {
 		b, bound := w.bindings[s.Name]
 		switch {
@@ -141,7 +144,11 @@ func spell(s template.Segment, b binding) string {
 				}
 				arg = quote + arg + quote
 			}
-			text += []string{":", ","}[min(i, 1)] + arg
+			if i == 0 {
+				text += ":" + arg
+			} else {
+				text += "," + arg
+			}
 		}
 	}
 	return text + "}"
@@ -225,8 +232,10 @@ func dependencies(own sources.Table, chains [][]link) (all []keymap.Dependency) 
 			d.Through = append(d.Through, l.written(own))
 		}
 		last := len(chain) - 1
-		d.Link, d.Through = d.Through[last], d.Through[:last]
-		d.OnlyChanged, d.Counts = d.Counts, nil
+		d.Link = d.Through[last]
+		d.Through = d.Through[:last]
+		d.OnlyChanged = d.Counts
+		d.Counts = nil
 		if !slices.ContainsFunc(all, func(other keymap.Dependency) bool { return reflect.DeepEqual(other, d) }) {
 			all = append(all, d)
 		}

@@ -67,8 +67,10 @@ type namedTable struct {
 // beside returns the relation that has both.
 func (r relation) beside(other relation) relation {
 	return relation{
-		columns: slices.Concat(r.columns, other.columns), named: slices.Concat(r.named, other.named),
-		uses: slices.Concat(r.uses, other.uses), open: r.open || other.open,
+		columns: slices.Concat(r.columns, other.columns),
+		named:   slices.Concat(r.named, other.named),
+		uses:    slices.Concat(r.uses, other.uses),
+		open:    r.open || other.open,
 	}
 }
 
@@ -101,7 +103,7 @@ type scope struct {
 }
 
 func (a *analysis) sameName(x, y string) bool {
-	return x == y || !a.Postgres && strings.EqualFold(x, y)
+	return x == y || (!a.Postgres && strings.EqualFold(x, y))
 }
 
 func (a *analysis) called(name string, among []*column) (found []*column) {
@@ -119,7 +121,7 @@ func (a *analysis) tables(s *scope, name string) (found []namedTable) {
 	for _, exact := range []bool{true, false} {
 		for at := s; at != nil && found == nil; at = at.outer {
 			for _, t := range at.named {
-				if t.name == name || !exact && a.sameName(t.name, name) {
+				if t.name == name || (!exact && a.sameName(t.name, name)) {
 					found = append(found, t)
 				}
 			}

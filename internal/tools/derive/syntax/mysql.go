@@ -149,7 +149,13 @@ func (r *mysqlReader) from(node ast.ResultSetNode) *From {
 		if n.Right == nil {
 			return r.from(n.Left)
 		}
-		j := &Join{Left: r.from(n.Left), Right: r.from(n.Right), LeftKept: n.Tp == ast.LeftJoin, RightKept: n.Tp == ast.RightJoin, Natural: n.NaturalJoin}
+		j := &Join{
+			Left:      r.from(n.Left),
+			Right:     r.from(n.Right),
+			LeftKept:  n.Tp == ast.LeftJoin,
+			RightKept: n.Tp == ast.RightJoin,
+			Natural:   n.NaturalJoin,
+		}
 		if n.On != nil {
 			j.On = r.expr(n.On.Expr)
 		}

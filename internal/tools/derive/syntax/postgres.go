@@ -109,8 +109,11 @@ func (r *postgresReader) query(n node) *Select {
 		r.err = ErrNoSelect
 	}
 	s := &Select{
-		Where: r.expr(n.child("whereClause")), Recursive: n.child("withClause").has("recursive"), Locks: n.has("lockingClause"),
-		Grouped: n.has("groupClause") || n.has("havingClause"), Distinct: n.has("distinctClause"),
+		Where:     r.expr(n.child("whereClause")),
+		Recursive: n.child("withClause").has("recursive"),
+		Locks:     n.has("lockingClause"),
+		Grouped:   n.has("groupClause") || n.has("havingClause"),
+		Distinct:  n.has("distinctClause"),
 	}
 	for _, cte := range n.child("withClause").list("ctes") {
 		_, cte = cte.unwrap()
@@ -157,8 +160,13 @@ func (r *postgresReader) from(wrapper node) *From {
 	case "JoinExpr":
 		kind := n.text("jointype")
 		f.Join = &Join{
-			Left: r.from(n.child("larg")), Right: r.from(n.child("rarg")), On: r.expr(n.child("quals")), Using: n.names("usingClause"), Natural: n.has("isNatural"),
-			LeftKept: kind == "JOIN_LEFT" || kind == "JOIN_FULL", RightKept: kind == "JOIN_RIGHT" || kind == "JOIN_FULL",
+			Left:      r.from(n.child("larg")),
+			Right:     r.from(n.child("rarg")),
+			On:        r.expr(n.child("quals")),
+			Using:     n.names("usingClause"),
+			Natural:   n.has("isNatural"),
+			LeftKept:  kind == "JOIN_LEFT" || kind == "JOIN_FULL",
+			RightKept: kind == "JOIN_RIGHT" || kind == "JOIN_FULL",
 		}
 	default:
 		f.Function = compute(Other, "", r.within(n)...)
@@ -207,7 +215,13 @@ func (r *postgresReader) expr(wrapper node) *Expr {
 		return &Expr{Op: Session, Name: strings.TrimSuffix(strings.TrimPrefix(n.text("op"), "SVFOP_"), "_N"), At: at}
 	case "FuncCall":
 		name := n.names("funcname")
-		call := &Expr{Op: Call, Name: fromEnd(name, 0), Schema: fromEnd(name, 1), Args: r.within([]any{n["args"], n["agg_order"], n["agg_filter"]}), At: at}
+		call := &Expr{
+			Op:     Call,
+			Name:   fromEnd(name, 0),
+			Schema: fromEnd(name, 1),
+			Args:   r.within([]any{n["args"], n["agg_order"], n["agg_filter"]}),
+			At:     at,
+		}
 		return r.over(n.child("over"), call)
 	case "JsonObjectAgg", "JsonArrayAgg":
 		return r.over(n.child("constructor").child("over"), compute(Aggregate, "", r.within(n)...))
