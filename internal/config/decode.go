@@ -34,6 +34,7 @@ var (
 	varType      = reflect.TypeFor[Var]()
 )
 
+// decode fills v from n. Path says where v is, as in "rules[1].keys", and s is the setting that holds it.
 func (d *decoder) decode(n *Node, v reflect.Value, path string, s setting) {
 	d.places[path] = n.place
 	if v.Type() == onGapType {
@@ -71,6 +72,7 @@ func (d *decoder) decode(n *Node, v reflect.Value, path string, s setting) {
 	}
 }
 
+// decodeStruct fills each setting of v that n has, gives the others their defaults, and reports the names that v lacks.
 func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim bool) {
 	settings := settingsOf(v.Type())
 	if first := settings[0]; first.short && n.kind == yaml.ScalarNode {
@@ -108,14 +110,21 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, path string, verbatim b
 			kind = field.String()
 		}
 	}
+	d.reportUnknown(n, path, names, settings[0].short)
+}
+
+// reportUnknown reports each name of a mapping that is not known. In one that may be written as a text, that is likely a template without quotes.
+func (d *decoder) reportUnknown(n *Node, path string, names []string, mayBeText bool) {
 	for i, name := range n.names {
 		// As in Compose, x- names are room for anchors.
 		if slices.Contains(names, name.text) || strings.HasPrefix(name.text, "x-") {
 			continue
 		}
 		hint := nearest.Hint(name.text, names)
-		if item := n.items[i]; settings[0].short && (item.isNull() || item.kind == yaml.MappingNode) {
-			hint, d.doubtful[path] = quoteHint, true
+		item := n.items[i]
+		if mayBeText && (item.isNull() || item.kind == yaml.MappingNode) {
+			hint = quoteHint
+			d.doubtful[path] = true
 		}
 		d.fail(name.place, "there is no setting %q%s", name.text, hint)
 	}

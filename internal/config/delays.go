@@ -1,7 +1,6 @@
 package config
 
 import (
-	"maps"
 	"slices"
 	"time"
 )
@@ -19,13 +18,18 @@ func (c *Cache) Delays(rule string) []time.Duration {
 
 // AllDelays returns the delays that any rule has in the cache, in order.
 func (c *Cache) AllDelays() []time.Duration {
-	return inOrder(slices.Concat(append(slices.Collect(maps.Values(c.ruleDelays)), c.DeleteAgainAfter)...))
+	all := slices.Clone(c.DeleteAgainAfter)
+	for _, own := range c.ruleDelays {
+		all = append(all, own...)
+	}
+	return inOrder(all)
 }
 
 // LongestDelay is how long after a first delete the last repeat can come.
 func (c *Cache) LongestDelay() time.Duration { return slices.Max(append(c.AllDelays(), 0)) }
 
-// inheritDelays follows that of the cache in After. An Unlisted cache is made from others, so its one repeat comes after their last.
+// inheritDelays gives a cache without delays those of the cache in After, or else the top level's.
+// An Unlisted cache is made from others, so its one repeat comes after their last.
 func (c *Cache) inheritDelays(from *Config) {
 	inherited := from.DeleteAgainAfter
 	if leader := from.Caches[c.After]; leader != nil {
@@ -72,7 +76,8 @@ func thinned(all []time.Duration, ratio float64) (kept []time.Duration) {
 		if len(kept) > 0 && float64(delay) <= ratio*float64(shortest) {
 			kept[len(kept)-1] = delay
 		} else {
-			kept, shortest = append(kept, delay), delay
+			kept = append(kept, delay)
+			shortest = delay
 		}
 	}
 	return kept

@@ -54,7 +54,8 @@ func settingValues(v reflect.Value, secrets bool) any {
 			named["authorities"] = t.authorities
 		}
 		for _, s := range settingsOf(v.Type()) {
-			if value := settingValues(v.FieldByIndex(s.Index), secrets); value != nil && (secrets || !s.secret) {
+			value := settingValues(v.FieldByIndex(s.Index), secrets)
+			if value != nil && (secrets || !s.secret) {
 				named[s.name] = value
 			}
 		}

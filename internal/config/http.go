@@ -25,8 +25,7 @@ func (sc *serverCheck) checkHTTP(path string, c *Cache) {
 		sc.report(path+".addresses", "it names no server")
 	}
 	for i, address := range c.Addresses {
-		u, err := url.Parse(strings.TrimPrefix(address, "dns+"))
-		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(address, "?#") {
+		if !isServerURL(strings.TrimPrefix(address, "dns+")) {
 			sc.report(fmt.Sprintf("%s.addresses[%d]", path, i), "expected a URL such as http://varnish:6081, with no login and no query")
 		}
 	}
@@ -35,7 +34,7 @@ func (sc *serverCheck) checkHTTP(path string, c *Cache) {
 		switch at := path + ".headers." + name; {
 		case !httpToken.MatchString(name):
 			sc.report(at, "that is not the name of a header")
-		case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }):
+		case strings.ContainsFunc(value, isControl):
 			sc.report(at, "its value has a line break or another control character")
 		case strings.EqualFold(name, c.KeyHeader):
 			sc.report(at, "it is the key_header, which holds the tags")
@@ -55,6 +54,18 @@ func (sc *serverCheck) checkHTTP(path string, c *Cache) {
 	}
 }
 
+func isServerURL(address string) bool {
+	u, err := url.Parse(address)
+	if err != nil || strings.ContainsAny(address, "?#") {
+		return false
+	}
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	return isHTTP && u.Hostname() != "" && u.User == nil
+}
+
+// isControl reports whether a character may not stand in a header's value.
+func isControl(r rune) bool { return (r < ' ' && r != '\t') || r == 0x7f }
+
 func (sc *serverCheck) checkMethod(path, method string) {
 	if !httpMethod.MatchString(method) {
 		sc.report(path, "%q is not a method in capitals, such as PURGE or POST", method)
@@ -64,7 +75,8 @@ func (sc *serverCheck) checkMethod(path, method string) {
 // checkOrder sees to it that after names another cache, and that no cache comes to follow itself.
 func (sc *serverCheck) checkOrder(c *Config) {
 	for _, name := range slices.Sorted(maps.Keys(c.Caches)) {
-		cache, path := c.Caches[name], "caches."+name+".after"
+		cache := c.Caches[name]
+		path := "caches." + name + ".after"
 		if cache.After == "" {
 			continue
 		}

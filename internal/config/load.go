@@ -23,8 +23,12 @@ const (
 	Nothing
 )
 
+// needs reports whether the setting at a path must have its variables and files.
 func (r Reach) needs(path string) bool {
-	return r == Everything || r == NoDatabases && !strings.HasPrefix(path, "sources.")
+	if r == NoDatabases {
+		return !strings.HasPrefix(path, "sources.")
+	}
+	return r == Everything
 }
 
 // Load reads the configuration at path. Every error is an *Error.

@@ -95,6 +95,7 @@ func (d *decoder) parse(path string, text []byte) *Node {
 	}
 }
 
+// A builder makes Nodes from the library's tree of one file. It counts them, so that aliases cannot make it run for ever.
 type builder struct {
 	*decoder
 	file  string

@@ -32,7 +32,8 @@ func (rc ruleCompiler) compile(c *Config) {
 		if first, ok := seen[r.Name]; ok || r.Name == "" {
 			rc.report(path+".name", "each rule needs a name of its own; %q is also at %s", r.Name, cmp.Or(first, rc.places[path]))
 		}
-		seen[r.Name], c.named[r.Name] = rc.places[path], r
+		seen[r.Name] = rc.places[path]
+		c.named[r.Name] = r
 		r.OnGap = r.OnGap.over(c.OnGap)
 		if r.IgnoreGaps == nil {
 			r.IgnoreGaps = c.IgnoreGaps
@@ -52,16 +53,23 @@ func (rc ruleCompiler) compile(c *Config) {
 		cache.mergeDelays()
 	}
 	for name, rules := range specs {
-		s := c.Sources[name]
-		var err error
-		s.Map, err = s.Compile(rules...)
-		if joined, ok := err.(interface{ Unwrap() []error }); ok {
-			for _, err := range joined.Unwrap() {
-				// What is wrong with a rule's names has been said above, with a better hint.
-				if e, ok := errors.AsType[*keymap.RuleError](err); ok && e.Setting != "table" && e.Setting != "cache" {
-					rc.report(paths[name][e.Rule]+"."+e.Setting, "%v", e.Err)
-				}
-			}
+		rc.compileSource(c.Sources[name], rules, paths[name])
+	}
+}
+
+// compileSource gives a source its Map. Paths says where each of its rules was written.
+func (rc ruleCompiler) compileSource(s *Source, rules []keymap.Rule, paths []string) {
+	var err error
+	s.Map, err = s.Compile(rules...)
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return
+	}
+	for _, err := range joined.Unwrap() {
+		e, ok := errors.AsType[*keymap.RuleError](err)
+		// What is wrong with a rule's tables and caches has been said already, with a better hint.
+		if ok && e.Setting != "table" && e.Setting != "cache" {
+			rc.report(paths[e.Rule]+"."+e.Setting, "%v", e.Err)
 		}
 	}
 }
@@ -88,6 +96,7 @@ func choose[T any](d *faultList, path, name string, among map[string]*T) string 
 	return ""
 }
 
+// spec resolves the names in a rule, and returns it as keymap takes it.
 func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 	source := c.Sources[r.Source]
 	rc.resolveTables(path, r, source)
@@ -95,8 +104,13 @@ func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 		rc.refuseQueries(path, r)
 	}
 	spec := keymap.Rule{
-		Name: r.Name, Tables: r.Tables, When: r.When, OnlyChanged: r.OnlyChanged, IgnoreChanged: r.IgnoreChanged,
-		Vars: map[string]keymap.Var{}, Lookup: rc.lookup(path+".lookup", r.Lookup, source),
+		Name:          r.Name,
+		Tables:        r.Tables,
+		When:          r.When,
+		OnlyChanged:   r.OnlyChanged,
+		IgnoreChanged: r.IgnoreChanged,
+		Vars:          map[string]keymap.Var{},
+		Lookup:        rc.lookup(path+".lookup", r.Lookup, source),
 	}
 	for i, dependency := range r.DependsOn {
 		spec.DependsOn = append(spec.DependsOn, rc.dependency(fmt.Sprintf("%s.depends_on[%d]", path, i), dependency))
@@ -107,13 +121,21 @@ func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 	if len(r.Cache) == 0 {
 		r.Cache = []string{""}
 	}
-	hashless := false
+	inMemcached := false
 	for i := range r.Cache {
 		r.Cache[i] = choose(rc.faultList, path+".cache", r.Cache[i], c.Caches)
-		if r.Cache[i] != "" {
-			cache := c.Caches[r.Cache[i]]
-			spec.Caches = append(spec.Caches, keymap.Cache{Name: r.Cache[i], Prefix: cache.Prefix, Paths: cache.HasPaths(), Repeats: repeatsOf(r, cache)})
-			hashless = hashless || slices.Contains(enum("$caches"), cache.Type) && !cache.Kind().Hashes && !cache.Kind().Unlisted
+		if r.Cache[i] == "" {
+			continue
+		}
+		cache := c.Caches[r.Cache[i]]
+		spec.Caches = append(spec.Caches, keymap.Cache{
+			Name:    r.Cache[i],
+			Prefix:  cache.Prefix,
+			Paths:   cache.HasPaths(),
+			Repeats: repeatsOf(r, cache),
+		})
+		if cache.Type == Memcached {
+			inMemcached = true
 		}
 	}
 	for _, cache := range spec.Caches {
@@ -122,20 +144,7 @@ func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 		}
 	}
 	for i, k := range r.Keys {
-		key := keymap.Key{Key: k.Key, Field: k.Field, Pattern: k.Pattern, MembersOf: k.MembersOf, MemberPrefix: k.MemberPrefix, Bump: k.Bump, Create: k.Create, IgnoreCase: k.IgnoreCase, PurgeMatch: k.PurgeMatch}
-		if k.Audit != nil {
-			key.Audit, key.AuditContains = k.Audit.Compare, k.Audit.Contains
-			if len(key.Audit)+len(key.AuditContains) == 0 {
-				rc.report(fmt.Sprintf("%s.keys[%d].audit", path, i), "give compare or contains")
-			}
-		}
-		if k.Field != "" && hashless {
-			rc.report(fmt.Sprintf("%s.keys[%d].field", path, i), "Memcached has no hashes")
-		}
-		if k.MembersOf != "" && hashless {
-			rc.report(fmt.Sprintf("%s.keys[%d].members_of", path, i), "Memcached has no sets")
-		}
-		spec.Keys = append(spec.Keys, key)
+		spec.Keys = append(spec.Keys, rc.key(fmt.Sprintf("%s.keys[%d]", path, i), k, inMemcached))
 	}
 	for i, t := range r.Tests {
 		rc.resolveTest(fmt.Sprintf("%s.tests[%d]", path, i), t, r, source)
@@ -143,6 +152,34 @@ func (rc ruleCompiler) spec(path string, r *Rule, c *Config) keymap.Rule {
 	r.Spec = spec
 	r.sign(spec, c)
 	return spec
+}
+
+func (rc ruleCompiler) key(path string, k Key, inMemcached bool) keymap.Key {
+	key := keymap.Key{
+		Key:          k.Key,
+		Field:        k.Field,
+		Pattern:      k.Pattern,
+		MembersOf:    k.MembersOf,
+		MemberPrefix: k.MemberPrefix,
+		Bump:         k.Bump,
+		Create:       k.Create,
+		IgnoreCase:   k.IgnoreCase,
+		PurgeMatch:   k.PurgeMatch,
+	}
+	if k.Audit != nil {
+		key.Audit = k.Audit.Compare
+		key.AuditContains = k.Audit.Contains
+		if len(key.Audit)+len(key.AuditContains) == 0 {
+			rc.report(path+".audit", "give compare or contains")
+		}
+	}
+	if k.Field != "" && inMemcached {
+		rc.report(path+".field", "Memcached has no hashes")
+	}
+	if k.MembersOf != "" && inMemcached {
+		rc.report(path+".members_of", "Memcached has no sets")
+	}
+	return key
 }
 
 // repeatsOf is a keymap.Cache.Repeats.
@@ -168,7 +205,8 @@ func (rc ruleCompiler) resolveTables(path string, r *Rule, source *Source) {
 func (rc ruleCompiler) table(path, name string, source *Source) sources.Table {
 	db, table, qualified := strings.Cut(name, ".")
 	if !qualified {
-		db, table = source.Database, name
+		db = source.Database
+		table = name
 	}
 	if (db == "" || table == "") && source.Type != "" {
 		rc.report(path, "write %q as database.name, or give the source a database", name)
@@ -177,9 +215,13 @@ func (rc ruleCompiler) table(path, name string, source *Source) sources.Table {
 }
 
 func (rc ruleCompiler) dependency(path string, dep Dependency) keymap.Dependency {
+	last := Link{Table: dep.Table, Collection: dep.Collection, Match: dep.Match, Ancestors: dep.Ancestors, Descendants: dep.Descendants}
 	spec := keymap.Dependency{
-		Link:        rc.link(path, Link{dep.Table, dep.Collection, dep.Match, dep.Ancestors, dep.Descendants, nil}),
-		OnlyChanged: dep.OnlyChanged, IgnoreChanged: dep.IgnoreChanged, MaxRows: dep.MaxRows, Timeout: dep.Timeout,
+		Link:          rc.link(path, last),
+		OnlyChanged:   dep.OnlyChanged,
+		IgnoreChanged: dep.IgnoreChanged,
+		MaxRows:       dep.MaxRows,
+		Timeout:       dep.Timeout,
 	}
 	for i, l := range dep.Through {
 		spec.Through = append(spec.Through, rc.link(fmt.Sprintf("%s.through[%d]", path, i), l))
@@ -188,11 +230,19 @@ func (rc ruleCompiler) dependency(path string, dep Dependency) keymap.Dependency
 }
 
 func (rc ruleCompiler) link(path string, l Link) keymap.Link {
-	if l.Table != "" && l.Collection != "" || l.Table+l.Collection+l.Ancestors+l.Descendants == "" {
+	namesBoth := l.Table != "" && l.Collection != ""
+	namesNothing := l.Table+l.Collection+l.Ancestors+l.Descendants == ""
+	if namesBoth || namesNothing {
 		rc.report(path, "give either table or collection")
 		rc.doubtful[path] = true
 	}
-	spec := keymap.Link{Table: sources.Table{Name: cmp.Or(l.Table, l.Collection)}, Match: l.Match, Ancestors: l.Ancestors, Descendants: l.Descendants, Counts: l.OnlyChanged}
+	spec := keymap.Link{
+		Table:       sources.Table{Name: cmp.Or(l.Table, l.Collection)},
+		Match:       l.Match,
+		Ancestors:   l.Ancestors,
+		Descendants: l.Descendants,
+		Counts:      l.OnlyChanged,
+	}
 	if db, name, qualified := strings.Cut(spec.Table.Name, "."); qualified {
 		spec.Table = sources.Table{DB: db, Name: name}
 	}
@@ -203,14 +253,23 @@ func (rc ruleCompiler) lookup(path string, l *Lookup, source *Source) *keymap.Lo
 	if l == nil {
 		return nil
 	}
-	spec := &keymap.Lookup{SQL: l.SQL, DB: source.Database, Fields: l.Fields, MaxRows: l.MaxRows, Timeout: l.Timeout, Match: map[string]keymap.Operand{}}
+	spec := &keymap.Lookup{
+		SQL:     l.SQL,
+		DB:      source.Database,
+		Fields:  l.Fields,
+		MaxRows: l.MaxRows,
+		Timeout: l.Timeout,
+		Match:   map[string]keymap.Operand{},
+	}
+	isForSQL := l.SQL != "" && l.Collection == "" && l.Match == nil && l.Fields == nil
+	isForMongoDB := l.SQL == "" && l.Collection != "" && len(l.Match) > 0 && len(l.Fields) > 0
 	switch sql := source.Kind().SQL; {
 	case l.Timeout == 0:
 		rc.report(path, "timeout must be above 0")
 	case source.Kind().check == nil: // its type has been reported
-	case sql && (l.SQL == "" || l.Collection != "" || l.Match != nil || l.Fields != nil):
+	case sql && !isForSQL:
 		rc.report(path, "on an SQL database a lookup has sql, and no collection, match or fields")
-	case !sql && (l.SQL != "" || l.Collection == "" || len(l.Match) == 0 || len(l.Fields) == 0):
+	case !sql && !isForMongoDB:
 		rc.report(path, "on MongoDB a lookup has collection, match and fields, and no sql")
 	case !sql:
 		spec.Collection = rc.table(path+".collection", l.Collection, source)
@@ -225,6 +284,7 @@ func (rc ruleCompiler) lookup(path string, l *Lookup, source *Source) *keymap.Lo
 	return spec
 }
 
+// resolveTest checks the rows of a test, and finds the table in which they live.
 func (rc ruleCompiler) resolveTest(path string, t *Test, r *Rule, source *Source) {
 	t.Place = rc.places[path].String()
 	if t.Before == nil && t.After == nil {
@@ -276,8 +336,9 @@ func (rc ruleCompiler) checkRequests(path string, r *Rule, name string, c *Confi
 	for i, k := range r.Keys {
 		at := fmt.Sprintf("%s.keys[%d]", path, i)
 		segments, err := template.Parse(template.Escape(cache.Prefix) + k.Key)
+		hasOptions := k.Field != "" || k.IgnoreCase || k.Audit != nil || k.PurgeMatch != ""
 		switch {
-		case k.Key == "" || k.Field != "" || k.IgnoreCase || k.Audit != nil || k.PurgeMatch != "":
+		case k.Key == "" || hasOptions:
 			rc.report(at, "cache %s is reached by HTTP, and takes only a plain key", name)
 		case err != nil: // the compiler says why
 		case cache.HasPaths() && !strings.HasPrefix(segments[0].Text, "/"):

@@ -10,7 +10,8 @@ type object = map[string]any
 // Schema returns a JSON Schema of the configuration, for editors.
 func Schema() ([]byte, error) {
 	schema := schemaOf(reflect.TypeFor[Config](), setting{})
-	schema["$schema"], schema["title"] = "http://json-schema.org/draft-07/schema#", "invalidator configuration"
+	schema["$schema"] = "http://json-schema.org/draft-07/schema#"
+	schema["title"] = "invalidator configuration"
 	text, err := json.MarshalIndent(schema, "", "  ")
 	return append(text, '\n'), err
 }

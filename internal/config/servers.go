@@ -143,7 +143,8 @@ func (sc *serverCheck) checkPostgres(path string, s *Source) {
 	}
 	s.Database = cmp.Or(s.Database, "public")
 	s.Publication = cmp.Or(s.Publication, DefaultPublication)
-	s.Slot = cmp.Or(s.Slot, strings.NewReplacer(".", "_", "-", "_").Replace(strings.ToLower(sc.name+"_"+strings.TrimPrefix(path, "sources."))))
+	name := strings.ToLower(sc.name + "_" + strings.TrimPrefix(path, "sources."))
+	s.Slot = cmp.Or(s.Slot, strings.NewReplacer(".", "_", "-", "_").Replace(name))
 	if s.MaxHeld != 0 && s.MaxHeld < 8<<20 {
 		sc.report(path+".max_held", "it must be at least 8MiB")
 	}

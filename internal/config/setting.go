@@ -37,8 +37,16 @@ func settingsOf(t reflect.Type) []setting {
 		}
 		has := func(flag string) bool { return slices.Contains(strings.Split(rest, ","), flag) }
 		all = append(all, setting{
-			StructField: f, name: name, only: f.Tag.Get("for"), fallback: f.Tag.Get("default"), enum: enum(f.Tag.Get("enum")), doc: f.Tag.Get("doc"),
-			required: has("required"), secret: has("secret"), short: has("short"), verbatim: has("verbatim"),
+			StructField: f,
+			name:        name,
+			only:        f.Tag.Get("for"),
+			fallback:    f.Tag.Get("default"),
+			enum:        enum(f.Tag.Get("enum")),
+			doc:         f.Tag.Get("doc"),
+			required:    has("required"),
+			secret:      has("secret"),
+			short:       has("short"),
+			verbatim:    has("verbatim"),
 		})
 	}
 	return all
@@ -47,6 +55,7 @@ func settingsOf(t reflect.Type) []setting {
 // placements are those of sinks/memcache, whose client this package must not need.
 var placements = strings.Fields("all dalli gomemcache libketama pymemcache")
 
+// enum returns the values that a tag allows. One that starts with $ names a list that is kept elsewhere.
 func enum(tag string) (values []string) {
 	switch tag {
 	case "$sources":

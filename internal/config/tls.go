@@ -6,6 +6,7 @@ import (
 	"os"
 )
 
+// loadTLS checks a block tls, which may be nil, and reads the files that it names.
 func (sc *serverCheck) loadTLS(parent string, t *TLS) {
 	if t == nil {
 		return
@@ -24,14 +25,17 @@ func (sc *serverCheck) loadTLS(parent string, t *TLS) {
 	t.config = &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
 		t.config.RootCAs = x509.NewCertPool()
-		if pem, err := os.ReadFile(beside(sc.dir, t.CAFile)); err != nil {
+		pem, err := os.ReadFile(beside(sc.dir, t.CAFile))
+		t.authorities = string(pem)
+		if err != nil {
 			sc.report(parent+".tls.ca_file", "%v", err)
-		} else if t.authorities = string(pem); !t.config.RootCAs.AppendCertsFromPEM(pem) {
+		} else if !t.config.RootCAs.AppendCertsFromPEM(pem) {
 			sc.report(parent+".tls.ca_file", "it holds no certificate in PEM form")
 		}
 	}
 	if t.Verify == "ca" {
-		t.config.InsecureSkipVerify, t.config.VerifyConnection = true, t.verifyChain
+		t.config.InsecureSkipVerify = true // the standard check wants a name, so verifyChain takes its place
+		t.config.VerifyConnection = t.verifyChain
 	}
 	if t.CertFile != "" {
 		t.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
