@@ -66,7 +66,7 @@ func (a *app) audit() *cobra.Command {
 
 var errNothingToAudit = usage{errors.New("there is nothing to audit: give a key audit: {contains: [column]}, and a --rate above 0")}
 
-// printOrphans names each that a row spells in another case, and a few of the others.
+// printOrphans prints the keys that no row spells: each that a row spells in another case, and a few of the others.
 func printOrphans(w io.Writer, orphans []audit.Orphan) {
 	const examples = 3
 	var templates []string
@@ -100,6 +100,7 @@ func tellWorkers(ctx context.Context, sys *system.System, r *config.Rule, stale 
 	}
 }
 
+// reportAudit prints a report, and deletes its stale keys if mend is set. Any stale key makes an error, mended or not.
 func (a *app) reportAudit(ctx context.Context, sys *system.System, report audit.Report, mend bool) (mended bool, _ error) {
 	err := a.print(report, func(w io.Writer) {
 		for _, f := range report.Stale {

@@ -5,8 +5,11 @@ import (
 	"runtime/debug"
 )
 
-// ballastMiB takes no real memory. With the rest of softLimit and the program's own file, a worker stays within the chart's 256 MiB.
-const ballastMiB, softLimit = 16, (16 + 190) << 20
+const (
+	ballastMiB = 16
+	// softLimit leaves 190 MiB beside the ballast. With the pages of the program's own file, a worker then stays within the chart's 256 MiB.
+	softLimit = (ballastMiB + 190) << 20
+)
 
 // paceCollector has garbage collected often, which keeps the peak low, and is cheap since what waits
 // is packed. The ballast stops a small heap from being collected all the time. It is never written to, so it

@@ -31,7 +31,8 @@ func (a *app) deadLetters() *cobra.Command {
 			return f(ctx, sys, chosen, len(ids) > 0)
 		})
 	}
-	drop := command("drop ID...", "Forget dead letters without deleting anything; their keys may stay stale", "  invalidator dead-letters drop 3f9c2a71d0", a.dropLetters)
+	drop := command("drop ID...", "Forget dead letters without deleting anything; their keys may stay stale",
+		"  invalidator dead-letters drop 3f9c2a71d0", a.dropLetters)
 	all := drop.Flags().Bool("all", false, "drop every dead letter")
 	drop.Args = func(_ *cobra.Command, ids []string) error {
 		if *all == (len(ids) > 0) {
@@ -39,10 +40,11 @@ func (a *app) deadLetters() *cobra.Command {
 		}
 		return nil
 	}
-	return group("dead-letters", "See and resolve deletes that failed, and gaps, which are changes whose keys could not be named",
-		command("list [ID...]", "List dead letters; with IDs, their keys too", "  invalidator dead-letters list", a.listLetters),
-		command("retry [ID...]", "Repeat the deletes that failed, purge the keys of each gap, and wait until that is done", "  invalidator dead-letters retry   # all of them", a.retryLetters),
-		drop)
+	list := command("list [ID...]", "List dead letters; with IDs, their keys too",
+		"  invalidator dead-letters list", a.listLetters)
+	retry := command("retry [ID...]", "Repeat the deletes that failed, purge the keys of each gap, and wait until that is done",
+		"  invalidator dead-letters retry   # all of them", a.retryLetters)
+	return group("dead-letters", "See and resolve deletes that failed, and gaps, which are changes whose keys could not be named", list, retry, drop)
 }
 
 var letterID = regexp.MustCompile(`^[0-9a-f]{10}$`)
@@ -71,7 +73,9 @@ func (a *app) listLetters(ctx context.Context, sys *system.System, chosen []*dea
 		return err
 	}
 	described := status.Deployment{
-		ConfigDigest: sys.Config.Digest(), Workers: status.Running(status.Reports(stored), time.Now()), DeadLetters: sys.Repairer().Describe(ctx, stored, chosen),
+		ConfigDigest: sys.Config.Digest(),
+		Workers:      status.Running(status.Reports(stored), time.Now()),
+		DeadLetters:  sys.Repairer().Describe(ctx, stored, chosen),
 	}.Advised()
 	all := make([]listed, len(chosen))
 	for i, l := range chosen {
@@ -104,17 +108,20 @@ func printLetters(w io.Writer, all []status.Letter) {
 		if l.Kind != "" {
 			what = string(l.Kind) + " " + what
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, what, cmp.Or(l.Rule, "-"), l.Cache, cmp.Or(l.Node, "-"), l.Count, l.First.Format(time.RFC3339), l.Reason)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n",
+			l.ID, what, cmp.Or(l.Rule, "-"), l.Cache, cmp.Or(l.Node, "-"), l.Count, l.First.Format(time.RFC3339), l.Reason)
+
+		underWhy := func(text string) { fmt.Fprintln(w, "\t\t\t\t\t\t\t"+text) }
 		if l.Position != "" {
-			fmt.Fprintf(w, "\t\t\t\t\t\t\tafter position %s\n", l.Position)
+			underWhy("after position " + l.Position)
 		}
 		if l.Advice != "" {
-			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", l.Advice)
+			underWhy(l.Advice)
 		} else if l.Healing {
-			fmt.Fprintln(w, "\t\t\t\t\t\t\ta running worker purges it by itself")
+			underWhy("a running worker purges it by itself")
 		}
 		for line := range strings.Lines(l.Obstacle) {
-			fmt.Fprintf(w, "\t\t\t\t\t\t\t%s\n", strings.TrimSpace(line))
+			underWhy(strings.TrimSpace(line))
 		}
 	}
 }

@@ -43,7 +43,8 @@ func (a *app) init() *cobra.Command {
 			}
 		}
 		var bar stagedBar
-		plan.FromCache, plan.Progress = *fromCache, bar.set
+		plan.FromCache = *fromCache
+		plan.Progress = bar.set
 		text, err := plan.Write(cmd.Context())
 		bar.finish()
 		if err == nil {

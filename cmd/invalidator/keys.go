@@ -29,12 +29,21 @@ func (a *app) keys() *cobra.Command {
 		all := []inventory.Group{}
 		bar := newBar("scanning", -1)
 		for _, c := range sys.Caches {
-			if cache.value == c.Name || cache.takes(c.Name) && !c.Kind().Unlisted {
-				census := inventory.Census{Cache: c.Name, Scanner: c.Scanner, Planner: sys.Repairer().Planner(), Details: true, Progress: func(keys int) { _ = bar.Add(keys) }}
-				groups, err := census.Groups(ctx)
-				all = append(all, groups...)
-				failures = errors.Join(failures, err)
+			// A cache that cannot list its keys is passed over, unless the flag names it: then its error says so.
+			isNamed := cache.value == c.Name
+			if !isNamed && (!cache.takes(c.Name) || c.Kind().Unlisted) {
+				continue
 			}
+			census := inventory.Census{
+				Cache:    c.Name,
+				Scanner:  c.Scanner,
+				Planner:  sys.Repairer().Planner(),
+				Details:  true,
+				Progress: func(keys int) { _ = bar.Add(keys) },
+			}
+			groups, err := census.Groups(ctx)
+			all = append(all, groups...)
+			failures = errors.Join(failures, err)
 		}
 		_ = bar.Finish()
 		return errors.Join(failures, a.print(all, func(w io.Writer) {

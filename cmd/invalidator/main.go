@@ -62,7 +62,9 @@ func newRoot(a *app) *cobra.Command {
 		Example: `  invalidator init --database mysql://invalidator@db/shop --cache redis://redis
   invalidator check
   invalidator run`,
-		Version: version(), SilenceErrors: true, SilenceUsage: true,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

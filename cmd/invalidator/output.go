@@ -74,7 +74,8 @@ type stagedBar struct {
 func (b *stagedBar) set(stage string, done, all int) {
 	if stage != b.stage {
 		b.finish()
-		b.stage, b.bar = stage, newBar(stage, int64(all))
+		b.stage = stage
+		b.bar = newBar(stage, int64(all))
 	}
 	if all > b.bar.GetMax() && all > 0 { // it was an estimate
 		b.bar.ChangeMax(all)

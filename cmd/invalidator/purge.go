@@ -45,12 +45,17 @@ func (a *app) purge() *cobra.Command {
 				failures = errors.Join(failures, a.purgeCache(ctx, sys, c, rules, *dryRun))
 			}
 		}
+		if failures != nil || *dryRun {
+			return failures
+		}
+		// What an audit has found of a rule is gone once all its caches are purged.
 		for _, r := range sys.Config.Rules {
-			if failures == nil && !*dryRun && audit.Audits(r) && rule.takes(r.Name) && (cache.value == "" || slices.Equal(r.Cache, []string{cache.value})) {
+			inAllCaches := cache.value == "" || slices.Equal(r.Cache, []string{cache.value})
+			if audit.Audits(r) && rule.takes(r.Name) && inAllCaches {
 				tellWorkers(ctx, sys, r, 0)
 			}
 		}
-		return failures
+		return nil
 	})
 }
 

@@ -31,7 +31,8 @@ func (a *app) tail() *cobra.Command {
 		var printing sync.Mutex
 		g, ctx := errgroup.WithContext(ctx)
 		for _, s := range sys.Sources {
-			if !source.takes(s.Name) || rule.value != "" && sys.Config.Rule(rule.value).Source != s.Name {
+			hasRule := rule.value == "" || sys.Config.Rule(rule.value).Source == s.Name
+			if !source.takes(s.Name) || !hasRule {
 				continue
 			}
 			mapper := s.Settings.Map.NewMapper()

@@ -61,6 +61,7 @@ func (r Report) StaleOf(rule string) (n int) {
 	return n
 }
 
+// An auditor compares the keys of one source's rules.
 type auditor struct {
 	sys    *system.System
 	source *capture.Source
@@ -122,13 +123,20 @@ func (a auditor) look(ctx context.Context, s subject, r Report) (suspects []susp
 	}
 	t := s.template
 	rows, err := sources.Collect(ctx, a.source.Reader(), queryOf(t), s.identity)
-	// A key that several rows share has no one row to equal. A filter, such as
-	// lower, may give the key to a row that the query does not find.
-	if err != nil || len(rows) > 1 || len(rows) == 0 && strings.Contains(t.Text, "|") {
+	if err != nil {
 		return nil, err
 	}
+	var row []sources.Value
+	switch {
+	case len(rows) > 1: // a key that several rows share has no one row to equal
+		return nil, nil
+	case len(rows) == 1:
+		row = rows[0]
+	case strings.Contains(t.Text, "|"): // a filter, such as lower, may give the key to a row that the query does not find
+		return nil, nil
+	}
 	for _, item := range items {
-		v, who := a.judge(s, item, append(rows, nil)[0])
+		v, who := a.judge(s, item, row)
 		if len(rows) > 0 || v >= equal {
 			r.count(t.Rule, v)
 		}

@@ -30,7 +30,7 @@ const (
 	different
 )
 
-// why says of a value that is passed over what the report does.
+// why returns the report's words for a value that is passed over.
 func (v verdict) why() string {
 	return [...]string{
 		unknown: "they have none of the audited fields in a form that can be compared",
@@ -43,13 +43,18 @@ func (v verdict) why() string {
 
 // compare judges a copy by the fields that it has. With no row, it should have none.
 func compare(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) verdict {
-	if bytes.HasPrefix(item.Value, []byte("{")) && gjson.GetBytes(item.Value, "lease").Exists() && !gjson.GetBytes(item.Value, "value").Exists() {
+	if isLease(item.Value) {
 		return lease
 	}
 	return max(comparePaths(t, item, row, zone), contains(t, item, row))
 }
 
-// contains cannot judge the copy of a row that is gone: it may say just that.
+// isLease reports whether a value is one that cacheaside stores while it loads.
+func isLease(value []byte) bool {
+	return bytes.HasPrefix(value, []byte("{")) && gjson.GetBytes(value, "lease").Exists() && !gjson.GetBytes(value, "value").Exists()
+}
+
+// contains judges a copy by the setting of that name. It cannot judge the copy of a row that is gone, which may say just that.
 func contains(t *keymap.Template, item sinks.Item, row []sources.Value) verdict {
 	if len(t.Contains) == 0 || row == nil {
 		return unknown
@@ -73,6 +78,7 @@ func contains(t *keymap.Template, item sinks.Item, row []sources.Value) verdict 
 	return v
 }
 
+// comparePaths judges a copy by the setting compare.
 func comparePaths(t *keymap.Template, item sinks.Item, row []sources.Value, zone *time.Location) (v verdict) {
 	if len(t.Audit) > 0 && item.Fields == nil && !gjson.ValidBytes(item.Value) {
 		return notJSON
@@ -180,5 +186,6 @@ func compareTime(cached string, v sources.Value, zone *time.Location) verdict {
 		return unknown
 	}
 	// A DATETIME has no zone, so the application may have given it any.
-	return verdictOf(x.Unix() == y.Unix() || v.Kind == sources.Date && x.Format(time.DateTime) == y.Format(time.DateTime))
+	sameOnTheClock := v.Kind == sources.Date && x.Format(time.DateTime) == y.Format(time.DateTime)
+	return verdictOf(x.Unix() == y.Unix() || sameOnTheClock)
 }

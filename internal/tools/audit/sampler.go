@@ -46,8 +46,11 @@ func NewSampler(sys *system.System, source *capture.Source, board *status.Board)
 		return nil
 	}
 	return &sampler{
-		auditor: auditor{sys, source}, board: board, pace: rate.NewLimiter(samplesPerSecond, samplesPerSecond),
-		tables: map[sources.Table]audited{}, samples: make(chan subject, 200),
+		auditor: auditor{sys, source},
+		board:   board,
+		pace:    rate.NewLimiter(samplesPerSecond, samplesPerSecond),
+		tables:  map[sources.Table]audited{},
+		samples: make(chan subject, 200),
 	}
 }
 

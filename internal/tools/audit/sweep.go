@@ -81,8 +81,9 @@ func (s *Sweep) Rule(ctx context.Context, rule *config.Rule) error {
 	return nil
 }
 
+// sweep audits all the rows of one template.
 func (s *Sweep) sweep(ctx context.Context, a auditor, t *keymap.Template) error {
-	s.Report.Compared[t.Rule] += 0
+	s.Report.Compared[t.Rule] += 0 // so that the report names the rule in any case
 	var suspects []suspect
 	confirm := func() error {
 		defer func() { suspects = nil }()
@@ -121,6 +122,7 @@ func (s *Sweep) eachPage(ctx context.Context, doing string, db sources.Reader, t
 	})
 }
 
+// page compares the cached keys of some rows, and returns those that differ.
 func (s *Sweep) page(ctx context.Context, a auditor, t *keymap.Template, rows [][]sources.Value) (suspects []suspect, err error) {
 	type keyed struct {
 		subject

@@ -112,8 +112,10 @@ func (c *checker) unlisted(ctx context.Context, cache *apply.Cache) {
 		c.unreachable("cache "+cache.Name, dialer.Dial(ctx))
 	}
 	c.add("cache "+cache.Name, sources.Problem{
-		Warning: true, Note: true, What: "it cannot tell what it holds, so its keys and its replies were not checked",
-		Remedy: "change a row, and see that its entry is made anew: a server can answer 200 and do nothing",
+		Warning: true,
+		Note:    true,
+		What:    "it cannot tell what it holds, so its keys and its replies were not checked",
+		Remedy:  "change a row, and see that its entry is made anew: a server can answer 200 and do nothing",
 	})
 }
 
@@ -219,8 +221,15 @@ func (c *checker) retention(ctx context.Context, source *capture.Source) {
 	}
 	switch r, err := source.Retention(ctx, saved); {
 	case err != nil:
-		c.add("source "+source.Name, sources.Problem{Warning: true, What: "how far the log reaches back is not known: " + err.Error(), Remedy: "mend the other problems first"})
+		c.add("source "+source.Name, sources.Problem{
+			Warning: true,
+			What:    "how far the log reaches back is not known: " + err.Error(),
+			Remedy:  "mend the other problems first",
+		})
 	case r != nil && r.Lost != "":
-		c.add("source "+source.Name, sources.Problem{What: "the saved position is lost: " + r.Lost, Remedy: "run the worker, which raises a gap, and keep the log for longer"})
+		c.add("source "+source.Name, sources.Problem{
+			What:   "the saved position is lost: " + r.Lost,
+			Remedy: "run the worker, which raises a gap, and keep the log for longer",
+		})
 	}
 }

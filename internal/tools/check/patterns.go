@@ -25,7 +25,12 @@ func (c *checker) patterns(ctx context.Context, cache *apply.Cache, nodes []sink
 		keys += n.Keys
 	}
 	cost := fmt.Sprintf("a scan of its %s keys takes about %.1f s", humanize.Comma(int64(keys)), float64(keys)/float64(cache.ScanRate))
-	note := sources.Problem{Warning: true, Note: true, What: "each pattern needs a scan; " + cost, Remedy: "for quicker deletes, use a set or a generation"}
+	note := sources.Problem{
+		Warning: true,
+		Note:    true,
+		What:    "each pattern needs a scan; " + cost,
+		Remedy:  "for quicker deletes, use a set or a generation",
+	}
 	if cache.TrackPatterns {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -53,8 +58,9 @@ func (c *checker) checkBreadth(ctx context.Context, s *Sample, pattern string) {
 	}
 	if len(keys) >= fewKeys && 2*fitting > len(keys) {
 		c.add("rule "+s.Rule, sources.Problem{
-			Warning: true, What: fmt.Sprintf("each change would delete %d%% of cache %s by the pattern %q", 100*fitting/len(keys), s.Cache, s.Template),
-			Remedy: "narrow the pattern, or have only_changed spare most updates",
+			Warning: true,
+			What:    fmt.Sprintf("each change would delete %d%% of cache %s by the pattern %q", 100*fitting/len(keys), s.Cache, s.Template),
+			Remedy:  "narrow the pattern, or have only_changed spare most updates",
 		})
 	}
 }
@@ -68,8 +74,9 @@ func (c *checker) checkSets(ctx context.Context, s *Sample, deletes []sinks.Dele
 	items, _ := c.Cache(s.Cache).Sink.Read(ctx, keys) // following them reports a failure
 	if slices.ContainsFunc(items, func(item sinks.Item) bool { return item.Lasting }) {
 		c.add("rule "+s.Rule, sources.Problem{
-			Warning: true, What: fmt.Sprintf("the sets %q have no TTL, so they only grow", s.Template),
-			Remedy: "have the application renew a set's TTL whenever it adds a member, to that of its longest-lived key",
+			Warning: true,
+			What:    fmt.Sprintf("the sets %q have no TTL, so they only grow", s.Template),
+			Remedy:  "have the application renew a set's TTL whenever it adds a member, to that of its longest-lived key",
 		})
 	}
 }

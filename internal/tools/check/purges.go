@@ -47,13 +47,16 @@ func (c *checker) purgeMatches(ctx context.Context, cache *apply.Cache) {
 		case errors.Is(found.Err, repair.ErrObstacle): // the check of its shape has said why
 		case found.Err != nil:
 			c.add("rule "+found.Rule, sources.Problem{
-				Warning: true, Note: true, What: fmt.Sprintf("the keys %s were not compared with the rows: %v", under, found.Err),
-				Remedy: "see what a purge would take with `invalidator purge --dry-run --rule " + found.Rule + "`",
+				Warning: true,
+				Note:    true,
+				What:    fmt.Sprintf("the keys %s were not compared with the rows: %v", under, found.Err),
+				Remedy:  "see what a purge would take with `invalidator purge --dry-run --rule " + found.Rule + "`",
 			})
 		case found.Count > 0:
 			c.add("rule "+found.Rule, sources.Problem{
-				Warning: true, What: fmt.Sprintf("no row spells %d of the keys %s, and a purge would delete them too", found.Count, under),
-				Remedy: "if they are not all the keys of deleted rows, narrow the purge_match, or list the others in the cache's exclude_keys",
+				Warning: true,
+				What:    fmt.Sprintf("no row spells %d of the keys %s, and a purge would delete them too", found.Count, under),
+				Remedy:  "if they are not all the keys of deleted rows, narrow the purge_match, or list the others in the cache's exclude_keys",
 			})
 		}
 	}
@@ -69,8 +72,9 @@ func (c *checker) checkExcluded(s *Sample, deletes []sinks.Delete) {
 	}
 	if excluded > 0 {
 		c.add("rule "+s.Rule, sources.Problem{
-			Warning: true, What: fmt.Sprintf("%d of %d keys of %q fit the exclude_keys of cache %s, and so are never deleted", excluded, len(deletes), s.Template, s.Cache),
-			Remedy: "if they can be stale, narrow exclude_keys",
+			Warning: true,
+			What:    fmt.Sprintf("%d of %d keys of %q fit the exclude_keys of cache %s, and so are never deleted", excluded, len(deletes), s.Template, s.Cache),
+			Remedy:  "if they can be stale, narrow exclude_keys",
 		})
 	}
 }

@@ -54,7 +54,11 @@ func (c *checker) sampleRule(ctx context.Context, source *capture.Source, rule *
 		first := len(c.Samples)
 		for _, t := range tables[:min(len(tables), sampleTables)] {
 			if err := c.sample(ctx, source, rule.Spec, key, t.Table); err != nil {
-				c.add("rule "+rule.Name, sources.Problem{Warning: true, What: "it was not tried on real rows: " + err.Error(), Remedy: "mend the other problems first"})
+				c.add("rule "+rule.Name, sources.Problem{
+					Warning: true,
+					What:    "it was not tried on real rows: " + err.Error(),
+					Remedy:  "mend the other problems first",
+				})
 			}
 		}
 		for _, cache := range rule.Cache {
@@ -88,7 +92,15 @@ func (c *checker) sample(ctx context.Context, source *capture.Source, rule keyma
 		}
 		deletes := byCache[cache.Name]
 		deletes = deletes[:min(len(deletes), sampleKeys)]
-		s := Sample{Rule: rule.Name, Table: table.String(), Template: key.String(), Field: key.Field, Cache: cache.Name, Keys: len(deletes), Outcome: NotTried}
+		s := Sample{
+			Rule:     rule.Name,
+			Table:    table.String(),
+			Template: key.String(),
+			Field:    key.Field,
+			Cache:    cache.Name,
+			Keys:     len(deletes),
+			Outcome:  NotTried,
+		}
 		if err := c.search(ctx, &s, deletes); err != nil {
 			return err
 		}
@@ -99,7 +111,8 @@ func (c *checker) sample(ctx context.Context, source *capture.Source, rule keyma
 
 // render takes some rows through one template as the worker would, had they just been inserted.
 func (c *checker) render(ctx context.Context, source *capture.Source, rule keymap.Rule, key keymap.Key, table sources.Table) (map[string][]sinks.Delete, error) {
-	rule.Keys, rule.DependsOn = []keymap.Key{key}, nil
+	rule.Keys = []keymap.Key{key}
+	rule.DependsOn = nil
 	m, err := source.Settings.Compile(rule)
 	if err != nil {
 		return nil, err
@@ -124,9 +137,15 @@ func (c *checker) render(ctx context.Context, source *capture.Source, rule keyma
 	switch {
 	case len(gaps) == 0:
 	case gaps[0].OfLookup:
-		c.add("rule "+rule.Name, sources.Problem{What: "its lookup fails: " + gaps[0].Reason, Remedy: "mend the lookup, or grant the user the right to read its tables"})
+		c.add("rule "+rule.Name, sources.Problem{
+			What:   "its lookup fails: " + gaps[0].Reason,
+			Remedy: "mend the lookup, or grant the user the right to read its tables",
+		})
 	default:
-		c.add("rule "+rule.Name, sources.Problem{What: gaps[0].Reason, Remedy: "mend the template; otherwise each change of such a row has all the template's keys purged"})
+		c.add("rule "+rule.Name, sources.Problem{
+			What:   gaps[0].Reason,
+			Remedy: "mend the template; otherwise each change of such a row has all the template's keys purged",
+		})
 	}
 	return deletes, nil
 }

@@ -40,7 +40,8 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 			return err
 		}
 		if len(deletes) > 0 {
-			example, s.Keys = deletes[0], len(deletes)
+			example = deletes[0]
+			s.Keys = len(deletes)
 		}
 	}
 	var fields []string
@@ -53,8 +54,10 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	}
 	if err == nil && example.Op == sinks.OpBump && example.Creates() == 0 && s.Cached < len(deletes) {
 		c.add("rule "+s.Rule, sources.Problem{
-			Warning: true, Note: true, What: fmt.Sprintf("%d of %d counters %q do not exist, and a bump leaves them so", len(deletes)-s.Cached, len(deletes), s.Template),
-			Remedy: "if the application reads a missing counter as 0 and does not store it, give the key `create` with a TTL longer than that of the values, such as `create: 24h`",
+			Warning: true,
+			Note:    true,
+			What:    fmt.Sprintf("%d of %d counters %q do not exist, and a bump leaves them so", len(deletes)-s.Cached, len(deletes), s.Template),
+			Remedy:  "if the application reads a missing counter as 0 and does not store it, give the key `create` with a TTL longer than that of the values, such as `create: 24h`",
 		})
 	}
 	switch {
@@ -65,7 +68,8 @@ func (c *checker) search(ctx context.Context, s *Sample, deletes []sinks.Delete)
 		return err
 	case example.Creates() > 0: // no counter need exist before its first change
 	case len(fields) > 0:
-		s.Outcome, s.Example = Refuted, example.Field
+		s.Outcome = Refuted
+		s.Example = example.Field
 		s.Nearest = nearest.Rank(s.Example, fields, 3)
 	default:
 		others := c.someKeys(ctx, s.Cache)
@@ -87,7 +91,10 @@ func (c *checker) follow(ctx context.Context, s *Sample, deletes []sinks.Delete)
 	result, err := scan.Follower{Sink: c.Cache(s.Cache).Sink, To: note, Steps: 2}.Delete(ctx, deletes)
 	for _, f := range result.Failures {
 		if !errors.Is(f.Err, scan.ErrLarge) {
-			c.add("rule "+s.Rule, sources.Problem{What: fmt.Sprintf("%q cannot be followed: %v", s.Template, f.Err), Remedy: "mend the template, or the cache's ACL"})
+			c.add("rule "+s.Rule, sources.Problem{
+				What:   fmt.Sprintf("%q cannot be followed: %v", s.Template, f.Err),
+				Remedy: "mend the template, or the cache's ACL",
+			})
 		}
 	}
 	return named, err

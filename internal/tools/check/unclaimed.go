@@ -25,8 +25,9 @@ func Unclaimed(ctx context.Context, sys *system.System) ([]sources.Problem, erro
 		awaitsRollout := slices.ContainsFunc(workers, func(r status.Report) bool { return !r.Stopping && r.MayKnow(l.Summary) })
 		if inherit.Orphaned(l, sys.Config) && !awaitsRollout {
 			found = append(found, sources.Problem{
-				Warning: true, What: fmt.Sprintf("dead letter %s is open, but its rule %q or its cache %q is no longer configured", l.ID, l.Rule, l.Cache),
-				Remedy: "purge whatever took their place, then run `invalidator dead-letters drop " + l.ID + "`",
+				Warning: true,
+				What:    fmt.Sprintf("dead letter %s is open, but its rule %q or its cache %q is no longer configured", l.ID, l.Rule, l.Cache),
+				Remedy:  "purge whatever took their place, then run `invalidator dead-letters drop " + l.ID + "`",
 			})
 		}
 	}

@@ -92,7 +92,8 @@ func (h *history) times(ctx context.Context, trail state.Trail) (since, until ti
 			return !h.Source.DB.Reached(p, step)
 		})
 	}
-	since, until = h.Range.Start.Time, h.Range.End.Time
+	since = h.Range.Start.Time
+	until = h.Range.End.Time
 	if since.IsZero() {
 		if i := after(h.Range.From); i > 0 {
 			since = trail[i-1].ReadAt

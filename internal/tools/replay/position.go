@@ -40,7 +40,8 @@ func Locate(ctx context.Context, db *capture.Source, from, to string) (r Range, 
 	now := time.Now()
 	start := ParseTarget(from, now)
 	end := ParseTarget(to, now)
-	if start == (sources.Target{}) || start.Time.After(now) || !end.Time.IsZero() && start.Time.After(end.Time) {
+	endsBeforeStart := !end.Time.IsZero() && start.Time.After(end.Time)
+	if start == (sources.Target{}) || start.Time.After(now) || endsBeforeStart {
 		return r, ErrRange
 	}
 	r.Start = start

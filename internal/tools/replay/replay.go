@@ -116,16 +116,24 @@ func (r Replay) Run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	changes, mapper := 0, r.Source.Settings.Map.NewMapper()
+	changes := 0
+	mapper := r.Source.Settings.Map.NewMapper()
 	mapper.Only = r.Rule
-	err = capture.NewFlow(capture.FlowOptions{
-		Source: r.Source, Mapper: mapper, From: state.Checkpoint{Position: r.Range.From}, Until: r.Range.Until, Remainder: history != nil,
-		Publish: out.publish, Raise: out.raise, Logger: slog.New(slog.DiscardHandler), // whose advice is for a worker
+	flow := capture.NewFlow(capture.FlowOptions{
+		Source:    r.Source,
+		Mapper:    mapper,
+		From:      state.Checkpoint{Position: r.Range.From},
+		Until:     r.Range.Until,
+		Remainder: history != nil,
+		Publish:   out.publish,
+		Raise:     out.raise,
+		Logger:    slog.New(slog.DiscardHandler), // whose advice is for a worker
 		Before: func(_ context.Context, b sources.Batch) {
 			changes += len(b.Changes)
 			r.Progress(b.AsOf)
 		},
-	}).Run(ctx, ctx)
+	})
+	err = flow.Run(ctx, ctx)
 	if err == nil && history != nil { // only now, since the source's own stream has gone on meanwhile
 		err = history.serve(ctx, out)
 	}

@@ -42,6 +42,7 @@ func Run(cfg *config.Config) []Result {
 	return results
 }
 
+// run takes the change of one test through its rule, and answers the queries from the test's own rows.
 func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result) {
 	mapper := source.Map.NewMapper()
 	rows := reader{source.Kind().SQL}
@@ -77,7 +78,8 @@ func run(source *config.Source, rule *config.Rule, test *config.Test) (r Result)
 	for _, g := range gaps {
 		r.Notes = append(r.Notes, "gap: "+g.Reason)
 	}
-	r.Expected, r.Actual = set(test.Keys), set(r.Actual)
+	r.Expected = set(test.Keys)
+	r.Actual = set(r.Actual)
 	r.Passed = watched && len(gaps) == 0 && slices.Equal(r.Expected, r.Actual)
 	return r
 }

@@ -97,7 +97,8 @@ func (r Rule) propose() []test {
 		row[name] = cmp.Or(value, r.value(own, name))
 	}
 	tests := []test{{after: row}}
-	ignored := slices.IndexFunc(r.Examples.Rows[own], func(c sources.Column) bool { return !slices.Contains(r.OnlyChanged, c.Name) && row[c.Name] == "" })
+	isIgnored := func(c sources.Column) bool { return !slices.Contains(r.OnlyChanged, c.Name) && row[c.Name] == "" }
+	ignored := slices.IndexFunc(r.Examples.Rows[own], isIgnored)
 	if r.OnlyChanged != nil && ignored >= 0 {
 		name := r.Examples.Rows[own][ignored].Name
 		changed := maps.Clone(row)
@@ -119,12 +120,19 @@ func (r Rule) propose() []test {
 
 // AddTests gives each rule some, with the keys that it makes of invented rows for a source and a cache. It fails if the rules do not load.
 func AddTests(rules []Rule, source *config.Source, cache *config.Cache) error {
-	text := fmt.Sprintf("version: 1\nsources: {s: {type: mysql, address: 'db:1', user: u, timezone: %s}}\ncaches: {c: {type: redis, addresses: 'cache:1', prefix: %s}}\nrules:\n",
-		Scalar(cmp.Or(source.Timezone, "UTC")), strconv.Quote(strings.ReplaceAll(cache.Prefix, "${", "$${")))
+	const servers = `version: 1
+sources: {s: {type: mysql, address: 'db:1', user: u, timezone: %s}}
+caches: {c: {type: redis, addresses: 'cache:1', prefix: %s}}
+rules:
+`
+	timezone := Scalar(cmp.Or(source.Timezone, "UTC"))
+	prefix := strconv.Quote(strings.ReplaceAll(cache.Prefix, "${", "$${"))
+	text := fmt.Sprintf(servers, timezone, prefix)
 	for i := range rules {
 		rules[i].tests = rules[i].propose()
 		trial := rules[i]
-		trial.Source, trial.Cache = "", ""
+		trial.Source = ""
+		trial.Cache = ""
 		text += trial.String()
 	}
 	cfg, err := config.Parse("the derived rules", []byte(text))

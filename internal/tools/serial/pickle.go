@@ -28,7 +28,8 @@ func unpickled(data []byte) (lines []byte, ok bool) {
 		if op == 'G' {
 			size = 8
 		}
-		if size == 0 && strings.IndexByte(bareOpcodes, op) < 0 || size >= len(data) {
+		isKnown := size > 0 || strings.IndexByte(bareOpcodes, op) >= 0
+		if !isKnown || size >= len(data) {
 			return nil, false
 		}
 		var argument [8]byte

@@ -42,7 +42,11 @@ var escapes = regexp.MustCompile(`(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+`)
 // Open undoes compression, and the escapes of JSON and HTML.
 func Open(stored []byte) Value {
 	data := inflate(stored)
-	v := Value{forms: [][]byte{data}, Opaque: len(data) > maxInflated || noise(data), Textual: utf8.Valid(data) && !bytes.ContainsRune(data, 0)}
+	v := Value{
+		forms:   [][]byte{data},
+		Opaque:  len(data) > maxInflated || noise(data),
+		Textual: utf8.Valid(data) && !bytes.ContainsRune(data, 0),
+	}
 	for range 2 { // JSON is often put in JSON
 		data = escapes.ReplaceAllFunc(data, func(run []byte) []byte {
 			var text string

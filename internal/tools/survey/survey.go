@@ -52,9 +52,15 @@ type Cache struct {
 // Take returns a Survey with its verdict, also if the store cannot be read.
 func Take(ctx context.Context, sys *system.System) (Survey, error) {
 	s := Survey{DeadLetters: []status.Letter{}}
-	d := status.Deployment{Config: sys.Config, ConfigDigest: sys.Config.Digest(), Retention: map[string]*status.Retention{}, Unanswered: map[string]string{}}
 	stored, err := sys.Checkpoints.Load(ctx)
-	d.Now, d.State = time.Now(), stored
+	d := status.Deployment{
+		Config:       sys.Config,
+		ConfigDigest: sys.Config.Digest(),
+		Now:          time.Now(),
+		State:        stored,
+		Retention:    map[string]*status.Retention{},
+		Unanswered:   map[string]string{},
+	}
 	d.Workers = status.Running(status.Reports(stored), d.Now, nearby(ctx, sys)...)
 	if err == nil {
 		err = s.read(ctx, sys, stored)

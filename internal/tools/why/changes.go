@@ -13,7 +13,10 @@ import (
 )
 
 // The search of the log ends once it has found enoughChanges, and the latest shownChanges are kept.
-const enoughChanges, shownChanges = 1000, 10
+const (
+	enoughChanges = 1000
+	shownChanges  = 10
+)
 
 // A Change is a record of the log of deletes that names the key.
 type Change struct {
@@ -30,8 +33,9 @@ type Change struct {
 	offset    int64
 }
 
+// names reports whether a delete removes a key.
 func names(d sinks.Delete, key string) bool {
-	return d.Key == key || d.Op == sinks.OpPattern && glob.Match(d.Key, key)
+	return d.Key == key || (d.Op == sinks.OpPattern && glob.Match(d.Key, key))
 }
 
 // searchLog looks from the newest record back, for as long as its patience lasts.
@@ -80,7 +84,8 @@ func (q *inquiry) noteProgress(ctx context.Context) {
 	for i := range q.Changes {
 		c := &q.Changes[i]
 		progress := saved[c.partition]
-		c.First = c.offset < progress.FirstPasses() || c.Pattern == "" && c.offset < progress.First
+		keysPassed := c.Pattern == "" && c.offset < progress.First // patterns may lag behind plain keys
+		c.First = keysPassed || c.offset < progress.FirstPasses()
 		c.Done = c.offset < progress.Done
 	}
 }

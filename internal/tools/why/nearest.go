@@ -32,7 +32,10 @@ func (q *inquiry) nearest() Near {
 }
 
 func nearestTemplates(cfg *config.Config, cache, key string) (all []Near) {
-	const shown, longestKey = 3, 500
+	const (
+		shown      = 3
+		longestKey = 500
+	)
 	key = strings.ToLower(key[:min(len(key), longestKey)])
 	prefix := cfg.Caches[cache].Prefix
 	for _, r := range cfg.RulesFor(cache) {
@@ -66,9 +69,10 @@ func distance(outline, key string) int {
 		wild := wanted == '*'
 		for i, got := range []byte(key) {
 			separates := isSeparator(got)
-			changed := above[i] + cost(wanted == got || wild && !separates)
+			fitsWildcard := wild && !separates
+			changed := above[i] + cost(wanted == got || fitsWildcard)
 			removed := above[i+1] + 1
-			added := row[i] + cost(wild && !separates)
+			added := row[i] + cost(fitsWildcard)
 			if separates && i > 0 && !isSeparator(key[i-1]) { // a part that the template lacks makes it another kind of key
 				added += worstSlip
 			}

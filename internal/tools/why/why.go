@@ -93,7 +93,8 @@ func Ask(ctx context.Context, sys *system.System, caches []*apply.Cache, key str
 		q.conclude()
 	}
 
-	chosen := inquiries[max(slices.IndexFunc(inquiries, func(q *inquiry) bool { return q.Cause != Fresh && q.Cause != Absent }), 0)]
+	mayBeStale := slices.IndexFunc(inquiries, func(q *inquiry) bool { return q.Cause != Fresh && q.Cause != Absent })
+	chosen := inquiries[max(mayBeStale, 0)]
 	for _, q := range inquiries {
 		if q != chosen {
 			chosen.AlsoIn = append(chosen.AlsoIn, q.Cache)
@@ -228,4 +229,7 @@ func (q *inquiry) examineRow(ctx context.Context) {
 }
 
 // The values of Answer.Audit.
-const fresh, stale = "fresh", "stale"
+const (
+	fresh = "fresh"
+	stale = "stale"
+)
