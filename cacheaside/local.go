@@ -55,7 +55,8 @@ func (l *Local) Run(ctx context.Context) {
 func (l *Local) listen(ctx context.Context) {
 	subscription := l.client.Subscribe(ctx, l.channel)
 	defer subscription.Close()
-	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = subscription.Close() })
+	defer stopWatching()
 	defer l.reset(false)
 	if subscription.Subscribe(ctx, l.channel+".patterns") != nil {
 		return

@@ -87,9 +87,10 @@ func (e *Engine) settle(t task, batch []sinks.Delete, failures []sinks.Failure) 
 		e.opts.Bury(dead, t.release)
 	}
 	if len(untried) > 0 {
-		e.schedule(&e.fresh, task{t.claim, packed.Pack(untried), time.Now(), t.retries})
+		e.schedule(&e.fresh, task{claim: t.claim, deletes: packed.Pack(untried), due: time.Now(), retries: t.retries})
 	}
 	if len(again) > 0 {
-		e.schedule(&e.retries, task{t.claim, packed.Pack(again), time.Now().Add(e.backoff(t.retries)), t.retries + 1})
+		due := time.Now().Add(e.backoff(t.retries))
+		e.schedule(&e.retries, task{claim: t.claim, deletes: packed.Pack(again), due: due, retries: t.retries + 1})
 	}
 }

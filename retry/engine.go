@@ -113,7 +113,8 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 // Submit hands over a job. It blocks while the engine is full.
 func (e *Engine) Submit(ctx context.Context, job Job) error {
 	const perJob = 256
-	bytes, done := perJob+len(job.Deletes), job.Done
+	bytes := perJob + len(job.Deletes)
+	done := job.Done // the job itself would keep its deletes in memory
 	weight := int64(bytes)
 	if e.memory.Short() {
 		weight *= 8
@@ -171,7 +172,8 @@ func (e *Engine) gather(r *round) (next time.Time) {
 			return (*list)[0].due
 		}
 		r.add((*list)[0])
-		(*list)[0], *list = task{}, (*list)[1:]
+		(*list)[0] = task{}
+		*list = (*list)[1:]
 	}
 	return next
 }

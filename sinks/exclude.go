@@ -30,7 +30,8 @@ func DeleteSome(ctx context.Context, to Deleter, batch []Delete, wanted func(ind
 	indexes := make([]int, 0, len(batch))
 	for i, d := range batch {
 		if wanted(i, d) {
-			some, indexes = append(some, d), append(indexes, i)
+			some = append(some, d)
+			indexes = append(indexes, i)
 		}
 	}
 	result, err := to.Delete(ctx, some)

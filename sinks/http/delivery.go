@@ -241,6 +241,7 @@ const (
 	away
 )
 
+// judge says what the reply to a request means, and why if that is not done.
 func judge(r request, answer reply, failure error) (outcome, error) {
 	if failure != nil {
 		return away, failure

@@ -58,7 +58,10 @@ func newEndpoint(name string, base *url.URL, opts *Options, limit rate.Limit) *e
 	config := cmp.Or(opts.TLS, &tls.Config{MinVersion: tls.VersionTLS12}).Clone()
 	config.ServerName = cmp.Or(config.ServerName, base.Hostname())
 	return &endpoint{
-		name: name, host: cmp.Or(header.Get("Host"), base.Host), header: header, pace: rate.NewLimiter(limit, 1+opts.Rate/100),
+		name:      name,
+		host:      cmp.Or(header.Get("Host"), base.Host),
+		header:    header,
+		pace:      rate.NewLimiter(limit, 1+opts.Rate/100),
 		transport: &http.Transport{TLSClientConfig: config, MaxIdleConnsPerHost: inFlight, IdleConnTimeout: time.Minute, DisableCompression: true},
 	}
 }

@@ -23,20 +23,7 @@ const window = 2048
 // delete removes the keys of batch at the indexes in share.
 func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, insist bool) sinks.Result {
 	result := sinks.Result{Hits: map[string]int{}}
-	if unfit := func(i int) bool { return !fit(batch[i].Key) }; slices.ContainsFunc(share, unfit) {
-		if !n.probed.Load() && (insist || n.failure() == nil) {
-			n.probe(ctx, nil)
-		}
-		if !n.meta.Load() {
-			away := n.failure()
-			for _, i := range share {
-				if unfit(i) {
-					result.Failures = append(result.Failures, sinks.Failure{Index: i, Node: n.name, Err: cmp.Or(away, errUnfitKey), Permanent: away == nil})
-				}
-			}
-			share = slices.DeleteFunc(share, unfit)
-		}
-	}
+	share, result.Failures = n.refuseUnfit(ctx, batch, share, insist)
 	failed := n.each(ctx, share, window, insist, func(c *conn, part []int) error {
 		if n.meta.Load() && !slices.ContainsFunc(part, func(i int) bool { return batch[i].Op == sinks.OpBump }) {
 			done, err := c.deleteQuietly(batch, part, result.Hits)
@@ -48,6 +35,27 @@ func (n *node) delete(ctx context.Context, batch []sinks.Delete, share []int, in
 	})
 	result.Failures = append(result.Failures, failed...)
 	return result
+}
+
+// refuseUnfit takes the keys that cannot be sent as text out of a share, unless the node knows the meta commands, which can carry them.
+func (n *node) refuseUnfit(ctx context.Context, batch []sinks.Delete, share []int, insist bool) (left []int, failures []sinks.Failure) {
+	unfit := func(i int) bool { return !fit(batch[i].Key) }
+	if !slices.ContainsFunc(share, unfit) {
+		return share, nil
+	}
+	if !n.probed.Load() && (insist || n.failure() == nil) {
+		n.probe(ctx, nil)
+	}
+	if n.meta.Load() {
+		return share, nil
+	}
+	away := n.failure()
+	for _, i := range share {
+		if unfit(i) {
+			failures = append(failures, sinks.Failure{Index: i, Node: n.name, Err: cmp.Or(away, errUnfitKey), Permanent: away == nil})
+		}
+	}
+	return slices.DeleteFunc(share, unfit), failures
 }
 
 // deleteQuietly uses md, which answers for a miss and for an error but not for a hit. An mn after
@@ -62,7 +70,9 @@ func (c *conn) deleteQuietly(batch []sinks.Delete, part []int, hits map[string]i
 	for from, to := 0, 0; from < len(part); from = to {
 		rule := batch[part[from]].Rule
 		for ; to < len(part) && batch[part[to]].Rule == rule; to++ {
-			c.out = append(appendMetaKey(append(c.out, "md "...), batch[part[to]].Key), " q\r\n"...)
+			c.out = append(c.out, "md "...)
+			c.out = appendMetaKey(c.out, batch[part[to]].Key)
+			c.out = append(c.out, " q\r\n"...)
 		}
 		c.out = append(c.out, "mn\r\n"...)
 		runs = append(runs, run{rule, to - from})

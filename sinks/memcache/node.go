@@ -101,7 +101,8 @@ func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
 	n.mu.Lock()
 	hangUps := n.hangUps
 	if last := len(n.idle) - 1; last >= 0 {
-		c, n.idle = n.idle[last], n.idle[:last]
+		c = n.idle[last]
+		n.idle = n.idle[:last]
 	}
 	n.mu.Unlock()
 
@@ -112,7 +113,8 @@ func (n *node) exchange(ctx context.Context, talk func(*conn) error) error {
 			_ = c.Close() // it is out of step
 		}
 	}
-	if c == nil || err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+	wasBroken := err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
+	if c == nil || wasBroken {
 		c, err = n.connect(ctx)
 		if err != nil {
 			return err

@@ -90,8 +90,11 @@ func rendezvous(nodes []string) func(string) int {
 			for _, r := range name + "-" + key {
 				text = append(text, byte(r)) // pymemcache hashes the low byte of each code point
 			}
-			if score := murmur3.Sum32(text); score > bestScore || score == bestScore && name > nodes[best] {
-				best, bestScore = i, score
+			score := murmur3.Sum32(text)
+			winsTie := score == bestScore && name > nodes[best]
+			if score > bestScore || winsTie {
+				best = i
+				bestScore = score
 			}
 		}
 		return best

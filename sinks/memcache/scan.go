@@ -34,6 +34,8 @@ func (c *conn) list(command string, visit func(line string) error) error {
 	for {
 		line, err := c.in.ReadString('\n')
 		line = strings.TrimSpace(line)
+		word, _, _ := strings.Cut(line, " ")
+		isRefusal := strings.Contains(word, "ERROR") && !strings.HasPrefix(word, "key=")
 		switch {
 		case err != nil:
 			return err
@@ -41,7 +43,7 @@ func (c *conn) list(command string, visit func(line string) error) error {
 			return nil
 		case strings.HasPrefix(line, "BUSY"), strings.HasPrefix(line, "ERROR locked"):
 			return errBusy
-		case strings.Contains(strings.SplitN(line, " ", 2)[0], "ERROR") && !strings.HasPrefix(line, "key="), strings.HasPrefix(line, "BADCLASS"):
+		case isRefusal, strings.HasPrefix(line, "BADCLASS"):
 			return fmt.Errorf("%w %s: %s", errRefused, command, line)
 		}
 		if err := visit(line); err != nil {

@@ -116,7 +116,10 @@ func (p Deletes) Kinds(yield func(Kind) bool) {
 
 // Bulk is about how many bytes deletes take while they are not packed.
 func Bulk(deletes []sinks.Delete) int64 {
-	const perList, perDelete = 256, 72
+	const (
+		perList   = 256
+		perDelete = 72
+	)
 	n := perList + perDelete*len(deletes)
 	for i := range deletes {
 		n += len(deletes[i].Key) + len(deletes[i].Field)

@@ -37,6 +37,7 @@ var (
 	errOp     = errors.New("the Redis sink takes only keys, fields and counters; the rest must first be found")
 )
 
+// delete sends one pipeline. With merge, neighbouring keys of a rule share a command, and errSplit asks for another try without.
 func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (sinks.Result, error) {
 	result := sinks.Result{Hits: map[string]int{}}
 	down := s.downNodes()
@@ -44,7 +45,8 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 	pipe := s.client().Pipeline()
 	var commands []command
 	for to := 0; to < len(batch); {
-		from, d := to, batch[to]
+		from := to
+		d := batch[from]
 		to++
 		if d.Op != sinks.OpKey && d.Op != sinks.OpField && d.Op != sinks.OpBump {
 			result.Failures = append(result.Failures, sinks.Failure{Index: from, Err: errOp, Permanent: true})
@@ -72,6 +74,11 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		return result, err
 	}
 
+	return s.readReplies(ctx, batch, commands, result, len(down) > 0)
+}
+
+// readReplies adds to a result how each command went.
+func (s *Sink) readReplies(ctx context.Context, batch []sinks.Delete, commands []command, result sinks.Result, anyDown bool) (sinks.Result, error) {
 	for _, c := range commands {
 		err := c.reply.Err()
 		switch {
@@ -92,7 +99,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		}
 		result.Failures = append(result.Failures, failure)
 	}
-	if len(down) > 0 && s.allDown(ctx) {
+	if anyDown && s.allDown(ctx) {
 		return result, errNoNode
 	}
 	return result, ctx.Err()
@@ -122,7 +129,9 @@ func (s *Sink) alter(ctx context.Context, pipe goredis.Pipeliner, d sinks.Delete
 
 // blame returns the failure of one key's command, or an error if that concerns the whole cache.
 func (s *Sink) blame(ctx context.Context, index int, key string, err error) (sinks.Failure, error) {
-	if !refusesKey(err) && !full(err) && (s.cluster == nil || refusesLogin(err)) {
+	concernsKey := refusesKey(err) || full(err)
+	concernsNode := s.cluster != nil && !refusesLogin(err)
+	if !concernsKey && !concernsNode {
 		return sinks.Failure{}, err
 	}
 	f := sinks.Failure{Index: index, Node: s.nodeOf(ctx, s.encode(key)), Err: err, Permanent: refusesKey(err)}
@@ -226,9 +235,10 @@ func refusal(err error) error {
 	return errors.New("NOPERM: the key lies outside the patterns of the user's ACL")
 }
 
+// refusesKey reports whether err concerns one key alone. The server has one code for a forbidden key and a forbidden command, so there its words decide.
 func refusesKey(err error) bool {
-	return goredis.HasErrorPrefix(err, "WRONGTYPE") ||
-		goredis.HasErrorPrefix(err, "NOPERM") && !strings.Contains(err.Error(), "to run the")
+	isForbiddenKey := goredis.HasErrorPrefix(err, "NOPERM") && !strings.Contains(err.Error(), "to run the")
+	return isForbiddenKey || goredis.HasErrorPrefix(err, "WRONGTYPE")
 }
 
 // refusesLogin reports whether err would meet every key: the login, the right to

@@ -54,6 +54,7 @@ func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks
 	return failures, ctx.Err()
 }
 
+// step queues the command that reads on along a lead.
 func (s *Sink) step(ctx context.Context, pipe goredis.Pipeliner, l sinks.Lead) goredis.Cmder {
 	if l.Page == 0 {
 		return pipe.Get(ctx, s.encode(l.Key))
@@ -70,6 +71,7 @@ func (s *Sink) step(ctx context.Context, pipe goredis.Pipeliner, l sinks.Lead) g
 	return pipe.SScan(ctx, s.encode(l.Key), cursor, "", int64(l.Page))
 }
 
+// take gives a lead what the reply to its step holds.
 func (s *Sink) take(ctx context.Context, l *sinks.Lead, reply goredis.Cmder) error {
 	page, isPage := reply.(*goredis.ScanCmd)
 	switch err := reply.Err(); {
@@ -84,9 +86,11 @@ func (s *Sink) take(ctx context.Context, l *sinks.Lead, reply goredis.Cmder) err
 		l.Texts = []string{s.plain(reply.(*goredis.StringCmd).Val())}
 		return nil
 	}
-	kind, step := "", 1
+	kind := ""
+	step := 1
 	if strings.HasPrefix(l.Cursor, sorted) || l.Hash {
-		kind, step = sorted, 2 // each member has its score or value after it
+		kind = sorted
+		step = 2 // each member has its score or value after it
 	}
 	members, next := page.Val()
 	for i := 0; i < len(members); i += step {

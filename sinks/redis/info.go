@@ -71,7 +71,8 @@ func (i info) process() string {
 // startedEmpty is a sinks.Node.StartedEmpty. Redis 6 does not tell whether it loaded keys.
 func (i info) startedEmpty() time.Time {
 	uptime, err := strconv.Atoi(i["uptime_in_seconds"])
-	if err != nil || i["rdb_last_load_keys_loaded"] != "0" || i["aof_enabled"] == "1" || i.promoted() || i[swapsField] != "" {
+	mayHaveLoadedKeys := i["rdb_last_load_keys_loaded"] != "0" || i["aof_enabled"] == "1"
+	if err != nil || mayHaveLoadedKeys || i.promoted() || i[swapsField] != "" {
 		return time.Time{}
 	}
 	return time.Now().Add(-time.Duration(uptime+1) * time.Second)

@@ -56,7 +56,9 @@ func (s *Sink) Listen(ctx context.Context, globs []string, written func([]string
 		err = cmp.Or(err, f.stamps[n.name].err)
 		if err == nil {
 			err = f.open(ctx, n, prefixes, func(stored []string) {
-				proven.CompareAndSwap(false, slices.Contains(stored, trialKey))
+				if slices.Contains(stored, trialKey) {
+					proven.Store(true)
+				}
 				written(s.decodeAll(stored))
 			})
 		}
@@ -222,7 +224,9 @@ func (f *feed) Absent(ctx context.Context, keys []string) (absent []string, err 
 
 func (f *feed) Close() {
 	for _, l := range f.lines {
-		_, _ = l.events.Close(), l.client.Close() // nothing is owed
+		// Nothing is owed to the server.
+		_ = l.events.Close()
+		_ = l.client.Close()
 	}
 	f.reading.Wait()
 }

@@ -58,7 +58,12 @@ func refusesHello(ctx context.Context, address string, secure *tls.Config) bool 
 		_, read := replies.ReadString('\n')
 		return errors.Join(sent, read)
 	}
-	return conn.SetDeadline(time.Now().Add(timeout)) == nil && ask("*1\r\n$4\r\nPING\r\n") == nil && hungUp(ask("*2\r\n$5\r\nHELLO\r\n$1\r\n2\r\n"))
+	if conn.SetDeadline(time.Now().Add(timeout)) != nil {
+		return false
+	}
+	const ping = "*1\r\n$4\r\nPING\r\n"
+	const hello = "*2\r\n$5\r\nHELLO\r\n$1\r\n2\r\n"
+	return ask(ping) == nil && hungUp(ask(hello))
 }
 
 func hungUp(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) }

@@ -40,7 +40,8 @@ func disjoint(ordered []string) (kept []string) {
 
 // mergeClosest cuts the first of the two neighbours that share the most down to what they share.
 func mergeClosest(ordered []string) []string {
-	first, most := 0, -1
+	first := 0
+	most := -1
 	for i := range len(ordered) - 1 {
 		a := ordered[i]
 		b := ordered[i+1]
@@ -49,7 +50,8 @@ func mergeClosest(ordered []string) []string {
 			shared++
 		}
 		if shared > most {
-			first, most = i, shared
+			first = i
+			most = shared
 		}
 	}
 	ordered[first] = ordered[first][:most]

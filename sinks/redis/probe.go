@@ -91,7 +91,10 @@ func doubtOf(n sinks.Node) sinks.Doubt {
 			Remedy: rights + ", and +info",
 		}
 	}
-	return sinks.Doubt{What: n.Name + " does not take the worker's markers, so a failover or a restart that brings keys back is a gap", Remedy: rights}
+	return sinks.Doubt{
+		What:   n.Name + " does not take the worker's markers, so a failover or a restart that brings keys back is a gap",
+		Remedy: rights,
+	}
 }
 
 func (p *prober) probe(ctx context.Context, n node, w *watch, tag string, markers []string) sinks.Node {

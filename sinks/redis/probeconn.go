@@ -33,12 +33,28 @@ func newProbeConn(like *goredis.Client, tag string, alone bool) *probeConn {
 
 // oneConnection returns the options of a client that dials once.
 func oneConnection(like *goredis.Client) *goredis.Options {
-	from, dialled := like.Options(), atomic.Bool{}
+	from := like.Options()
+	var dialled atomic.Bool
 	return &goredis.Options{
-		Addr: from.Addr, DB: from.DB, Username: from.Username, CredentialsProviderContext: from.CredentialsProviderContext,
-		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1, MaintNotificationsConfig: noMaintenance(),
-		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
-		ReadBufferSize: 4096, WriteBufferSize: 4096, PoolSize: 2,
+		Addr:                       from.Addr,
+		DB:                         from.DB,
+		Username:                   from.Username,
+		CredentialsProviderContext: from.CredentialsProviderContext,
+
+		Protocol:                 2,
+		DisableIdentity:          true,
+		MaintNotificationsConfig: noMaintenance(),
+
+		MaxRetries:            -1,
+		DialerRetries:         1,
+		DialTimeout:           timeout,
+		ReadTimeout:           timeout,
+		WriteTimeout:          timeout,
+		ContextTimeoutEnabled: true,
+
+		ReadBufferSize:  4096,
+		WriteBufferSize: 4096,
+		PoolSize:        2,
 		Dialer: func(ctx context.Context, network, address string) (net.Conn, error) {
 			if dialled.Swap(true) {
 				return nil, errLinkLost
@@ -67,7 +83,8 @@ func (r report) Agrees(other report) bool {
 	return r.info.process() == other.info.process() && maps.Equal(r.markers, other.markers)
 }
 
-// ask also tries the right to store markers, unless that is granted: a server whose writes are paused would not answer.
+// ask reads the server's INFO and some markers. Unless the right to store those is known to be granted, it tries that too.
+// It does not always try, since a server whose writes are paused would not answer.
 func (c *probeConn) ask(ctx context.Context, markers []string, granted bool) (t report, err error) {
 	t.info, err = askInfo(ctx, c.client)
 	if err != nil {

@@ -61,11 +61,24 @@ func New(opts Options) *Sink {
 
 func (o Options) universal() *goredis.UniversalOptions {
 	common := &goredis.UniversalOptions{
-		Addrs: o.Addresses, DB: o.DB, Username: o.User, TLSConfig: o.TLS, MasterName: o.MasterName,
-		Protocol: 2, DisableIdentity: true,
+		Addrs:      o.Addresses,
+		DB:         o.DB,
+		Username:   o.User,
+		TLSConfig:  o.TLS,
+		MasterName: o.MasterName,
+
+		Protocol:        2,
+		DisableIdentity: true,
+
 		// Retries are counted by the caller; the library's would multiply them.
-		MaxRetries: -1, DialerRetries: 1,
-		DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout, ContextTimeoutEnabled: true,
+		MaxRetries:    -1,
+		DialerRetries: 1,
+
+		DialTimeout:           timeout,
+		ReadTimeout:           timeout,
+		WriteTimeout:          timeout,
+		ContextTimeoutEnabled: true,
+
 		// Where a probe cannot tell two servers apart, this is how deletes come to follow a name that has moved.
 		ConnMaxLifetime:          30 * time.Second,
 		PoolSize:                 8,
@@ -90,7 +103,10 @@ func (s *Sink) Probe(ctx context.Context, markers []string) sinks.Health {
 	health := s.prober.probeAll(ctx, markers)
 	if s.silenced.Load() {
 		channel := s.opts.Notify + ".patterns"
-		health.Doubts = append(health.Doubts, sinks.Doubt{What: "patterns and purges cannot be published on " + channel, Remedy: "allow the user &" + channel})
+		health.Doubts = append(health.Doubts, sinks.Doubt{
+			What:   "patterns and purges cannot be published on " + channel,
+			Remedy: "allow the user &" + channel,
+		})
 	}
 	return health
 }

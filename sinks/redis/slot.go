@@ -15,7 +15,8 @@ var slotTags = sync.OnceValue(func() *[slots]int32 {
 	var tags [slots]int32
 	for n, left := int32(1), slots; left > 0; n++ {
 		if slot := crc16(strconv.Itoa(int(n))) % slots; tags[slot] == 0 {
-			tags[slot], left = n, left-1
+			tags[slot] = n
+			left--
 		}
 	}
 	return &tags

@@ -86,7 +86,9 @@ func (v survey) changed(ctx context.Context, s *servers) (names []string) {
 	nodes, _ := s.nodes(ctx) // without them, none is known to be as it was
 	after := takeSurvey(ctx, s, nodes)
 	for name, was := range v {
-		if now, member := after[name]; was.err == nil && (!member || now.err != nil || now.text != was.text) {
+		now, isMember := after[name]
+		isSame := isMember && now.err == nil && now.text == was.text
+		if was.err == nil && !isSame {
 			names = append(names, name)
 		}
 	}
