@@ -59,7 +59,10 @@ func (a *accounts) checkUnlogged(p position.Point) error {
 	if err != nil {
 		return err
 	}
-	a.lose(sources.Gap{Kind: sources.GapHistory, Reason: fmt.Sprintf("the server has %s, which its log never held, as after restoring a dump", unlogged)})
+	a.lose(sources.Gap{
+		Kind:   sources.GapHistory,
+		Reason: fmt.Sprintf("the server has %s, which its log never held, as after restoring a dump", unlogged),
+	})
 	a.at.GTIDs = a.at.GTIDs.Union(unlogged)
 	a.out.moved = true
 	return nil

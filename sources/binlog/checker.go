@@ -114,8 +114,10 @@ func (c checker) checkReplicas(ctx context.Context, settings server.Settings) []
 	unlisted, err := c.conn.Replicas(ctx, settings)
 	if err != nil {
 		return []sources.Problem{{
-			Warning: true, Note: true, What: "the server's read replicas cannot be listed",
-			Remedy: fmt.Sprintf("list any under wait_for_replicas; to see them here, run GRANT REPLICATION MASTER ADMIN ON *.* TO '%s'", c.opts.User),
+			Warning: true,
+			Note:    true,
+			What:    "the server's read replicas cannot be listed",
+			Remedy:  fmt.Sprintf("list any under wait_for_replicas; to see them here, run GRANT REPLICATION MASTER ADMIN ON *.* TO '%s'", c.opts.User),
 		}}
 	}
 	for _, db := range c.replicas {
@@ -154,7 +156,11 @@ func (c checker) checkCascades(ctx context.Context, settings server.Settings) []
 	if len(paths) > shown {
 		what += fmt.Sprintf(" and likewise for %d more pairs of tables,", len(paths)-shown)
 	}
-	return []sources.Problem{{Warning: true, What: what + " unlogged; " + when, Remedy: "a gap purges the rule's keys by itself; to avoid those misses, build keys only from the foreign key's columns, or use MySQL 9.6"}}
+	return []sources.Problem{{
+		Warning: true,
+		What:    what + " unlogged; " + when,
+		Remedy:  "a gap purges the rule's keys by itself; to avoid those misses, build keys only from the foreign key's columns, or use MySQL 9.6",
+	}}
 }
 
 // describeCascades has a phrase for each table and each watched table that its writes can change.

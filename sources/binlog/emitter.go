@@ -89,7 +89,10 @@ func (e *emitter) betweenTransactions() error {
 func (e *emitter) noteUpstream() {
 	followed, stalled, behind := e.stream.upstream.state()
 	if hasLeft(e.at.Upstream, followed) {
-		e.lose(sources.Gap{Kind: sources.GapHistory, Reason: "the server has been promoted, or replicates another now, and may lack writes that readers have seen"})
+		e.lose(sources.Gap{
+			Kind:   sources.GapHistory,
+			Reason: "the server has been promoted, or replicates another now, and may lack writes that readers have seen",
+		})
 	}
 	if !maps.Equal(e.at.Upstream, followed) {
 		e.at.Upstream = followed

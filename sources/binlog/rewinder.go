@@ -49,7 +49,8 @@ func (rw rewinder) locate(ctx context.Context, t sources.Target) (position.Posit
 	p := position.Position{Version: position.Version, Point: position.Point{Server: settings.Identity()}}
 	switch parts := fileAndOffset.FindStringSubmatch(t.Text); {
 	case !t.Time.IsZero():
-		p.Time, p.Offset = t.Time, position.FirstOffset
+		p.Time = t.Time
+		p.Offset = position.FirstOffset
 		p.File, err = rw.fileAt(ctx, settings, t.Time)
 	case t.Text == "":
 		p.Point, err = server.Present(ctx, rw.conn.DB, settings)

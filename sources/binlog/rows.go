@@ -11,7 +11,10 @@ import (
 )
 
 // Flags of a rows event, under which no foreign key has changed rows unlogged.
-const noForeignKeyChecks, loggedCascades = 1 << 1, 1 << 4
+const (
+	noForeignKeyChecks = 1 << 1
+	loggedCascades     = 1 << 4
+)
 
 // rowEvents reads the events that hold rows. It adds their changes, and those that foreign keys made with them.
 type rowEvents struct {
@@ -39,7 +42,7 @@ func (re *rowEvents) handle(rows *replication.RowsEvent, whole dump.Event) error
 	mayCascade := rows.Flags&(noForeignKeyChecks|loggedCascades) == 0
 	journaled := re.cascades.Records(t.name, re.tx.forCascades())
 	needsSteps := len(t.linked) > 0 && (journaled || !isInsert)
-	needed := len(t.views) > 0 || journaled || needsSteps && mayCascade
+	needed := len(t.views) > 0 || journaled || (needsSteps && mayCascade)
 	if !needed {
 		return nil
 	}

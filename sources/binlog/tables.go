@@ -132,6 +132,7 @@ func (ts *tables) values(ctx context.Context, out *chunk, t *table, fields []sql
 		}
 		return values
 	}
-	before, after = read(r.Before), read(r.After)
+	before = read(r.Before)
+	after = read(r.After)
 	return before, after, err
 }

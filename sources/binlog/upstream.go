@@ -106,8 +106,9 @@ func (u *upstream) problems(settings server.Settings, channels []server.Channel,
 			})
 		case c.Running && c.Guessed:
 			found = append(found, sources.Problem{
-				Warning: true, What: "the server is a replica, and the user may not see how far it is behind",
-				Remedy: "run GRANT SLAVE MONITOR ON *.* TO '" + user + "'",
+				Warning: true,
+				What:    "the server is a replica, and the user may not see how far it is behind",
+				Remedy:  "run GRANT SLAVE MONITOR ON *.* TO '" + user + "'",
 			})
 		}
 	}

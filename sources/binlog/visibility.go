@@ -77,7 +77,10 @@ func (v *visibility) await() error {
 // awaitSemiSync stands in for GTIDs. Commits pass through three stages in groups, so one that is
 // in the log is visible once the last stage has been seen empty, or with another group, three times.
 func (v *visibility) awaitSemiSync() error {
-	const stages, offHoldsFor = 3, 50 * time.Millisecond
+	const (
+		stages      = 3
+		offHoldsFor = 50 * time.Millisecond
+	)
 	if time.Since(v.unheld) < offHoldsFor {
 		return nil
 	}
@@ -90,7 +93,7 @@ func (v *visibility) awaitSemiSync() error {
 		case !now.Hides:
 			v.unheld = time.Now()
 			return nil
-		case !now.Waits || last.Hides && now.Released != last.Released:
+		case !now.Waits, last.Hides && now.Released != last.Released:
 			passed++
 		case time.Since(started) > 2*dump.Silence:
 			return errNotReadable

@@ -22,7 +22,10 @@ type Node[N any] interface {
 }
 
 // A walk visits at most maxNodes, which is more than a change may have keys. No database nests deeper than maxDepth.
-const maxNodes, maxDepth = 200_000, 200
+const (
+	maxNodes = 200_000
+	maxDepth = 200
+)
 
 // Resolve follows path from n. At an array, a number picks one element and
 // any other name is followed into each of them.

@@ -227,7 +227,10 @@ func declaredFields(collection bson.Raw) (fields []sources.Column) {
 	return fields
 }
 
-const sampledDocuments, sampledDepth = 20, 3
+const (
+	sampledDocuments = 20
+	sampledDepth     = 3
+)
 
 // countPaths counts each path of a document that leads to a plain value.
 func countPaths(doc bson.Raw, prefix string, counts map[string]int) {

@@ -23,8 +23,9 @@ func (c checker) Check(ctx context.Context) (problems []sources.Problem, err err
 	}
 	if id, sharded, err := c.clusterID(ctx); err == nil && sharded && id == "" {
 		problems = append(problems, sources.Problem{
-			Warning: true, What: "the cluster's id cannot be read, so resharding or movePrimary is taken for a rebuilt cluster, and is a gap",
-			Remedy: "grant the user find on config.version",
+			Warning: true,
+			What:    "the cluster's id cannot be read, so resharding or movePrimary is taken for a rebuilt cluster, and is a gap",
+			Remedy:  "grant the user find on config.version",
 		})
 	}
 	return problems, nil
@@ -49,14 +50,16 @@ func (c checker) Advise(ctx context.Context) (found []sources.Problem, err error
 	}
 	if _, err := status(ctx, c.client()); isRefused(err) {
 		found = append(found, sources.Problem{
-			Warning: true, What: "the user may not run serverStatus, so every election and every restart of the primary is a gap",
-			Remedy: "grant the user the action serverStatus, or the role clusterMonitor",
+			Warning: true,
+			What:    "the user may not run serverStatus, so every election and every restart of the primary is a gap",
+			Remedy:  "grant the user the action serverStatus, or the role clusterMonitor",
 		})
 	}
 	if _, err := wasHandedOver(ctx, c.client(), 0); isRefused(err) && len(primary.readable()) > 1 {
 		found = append(found, sources.Problem{
-			Warning: true, What: "the user may not run replSetGetStatus, so even a clean stop of the primary is a gap",
-			Remedy: "grant the user the action replSetGetStatus, or the role clusterMonitor",
+			Warning: true,
+			What:    "the user may not run replSetGetStatus, so even a clean stop of the primary is a gap",
+			Remedy:  "grant the user the action replSetGetStatus, or the role clusterMonitor",
 		})
 	}
 	return found, nil

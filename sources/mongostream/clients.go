@@ -89,7 +89,8 @@ func (c *clients) direct(host string) (client, error) {
 func connectTo(host string, secure *tls.Config, login *options.Credential) (client, error) {
 	member := options.Client().SetHosts([]string{host}).SetDirect(true).SetAppName("invalidator").SetServerSelectionTimeout(time.Second)
 	member.SetServerMonitoringMode(options.ServerMonitoringModePoll) // which takes one connection less
-	member.Auth, member.TLSConfig = login, secure
+	member.Auth = login
+	member.TLSConfig = secure
 	connected, err := mongo.Connect(member)
 	return client{Client: connected}, err
 }

@@ -46,7 +46,8 @@ func (el *elections) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	old, now := el.at.Primary, primary.reign()
+	old := el.at.Primary
+	now := primary.reign()
 	isRouter := now.Host == ""
 	unchanged := now.Process == old.Process && now.Term == old.Term
 	if isRouter || unchanged {

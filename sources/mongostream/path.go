@@ -19,7 +19,9 @@ import (
 const (
 	// The first look at a collection takes up to firstLook. Later ones are at its newestDocuments, and
 	// each is followed by a rest of restFactor times as long as it took.
-	firstLook, newestDocuments, restFactor = 2 * time.Second, 1000, 50
+	firstLook       = 2 * time.Second
+	newestDocuments = 1000
+	restFactor      = 50
 	// maxNesting is how many arrays within each other an expression opens.
 	maxNesting = 16
 )

@@ -50,12 +50,16 @@ func atTime(t bson.Timestamp) position {
 
 // setToken moves p to a token, whose first bytes are a tag and its cluster time.
 func (p *position) setToken(token string) error {
-	const timestampTag, headSize = 0x82, 9
+	const (
+		timestampTag = 0x82
+		headSize     = 9
+	)
 	head, err := hex.DecodeString(token[:min(len(token), 2*headSize)])
 	if err != nil || len(head) < headSize || head[0] != timestampTag {
 		return fmt.Errorf("%q is not a resume token, time or duration", token)
 	}
-	p.Version, p.Token = positionVersion, token
+	p.Version = positionVersion
+	p.Token = token
 	p.Seconds = binary.BigEndian.Uint32(head[1:])
 	p.Increment = binary.BigEndian.Uint32(head[5:])
 	return nil

@@ -67,7 +67,8 @@ func (rw rewinder) Retention(ctx context.Context, p sources.Position, _ time.Tim
 		}
 		return ok
 	}
-	kept, lost := 0.0, farthest.Seconds()
+	kept := 0.0
+	lost := farthest.Seconds()
 	switch {
 	case reaches(lost):
 		return sources.Retention{Behind: farthest}, nil
@@ -104,7 +105,10 @@ func (rw rewinder) rebuiltSince(ctx context.Context, at position) (bool, error) 
 
 // canStartAt reports whether the oplog still reaches back to t.
 func (rw rewinder) canStartAt(ctx context.Context, t bson.Timestamp) (bool, error) {
-	const stillReading, historyLost = 50, 286
+	const (
+		stillReading = 50
+		historyLost  = 286
+	)
 	database := newScope(rw.opts.Watches).database
 	start := bson.M{"startAtOperationTime": t}
 	if database == "" {

@@ -50,9 +50,14 @@ func newStream(d *deployment) *stream {
 // in the connection, and reports whether it does.
 func (st *stream) recoverFrom(err error) bool {
 	const (
-		badValue, failedToParse, overtaken   = 2, 9, 136
-		tokenNotFound, historyLost, tooLarge = 280, 286, 10334
-		badKeyString, badTypeBits            = 50811, 50872
+		badValue      = 2
+		failedToParse = 9
+		overtaken     = 136
+		tokenNotFound = 280
+		historyLost   = 286
+		tooLarge      = 10334
+		badKeyString  = 50811
+		badTypeBits   = 50872
 	)
 	if errors.Is(err, errRestored) {
 		st.lost = err.Error()

@@ -33,7 +33,10 @@ func (ch checker) Check(ctx context.Context) (problems []sources.Problem, _ erro
 		return nil, err
 	}
 	if level != "logical" {
-		problems = append(problems, sources.Problem{What: "wal_level is " + level, Remedy: remedyOfSetting("wal_level", "logical") + ", and restart the server"})
+		problems = append(problems, sources.Problem{
+			What:   "wal_level is " + level,
+			Remedy: remedyOfSetting("wal_level", "logical") + ", and restart the server",
+		})
 	}
 	if freeSlots < 2 {
 		problems = append(problems, sources.Problem{
@@ -44,8 +47,10 @@ func (ch checker) Check(ctx context.Context) (problems []sources.Problem, _ erro
 	}
 	if pulse.WouldWait {
 		problems = append(problems, sources.Problem{
-			Warning: true, Note: true, Remedy: "list the standbys by name",
-			What: "synchronous_standby_names would take the worker for a standby, so it reconnects every minute to move its slot",
+			Warning: true,
+			Note:    true,
+			Remedy:  "list the standbys by name",
+			What:    "synchronous_standby_names would take the worker for a standby, so it reconnects every minute to move its slot",
 		})
 	}
 	if l, _, err := link.Dial(ctx, ch.endpoint); err != nil {
@@ -125,14 +130,17 @@ func (ch checker) otherReaders(ctx context.Context) (problems []sources.Problem,
 		(SELECT count(*) FROM `+standbys+` AND r.state IS NULL), quote_ident(current_user)`, ch.opts.Slot).Scan(&idle, &unseen, &user)
 	for _, name := range idle {
 		problems = append(problems, sources.Problem{
-			Warning: true, Note: true, What: "nobody reads the slot " + name + ", for which the server keeps its log",
-			Remedy: "if its reader is gone for good, run SELECT pg_drop_replication_slot('" + name + "')",
+			Warning: true,
+			Note:    true,
+			What:    "nobody reads the slot " + name + ", for which the server keeps its log",
+			Remedy:  "if its reader is gone for good, run SELECT pg_drop_replication_slot('" + name + "')",
 		})
 	}
 	if unseen > len(ch.opts.Replicas) {
 		problems = append(problems, sources.Problem{
-			Warning: true, What: "the user may not see how far the standbys are, so one that lags by more than the last repeat can refill a key with an old value",
-			Remedy: "run GRANT pg_read_all_stats TO " + user,
+			Warning: true,
+			What:    "the user may not see how far the standbys are, so one that lags by more than the last repeat can refill a key with an old value",
+			Remedy:  "run GRANT pg_read_all_stats TO " + user,
 		})
 	}
 	return problems, err

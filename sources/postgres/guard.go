@@ -82,7 +82,8 @@ func (g *guard) limit(ctx context.Context, name string) {
 
 const (
 	// The other hosts are asked so often: at any time, and after a failover.
-	leftoversEvery, leftoversAfterFailover = time.Minute, 2 * time.Second
+	leftoversEvery         = time.Minute
+	leftoversAfterFailover = 2 * time.Second
 	// leftoverProblemFor ends a problem that nothing else can, since the former primary may be gone for good.
 	leftoverProblemFor = time.Hour
 )
@@ -132,7 +133,8 @@ func (g *guard) dropLeftovers(ctx context.Context) (settled bool) {
 	if err != nil {
 		return false
 	}
-	standbys, silent := 0, 0
+	standbys := 0
+	silent := 0
 	for _, host := range hosts {
 		isStandby, dropped, err := server.DropLeftover(ctx, g.endpointOf(host), pulse.System, g.opts.Slot)
 		switch {

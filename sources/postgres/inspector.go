@@ -31,7 +31,10 @@ func (in inspector) Inspect(ctx context.Context, names []sources.Table) (tables 
 	faults = map[sources.Table]sources.Problem{}
 	for _, t := range p.Tables {
 		if kind := t.Root().Kind; kind == catalog.View || kind == catalog.Foreign {
-			faults[t.Name] = sources.Problem{What: t.Name.String() + " is a view or a foreign table, and has no rows in the log", Remedy: "write rules for the tables under it"}
+			faults[t.Name] = sources.Problem{
+				What:   t.Name.String() + " is a view or a foreign table, and has no rows in the log",
+				Remedy: "write rules for the tables under it",
+			}
 			continue
 		}
 		tables = append(tables, p.Describe(t))

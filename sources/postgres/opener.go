@@ -177,7 +177,10 @@ func (o opener) takeOwnSlot(ctx context.Context, slot server.Slot) (err error) {
 }
 
 // While a slot is being made, the worker says every reportEvery for whom it waits. It repeats its gap after gapEvery.
-const reportEvery, gapEvery = 3 * time.Second, time.Minute
+const (
+	reportEvery = 3 * time.Second
+	gapEvery    = time.Minute
+)
 
 // createSlot waits for the transactions that are writing. It does not give up, for a new attempt would wait for newer ones too.
 func (o opener) createSlot(ctx context.Context, name string) error {
@@ -208,7 +211,10 @@ func (o opener) raiseUnread(ctx context.Context, last server.Pulse) server.Pulse
 	if err != nil || pulse.Snapshot == last.Snapshot {
 		return last
 	}
-	gap := sources.Gap{Kind: sources.GapHistory, Reason: "the slot " + o.opts.Slot + " is lost, and no change can be read until a new one has been made"}
+	gap := sources.Gap{
+		Kind:   sources.GapHistory,
+		Reason: "the slot " + o.opts.Slot + " is lost, and no change can be read until a new one has been made",
+	}
 	_ = o.emit(sources.Batch{Gaps: []sources.Gap{gap}}) // the session's first batch would fail in the same way
 	return pulse
 }

@@ -65,7 +65,10 @@ func (p position) encode() sources.Position {
 func (*Source) Reached(a, b sources.Position) bool {
 	p, errA := decode(a)
 	q, errB := decode(b)
-	return errA == nil && errB == nil && p.isPlace() && p.System == q.System && p.LSN >= q.LSN
+	if errA != nil || errB != nil {
+		return false
+	}
+	return p.isPlace() && p.System == q.System && p.LSN >= q.LSN
 }
 
 // brokenBy returns why a server may not have all that happened up to p, or "". The log cannot
@@ -88,5 +91,7 @@ func (p position) brokenBy(pulse server.Pulse, timeline int32) string {
 
 // wasReadThrough reports whether p came from that very slot. One that somebody has made since would be past it.
 func (p position) wasReadThrough(slot server.Slot, pulse server.Pulse) bool {
-	return p.Slot == slot.Name && p.System == pulse.System && slot.Reader == 0 && slot.Confirmed != 0 && slot.Confirmed <= p.LSN
+	isSameSlot := p.Slot == slot.Name && p.System == pulse.System
+	isNotPast := slot.Confirmed != 0 && slot.Confirmed <= p.LSN
+	return isSameSlot && isNotPast && slot.Reader == 0
 }

@@ -46,7 +46,10 @@ type session struct {
 }
 
 // Changes wait for others for at most gather. A position alone waits for linger.
-const gather, linger = 10 * time.Millisecond, 100 * time.Millisecond
+const (
+	gather = 10 * time.Millisecond
+	linger = 100 * time.Millisecond
+)
 
 // A session that is behind leaves an empty socket alone for backlogPause, once in backlogMessages at most.
 // The server writes each message by itself. While nobody reads, its kernel joins them into large packets, at far less cost.

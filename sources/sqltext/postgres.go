@@ -41,13 +41,15 @@ func afterNestedComment(s string) (rest string, closed bool) {
 	for depth := 0; s != ""; {
 		switch {
 		case strings.HasPrefix(s, "/*"):
-			s, depth = s[2:], depth+1
+			s = s[2:]
+			depth++
 		case !strings.HasPrefix(s, "*/"):
 			s = s[1:]
 		case depth == 1:
 			return s[2:], true
 		default:
-			s, depth = s[2:], depth-1
+			s = s[2:]
+			depth--
 		}
 	}
 	return "", false

@@ -83,7 +83,8 @@ func Split(sql string, mode Mode) ([]Token, error) {
 			rest = strings.TrimLeft(rest, "0123456789")
 			executable = true
 		case executable && strings.HasPrefix(rest, "*/"):
-			rest, executable = rest[2:], false
+			rest = rest[2:]
+			executable = false
 		case strings.HasPrefix(rest, "/*"):
 			_, rest, closed = strings.Cut(rest[2:], "*/")
 		case c == '`', c == '"' && mode.ANSIQuotes:

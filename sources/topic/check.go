@@ -38,7 +38,8 @@ func (s *Source) Check(ctx context.Context) (found []sources.Problem, err error)
 		if !slices.ContainsFunc(partitions, func(p broker.Partition) bool { return anyFits([]string{pattern}, p.Topic) }) {
 			found = append(found, sources.Problem{
 				Warning: len(spans) > 0, // Debezium makes a table's topic at its first change
-				What:    "no topic fits " + pattern + ", or the user may not see it", Remedy: "mend the name, or allow the user Read on it",
+				What:    "no topic fits " + pattern + ", or the user may not see it",
+				Remedy:  "mend the name, or allow the user Read on it",
 			})
 		}
 	}
@@ -46,7 +47,9 @@ func (s *Source) Check(ctx context.Context) (found []sources.Problem, err error)
 	for _, topic := range slices.Sorted(maps.Keys(policies)) {
 		if policies[topic].compacted {
 			found = append(found, sources.Problem{
-				Warning: true, What: "topic " + topic + " is compacted, so an outage of the worker may be a gap", Remedy: "give it a min.compaction.lag.ms longer than any outage",
+				Warning: true,
+				What:    "topic " + topic + " is compacted, so an outage of the worker may be a gap",
+				Remedy:  "give it a min.compaction.lag.ms longer than any outage",
 			})
 		}
 	}
@@ -61,7 +64,11 @@ func (s *Source) Advise(ctx context.Context) (found []sources.Problem, err error
 	}
 	for _, t := range s.opts.Watches.Named() {
 		if !slices.ContainsFunc(b.Seen, func(seen sources.TableInfo) bool { return seen.Table == t }) {
-			found = append(found, sources.Problem{Warning: true, What: "no recent record is of " + t.String(), Remedy: "mend the name, minding its case, or see that the tool sends the table"})
+			found = append(found, sources.Problem{
+				Warning: true,
+				What:    "no recent record is of " + t.String(),
+				Remedy:  "mend the name, minding its case, or see that the tool sends the table",
+			})
 		}
 	}
 	for _, c := range b.Changes {
@@ -79,7 +86,10 @@ func (s *Source) lacking(c sources.Change) (found []sources.Problem) {
 	watch, _ := s.opts.Watches.For(c.Table)
 	for i, v := range c.Before {
 		if v.Kind == sources.Unknown {
-			found = append(found, sources.Problem{What: fmt.Sprintf("recent records of %s do not tell the old %s, which is a gap", c.Table, watch.Fields[i]), Remedy: v.Text})
+			found = append(found, sources.Problem{
+				What:   fmt.Sprintf("recent records of %s do not tell the old %s, which is a gap", c.Table, watch.Fields[i]),
+				Remedy: v.Text,
+			})
 		}
 	}
 	return found

@@ -96,7 +96,9 @@ func (s *Source) policies(ctx context.Context, spans map[broker.Partition]broker
 	for p := range spans {
 		if p.ID == 0 {
 			request.Resources = append(request.Resources, kafkago.DescribeConfigRequestResource{
-				ResourceType: kafkago.ResourceTypeTopic, ResourceName: p.Topic, ConfigNames: []string{"retention.ms", "cleanup.policy"},
+				ResourceType: kafkago.ResourceTypeTopic,
+				ResourceName: p.Topic,
+				ConfigNames:  []string{"retention.ms", "cleanup.policy"},
 			})
 		}
 	}

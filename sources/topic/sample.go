@@ -14,8 +14,9 @@ import (
 
 const (
 	// The last recentRecords of each partition stand for its tables, up to recentBytes in all.
-	recentRecords, recentBytes = 500, 32 << 20
-	recentFor                  = 30 * time.Second
+	recentRecords = 500
+	recentBytes   = 32 << 20
+	recentFor     = 30 * time.Second
 )
 
 // A sample is the recent records.
@@ -47,7 +48,8 @@ func (s *Source) recentPages(ctx context.Context) ([]broker.Page, error) {
 	}
 	s.recent.mu.Lock()
 	defer s.recent.mu.Unlock()
-	s.recent.pages, s.recent.taken = pages, time.Now()
+	s.recent.pages = pages
+	s.recent.taken = time.Now()
 	return pages, nil
 }
 
@@ -55,7 +57,11 @@ func (s *Source) lastRecords(ctx context.Context, p broker.Partition, held broke
 	all := broker.Page{Partition: p, Next: max(held.First, held.End-recentRecords)}
 	for all.Next < held.End && room > 0 {
 		from := broker.Place{Partition: p, Offset: all.Next}
-		page, err := s.client.FetchOne(ctx, broker.Request{From: []broker.Place{from}, Isolation: broker.Committed, MaxBytes: min(room, batchBytes)})
+		page, err := s.client.FetchOne(ctx, broker.Request{
+			From:      []broker.Place{from},
+			Isolation: broker.Committed,
+			MaxBytes:  min(room, batchBytes),
+		})
 		if err != nil || page.Next == all.Next {
 			return all, err
 		}

@@ -23,7 +23,8 @@ const (
 	// tick is how often the topics are looked up, and a position is given.
 	tick = 200 * time.Millisecond
 	// Replies are sized so that, once inflated, they hold about batchBytes.
-	batchBytes, minFetchBytes = 1 << 20, 16 << 10
+	batchBytes    = 1 << 20
+	minFetchBytes = 16 << 10
 	// A partition that is missing for so long is not one that the cluster has yet to tell of.
 	vanishedAfter = 2 * broker.MetadataAge
 )

@@ -142,7 +142,8 @@ func (a *alteration) clause() bool {
 		a.ordering = true
 		return true
 	}
-	engine, union := a.def.Engine, a.def.Union
+	engine := a.def.Engine
+	union := a.def.Union
 	for len(a.rest) > 0 {
 		if !a.option(a.effect.Table, a.def) {
 			return false

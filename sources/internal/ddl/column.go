@@ -64,7 +64,8 @@ func (r *cursor) dataType(c *Column) {
 		c.NotNull = true
 		c.AutoIncrement = true
 	case word == "json" && r.MariaDB:
-		c.Type, c.Charset = "longtext", "utf8mb4"
+		c.Type = "longtext"
+		c.Charset = "utf8mb4"
 	case word == "long" && r.take("VARBINARY"):
 		c.Type = "mediumblob"
 	case c.Type == "char" && r.take("VARYING", "VARCHAR"):
@@ -73,7 +74,7 @@ func (r *cursor) dataType(c *Column) {
 	r.take("PRECISION")
 	args, _ := r.group()
 	for _, arg := range args.list() {
-		if len(arg.rest) != 1 || c.HasLabels() && arg.rest[0].Kind != sqltext.String {
+		if len(arg.rest) != 1 || (c.HasLabels() && arg.rest[0].Kind != sqltext.String) {
 			c.Args = nil // as for labels in hexadecimal, which then count as not known
 			return
 		}
@@ -86,13 +87,15 @@ func (r *cursor) attribute(t sources.Table, d *declaration) {
 	case r.take("UNSIGNED"):
 		d.Unsigned = true
 	case r.take("ZEROFILL"):
-		d.Unsigned, d.Zerofill = true, true
+		d.Unsigned = true
+		d.Zerofill = true
 	case r.phrase("NOT", "NULL"):
 		d.NotNull = true
 	case r.take("NULL"):
 		d.null = true
 	case r.take("AUTO_INCREMENT"), r.phrase("SERIAL", "DEFAULT", "VALUE"):
-		d.NotNull, d.AutoIncrement = true, true
+		d.NotNull = true
+		d.AutoIncrement = true
 	case r.phrase("UNIQUE", "KEY"):
 	case r.take("KEY"):
 		d.primary = true
@@ -164,7 +167,8 @@ func (r *cursor) expression() string {
 // references reads the rest of a foreign key of t.
 func (r *cursor) references(t sources.Table, k ForeignKey) ForeignKey {
 	parent, _ := r.table(t.DB)
-	k.Parent, k.Refers = Name(parent), r.names()
+	k.Parent = Name(parent)
+	k.Refers = r.names()
 	for r.at("MATCH", "ON") {
 		switch {
 		case r.phrase("ON", "DELETE"):

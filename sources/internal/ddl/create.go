@@ -9,7 +9,8 @@ import (
 
 // Define reads what SHOW CREATE TABLE printed. It returns nil for anything else.
 func Define(text string, t sources.Table, c Context) *Table {
-	c.DB, c.Mode.ANSIQuotes = t.DB, true // the server's strings are in single quotes
+	c.DB = t.DB
+	c.Mode.ANSIQuotes = true // the server's strings are in single quotes
 	s := Schema{}
 	s.Apply(text, c)
 	return s[sources.Table{DB: c.fold(t.DB), Name: c.fold(t.Name)}]

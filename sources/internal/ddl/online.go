@@ -118,7 +118,8 @@ func (r *reader) noteTrigger() {
 func (r *reader) untrace(dropped sources.Table) {
 	stem := func(name string) string { return name[:strings.LastIndex(name, "_")+1] }
 	traced := func(c *Copy) bool {
-		return c.Trace == Name(dropped) || strings.HasPrefix(dropped.Name, "pt_osc_") && stem(c.Trace.Name) == stem(dropped.Name)
+		isSiblingTrigger := strings.HasPrefix(dropped.Name, "pt_osc_") && stem(c.Trace.Name) == stem(dropped.Name)
+		return c.Trace == Name(dropped) || isSiblingTrigger
 	}
 	for _, t := range r.schema.copies(traced) {
 		r.schema.note(t, func(c *Copy) { c.Doubt = "the tool had stopped keeping the copy in step" })

@@ -20,5 +20,6 @@ func (p Pool) Add(t *Table) {
 	if !reflect.DeepEqual(p[digest], t.Columns) { // JSON blurs text that is not UTF-8
 		p[digest] = t.Columns
 	}
-	t.Columns, t.Charset = p[digest], strings.Clone(t.Charset) // which would keep the whole statement in memory
+	t.Columns = p[digest]
+	t.Charset = strings.Clone(t.Charset) // which would keep the whole statement in memory
 }

@@ -45,7 +45,8 @@ func (s Schema) Apply(query string, c Context) Statement {
 	if r.Write != nil {
 		r.Write.Cut = !whole
 	}
-	if !understood || !whole && len(r.Effects) > 0 {
+	mayHaveMoreEffects := !whole && len(r.Effects) > 0
+	if !understood || mayHaveMoreEffects {
 		for t := range s {
 			s[t] = nil
 		}
@@ -115,7 +116,7 @@ func (r *reader) statement() bool {
 	case r.take("DROP"):
 		return r.drop()
 	case r.take("RENAME"):
-		return r.take("USER") || r.take("TABLE", "TABLES") && r.rename()
+		return r.take("USER") || (r.take("TABLE", "TABLES") && r.rename())
 	case r.take("ALTER"):
 		return r.alter()
 	case r.take("SET"):

@@ -56,7 +56,8 @@ func keepsCharacters(old, now string) bool {
 func holdsStrings(old, now Column) bool {
 	oldRoom, oldInBytes := room(old)
 	newRoom, newInBytes := room(now)
-	sameBytes := old.Charset == now.Charset || now.Charset == "utf8mb4" && (old.Charset == "utf8mb3" || old.Charset == "ascii")
+	isSubset := now.Charset == "utf8mb4" && (old.Charset == "utf8mb3" || old.Charset == "ascii")
+	sameBytes := old.Charset == now.Charset || isSubset
 	switch {
 	case oldRoom == 0, old.IsText() != now.IsText():
 		return false

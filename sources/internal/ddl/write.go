@@ -53,7 +53,8 @@ func (r *cursor) write() *Write {
 		w.Written = (&cursor{r.Context, r.rest}).mentions().Named
 		r.take("FROM")
 		if t, ok := r.table(r.DB); ok && len(r.rest) == 0 {
-			w.Target, w.Written = t, []sources.Table{t}
+			w.Target = t
+			w.Written = []sources.Table{t}
 		}
 	}
 	return w
@@ -89,7 +90,8 @@ func (r *cursor) mentions() *Write {
 			w.Called = append(w.Called, t)
 		}
 		if !seen[t] && afterVerb != "AS" {
-			w.Named, seen[t] = append(w.Named, t), true
+			w.Named = append(w.Named, t)
+			seen[t] = true
 		}
 		afterVerb = ""
 		if bare && !r.at("(") {

@@ -22,7 +22,8 @@ type Recent[T any] struct {
 func (r *Recent[T]) Get(t sources.Table, read func() (T, error)) (T, error) {
 	r.mu.Lock()
 	if time.Since(r.since) > holdsFor {
-		r.tables, r.since = map[sources.Table]T{}, time.Now()
+		r.tables = map[sources.Table]T{}
+		r.since = time.Now()
 	}
 	held := r.tables
 	description, known := held[t]

@@ -20,7 +20,8 @@ const (
 	headBytes     = 64 << 10
 
 	// These are places in the header of an event.
-	typeAt, sizeAt = 4, 9
+	typeAt = 4
+	sizeAt = 9
 )
 
 // ErrTooLarge says why an event was cut.
@@ -362,7 +363,12 @@ func (e Event) Body() ([]byte, error) {
 // IsTentativeAlter reports whether MariaDB's GTID event opens the start or the rollback of a two-phase ALTER.
 // The library does not read its extra flags.
 func IsTentativeAlter(e Event) bool {
-	const flagsAt, hasCommitID, hasXID, startsOrRollsBack = 12, 0x02, 0xc0, 0x02 | 0x08
+	const (
+		flagsAt           = 12
+		hasCommitID       = 0x02
+		hasXID            = 0xc0
+		startsOrRollsBack = 0x02 | 0x08
+	)
 	body := e.RawData[replication.EventHeaderSize:]
 	extraAt := flagsAt + 1
 	if body[flagsAt]&hasCommitID != 0 {

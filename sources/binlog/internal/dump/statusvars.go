@@ -19,9 +19,16 @@ type StatusVars struct {
 // ReadStatusVars reads up to the first entry whose length is not known here.
 func ReadStatusVars(vars []byte) (v StatusVars) {
 	const (
-		sqlMode, charset, timeZone, catalog, invoker, databases = 1, 4, 5, 6, 11, 12
-		ansiQuotes, noBackslashEscapes, strictTables            = 1 << 2, 1 << 20, 3 << 21
-		maxDatabases                                            = 16
+		sqlMode            = 1
+		charset            = 4
+		timeZone           = 5
+		catalog            = 6
+		invoker            = 11
+		databases          = 12
+		ansiQuotes         = 1 << 2
+		noBackslashEscapes = 1 << 20
+		strictTables       = 3 << 21
+		maxDatabases       = 16
 	)
 	// These are the entries of a fixed size, by their codes.
 	sizes := map[byte]int{0: 4, sqlMode: 8, 3: 4, charset: 6, 7: 2, 8: 2, 9: 8, 10: 4}

@@ -36,8 +36,10 @@ func (r *Reader) Relation(ctx context.Context, home string, name sources.Table) 
 	})
 	ask("COLUMN_NAME, DATA_TYPE, IS_NULLABLE, COLLATION_NAME", "COLUMNS", "ORDER BY ORDINAL_POSITION", func(row []string) {
 		rel.Columns = append(rel.Columns, sources.Attribute{
-			Column:  sources.Column{Name: row[0], Kind: ddl.KindOf(row[1])},
-			NotNull: row[2] == "NO", Caseless: strings.HasSuffix(row[3], "_ci"), Day: row[1] == "date",
+			Column:   sources.Column{Name: row[0], Kind: ddl.KindOf(row[1])},
+			NotNull:  row[2] == "NO",
+			Caseless: strings.HasSuffix(row[3], "_ci"),
+			Day:      row[1] == "date",
 		})
 	})
 	ask("COLUMN_NAME", "STATISTICS", "AND INDEX_NAME = 'PRIMARY' ORDER BY SEQ_IN_INDEX", func(row []string) { rel.PrimaryKey = append(rel.PrimaryKey, row[0]) })
@@ -76,7 +78,10 @@ func (r *Reader) Statements(ctx context.Context, home string) (texts []string, _
 	var problem *sources.Problem
 	for _, row := range append(rows, prepared...) {
 		if strings.HasSuffix(row[0], "...") {
-			problem = &sources.Problem{What: "the server has cut some statements short", Remedy: "raise max_digest_length and performance_schema_max_digest_length"}
+			problem = &sources.Problem{
+				What:   "the server has cut some statements short",
+				Remedy: "raise max_digest_length and performance_schema_max_digest_length",
+			}
 		} else {
 			texts = append(texts, row[0])
 		}

@@ -103,7 +103,11 @@ func withoutValues(err error) error {
 	if !isServers || slices.Contains(errorsOfNames, e.Number) || slices.Contains(transientErrors, e.Number) {
 		return err
 	}
-	return &mysql.MySQLError{Number: e.Number, SQLState: e.SQLState, Message: "the query failed; its message is left out, since it may quote a row"}
+	return &mysql.MySQLError{
+		Number:   e.Number,
+		SQLState: e.SQLState,
+		Message:  "the query failed; its message is left out, since it may quote a row",
+	}
 }
 
 // transientErrors are those of a server that is full, short of memory, stopping or starting;

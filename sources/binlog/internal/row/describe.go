@@ -87,7 +87,8 @@ func (d *Decoder) takeFromMap(ctx context.Context, l *Layout, m *replication.Tab
 
 // takeFromDefinitions names the columns. The table map overrules a definition that does not fit it.
 func (d *Decoder) takeFromDefinitions(l *Layout, defs Definitions) {
-	def, later := defs.Sure, defs.Later
+	def := defs.Sure
+	later := defs.Later
 	if !d.fits(l, def) || (d.fits(l, later) && lacksCharsets(l, def)) {
 		l.Contradicts = def != nil
 		def = later

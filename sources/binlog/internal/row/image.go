@@ -139,7 +139,8 @@ func cut(cells []cell, columns []column, logged, data []byte, partial bool) (res
 		patches = take((countJSON(columns) + 7) / 8)
 	}
 	nulls := take((countBits(logged, len(columns)) + 7) / 8)
-	nth, nthJSON := 0, 0
+	nth := 0
+	nthJSON := 0
 	for i := range columns {
 		c := &columns[i]
 		state := whole

@@ -25,7 +25,10 @@ import (
 
 // MariaDB has columns that its table maps describe wrongly or not at all.
 
-const typeCompressedBlob, typeCompressedVarchar = 140, 141
+const (
+	typeCompressedBlob    = 140
+	typeCompressedVarchar = 141
+)
 
 var innerTypes = map[byte]byte{typeCompressedBlob: mysql.MYSQL_TYPE_BLOB, typeCompressedVarchar: mysql.MYSQL_TYPE_VARCHAR}
 
@@ -65,7 +68,10 @@ func withPlainTypes(m *replication.TableMapEvent) (plain *replication.TableMapEv
 
 // inflate returns the value of a compressed column. Its first byte says how it is stored.
 func inflate(data []byte) ([]byte, error) {
-	const lengthBytes, bare = 0x07, 0x08
+	const (
+		lengthBytes = 0x07
+		bare        = 0x08
+	)
 	if len(data) == 0 || data[0] == 0 {
 		return data[min(1, len(data)):], nil
 	}
@@ -173,10 +179,14 @@ func (c *column) declaredValue(data []byte, zone *time.Location) sources.Value {
 		n := int64(mysql.BFixedLengthInt(data)) - zero*int64(unit)
 		sign := ""
 		if n < 0 {
-			n, sign = -n, "-"
+			n = -n
+			sign = "-"
 		}
 		s := uint64(n) / unit
-		return sources.Value{Kind: sources.Duration, Text: fmt.Sprintf("%s%02d:%02d:%02d.%0*d", sign, s/3600, s/60%60, s%60, digits, uint64(n)%unit)}
+		return sources.Value{
+			Kind: sources.Duration,
+			Text: fmt.Sprintf("%s%02d:%02d:%02d.%0*d", sign, s/3600, s/60%60, s%60, digits, uint64(n)%unit),
+		}
 	case "old datetime":
 		n := mysql.BFixedLengthInt(data)
 		s := n / unit
@@ -201,10 +211,12 @@ func inet6(a [16]byte) string {
 		if group != 0 {
 			run = 0
 		} else if run > length {
-			start, length = i+1-run, run
+			start = i + 1 - run
+			length = run
 		}
 	}
-	if start == 0 && (length == 6 || length == 5 && groups[5] == "ffff") {
+	isMapped := length == 5 && groups[5] == "ffff"
+	if start == 0 && (length == 6 || isMapped) {
 		groups = append(groups[:6], netip.AddrFrom4([4]byte(a[12:])).String())
 	}
 	if length == 0 {

@@ -31,7 +31,8 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 			return sqlvalue.Unknown("its value cannot be inflated"), nil
 		}
 	}
-	text, kind := d.scratch[:0], sources.Integer
+	text := d.scratch[:0]
+	kind := sources.Integer
 	switch c.typ {
 	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG:
 		if c.unsigned {
@@ -85,7 +86,8 @@ func (d *Decoder) value(ctx context.Context, c *column, data []byte) (sources.Va
 	case mysql.MYSQL_TYPE_TIME: // the library takes it for unsigned
 		n, sign := signed(data), ""
 		if n < 0 {
-			n, sign = -n, "-"
+			n = -n
+			sign = "-"
 		}
 		text = fmt.Appendf(text, "%s%02d:%02d:%02d", sign, n/10000, n/100%100, n%100)
 		kind = sources.Duration

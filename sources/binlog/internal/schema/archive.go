@@ -24,7 +24,8 @@ import (
 const (
 	schemaVersion = 1
 	// A schema of more tables than fewTables is written whole every maxDeltas changes.
-	fewTables, maxDeltas = 200, 64
+	fewTables = 200
+	maxDeltas = 64
 )
 
 // A storedSchema is one value in the store, in JSON and gzip.
@@ -84,7 +85,8 @@ func (a *Archive) Recall(ctx context.Context, at *position.Position, lost bool) 
 }
 
 func (a *Archive) read(ctx context.Context, ids []string) (Known, error) {
-	k, pool := Known{tables: ddl.Schema{}}, ddl.Pool{}
+	k := Known{tables: ddl.Schema{}}
+	pool := ddl.Pool{}
 	for _, id := range ids {
 		if a.Store == nil {
 			return Known{}, nil

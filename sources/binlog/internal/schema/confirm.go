@@ -38,7 +38,11 @@ func (h *History) adopt(t sources.Table, actual *ddl.Table, unsure bool) (gaps [
 	delete(h.pending, t)
 	h.unsaved = h.unsaved || h.sure[t] == nil
 	if remade(h.sure[t], actual) {
-		gaps = append(gaps, sources.Gap{Kind: sources.GapHistory, Table: t, Reason: "it was dropped or made anew outside the log, as when a dump is restored"})
+		gaps = append(gaps, sources.Gap{
+			Kind:   sources.GapHistory,
+			Table:  t,
+			Reason: "it was dropped or made anew outside the log, as when a dump is restored",
+		})
 	}
 	if believed != nil && actual != nil && believed.Copy != nil {
 		actual = new(*actual)

@@ -136,7 +136,8 @@ func (g *Graph) matters(first *Edge, action ddl.Action, deleted bool, foundBy ma
 	moves := []move{{first, deleted && action == ddl.Cascade}}
 	for i := 0; action != "" && i < len(moves); i++ {
 		m := moves[i]
-		if len(g.Names(m.Child)) > 0 || !m.deletes && overlap(m.Columns, foundBy[m.Child]) {
+		changesJoinedColumn := !m.deletes && overlap(m.Columns, foundBy[m.Child])
+		if len(g.Names(m.Child)) > 0 || changesJoinedColumn {
 			return true
 		}
 		for _, e := range g.From[m.Child] {

@@ -35,7 +35,7 @@ type Scope struct {
 func (s Scope) spellings(t sources.Table) []sources.Table { return s.Watches.Spellings(t, s.Folds) }
 
 func (s Scope) covers(t sources.Table) bool {
-	return s.Watches.Cover(t) || s.Folds && len(s.spellings(t)) > 0
+	return s.Watches.Cover(t) || (s.Folds && len(s.spellings(t)) > 0)
 }
 
 // joined returns the table that a foreign key joins its own to, also in the middle of an online schema change.
@@ -89,8 +89,13 @@ type catalogRead struct {
 // Open starts from what was known, and reads from the catalogue every table that matters.
 func Open(ctx context.Context, catalog Catalog, scope Scope, known Known) (*History, error) {
 	h := &History{
-		catalog: catalog, scope: scope, sure: ddl.Schema{}, listed: known.listed, cuttingOver: true,
-		pending: map[sources.Table]*catalogRead{}, ids: map[sources.Table]uint64{},
+		catalog:     catalog,
+		scope:       scope,
+		sure:        ddl.Schema{},
+		listed:      known.listed,
+		cuttingOver: true,
+		pending:     map[sources.Table]*catalogRead{},
+		ids:         map[sources.Table]uint64{},
 	}
 	maps.Copy(h.sure, known.tables)
 	all, err := catalog.Names(ctx)
@@ -134,7 +139,8 @@ func (h *History) Definition(t sources.Table) *ddl.Table {
 // gave for a point ahead, with that point, if there is such a read.
 func (h *History) Candidates(t sources.Table) (sure, later *ddl.Table, at *position.Point) {
 	if read := h.pending[t]; read != nil {
-		later, at = read.defs[t], &read.at
+		later = read.defs[t]
+		at = &read.at
 	}
 	return h.sure[t], later, at
 }
@@ -275,7 +281,10 @@ func (h *History) related() map[sources.Table]bool {
 		}
 	}
 	consider := func(t sources.Table, def *ddl.Table) {
-		if def != nil && (def.Union != nil || len(def.Keys) > 0 && h.scope.covers(t)) {
+		if def == nil {
+			return
+		}
+		if def.Union != nil || (len(def.Keys) > 0 && h.scope.covers(t)) {
 			add(t)
 		}
 	}

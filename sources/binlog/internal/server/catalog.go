@@ -51,7 +51,8 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 		return nil, err
 	}
 	var mu sync.Mutex
-	defs, pool := map[sources.Table]*ddl.Table{}, ddl.Pool{}
+	defs := map[sources.Table]*ddl.Table{}
+	pool := ddl.Pool{}
 	g, reading := errgroup.WithContext(ctx)
 	g.SetLimit(readTogether)
 	for _, t := range tables {
@@ -81,7 +82,10 @@ func (c Catalog) Definitions(ctx context.Context, tables []sources.Table) (map[s
 
 // Births returns the ddl.Table.Birth of some tables, or with none of all. It may return more.
 func (c Catalog) Births(ctx context.Context, tables []sources.Table) (map[sources.Table]string, error) {
-	const query, few = "SELECT TABLE_SCHEMA, TABLE_NAME, CREATE_TIME FROM information_schema.TABLES WHERE ", 20
+	const (
+		query = "SELECT TABLE_SCHEMA, TABLE_NAME, CREATE_TIME FROM information_schema.TABLES WHERE "
+		few   = 20
+	)
 	births := map[sources.Table]string{}
 	ask := func(condition string, args ...any) error {
 		rows, err := TextRows(ctx, c.Server.DB, query+condition, args...)

@@ -22,7 +22,7 @@ type Channel struct {
 }
 
 // Counts reports whether the server is known to take its writes from c. One that has been promoted may keep a stopped channel.
-func (c Channel) Counts(v Settings) bool { return !c.Stopped || v.ReadOnly() && !c.Guessed }
+func (c Channel) Counts(v Settings) bool { return !c.Stopped || (v.ReadOnly() && !c.Guessed) }
 
 // ReadOnly reports whether the application cannot write to the server.
 func (v Settings) ReadOnly() bool { return v["read_only"] == "ON" }
@@ -51,7 +51,8 @@ func (s *Server) Channels(ctx context.Context, v Settings) ([]Channel, error) {
 func (s *Server) channelsOfMariaDB(ctx context.Context, v Settings) (channels []Channel, _ error) {
 	rows, err := TextRows(ctx, s.DB, "SHOW GLOBAL STATUS LIKE 'Slaves_running'")
 	running := len(rows) > 0 && rows[0][1] != "0"
-	if err != nil || !running && !v.ReadOnly() {
+	mayHaveAny := running || v.ReadOnly()
+	if err != nil || !mayHaveAny {
 		return nil, err
 	}
 	statuses, err := NamedRows(ctx, s.DB, "SHOW ALL SLAVES STATUS")

@@ -69,7 +69,7 @@ func (gs Grants) Allow(privilege, db string) bool {
 			every = every && g.has(privilege)
 		}
 	}
-	return global || some && every
+	return global || (some && every)
 }
 
 // ShowRoutines reports whether every stored routine is listed.

@@ -43,7 +43,9 @@ func (s *Server) LogsCascades(ctx context.Context, v Settings) (bool, error) {
 // Dialect says how the server reads DDL.
 func (v Settings) Dialect() ddl.Context {
 	return ddl.Context{
-		Folds: v.FoldsNames(), MariaDB: v.MariaDB(), InlineKeys: !strings.HasPrefix(v["version"], "8."),
+		Folds:              v.FoldsNames(),
+		MariaDB:            v.MariaDB(),
+		InlineKeys:         !strings.HasPrefix(v["version"], "8."),
 		ImplicitTimestamps: v["explicit_defaults_for_timestamp"] == "OFF",
 	}
 }

@@ -153,7 +153,8 @@ func (rd *read) readRelations(ctx context.Context) error {
 func (rd *read) readLinks(ctx context.Context) error {
 	var child, parent, madeAtXID uint32
 	err := each(ctx, rd.tx, "SELECT inhrelid, inhparent, xmin FROM pg_inherits WHERE inhrelid = ANY ($1) ORDER BY 1, 2", oids(rd.relations), []any{&child, &parent, &madeAtXID}, func() {
-		c, p := rd.relations[child], rd.relations[parent]
+		c := rd.relations[child]
+		p := rd.relations[parent]
 		c.parents = append(c.parents, link{p, madeAtXID})
 		p.children = append(p.children, link{c, madeAtXID})
 	})

@@ -62,7 +62,14 @@ type Watcher struct {
 
 // NewWatcher returns one that carries on from some news, whose Catalog may be nil. Look must be called first.
 func NewWatcher(r Reader, quick *pgxpool.Pool, watched []sources.Table, known News) *Watcher {
-	return &Watcher{reader: r, quick: quick, watched: watched, ledger: newLedger(), last: Reading{Catalog: known.Catalog}, horizon: known.Horizon}
+	return &Watcher{
+		reader:  r,
+		quick:   quick,
+		watched: watched,
+		ledger:  newLedger(),
+		last:    Reading{Catalog: known.Catalog},
+		horizon: known.Horizon,
+	}
 }
 
 // Run looks until ctx ends or the database fails.

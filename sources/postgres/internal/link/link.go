@@ -28,7 +28,8 @@ const (
 
 	bufferSize = 256 << 10
 	// A message has a type and a length. One of data goes on with a letter and three numbers.
-	headerSize, dataHeaderSize = 5, 25
+	headerSize     = 5
+	dataHeaderSize = 25
 )
 
 // These are the messages of a Link, besides those of pglogrepl.
@@ -169,7 +170,10 @@ func (l *Link) Next(within time.Duration) (any, error) {
 
 // isLasting reports whether the server has failed at something in its log, and not at the slot, its files or its own running.
 func isLasting(err error) bool {
-	const notReady, ofSystem = "55", "58"
+	const (
+		notReady = "55"
+		ofSystem = "58"
+	)
 	code := server.Code(err)
 	return code != "" && !server.IsPassing(err) && !strings.HasPrefix(code, notReady) && !strings.HasPrefix(code, ofSystem)
 }
@@ -217,7 +221,14 @@ func (l *Link) skip(size int) (Unreadable, error) {
 
 // decode reads one message of the server, whose type is a letter. It returns nil for one that does not matter.
 func decode(kind byte, body []byte) (m any, err error) {
-	const copyData, copyBegins, copyDone, commandComplete, failure, notice = 'd', 'W', 'c', 'C', 'E', 'N'
+	const (
+		copyData        = 'd'
+		copyBegins      = 'W'
+		copyDone        = 'c'
+		commandComplete = 'C'
+		failure         = 'E'
+		notice          = 'N'
+	)
 	switch {
 	case kind == copyData && len(body) > dataHeaderSize && body[0] == pglogrepl.XLogDataByteID:
 		return decodeData(body[dataHeaderSize:])

@@ -93,6 +93,6 @@ func (p Plan) barsWrites(m catalog.Member, c catalog.Column) bool {
 	if m.Limits != nil && m.Limits.Columns != nil {
 		return m.Full || m.Limits.Omits(c.Name)
 	}
-	unpublished := c.Generated == catalog.Virtual || c.Generated == catalog.Stored && !p.Publication.Generated
+	unpublished := c.Generated == catalog.Virtual || (c.Generated == catalog.Stored && !p.Publication.Generated)
 	return unpublished && p.checksGenerated()
 }

@@ -65,19 +65,30 @@ func (p Plan) FaultOf(t *catalog.Table) sources.Problem {
 	for _, m := range t.Members {
 		switch {
 		case m.Omission == catalog.Materialized:
-			return sources.Problem{Warning: true, What: fmt.Sprint(m.Name, " ", m.Omission, ", so each refresh is a gap"), Remedy: "leave on_gap at purge for its rules"}
+			return sources.Problem{
+				Warning: true,
+				What:    fmt.Sprint(m.Name, " ", m.Omission, ", so each refresh is a gap"),
+				Remedy:  "leave on_gap at purge for its rules",
+			}
 		case m.Omission == catalog.Distributed:
 			return sources.Problem{
 				What:   fmt.Sprint(m.Name, " ", m.Omission, ": a distributed table has no rows in the coordinator's log, and cannot be followed"),
 				Remedy: "remove its rules, or keep it on the coordinator with undistribute_table",
 			}
 		case m.Kind == catalog.Foreign:
-			return sources.Problem{What: m.Name.String() + " is a foreign table, and has no rows in the log", Remedy: "follow the database that holds its rows"}
+			return sources.Problem{
+				What:   m.Name.String() + " is a foreign table, and has no rows in the log",
+				Remedy: "follow the database that holds its rows",
+			}
 		}
 	}
 	fields := p.fields(t)
-	if hasGenerated(fields, catalog.Virtual) || hasGenerated(fields, catalog.Stored) && !p.checksGenerated() {
-		return sources.Problem{What: "a rule uses a generated column of " + t.Name.String() + ", which this server does not log", Remedy: "use the columns from which it is computed"}
+	usesUnloggedStored := hasGenerated(fields, catalog.Stored) && !p.checksGenerated()
+	if hasGenerated(fields, catalog.Virtual) || usesUnloggedStored {
+		return sources.Problem{
+			What:   "a rule uses a generated column of " + t.Name.String() + ", which this server does not log",
+			Remedy: "use the columns from which it is computed",
+		}
 	}
 	return sources.Problem{}
 }

@@ -59,7 +59,12 @@ func (r *Reader) Relation(ctx context.Context, home string, name sources.Table) 
 		if err != nil {
 			return rel, false, err
 		}
-		rel.Columns = append(rel.Columns, sources.Attribute{Column: t.Describe(a.Name, nil), NotNull: a.NotNull, Caseless: a.Caseless, Day: t.Base == pgtype.DateOID})
+		rel.Columns = append(rel.Columns, sources.Attribute{
+			Column:   t.Describe(a.Name, nil),
+			NotNull:  a.NotNull,
+			Caseless: a.Caseless,
+			Day:      t.Base == pgtype.DateOID,
+		})
 		if a.Primary {
 			rel.PrimaryKey = append(rel.PrimaryKey, a.Name)
 		}
@@ -114,12 +119,18 @@ func (r *Reader) Statements(ctx context.Context, _ string) ([]string, *sources.P
 		WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND query ~* '\mselect\M' AND query !~ '\mpg_'
 		GROUP BY query ORDER BY sum(calls) DESC, query LIMIT $1`, sources.MaxStatements) // CollectRows returns its error
 	texts, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	const notLoaded, denied = "55000", "42501"
+	const (
+		notLoaded = "55000"
+		denied    = "42501"
+	)
 	switch {
 	case server.Code(err) == notLoaded:
 		return nil, absent, nil
 	case server.Code(err) == denied:
-		return nil, &sources.Problem{What: "the role may not read the application's statements", Remedy: "run GRANT USAGE ON SCHEMA " + schema + " TO " + user + "; " + grant}, nil
+		return nil, &sources.Problem{
+			What:   "the role may not read the application's statements",
+			Remedy: "run GRANT USAGE ON SCHEMA " + schema + " TO " + user + "; " + grant,
+		}, nil
 	case !seesAll:
 		return texts, &sources.Problem{What: "the role may not read the statements of other roles", Remedy: "run " + grant}, err
 	}

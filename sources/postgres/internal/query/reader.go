@@ -117,7 +117,12 @@ func (r *Reader) run(ctx context.Context, q sources.Query, st sqlquery.Statement
 		return err
 	}
 	refusal := r.send(ctx, how, st, origins, read)
-	const noOperator, ambiguous, mismatch, noCast = "42883", "42725", "42804", "42846"
+	const (
+		noOperator = "42883"
+		ambiguous  = "42725"
+		mismatch   = "42804"
+		noCast     = "42846"
+	)
 	if !slices.Contains([]string{noOperator, ambiguous, mismatch, noCast}, server.Code(refusal)) {
 		return refusal
 	}
@@ -201,7 +206,11 @@ func explain(err error) error {
 	case e.Position > 0, e.Routine == "aclcheck_error":
 		return err
 	default:
-		return &pgconn.PgError{Severity: e.Severity, Code: e.Code, Message: "the query failed; the server's log has its message, which may quote a row"}
+		return &pgconn.PgError{
+			Severity: e.Severity,
+			Code:     e.Code,
+			Message:  "the query failed; the server's log has its message, which may quote a row",
+		}
 	}
 }
 
@@ -209,7 +218,8 @@ func explain(err error) error {
 func numberMarks(sql string) (string, error) {
 	tokens, err := sqltext.Split(sql, sqltext.Mode{Postgres: true})
 	var text strings.Builder
-	n, copied := 0, 0
+	n := 0
+	copied := 0
 	for _, t := range tokens {
 		switch {
 		case !t.Is("?"), t.Offset < copied:

@@ -70,7 +70,8 @@ func (e Endpoint) config() (*pgx.ConnConfig, error) {
 func (e Endpoint) adapt(h *pgconn.FallbackConfig) {
 	if host, port, err := net.SplitHostPort(e.Replica); err == nil {
 		number, _ := strconv.ParseUint(port, 10, 16) // the configuration has checked it
-		h.Host, h.Port = host, uint16(number)
+		h.Host = host
+		h.Port = uint16(number)
 		if h.TLSConfig != nil {
 			h.TLSConfig.ServerName = host
 		}
@@ -184,7 +185,13 @@ func IsDataError(err error) bool { return strings.HasPrefix(Code(err), "22") }
 
 // IsPassing reports whether what the server refused may succeed when it is tried again.
 func IsPassing(err error) bool {
-	const connection, deadlock, shortOfSomething, stopping, locked = "08", "40", "53", "57", "55P03"
+	const (
+		connection       = "08"
+		deadlock         = "40"
+		shortOfSomething = "53"
+		stopping         = "57"
+		locked           = "55P03"
+	)
 	code := Code(err)
 	hasClass := func(class string) bool { return strings.HasPrefix(code, class) }
 	return slices.ContainsFunc([]string{connection, deadlock, shortOfSomething, stopping, locked}, hasClass)

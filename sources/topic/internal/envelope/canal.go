@@ -155,7 +155,8 @@ func (d *Decoder) canalValue(c *column, at cell) sources.Value {
 }
 
 func isSpoilt(v sources.Value) bool {
-	return v.Kind == sources.Text && strings.Contains(v.Text, replacement) || slices.ContainsFunc(v.Items, isSpoilt)
+	lostCharacter := v.Kind == sources.Text && strings.Contains(v.Text, replacement)
+	return lostCharacter || slices.ContainsFunc(v.Items, isSpoilt)
 }
 
 // replacement stands for a character that was lost.

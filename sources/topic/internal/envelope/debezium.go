@@ -122,7 +122,10 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 	if end != "first" && end != "last" {
 		return
 	}
-	gap := sources.Gap{Kind: sources.GapHistory, Reason: "Debezium has taken a snapshot, which does not show the rows that were deleted before it"}
+	gap := sources.Gap{
+		Kind:   sources.GapHistory,
+		Reason: "Debezium has taken a snapshot, which does not show the rows that were deleted before it",
+	}
 	opens := d.opensTopic != nil && d.opensTopic()
 	spared := opens
 	t := d.table(name.DB, name.Name)

@@ -15,11 +15,16 @@ import (
 )
 
 // Limits of a record. MySQL and MongoDB let documents nest 100 deep.
-const maxBytes, maxDepth, maxValues = 16 << 20, 128, 200_000
+const (
+	maxBytes  = 16 << 20
+	maxDepth  = 128
+	maxValues = 200_000
+)
 
 const (
 	// maxCells bounds the values that the changes of one record hold, and fullCells those of a batch.
-	maxCells, fullCells = 250_000, 50_000
+	maxCells  = 250_000
+	fullCells = 50_000
 	// maxTables bounds what is remembered of tables. Any record can name a new one.
 	maxTables = 100_000
 )

@@ -29,7 +29,8 @@ func validate(text string) error {
 
 // measure fails for JSON that is past the limits. It need not be valid.
 func measure(text string) error {
-	depth, values := 0, 0
+	depth := 0
+	values := 0
 	quoted := false
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {

@@ -18,12 +18,20 @@ import (
 // force. A column whose SQL type is known is therefore read in every form that fits, and a key goes for each.
 
 // These forms have no name in a schema, which calls them strings and doubles.
-const printedDecimal, roundedDecimal, hexBytes, urlSafeBytes = "printed decimal", "rounded decimal", "hex", "url-safe base64"
+const (
+	printedDecimal = "printed decimal"
+	roundedDecimal = "rounded decimal"
+	hexBytes       = "hex"
+	urlSafeBytes   = "url-safe base64"
+)
 
 // exactDigits is how many a double keeps.
 const exactDigits = 15
 
-var earliest, latest = time.Date(0, 1, 1, 0, 0, 0, 0, time.UTC), time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC)
+var (
+	earliest = time.Date(0, 1, 1, 0, 0, 0, 0, time.UTC)
+	latest   = time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC)
+)
 
 // forms returns those in which a value of c may have come, or nil if c's own is the one.
 func (c *column) forms(r gjson.Result) []string {

@@ -150,7 +150,8 @@ type lastStatement struct {
 // repeatedBy reports whether a record tells the last statement again for another of its tables, as Maxwell's do.
 // If it does not, its statement becomes the last.
 func (l *lastStatement) repeatedBy(sql string, t sources.Table, at time.Time) bool {
-	repeated := sql == l.sql && at.Equal(l.at) && t.DB == l.tables[0].DB && !slices.Contains(l.tables, t) && len(l.tables) < maxCopies
+	isSame := sql == l.sql && at.Equal(l.at) && t.DB == l.tables[0].DB
+	repeated := isSame && !slices.Contains(l.tables, t) && len(l.tables) < maxCopies
 	if !repeated {
 		*l = lastStatement{sql: sql, at: at}
 	}

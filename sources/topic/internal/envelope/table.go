@@ -12,7 +12,10 @@ import (
 )
 
 // No database has more columns in a table, or in a key.
-const maxColumns, maxKeyColumns = 4096, 32
+const (
+	maxColumns    = 4096
+	maxKeyColumns = 32
+)
 
 func primaryOf(names []string) []string {
 	if len(names) > maxKeyColumns {
@@ -154,7 +157,8 @@ func (t *table) find(cells []cell, row gjson.Result) {
 		for i, field := range t.Fields {
 			wanted, path := t.paths[i][0], t.paths[i][1:]
 			if len(key.Str) == len(field) {
-				wanted, path = field, nil
+				wanted = field
+				path = nil
 			}
 			hasExact := cells[i].name == wanted
 			if key.Str == wanted || (!hasExact && len(key.Str) == len(wanted) && strings.EqualFold(key.Str, wanted)) {

@@ -62,9 +62,11 @@ func wallClock(micros int64) sources.Value {
 
 // span prints a TIME, which may be negative or longer than a day.
 func span(micros int64) sources.Value {
-	sign, d := "", time.Duration(micros)*time.Microsecond
+	sign := ""
+	d := time.Duration(micros) * time.Microsecond
 	if d < 0 {
-		sign, d = "-", d.Abs()
+		sign = "-"
+		d = d.Abs()
 	}
 	return sources.Value{Kind: sources.Duration, Text: fmt.Sprintf("%s%02d", sign, d/time.Hour) + time.Time{}.Add(d).Format(":04:05.999999")}
 }

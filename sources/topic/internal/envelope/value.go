@@ -148,7 +148,9 @@ func (c *column) untypedText(s string, word *regexp.Regexp) sources.Value {
 
 // learn notes what a value shows of a column that has no type, and reports whether that is news.
 func (c *column) learn(v sources.Value) bool {
-	if c.sql.Type != "" || c.wire != "" || c.learnt == sources.Text || v.Kind == c.learnt || v.Kind == sources.Null {
+	hasType := c.sql.Type != "" || c.wire != ""
+	isKnown := c.learnt == sources.Text || v.Kind == c.learnt
+	if hasType || isKnown || v.Kind == sources.Null {
 		return false
 	}
 	c.learnt = sources.Text
