@@ -120,7 +120,10 @@ func (c *checker) checkStep(s *step, t sources.TableInfo) {
 		return
 	}
 	if t.Unreadable != "" {
-		c.report(sources.Problem{What: fmt.Sprintf("its join cannot read %s, so each change that needs it is a gap", t.Table), Remedy: t.Unreadable})
+		c.report(sources.Problem{
+			What:   fmt.Sprintf("its join cannot read %s, so each change that needs it is a gap", t.Table),
+			Remedy: t.Unreadable,
+		})
 	}
 	serves := func(index []string) bool {
 		return len(index) > 0 && slices.ContainsFunc(matched.fields, func(name string) bool { return matched.sameName(name, index[0]) })
@@ -162,7 +165,10 @@ func (c *checker) checkColumns(r *rule, t sources.TableInfo) {
 		case !exists:
 			c.report(sources.Problem{What: fmt.Sprintf("%s has no column %s", t.Table, head), Remedy: "mend the name" + nearest.Hint(head, names)})
 		case column.Kind != sources.List && column.Kind != sources.Text:
-			c.report(sources.Problem{What: fmt.Sprintf("%s.%s holds no JSON for the path %s", t.Table, column.Name, field), Remedy: "name the column alone"})
+			c.report(sources.Problem{
+				What:   fmt.Sprintf("%s.%s holds no JSON for the path %s", t.Table, column.Name, field),
+				Remedy: "name the column alone",
+			})
 		}
 	}
 }

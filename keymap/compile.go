@@ -143,7 +143,8 @@ func inAnyCase(parts []part, wild bool) []part {
 func (c compiler) compileMatch(k *key) (*key, error) {
 	literal := outline(k.text, k.Pattern != "")
 	var template strings.Builder
-	expands, end := false, 0
+	expands := false
+	end := 0
 	for _, at := range braced.FindAllStringIndex(k.PurgeMatch, -1) {
 		text := k.PurgeMatch[at[0]:at[1]]
 		if !strings.Contains(literal, text) && (text == "{{" || text == "}}" || c.knows(k, text)) {
@@ -275,16 +276,18 @@ func (c compiler) checkLink(link Link, last, again bool) error {
 	switch parent := link.parent(); {
 	case link.Ancestors != "" && link.Descendants != "":
 		return errors.New("give either ancestors or descendants; for both, write two entries")
-	case strings.ContainsAny(parent, "{}$") || c.opts.Columns && strings.Contains(parent, "."):
+	case strings.ContainsAny(parent, "{}$"), c.opts.Columns && strings.Contains(parent, "."):
 		return errors.New("a tree takes the bare name of the column that refers to the parent, as in ancestors: parent_id")
 	case len(link.Match) == 0 && !c.opts.Columns && !again:
 		return errors.New("collections have no foreign keys, so it needs match: {its_field: our_field}")
 	}
+	isBare := func(name string) bool { return name != "" && name[0] != '$' && !strings.ContainsAny(name, "{}") }
 	for its, ours := range link.Match {
+		hasPath := strings.Contains(ours, ".") || (!last && strings.Contains(its, "."))
 		switch {
-		case its == "" || ours == "" || its[0] == '$' || ours[0] == '$' || strings.ContainsAny(its+ours, "{}"):
+		case !isBare(its) || !isBare(ours):
 			return errors.New("match takes bare names, as in {goods_id: id}: first its column, then ours")
-		case c.opts.Columns && (strings.Contains(ours, ".") || !last && strings.Contains(its, ".")):
+		case c.opts.Columns && hasPath:
 			return errors.New("match takes whole columns, with no table before them and no JSON path")
 		}
 	}

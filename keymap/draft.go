@@ -44,7 +44,8 @@ func Complete(d sinks.Delete, cached func(key string) []string) (deletes []sinks
 	}
 	for _, key := range keys {
 		for _, field := range fields {
-			d.Key, d.Field = key, field
+			d.Key = key
+			d.Field = field
 			deletes = append(deletes, d)
 		}
 	}

@@ -247,7 +247,14 @@ func (h *hop) throughTree(schema sources.Schema, t sources.Table, direct []route
 	routes := direct
 	for _, r := range direct {
 		s := &step{hop: h, own: r.own, next: r.first, walks: true, group: "tree " + strings.Join(r.from, ",") + r.first.group}
-		s.query = sources.Query{Table: t, Match: []string{matches}, Fields: append([]string{leads}, r.from...), From: t, Origins: []string{leads}, Limit: h.maxRows + 1}
+		s.query = sources.Query{
+			Table:   t,
+			Match:   []string{matches},
+			Fields:  append([]string{leads}, r.from...),
+			From:    t,
+			Origins: []string{leads},
+			Limit:   h.maxRows + 1,
+		}
 		routes = append(routes, route{own: r.own, from: []string{leads}, first: s})
 	}
 	return routes, nil

@@ -93,7 +93,10 @@ func (d *division) takes(index int, rest string, length int) bool {
 		d.texts[index] = rest[:length]
 		d.splits++
 	}
-	return d.splits > maxSplits || d.pieces[index].fits(rest[:length]) && d.continues(index+1, rest[length:])
+	if d.splits > maxSplits {
+		return true
+	}
+	return d.pieces[index].fits(rest[:length]) && d.continues(index+1, rest[length:])
 }
 
 // agrees reports whether each tie has a value that gives all of its pieces their texts.

@@ -46,9 +46,17 @@ func (m *Map) Templates(t sources.Table) []*Template {
 				continue
 			}
 			template := &Template{
-				Rule: r.Name, Text: k.String(), Name: k.Name(), Table: t, Caches: r.Caches,
-				Fields: slices.Clone(r.fields), Audit: map[string]int{}, bound: b, key: k,
-				IgnoreCase: k.IgnoreCase, renderer: renderer{asStored: true},
+				Rule:       r.Name,
+				Text:       k.String(),
+				Name:       k.Name(),
+				Table:      t,
+				Caches:     r.Caches,
+				Fields:     slices.Clone(r.fields),
+				Audit:      map[string]int{},
+				bound:      b,
+				key:        k,
+				IgnoreCase: k.IgnoreCase,
+				renderer:   renderer{asStored: true},
 			}
 			for _, a := range k.axes {
 				if a.from == fromRow {

@@ -140,7 +140,8 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 // Split returns a scope for each template that another concerns, by a text that stands for its keys.
 // Scopes that differ only in what their template does not show have the same text.
 func (m *Map) Split(ruleName string, scope Scope) map[string]Scope {
-	r, split := m.named[ruleName], map[string]Scope{}
+	r := m.named[ruleName]
+	split := map[string]Scope{}
 	for _, k := range r.keysIn(scope) {
 		fixed := r.fix(k, scope)
 		id := strconv.Quote(k.Name())
@@ -186,7 +187,7 @@ func (r *rule) placeIn(a axis, t sources.Table) (sources.Value, bool) {
 		if t.Name != "" {
 			inName, _ := glob.Captures(pattern.Name, t.Name)
 			b.captures = append(b.captures, inName...)
-		} else if a.from == fromTable || a.from == fromCapture && a.index >= len(b.captures) {
+		} else if a.from == fromTable || (a.from == fromCapture && a.index >= len(b.captures)) {
 			return sources.Value{}, false
 		}
 		values = append(values, b.place(a))

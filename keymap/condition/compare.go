@@ -106,7 +106,7 @@ func ordered(compare func(a, b any) bool) func(a, b any) (bool, error) {
 	return func(a, b any) (bool, error) {
 		x, isText := a.(string)
 		y, _ := b.(string)
-		if isText && !sortAlike(x, y) || tooClose(a, b) {
+		if (isText && !sortAlike(x, y)) || tooClose(a, b) {
 			return false, errUnjudged
 		}
 		return compare(a, b), nil
@@ -119,8 +119,9 @@ func tooClose(a, b any) bool {
 	_, isOtherFraction := b.(float64)
 	x, isNumber := number(a)
 	y, isOtherNumber := number(b)
-	fitsFloat := x == float64(float32(x))
-	if !isNumber || !isOtherNumber || !isFraction && !isOtherFraction || x == y && fitsFloat {
+	areIntegers := !isFraction && !isOtherFraction
+	areSurelyEqual := x == y && x == float64(float32(x))
+	if !isNumber || !isOtherNumber || areIntegers || areSurelyEqual {
 		return false
 	}
 	return math.Abs(x-y) <= 1e-5*math.Abs(x)

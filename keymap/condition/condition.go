@@ -107,7 +107,8 @@ func (rewriter) Visit(node *ast.Node) {
 			n.Node = call("truth", n.Node)
 		}
 	case *ast.BuiltinNode:
-		if operator := map[string]string{"hasPrefix": "startsWith", "hasSuffix": "endsWith"}[n.Name]; operator != "" && len(n.Arguments) == 2 {
+		operator := map[string]string{"hasPrefix": "startsWith", "hasSuffix": "endsWith"}[n.Name]
+		if operator != "" && len(n.Arguments) == 2 {
 			ast.Patch(node, call(operator, n.Arguments...))
 		}
 	case *ast.BinaryNode:
@@ -129,6 +130,7 @@ func (rewriter) Visit(node *ast.Node) {
 	}
 }
 
+// A collector lists the names in a condition: those that it reads, those that it declares, and the functions that do not exist.
 type collector struct{ used, declared, unknown []string }
 
 func (c *collector) Visit(node *ast.Node) {
@@ -162,6 +164,7 @@ func (c *Condition) Holds(row func(field int) sources.Value) bool {
 	return holds || err != nil
 }
 
+// operand returns a value as expr takes it, or false if it cannot be judged.
 func operand(v sources.Value) (any, bool) {
 	switch v.Kind {
 	case sources.Unknown, sources.Document:
@@ -176,7 +179,8 @@ func operand(v sources.Value) (any, bool) {
 		}
 		f, err := strconv.ParseFloat(v.Text, 64)
 		const exactDigits = 15
-		return f, err == nil && (v.Kind == sources.Float || len(strings.Trim(v.Text, "-0.")) <= exactDigits)
+		isExact := v.Kind == sources.Float || len(strings.Trim(v.Text, "-0.")) <= exactDigits
+		return f, err == nil && isExact
 	case sources.List:
 		if v.Subtype == sources.OneOf {
 			return nil, false

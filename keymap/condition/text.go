@@ -58,7 +58,8 @@ func holdsLoosely(a, b string, relation func(a, b string) bool) bool {
 // lettersOf drops what some collations pass over, or cannot tell apart: spaces, punctuation and emoji.
 func lettersOf(text string) string {
 	return strings.Map(func(r rune) rune {
-		if r > 0xffff || !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+		isAlphanumeric := unicode.IsLetter(r) || unicode.IsDigit(r)
+		if r > 0xffff || !isAlphanumeric {
 			return -1
 		}
 		return r

@@ -15,7 +15,10 @@ import (
 )
 
 // A form lists at most so many texts one by one, and so many remainders.
-const maxItems, maxRemainders = 100_000, 4096
+const (
+	maxItems      = 100_000
+	maxRemainders = 4096
+)
 
 // A Form describes every text that a placeholder can give: those that fit
 // pattern, and Items. The zero form gives none.

@@ -80,7 +80,7 @@ func parsePlaceholder(rest string) (s Segment, after string, err error) {
 		if filters[c.Name].args > 1 {
 			ends += ","
 		}
-		for rest[0] == ':' && c.Args == nil || rest[0] == ',' {
+		for (rest[0] == ':' && c.Args == nil) || rest[0] == ',' {
 			var arg string
 			arg, rest, err = parseArgument(rest[1:], ends)
 			if err != nil {
@@ -95,7 +95,8 @@ func parsePlaceholder(rest string) (s Segment, after string, err error) {
 
 func parseArgument(rest, ends string) (arg, after string, err error) {
 	rest = strings.TrimLeft(rest, " ")
-	if rest == "" || rest[0] != '\'' && rest[0] != '"' {
+	isQuoted := strings.HasPrefix(rest, "'") || strings.HasPrefix(rest, `"`)
+	if !isQuoted {
 		return cutAtAny(rest, ends)
 	}
 	arg, rest, closed := strings.Cut(rest[1:], rest[:1])
