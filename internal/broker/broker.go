@@ -56,12 +56,18 @@ func New(opts Options) (*Client, error) {
 	}
 	d := dialer{listed: opts.Brokers, tls: opts.TLS}
 	transport := &kafkago.Transport{
-		ClientID: opts.ClientID, DialTimeout: dialTimeout, Dial: d.dial, SASL: login, MetadataTTL: MetadataAge, MetadataTopics: opts.Topics,
+		ClientID:       opts.ClientID,
+		DialTimeout:    dialTimeout,
+		Dial:           d.dial,
+		SASL:           login,
+		MetadataTTL:    MetadataAge,
+		MetadataTopics: opts.Topics,
 	}
 	return &Client{
 		Client:    kafkago.Client{Addr: kafkago.TCP(d.bootstrap()), Transport: transport, Timeout: CallTimeout},
 		Dialer:    &kafkago.Dialer{ClientID: opts.ClientID, Timeout: dialTimeout, DialFunc: d.dial, SASLMechanism: login},
-		transport: transport, listed: opts.Brokers,
+		transport: transport,
+		listed:    opts.Brokers,
 	}, nil
 }
 

@@ -49,7 +49,8 @@ func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error 
 		return err
 	}
 	// A cache may have been ahead of the disk. What was not acknowledged, the sources give again.
-	acknowledged, lost := min(stored.End, end), false
+	acknowledged := min(stored.End, end)
+	lost := false
 	now := storedCursors{Version: version, End: end, Caches: map[string]queue.Progress{}}
 	for _, cache := range c.caches {
 		unfinished := true
@@ -62,7 +63,9 @@ func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error 
 				break
 			}
 		}
-		lost = lost || unfinished && end < stored.End
+		if unfinished && end < stored.End {
+			lost = true
+		}
 	}
 	if lost {
 		if err := start.Lost(ctx, "the log in state_dir has lost records that were written to disk"); err != nil {
@@ -71,7 +74,8 @@ func (c *cursors) open(ctx context.Context, start queue.Start, end int64) error 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.now, c.formerly = now, start.Formerly
+	c.now = now
+	c.formerly = start.Formerly
 	if end != stored.End {
 		_ = c.write(ctx) // a worker must start on a full disk, and nothing is acknowledged before this is written
 	}
@@ -110,7 +114,8 @@ func slowest(of map[string]queue.Progress) (done int64, cache string) {
 	done = math.MaxInt64
 	for _, name := range slices.Sorted(maps.Keys(of)) {
 		if of[name].Done < done {
-			done, cache = of[name].Done, name
+			done = of[name].Done
+			cache = name
 		}
 	}
 	return done, cache
@@ -118,7 +123,8 @@ func slowest(of map[string]queue.Progress) (done int64, cache string) {
 
 // configured returns the progress of every cache, also of one that has saved none. It reports false before open.
 func (c *cursors) configured() (map[string]queue.Progress, bool) {
-	all, progress := c.all(), map[string]queue.Progress{}
+	all := c.all()
+	progress := map[string]queue.Progress{}
 	for _, name := range c.caches {
 		progress[name] = all[name]
 	}

@@ -28,8 +28,11 @@ type Backend struct {
 // New returns a Backend for the caches, with its state in dir and a log of about so many bytes at most.
 func New(dir string, caches []string, limit int64) *Backend {
 	return &Backend{
-		dir: dir, log: NewLog(filepath.Join(dir, "log"), caches, limit), lock: lock{dir, flock.New(filepath.Join(dir, "lock"))},
-		checkpoints: newFiles(filepath.Join(dir, "checkpoints")), deadLetters: newFiles(filepath.Join(dir, "dead-letters")),
+		dir:         dir,
+		log:         NewLog(filepath.Join(dir, "log"), caches, limit),
+		lock:        lock{dir, flock.New(filepath.Join(dir, "lock"))},
+		checkpoints: newFiles(filepath.Join(dir, "checkpoints")),
+		deadLetters: newFiles(filepath.Join(dir, "dead-letters")),
 	}
 }
 
@@ -80,7 +83,10 @@ func (b *Backend) checkWritable() []sources.Problem {
 			err = syscall.Access(dir, writable)
 		}
 		if err != nil {
-			return []sources.Problem{{What: fmt.Sprintf("%s cannot be written: %v", dir, err), Remedy: "give the worker's user a state_dir that it may write"}}
+			return []sources.Problem{{
+				What:   fmt.Sprintf("%s cannot be written: %v", dir, err),
+				Remedy: "give the worker's user a state_dir that it may write",
+			}}
 		}
 	}
 	return nil

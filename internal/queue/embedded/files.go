@@ -82,7 +82,8 @@ func (f *files) read(ctx context.Context) (map[string][]byte, error) {
 		if whole {
 			return listed, nil
 		}
-		values, before = listed, keys
+		values = listed
+		before = keys
 	}
 	return nil, ctx.Err()
 }

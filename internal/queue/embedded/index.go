@@ -91,8 +91,7 @@ func (ix *index) extend(path string) error {
 	return nil
 }
 
-// readAt returns fewer bytes if the file ends before them.
-// readAt reads part of a file, into the memory of buffer if that is large enough.
+// readAt reads part of a file, into the memory of buffer if that is large enough. It returns fewer bytes if the file ends before them.
 func readAt(buffer []byte, path string, at, size int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {

@@ -19,10 +19,12 @@ import (
 
 const (
 	// Entries wait in memory, where they can be read already, to share one sync of the disk.
-	unsyncedBytes, syncEvery = 4 << 20, 200 * time.Millisecond
-	deletesPerEntry          = 4096
-	// Finished entries are kept for a cache that undoes them: so long, and in so small a part of the limit.
-	keepFor, keptPart = 2 * time.Hour, 4
+	unsyncedBytes   = 4 << 20
+	syncEvery       = 200 * time.Millisecond
+	deletesPerEntry = 4096
+	// Finished entries are kept for a cache that undoes them: for keepFor, and within the limit divided by keptPart.
+	keepFor  = 2 * time.Hour
+	keptPart = 4
 )
 
 // A Log is a queue.Queue of one partition in a directory.
@@ -162,7 +164,9 @@ func (l *Log) dropStalled(progress map[string]queue.Progress, size int64) (int64
 	}
 	first, _, err := l.disk.Span()
 	for cache, p := range progress {
-		if at, told := l.abandoned[cache]; p.Done < first && (!told || at != p.Done) {
+		at, told := l.abandoned[cache]
+		isNews := !told || at != p.Done
+		if p.Done < first && isNews {
 			l.abandoned[cache] = p.Done
 			l.dropped(cache, "its backlog filled the log in state_dir, and was given up so that the other caches can go on")
 		}

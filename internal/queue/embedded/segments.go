@@ -47,7 +47,8 @@ func (s *segments) list() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	s.files, s.size = nil, 0
+	s.files = nil
+	s.size = 0
 	for _, e := range entries {
 		if index, err := strconv.ParseInt(e.Name(), 10, 64); err == nil {
 			info, err := e.Info()

@@ -18,7 +18,11 @@ const heartbeat = 300 * time.Millisecond
 func (q *topicQueue) Consume(ctx context.Context, cache string, serve func(context.Context, queue.Share)) error {
 	// The count is always read before the join, so no new partition is missed.
 	var partitions int
-	if err := q.retry(ctx, func() (err error) { partitions, err = q.partitions(ctx, q.invalidations); return err }); err != nil {
+	err := q.retry(ctx, func() (err error) {
+		partitions, err = q.partitions(ctx, q.invalidations)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	config := kafkago.ConsumerGroupConfig{ID: q.applyGroup(cache), Topics: []string{q.invalidations}, HeartbeatInterval: heartbeat}
@@ -27,9 +31,12 @@ func (q *topicQueue) Consume(ctx context.Context, cache string, serve func(conte
 		generation.Start(func(membership context.Context) {
 			defer close(ended)
 			serving, stop := context.WithCancel(ctx)
-			defer context.AfterFunc(membership, stop)()
+			stopFollowing := context.AfterFunc(membership, stop)
+			defer stopFollowing()
 			var server sync.WaitGroup
-			server.Go(func() { serve(serving, share{q.Backend, cache, generation, &seals{}}) })
+			server.Go(func() {
+				serve(serving, share{Backend: q.Backend, cache: cache, generation: generation, seals: &seals{}})
+			})
 			partitions = q.awaitOtherCount(serving, partitions)
 			stop()
 			server.Wait()

@@ -28,8 +28,10 @@ func (e election) Stand(ctx context.Context, job string, c queue.Candidate) erro
 	}
 	var current term
 	config := kafkago.ConsumerGroupConfig{
-		ID: e.opts.Name + "." + job, Topics: []string{e.checkpoints.topic},
-		GroupBalancers: []kafkago.GroupBalancer{office}, HeartbeatInterval: 500 * time.Millisecond,
+		ID:                e.opts.Name + "." + job,
+		Topics:            []string{e.checkpoints.topic},
+		GroupBalancers:    []kafkago.GroupBalancer{office},
+		HeartbeatInterval: 500 * time.Millisecond,
 	}
 	err := e.eachGeneration(ctx, config, func(generation *kafkago.Generation) {
 		chosen := len(generation.Assignments[e.checkpoints.topic]) > 0

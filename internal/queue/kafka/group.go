@@ -14,7 +14,8 @@ import (
 // eachGeneration is a member of a group until ctx ends. It calls finish before
 // it leaves.
 func (b *Backend) eachGeneration(ctx context.Context, config kafkago.ConsumerGroupConfig, visit func(*kafkago.Generation), finish func()) error {
-	config.Brokers, config.Dialer = []string{b.client.Addr.String()}, b.client.Dialer
+	config.Brokers = []string{b.client.Addr.String()}
+	config.Dialer = b.client.Dialer
 	config.SessionTimeout = sessionTimeout
 	config.RebalanceTimeout = sessionTimeout
 	config.JoinGroupBackoff = 500 * time.Millisecond
@@ -65,7 +66,8 @@ func (b *Backend) members(ctx context.Context, group string) (n int, err error) 
 		return 0, err
 	}
 	for _, g := range reply.Groups {
-		n, err = len(g.Members), g.Error
+		n = len(g.Members)
+		err = g.Error
 	}
 	return n, err
 }

@@ -77,8 +77,10 @@ func (q *topicQueue) Backwards(ctx context.Context, cache string, visit func(par
 	var visiting sync.Mutex
 	for partition, span := range spans {
 		readers.Go(func() error {
-			for to, length := span.End, int64(8); to > span.First; to, length = to-length, 2*length {
-				_, err := s.visitBetween(ctx, partition, max(to-length, span.First), to, func(r queue.Record) error {
+			length := int64(8)
+			for to := span.End; to > span.First; {
+				from := max(to-length, span.First)
+				_, err := s.visitBetween(ctx, partition, from, to, func(r queue.Record) error {
 					visiting.Lock()
 					defer visiting.Unlock()
 					visit(partition, r)
@@ -87,6 +89,8 @@ func (q *topicQueue) Backwards(ctx context.Context, cache string, visit func(par
 				if err != nil {
 					return err
 				}
+				to = from
+				length *= 2
 			}
 			return nil
 		})

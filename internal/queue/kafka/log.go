@@ -42,7 +42,10 @@ func (b *Backend) produce(ctx context.Context, topic string, partition int, reco
 			request = append(request, kafkago.Record{Key: kafkago.NewBytes(r.Key), Value: kafkago.NewBytes(r.Value), Headers: r.Headers})
 		}
 		reply, err := b.client.Produce(ctx, &kafkago.ProduceRequest{
-			Topic: topic, Partition: partition, RequiredAcks: kafkago.RequireAll, Records: kafkago.NewRecordReader(request...),
+			Topic:        topic,
+			Partition:    partition,
+			RequiredAcks: kafkago.RequireAll,
+			Records:      kafkago.NewRecordReader(request...),
 		})
 		if err == nil {
 			err = reply.Error
@@ -58,7 +61,12 @@ func (b *Backend) produce(ctx context.Context, topic string, partition int, reco
 // uncommitted records too: a delete does no harm, and an open transaction must not hold up the records behind it.
 func (b *Backend) fetch(ctx context.Context, topic string, partition int, from int64, patience time.Duration) (broker.Page, error) {
 	place := broker.Place{Partition: broker.Partition{Topic: topic, ID: partition}, Offset: from}
-	return b.client.FetchOne(ctx, broker.Request{From: []broker.Place{place}, Isolation: broker.Uncommitted, MaxBytes: 256 << 10, Patience: patience})
+	return b.client.FetchOne(ctx, broker.Request{
+		From:      []broker.Place{place},
+		Isolation: broker.Uncommitted,
+		MaxBytes:  256 << 10,
+		Patience:  patience,
+	})
 }
 
 func (b *Backend) spans(ctx context.Context, topic string, ids ...int) (map[int]broker.Span, error) {

@@ -86,7 +86,8 @@ func (b *Backend) progress(ctx context.Context, cache string, partitions ...int)
 // committed returns a group's progress, with a Done of -1 where it has none.
 func (b *Backend) committed(ctx context.Context, cache string, partitions []int) (map[int]storedProgress, error) {
 	committed := map[int]storedProgress{}
-	reply, err := b.client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}})
+	request := &kafkago.OffsetFetchRequest{GroupID: b.applyGroup(cache), Topics: map[string][]int{b.invalidations: partitions}}
+	reply, err := b.client.OffsetFetch(ctx, request)
 	if err == nil {
 		err = reply.Error
 		for _, p := range reply.Topics[b.invalidations] {
@@ -118,8 +119,10 @@ func (b *Backend) commit(ctx context.Context, cache string, as *kafkago.Generati
 		commits = append(commits, kafkago.OffsetCommit{Partition: partition, Offset: p.Done, Metadata: string(metadata)})
 	}
 	reply, err := b.client.OffsetCommit(ctx, &kafkago.OffsetCommitRequest{
-		GroupID: b.applyGroup(cache), GenerationID: int(as.ID), MemberID: as.MemberID,
-		Topics: map[string][]kafkago.OffsetCommit{b.invalidations: commits},
+		GroupID:      b.applyGroup(cache),
+		GenerationID: int(as.ID),
+		MemberID:     as.MemberID,
+		Topics:       map[string][]kafkago.OffsetCommit{b.invalidations: commits},
 	})
 	if err == nil {
 		for _, p := range reply.Topics[b.invalidations] {
@@ -141,13 +144,14 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 	for p, s := range spans {
 		left := max(s.End-max(committed[p].Done, s.First), 0)
 		b.Records += left
-		id, now := reading{cache, p}, halt{committed[p].Done, time.Now()}
-		last, _ := q.halts.LoadOrStore(id, now)
-		switch last := last.(halt); {
+		id := cachePartition{cache, p}
+		now := stalledOffset{committed[p].Done, time.Now()}
+		last, _ := q.stalls.LoadOrStore(id, now)
+		switch last := last.(stalledOffset); {
 		case left == 0:
-			q.halts.Delete(id)
+			q.stalls.Delete(id)
 		case last.offset != now.offset:
-			q.halts.Store(id, now)
+			q.stalls.Store(id, now)
 		default:
 			b.Stalled = max(b.Stalled, time.Since(last.since))
 		}
@@ -155,17 +159,17 @@ func (q *topicQueue) Backlog(ctx context.Context, cache string) (b queue.Backlog
 	return b, q.client.Named(err)
 }
 
-// A reading is one partition as one cache reads it, and a halt where that has stood with records ahead.
-type (
-	reading struct {
-		cache     string
-		partition int
-	}
-	halt struct {
-		offset int64
-		since  time.Time
-	}
-)
+// A cachePartition is one partition as one cache reads it.
+type cachePartition struct {
+	cache     string
+	partition int
+}
+
+// A stalledOffset is where a cache has stood since some time, with records ahead.
+type stalledOffset struct {
+	offset int64
+	since  time.Time
+}
 
 // Ends implements queue.Queue.
 func (q *topicQueue) Ends(ctx context.Context) (map[int]int64, error) {

@@ -16,7 +16,8 @@ import (
 const (
 	outboxBytes = 1 << 20
 	// Deletes that are late already wait up to linger for more, since each request costs the broker far more than a key.
-	late, linger = time.Second, 20 * time.Millisecond
+	late   = time.Second
+	linger = 20 * time.Millisecond
 )
 
 // A topicQueue is a queue.Queue in the topic of invalidations.
@@ -24,7 +25,8 @@ type topicQueue struct {
 	*Backend
 	// Whatever gathers in the outbox while Kafka acknowledges leaves as one request.
 	outbox *queue.Outbox[parcel]
-	halts  sync.Map // of each reading
+	// stalls holds the stalledOffset of each cachePartition.
+	stalls sync.Map
 }
 
 // newOutbox returns one that ships at half of its room, so that the source can fill the other half meanwhile.

@@ -79,6 +79,7 @@ func (s share) inPartition(partition int, lost string) string {
 
 const expired = "records expired before they were applied"
 
+// resume moves saved progress to what a partition holds, and says why if that passes over records.
 func resume(partition int, saved queue.Progress, held broker.Span) (_ queue.Progress, lost string) {
 	switch {
 	case saved.Done < 0 && partition > 0 && held.First == 0: // it was added later
@@ -91,7 +92,8 @@ func resume(partition int, saved queue.Progress, held broker.Span) (_ queue.Prog
 	default:
 		return saved, ""
 	}
-	saved.Done, saved.First = held.First, held.First
+	saved.Done = held.First
+	saved.First = held.First
 	return saved, lost
 }
 
@@ -116,7 +118,9 @@ func (s share) Read(ctx context.Context, partition int, from int64) (queue.Page,
 		page.Lost = s.inPartition(partition, "it lacks records; it must not be compacted")
 	}
 	for _, r := range fetched.Records {
-		if cache := cacheOf(r); !r.Void && (cache == "" || cache == s.cache || slices.Contains(s.formerly[s.cache], cache)) {
+		cache := cacheOf(r)
+		isOurs := cache == "" || cache == s.cache || slices.Contains(s.formerly[s.cache], cache)
+		if isOurs && !r.Void {
 			page.Records = append(page.Records, s.decode(r))
 		}
 	}
@@ -144,7 +148,8 @@ func (s share) Seek(ctx context.Context, partition int, since time.Time) (offset
 	if err != nil {
 		return 0, false, s.client.Named(err)
 	}
-	held, id := spans[partition], broker.Partition{Topic: s.invalidations, ID: partition}
+	held := spans[partition]
+	id := broker.Partition{Topic: s.invalidations, ID: partition}
 	offsets, err := s.client.OffsetsAt(ctx, []broker.Partition{id}, since)
 	offset = offsets[id]
 	if offset < 0 {

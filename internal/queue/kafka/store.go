@@ -97,6 +97,7 @@ func (s *store) startOver(ctx context.Context) error {
 	return s.catchUp(ctx)
 }
 
+// catchUp reads up to where the topic ended when it began, and from the start if there are no values.
 func (s *store) catchUp(ctx context.Context) error {
 	if s.values == nil {
 		if err := s.b.confirm(ctx, s.topic, 0, s.last); err != nil {
@@ -123,20 +124,26 @@ func (s *store) catchUp(ctx context.Context) error {
 			target = page.End
 		}
 		for _, r := range page.Records {
-			s.values[string(r.Key)] = bytes.Clone(r.Value) // which would hold the whole reply
-			if h, ok := parseHead(r.Value); ok && !isPart(string(r.Key)) {
-				s.heads.Store(string(r.Key), h)
-			}
-			if string(r.Key) == state.DeploymentKey {
-				s.idAt = r.Offset
-			}
-			if r.Void || len(r.Value) == 0 {
-				delete(s.values, string(r.Key))
-			}
+			s.take(r)
 		}
 		s.next = page.Next
 	}
 	return nil
+}
+
+// take applies one record to the values.
+func (s *store) take(r broker.Record) {
+	key := string(r.Key)
+	s.values[key] = bytes.Clone(r.Value) // which would hold the whole reply
+	if h, ok := parseHead(r.Value); ok && !isPart(key) {
+		s.heads.Store(key, h)
+	}
+	if key == state.DeploymentKey {
+		s.idAt = r.Offset
+	}
+	if r.Void || len(r.Value) == 0 {
+		delete(s.values, key)
+	}
 }
 
 func (s *store) Write(ctx context.Context, values map[string][]byte) error {

@@ -76,8 +76,9 @@ func (b *Backend) rehearse(ctx context.Context, topic string) (createtopics.Resp
 	ctx, cancel := context.WithTimeout(ctx, broker.CallTimeout)
 	defer cancel()
 	reply, err := b.client.Transport.RoundTrip(ctx, b.client.Addr, &createtopics.Request{
-		ValidateOnly: true, TimeoutMs: int32(broker.CallTimeout.Milliseconds()),
-		Topics: []createtopics.RequestTopic{{Name: topic, NumPartitions: 1, ReplicationFactor: -1}},
+		ValidateOnly: true,
+		TimeoutMs:    int32(broker.CallTimeout.Milliseconds()),
+		Topics:       []createtopics.RequestTopic{{Name: topic, NumPartitions: 1, ReplicationFactor: -1}},
 	})
 	if err != nil {
 		return createtopics.ResponseTopic{}, err
@@ -197,10 +198,15 @@ func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error
 		switch _, err := b.partitions(ctx, topic); {
 		case missing(err):
 			found = append(found, sources.Problem{
-				Warning: true, What: "topic " + topic + " does not exist yet", Remedy: "let `invalidator run` create it, or create it as docs/kafka.md says",
+				Warning: true,
+				What:    "topic " + topic + " does not exist yet",
+				Remedy:  "let `invalidator run` create it, or create it as docs/kafka.md says",
 			})
 		case errors.Is(err, kafkago.TopicAuthorizationFailed):
-			found = append(found, sources.Problem{What: "the user may not use topic " + topic, Remedy: "allow it Read and Write on the prefix " + b.opts.Name + "."})
+			found = append(found, sources.Problem{
+				What:   "the user may not use topic " + topic,
+				Remedy: "allow it Read and Write on the prefix " + b.opts.Name + ".",
+			})
 		case err != nil:
 			return nil, b.client.Named(err)
 		default:
@@ -212,11 +218,21 @@ func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error
 
 func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources.Problem) {
 	reply, err := b.client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
-		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy", "min.insync.replicas", "retention.bytes"}},
+		{
+			ResourceType: kafkago.ResourceTypeTopic,
+			ResourceName: topic,
+			ConfigNames:  []string{"cleanup.policy", "min.insync.replicas", "retention.bytes"},
+		},
 	}})
 	layout, errLayout := b.client.Metadata(ctx, &kafkago.MetadataRequest{Topics: []string{topic}})
-	if err != nil || errLayout != nil || len(reply.Resources) != 1 || reply.Resources[0].Error != nil || len(layout.Topics) != 1 {
-		return []sources.Problem{{Warning: true, What: "the settings of topic " + topic + " cannot be read", Remedy: "allow the user DescribeConfigs on it"}}
+	hasSettings := err == nil && len(reply.Resources) == 1 && reply.Resources[0].Error == nil
+	hasLayout := errLayout == nil && len(layout.Topics) == 1
+	if !hasSettings || !hasLayout {
+		return []sources.Problem{{
+			Warning: true,
+			What:    "the settings of topic " + topic + " cannot be read",
+			Remedy:  "allow the user DescribeConfigs on it",
+		}}
 	}
 	alter := "run kafka-configs.sh --bootstrap-server " + b.opts.Cluster.Brokers[0] + " --alter --topic " + topic + " --add-config "
 	policy := "compact"
@@ -228,16 +244,20 @@ func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources
 		switch {
 		case e.ConfigName == "cleanup.policy" && e.ConfigValue != policy:
 			found = append(found, sources.Problem{
-				What: fmt.Sprintf("topic %s has cleanup.policy %s, which loses records", topic, e.ConfigValue), Remedy: alter + "cleanup.policy=" + policy,
+				What:   fmt.Sprintf("topic %s has cleanup.policy %s, which loses records", topic, e.ConfigValue),
+				Remedy: alter + "cleanup.policy=" + policy,
 			})
 		case e.ConfigName == "retention.bytes" && e.ConfigValue != "-1" && topic == b.invalidations:
 			found = append(found, sources.Problem{
-				Warning: true, Remedy: alter + "retention.bytes=-1",
-				What: fmt.Sprintf("topic %s has retention.bytes %s, so the deletes for a cache that is away can be dropped, which is a gap", topic, e.ConfigValue),
+				Warning: true,
+				Remedy:  alter + "retention.bytes=-1",
+				What:    fmt.Sprintf("topic %s has retention.bytes %s, so the deletes for a cache that is away can be dropped, which is a gap", topic, e.ConfigValue),
 			})
 		case e.ConfigName == "min.insync.replicas" && e.ConfigValue == "1" && replicated:
 			found = append(found, sources.Problem{
-				Warning: true, What: "topic " + topic + " takes writes that only one broker holds", Remedy: alter + "min.insync.replicas=2",
+				Warning: true,
+				What:    "topic " + topic + " takes writes that only one broker holds",
+				Remedy:  alter + "min.insync.replicas=2",
 			})
 		}
 	}

@@ -63,7 +63,8 @@ func Pack(deletes []sinks.Delete) []Group {
 					groups[0].Keys = make([]string, 0, len(deletes))
 				}
 			}
-			g, last = &groups[indexes[k]], k
+			g = &groups[indexes[k]]
+			last = k
 		}
 		if g.Base64 {
 			d.Key = base64.StdEncoding.EncodeToString([]byte(d.Key))
