@@ -65,7 +65,14 @@ func New(c *Cache, opts Options) *Applier {
 	if !c.Kind().Unlisted {
 		c.hits = newHitFinder(opts.Config, c.Name, opts.Board)
 	}
-	a := &Applier{Cache: c, Options: opts, adopted: wait.NewSignal(), probed: wait.NewSignal(), admitted: make(chan struct{}), refused: map[sinks.Delete]bool{}}
+	a := &Applier{
+		Cache:    c,
+		Options:  opts,
+		adopted:  wait.NewSignal(),
+		probed:   wait.NewSignal(),
+		admitted: make(chan struct{}),
+		refused:  map[sinks.Delete]bool{},
+	}
 	a.letIn = sync.OnceFunc(func() { close(a.admitted) })
 	return a
 }
@@ -144,7 +151,11 @@ func (a *Applier) Lost(node, reason string, stored func()) {
 // Unreadable implements Events.
 func (a *Applier) Unreadable(record []byte, why error, stored func()) {
 	a.Logger.Error("dead letter for a record", "error", why)
-	a.DeadLetters.Add([]deadletter.Draft{{Subject: deadletter.Subject{Type: deadletter.Record, Cache: a.Name}, Reason: why.Error(), Record: record}}, stored)
+	a.DeadLetters.Add([]deadletter.Draft{{
+		Subject: deadletter.Subject{Type: deadletter.Record, Cache: a.Name},
+		Reason:  why.Error(),
+		Record:  record,
+	}}, stored)
 }
 
 // Deleted implements Events.
@@ -162,7 +173,8 @@ func (a *Applier) Deleted(first bool, r retry.Report) {
 // Bury implements Events.
 func (a *Applier) Bury(first bool, dead []retry.Dead, unfinished deadletter.Missed, stored func()) {
 	var all []deadletter.Draft
-	indexes, buried := map[deadletter.Subject]int{}, 0
+	indexes := map[deadletter.Subject]int{}
+	buried := 0
 	for _, d := range dead {
 		s := deadletter.Subject{Type: deadletter.Failed, Cache: a.Name, Rule: d.Rule, Node: d.Node}
 		if d.Permanent {

@@ -28,7 +28,8 @@ func (p *Pipeline) schedule(s offsetRange) {
 		last.to = s.to
 		return
 	}
-	t.pending[&s], t.latest[at] = struct{}{}, &s
+	t.pending[&s] = struct{}{}
+	t.latest[at] = &s
 	c := p.again[s.lane]
 	if s.pass == firstPass {
 		c = p.first[s.lane]

@@ -14,7 +14,10 @@ import (
 )
 
 // A template's first deletes are all counted apart, and after so many only a few in each batch.
-const countedInFull, countedPerBatch = 10_000, 16
+const (
+	countedInFull   = 10_000
+	countedPerBatch = 16
+)
 
 // A hitFinder tells the board which templates find their keys in one cache. A sink counts hits by
 // rule, so the deletes of a template go to it under a name of their own, until one of them has hit.
@@ -109,7 +112,8 @@ func (h *hitFinder) label(batch []sinks.Delete) (labelled []sinks.Delete, counts
 
 // wantsMore reports whether further deletes of a batch should be counted for the templates of one rule.
 func wantsMore(all []*template, counts map[*template]int) bool {
-	counted, fresh := 0, true
+	counted := 0
+	fresh := true
 	for _, t := range all {
 		counted += counts[t]
 		fresh = fresh && t.deletes < countedInFull

@@ -25,7 +25,8 @@ func (j *job) add(s *offsetRange, records []queue.Record) (found [lanes]bool) {
 	j.ranges = append(j.ranges, s)
 	owes := j.judgeOf(s)
 	for _, r := range records {
-		all, none := true, true
+		all := true
+		none := true
 		for kind := range r.Deletes.Kinds {
 			found[laneOf(kind.Op)] = true
 			if owes(kind) {
@@ -69,7 +70,8 @@ func (j *job) judgeOf(s *offsetRange) func(packed.Kind) bool {
 		if s.pass == firstPass {
 			s.met |= j.pipeline.setOf(delays)
 		}
-		lastRule, judged = kind.Rule, true
+		lastRule = kind.Rule
+		judged = true
 		covered = s.covers(delays, now)
 		return covered
 	}

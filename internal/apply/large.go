@@ -16,8 +16,9 @@ import (
 
 const (
 	// A set is large if it has more pages than this. It then counts as large for a while without being read.
-	smallSetSteps, largeFor = 5, time.Minute
-	maxKnownLarge           = 1024
+	smallSetSteps = 5
+	largeFor      = time.Minute
+	maxKnownLarge = 1024
 )
 
 // largeSets takes those from the engine of the small sets, and hands them to an engine of their own.
@@ -36,8 +37,11 @@ type largeSets struct {
 
 func newLargeSets(c *Cache, opts retry.Options) *largeSets {
 	return &largeSets{
-		small: merging(scan.Follower{Sink: c.Sink, To: c.Sink, Steps: smallSetSteps}), engine: retry.New(c.deleter(namedLane), opts),
-		bury: opts.Bury, wake: wait.NewSignal(), known: map[sinks.Delete]time.Time{},
+		small:  merging(scan.Follower{Sink: c.Sink, To: c.Sink, Steps: smallSetSteps}),
+		engine: retry.New(c.deleter(namedLane), opts),
+		bury:   opts.Bury,
+		wake:   wait.NewSignal(),
+		known:  map[sinks.Delete]time.Time{},
 	}
 }
 

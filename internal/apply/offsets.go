@@ -83,6 +83,7 @@ func (s *schedule) Push(t any)        { *s = append(*s, t.(*offsetRange)) }
 func (s *schedule) Pop() any {
 	last := len(*s) - 1
 	t := (*s)[last]
-	(*s)[last], *s = nil, (*s)[:last]
+	(*s)[last] = nil
+	*s = (*s)[:last]
 	return t
 }

@@ -57,7 +57,8 @@ const stalledAfter = 3 * time.Second
 // stalledAt returns queue.Progress.Stalled for the present Done.
 func (t *partitionState) stalledAt(done int64) bool {
 	if done != t.done || t.moved.IsZero() {
-		t.done, t.moved = done, time.Now()
+		t.done = done
+		t.moved = time.Now()
 	}
 	if time.Since(t.moved) < stalledAfter {
 		return false
@@ -80,8 +81,13 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	t := &partitionState{
-		partition: partition, ctx: alive, next: saved.First, window: window{from: saved.First, memory: memory.Windows.Open()},
-		pending: map[*offsetRange]struct{}{}, latest: map[slot]*offsetRange{}, nodes: newKnownNodes(saved),
+		partition: partition,
+		ctx:       alive,
+		next:      saved.First,
+		window:    window{from: saved.First, memory: memory.Windows.Open()},
+		pending:   map[*offsetRange]struct{}{},
+		latest:    map[slot]*offsetRange{},
+		nodes:     newKnownNodes(saved),
 	}
 	if lost != "" {
 		p.raise(t, "", lost)
@@ -151,7 +157,8 @@ func (p *Pipeline) take(t *partitionState, j *job, from int64, page queue.Page) 
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.next, t.pending[keys] = page.Next, struct{}{}
+	t.next = page.Next
+	t.pending[keys] = struct{}{}
 	t.window.add(page.Records)
 	for l := keyLane + 1; l < lanes; l++ {
 		if found[l] {

@@ -20,7 +20,8 @@ import (
 
 const (
 	// One scan serves so many patterns.
-	maxPatternBytes, maxPatternsPerScan = 16 << 20, 1 << 18
+	maxPatternBytes    = 16 << 20
+	maxPatternsPerScan = 1 << 18
 	// lastCall is how long the end of a share waits for first deletes that are under way.
 	lastCall  = 300 * time.Millisecond
 	saveEvery = 500 * time.Millisecond
@@ -67,9 +68,11 @@ func (c *Cache) NewPipeline(share queue.Share, policy config.Retry, on Events) *
 func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 	deleter := p.cache.deleter(l)
 	opts := retry.Options{
-		MaxRetries: policy.MaxRetries, Backoff: policy.Backoff, MaxBackoff: policy.MaxBackoff,
-		Bury:    func(dead []retry.Dead, stored func()) { p.on.Bury(first, dead, p.unfinished(), stored) },
-		Observe: func(r retry.Report) { p.on.Deleted(first, r) },
+		MaxRetries: policy.MaxRetries,
+		Backoff:    policy.Backoff,
+		MaxBackoff: policy.MaxBackoff,
+		Bury:       func(dead []retry.Dead, stored func()) { p.on.Bury(first, dead, p.unfinished(), stored) },
+		Observe:    func(r retry.Report) { p.on.Deleted(first, r) },
 	}
 	switch l {
 	case keyLane:
@@ -84,7 +87,8 @@ func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 		opts.Bury = large.take
 		p.parts = append(p.parts, large.Run, large.engine.Run)
 	case patternLane:
-		opts.MaxBytes, opts.MaxBatch = maxPatternBytes, maxPatternsPerScan
+		opts.MaxBytes = maxPatternBytes
+		opts.MaxBatch = maxPatternsPerScan
 	}
 	c := &cursor{engine: retry.New(p.cache.hits.around(deleter, first), opts), wake: wait.NewSignal()}
 	p.parts = append(p.parts, c.engine.Run, func(ctx context.Context) error { return p.drive(ctx, c) })
@@ -126,14 +130,16 @@ func labelled(ctx context.Context, name string, number int) context.Context {
 }
 
 func (p *Pipeline) save(ctx context.Context) {
-	changed, of := map[int]queue.Progress{}, map[int]*partitionState{}
+	changed := map[int]queue.Progress{}
+	of := map[int]*partitionState{}
 	p.mu.Lock()
 	for partition, t := range p.partitions {
 		now := t.progress()
 		now.Stalled = t.stalledAt(now.Done)
 		t.window.dropBefore(now.Done)
 		if t.unstored == 0 && !reflect.DeepEqual(now, t.saved) {
-			changed[partition], of[partition] = now, t
+			changed[partition] = now
+			of[partition] = t
 		}
 	}
 	p.mu.Unlock()
@@ -198,8 +204,8 @@ func (p *Pipeline) partitionList() (all []*partitionState) {
 	return all
 }
 
-// rewind has every lane go over a partition once more, from an offset up to what has been read.
-func (p *Pipeline) rewind(t *partitionState, from int64, reason string) (owed bool) {
+// rewind has every lane go over a partition once more, from an offset up to what has been read. It reports whether there is any such record.
+func (p *Pipeline) rewind(t *partitionState, from int64, reason string) (isNeeded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if from >= t.next {

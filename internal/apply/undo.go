@@ -12,7 +12,8 @@ const (
 	clockSlack = 5 * time.Second
 	// A node that has no marker is given the deletes since it started, if that is no longer ago than maxCatchUp.
 	// Otherwise it is a gap, and gets those of the last unmarkedCatchUp.
-	maxCatchUp, unmarkedCatchUp = 2 * time.Hour, time.Minute
+	maxCatchUp      = 2 * time.Hour
+	unmarkedCatchUp = time.Minute
 )
 
 // An undo is what a node lacks of one partition.
@@ -75,18 +76,22 @@ func (c comparison) compare(ctx context.Context, t *partitionState) error {
 func (c comparison) judge(ctx context.Context, t *partitionState, known knownNodes, node sinks.Node) (u undo, lacks bool, err error) {
 	u = undo{node: node.Name}
 	m, marked := markerOf(node, known.marker)
-	since, whole := m.At, true
+	since := m.At
+	whole := true
 	switch {
 	case marked:
-		u.from, u.reason = m.Done, "it answers with older data, as after a failover or a restart"
+		u.from = m.Done
+		u.reason = "it answers with older data, as after a failover or a restart"
 		u.older = true
 	case node.Migrated && known.areAllAmong(c.all):
 		return u, false, nil
 	case time.Since(node.StartedEmpty) < maxCatchUp:
-		since, u.reason = node.StartedEmpty, "it holds keys from a time when it got no deletes"
+		since = node.StartedEmpty
+		u.reason = "it holds keys from a time when it got no deletes"
 		u.from, whole, err = c.share.Seek(ctx, t.partition, since.Add(-c.cache.LongestDelay()-clockSlack))
 	default:
-		u.gap, u.reason = true, "it answers with keys of unknown age, and holds no marker of the worker's"
+		u.gap = true
+		u.reason = "it answers with keys of unknown age, and holds no marker of the worker's"
 		u.from, _, err = c.share.Seek(ctx, t.partition, time.Now().Add(-unmarkedCatchUp))
 	}
 	if err != nil {
@@ -115,7 +120,8 @@ func (c comparison) mend(t *partitionState, u undo) {
 // mark leaves the markers of partitions whose gaps are not stored yet, since those are the evidence.
 // Nor does it make one whose name is not saved, which the next worker would leave behind.
 func (c comparison) mark(ctx context.Context, partitions []*partitionState) {
-	values, done := map[string]string{}, map[*partitionState]int64{}
+	values := map[string]string{}
+	done := map[*partitionState]int64{}
 	c.mu.Lock()
 	for _, t := range partitions {
 		if t.unstored == 0 && t.saved.Marker == t.nodes.marker {

@@ -44,7 +44,8 @@ func (w *window) page(from, to int64) (_ queue.Page, ok bool) {
 	if from < w.from {
 		return queue.Page{}, false
 	}
-	page, bytes := queue.Page{Next: to}, 0
+	page := queue.Page{Next: to}
+	bytes := 0
 	i, _ := slices.BinarySearchFunc(w.records, from, func(r queue.Record, offset int64) int { return cmp.Compare(r.Offset, offset) })
 	for _, r := range w.records[i:] {
 		if r.Offset >= to || bytes >= pageBytes {

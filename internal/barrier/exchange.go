@@ -47,12 +47,19 @@ type Exchange struct {
 // NewExchange returns one that reaches no other process until Run is called.
 func NewExchange(own Finisher, backend queue.Backend) *Exchange {
 	messenger, _ := backend.(queue.Messenger)
-	return &Exchange{own: own, messenger: messenger, wake: wait.NewSignal(), asked: map[string]wait.Signal{}, answering: map[string]*time.Timer{}}
+	return &Exchange{
+		own:       own,
+		messenger: messenger,
+		wake:      wait.NewSignal(),
+		asked:     map[string]wait.Signal{},
+		answering: map[string]*time.Timer{},
+	}
 }
 
 // Finish implements Finisher.
 func (e *Exchange) Finish(ctx context.Context, p Part) error {
-	id, answer := rand.Text()[:12], wait.NewSignal()
+	id := rand.Text()[:12]
+	answer := wait.NewSignal()
 	e.locked(func() { e.asked[id] = answer })
 	defer e.locked(func() { delete(e.asked, id) })
 	for {
@@ -110,7 +117,10 @@ func (e *Exchange) Run(ctx context.Context) error {
 func (e *Exchange) keepSending(ctx context.Context) {
 	for e.wake.Wait(ctx, time.Time{}) == nil {
 		var m message
-		e.locked(func() { m, e.outbox = e.outbox, message{} })
+		e.locked(func() {
+			m = e.outbox
+			e.outbox = message{}
+		})
 		if m.Version != 0 {
 			value, _ := json.Marshal(m)      // texts and numbers cannot fail
 			_ = e.messenger.Send(ctx, value) // its questions come again

@@ -94,7 +94,8 @@ func (ls *letters) unpurged(ctx context.Context, open []*deadletter.Letter) (obs
 		return "", err
 	}
 	stored := state.Snapshot(values)
-	purged, stuck := map[string]bool{}, map[string]string{}
+	purged := map[string]bool{}
+	stuck := map[string]string{}
 	for _, cache := range ls.caches {
 		progress := stored.Repair(cache)
 		maps.Copy(purged, progress.HealedSet())

@@ -88,8 +88,10 @@ func job(source string) string { return "capture." + source }
 func Run(ctx context.Context, source *Source, opts Options) error {
 	opts.Logger = opts.Logger.With("source", source.Name)
 	c := &candidate{
-		source: source, opts: opts, rules: backfill.NewLedger(source.Name, opts.Config.RulesOf(source.Name), opts.Checkpoints),
-		show: func(change func(*status.Source)) { opts.Board.Source(source.Name, change) },
+		source: source,
+		opts:   opts,
+		rules:  backfill.NewLedger(source.Name, opts.Config.RulesOf(source.Name), opts.Checkpoints),
+		show:   func(change func(*status.Source)) { opts.Board.Source(source.Name, change) },
 	}
 	log := source.OnError
 	source.OnError = func(err error) {

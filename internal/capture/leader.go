@@ -81,9 +81,14 @@ func (c *candidate) inherit(ctx context.Context, stored state.Snapshot) (state.S
 // flowOptions are those of a flow from a checkpoint to the queue.
 func (c *candidate) flowOptions(from state.Checkpoint) FlowOptions {
 	return FlowOptions{
-		Source: c.source, Mapper: c.source.Settings.Map.NewMapper(), From: from,
-		Schemas: state.Schemas{Store: c.opts.Checkpoints, Source: c.source.Name},
-		Publish: c.opts.Queue.Publish, Raise: c.opts.DeadLetters.Raise, WaitForReplicas: c.source.Settings.WaitsForReplicas(), Logger: c.opts.Logger,
+		Source:          c.source,
+		Mapper:          c.source.Settings.Map.NewMapper(),
+		From:            from,
+		Schemas:         state.Schemas{Store: c.opts.Checkpoints, Source: c.source.Name},
+		Publish:         c.opts.Queue.Publish,
+		Raise:           c.opts.DeadLetters.Raise,
+		WaitForReplicas: c.source.Settings.WaitsForReplicas(),
+		Logger:          c.opts.Logger,
 	}
 }
 
@@ -107,7 +112,12 @@ func (c *candidate) unlistedReplicas(from state.Checkpoint) *replicawait.WatchOp
 // serve runs the live flow, and all that goes on beside it.
 func (c *candidate) serve(ctx context.Context, saved, from state.Checkpoint) error {
 	inspector := inspect.New(inspect.Options{
-		Source: c.source.Name, DB: c.source.DB, Rules: c.source.Settings.Map, Store: c.opts.Checkpoints, Redact: c.opts.Config.Redact, Logger: c.opts.Logger,
+		Source: c.source.Name,
+		DB:     c.source.DB,
+		Rules:  c.source.Settings.Map,
+		Store:  c.opts.Checkpoints,
+		Redact: c.opts.Config.Redact,
+		Logger: c.opts.Logger,
 		Report: func(problems []sources.Problem) { c.opts.Board.Problems(c.source.Name, problems) },
 	})
 	saver := &saver{source: c.source.Name, store: c.opts.Checkpoints, show: c.show, logger: c.opts.Logger, saving: semaphore.NewWeighted(1)}

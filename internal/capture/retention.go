@@ -11,7 +11,10 @@ import (
 )
 
 // Retention is measured so often while the source lags, and while it does not.
-const retentionLagging, retentionSteady = 5 * time.Second, time.Minute
+const (
+	retentionLagging = 5 * time.Second
+	retentionSteady  = time.Minute
+)
 
 // Retention returns how much of the log lies behind a checkpoint, or nil if there is none or the source cannot tell.
 func (s *Source) Retention(ctx context.Context, saved state.Checkpoint) (*status.Retention, error) {

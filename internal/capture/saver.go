@@ -47,7 +47,8 @@ func (s *saver) save(ctx context.Context) {
 	saved := *s.saved.Load()
 	next := s.flow.checkpoint(saved)
 	unchanged := bytes.Equal(next.Position.State, saved.Position.State) && next.Rules == saved.Rules
-	if next.Position.IsZero() || unchanged && next.AsOf.Sub(saved.AsOf) < idleSave {
+	isRecent := next.AsOf.Sub(saved.AsOf) < idleSave
+	if next.Position.IsZero() || (unchanged && isRecent) {
 		return
 	}
 	next.Trail = saved.Trail

@@ -33,7 +33,10 @@ func raiseStart(ctx context.Context, source *Source, opts Options, stored func()
 	for _, holds := range holdsKeys {
 		raised = raised || holds.Load()
 	}
-	gap := sources.Gap{Kind: sources.GapStart, Reason: "source " + source.Name + " has no checkpoint, so keys that were cached before may be stale"}
+	gap := sources.Gap{
+		Kind:   sources.GapStart,
+		Reason: "source " + source.Name + " has no checkpoint, so keys that were cached before may be stale",
+	}
 	opts.DeadLetters.RaiseForSource(source.Name, gap, func(cache string) bool { return holdsKeys[cache].Load() }, stored)
 	return raised
 }

@@ -72,7 +72,8 @@ func (m *merged) take(d Draft) {
 	}
 	m.dropped = m.dropped || (usage{}).plus(m.Count, m.bytes, len(m.records)).exceeded()
 	if m.dropped {
-		m.deletes, m.records = nil, nil
+		m.deletes = nil
+		m.records = nil
 	}
 }
 

@@ -68,7 +68,8 @@ func (w *Writer) draftGaps(gaps []keymap.Gap) (all []Draft) {
 // addGapsFor adds the gaps that stand for unreadable records past the cap, which may be of any rule of their cache.
 func (w *Writer) addGapsFor(records Summary, to drafts) {
 	gap := records
-	gap.Type, gap.Kind = Gap, sources.GapIncomplete
+	gap.Type = Gap
+	gap.Kind = sources.GapIncomplete
 	gap.Reason = "dead letters passed their cap: " + records.Reason
 	for _, r := range w.config.RulesFor(records.Cache) {
 		gap.Rule = r.Name

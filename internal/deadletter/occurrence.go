@@ -13,7 +13,10 @@ import (
 )
 
 // Past these many, a gap forgets first the values of its scopes, and then their tables.
-const maxScopes, maxScopeBytes = 1000, 200 << 10
+const (
+	maxScopes     = 1000
+	maxScopeBytes = 200 << 10
+)
 
 // An Occurrence is the latest time that a gap arose with one scope.
 type Occurrence struct {
@@ -88,7 +91,8 @@ type scopes struct {
 // add has s take the place of any earlier occurrence of its scope.
 func (ss *scopes) add(s scope) {
 	if ss.detail >= withTables && s.Values != nil {
-		s.Values, s.Occurrence = nil, newOccurrenceID()
+		s.Values = nil
+		s.Occurrence = newOccurrenceID()
 	}
 	if ss.detail >= withTemplates && s.DB != "" {
 		s = scope{Occurrence: newOccurrenceID(), Template: s.Template}

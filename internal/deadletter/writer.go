@@ -40,7 +40,15 @@ type Writer struct {
 
 // NewWriter returns a Writer that writes nothing until Run is called.
 func NewWriter(store *Store, checkpoints state.Store, cfg *config.Config, logger *slog.Logger, monitor Monitor) *Writer {
-	return &Writer{store: store, checkpoints: checkpoints, config: cfg, logger: logger, monitor: monitor, wake: wait.NewSignal(), pending: drafts{}}
+	return &Writer{
+		store:       store,
+		checkpoints: checkpoints,
+		config:      cfg,
+		logger:      logger,
+		monitor:     monitor,
+		wake:        wait.NewSignal(),
+		pending:     drafts{},
+	}
 }
 
 // Add calls stored once the drafts are durable. It does not block.
@@ -53,7 +61,14 @@ func (w *Writer) Add(all []Draft, stored func()) {
 	defer w.mu.Unlock()
 	now := time.Now().UTC()
 	for _, d := range all {
-		s := Summary{Subject: d.Subject, Reason: w.config.Redact(d.Reason), Position: d.Position, Count: max(len(d.Deletes), 1), First: now, Last: now}
+		s := Summary{
+			Subject:  d.Subject,
+			Reason:   w.config.Redact(d.Reason),
+			Position: d.Position,
+			Count:    max(len(d.Deletes), 1),
+			First:    now,
+			Last:     now,
+		}
 		s.Harmless = d.Type == Refused && d.Missed == nil
 		w.pending.add(s).take(d)
 	}
@@ -109,8 +124,10 @@ func (w *Writer) begin() (drafts, []func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	waiting := w.waiting
-	w.writing, w.since = w.pending, time.Now()
-	w.pending, w.waiting = drafts{}, nil
+	w.writing = w.pending
+	w.since = time.Now()
+	w.pending = drafts{}
+	w.waiting = nil
 	return w.writing, waiting
 }
 

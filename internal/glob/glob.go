@@ -51,10 +51,12 @@ func Match(pattern, key string) bool {
 			starKey = key
 			starred = true
 		} else if rest, ok := matchByte(pattern, key[0]); ok {
-			pattern, key = rest, key[1:]
+			pattern = rest
+			key = key[1:]
 		} else if starred {
 			starKey = starKey[1:]
-			pattern, key = afterStar, starKey
+			pattern = afterStar
+			key = starKey
 		} else {
 			return false
 		}
@@ -81,7 +83,9 @@ func matchByte(pattern string, c byte) (rest string, ok bool) {
 		if len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
 			high, rest = literal(rest[1:])
 		}
-		ok = ok || low <= c && c <= high
+		if low <= c && c <= high {
+			ok = true
+		}
 	}
 	return strings.TrimPrefix(rest, "]"), ok != negated
 }

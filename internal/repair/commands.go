@@ -227,7 +227,8 @@ func (r *Repairer) Purge(ctx context.Context, rules []string, cache *apply.Cache
 	failures = append(failures, r.run(ctx, e))
 
 	results := make([]Purged, len(rules))
-	healed, said := map[string]bool{}, map[string]bool{}
+	healed := map[string]bool{}
+	said := map[string]bool{}
 	for i, g := range e.gaps {
 		results[i] = Purged{Rule: g.rule, Cache: cache.Name, Keys: e.removed[g.rule]}
 		healed[g.rule] = g.healed

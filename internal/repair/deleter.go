@@ -18,7 +18,8 @@ import (
 
 const (
 	// The jobs that have deletes share so many in each round of turns, but none gets fewer than smallestTurn.
-	keysPerRound, smallestTurn = 1000, 16
+	keysPerRound = 1000
+	smallestTurn = 16
 	// Unhurried passes delete so many keys a second between them, or as many more as ends each within its time.
 	unhurriedRate = 100
 	unhurriedTime = 10*time.Minute - 10*time.Second

@@ -14,7 +14,8 @@ import (
 // Describe says of each letter what an operator can do about it, if one is needed.
 func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*deadletter.Letter) []status.Letter {
 	described := make([]status.Letter, len(open))
-	planner, stuck := &Planner{Config: r.Config, Checkpoints: r.Checkpoints}, map[string]string{}
+	planner := &Planner{Config: r.Config, Checkpoints: r.Checkpoints}
+	stuck := map[string]string{}
 	for cache := range r.Caches {
 		maps.Copy(stuck, stored.Healing(cache).Stuck)
 		maps.Copy(stuck, stored.Tried(cache))
@@ -35,7 +36,8 @@ func (r *Repairer) Describe(ctx context.Context, stored state.Snapshot, open []*
 		case lacksRule:
 			err = obstacle(fmt.Errorf("rule %q is no longer configured; if its keys are still read, put it back first", l.Rule))
 		case r.heals(l):
-			d.Obstacle, d.Healing = stuck[l.ID], stuck[l.ID] == ""
+			d.Obstacle = stuck[l.ID]
+			d.Healing = stuck[l.ID] == ""
 		default:
 			// Planning a thousand scopes would be dear, and one tells as a rule.
 			if l.Rule != "" {

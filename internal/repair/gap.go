@@ -68,7 +68,8 @@ func failureOf(gaps []*gap) error {
 			}
 		}
 	}
-	keys, advice := 0, map[string]bool{}
+	keys := 0
+	advice := map[string]bool{}
 	for s := range doubtful {
 		keys += s.inDoubt
 		advice[s.advice] = true

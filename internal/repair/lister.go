@@ -83,7 +83,8 @@ func (l *lister) plan(ctx context.Context, planner *Planner, passes []*pass) {
 	planned := map[string]*pass{}
 	for _, p := range passes {
 		if twin := planned[p.id]; twin != nil {
-			p.targets, p.listFailure = twin.targets, twin.listFailure
+			p.targets = twin.targets
+			p.listFailure = twin.listFailure
 		} else {
 			p.targets, p.listFailure = l.targetsOf(ctx, planner, p)
 			planned[p.id] = p
@@ -115,7 +116,8 @@ func (l *lister) noteProcesses(ctx context.Context, passes []*pass) {
 	if !ok {
 		return
 	}
-	processes, failures := map[string]string{}, map[string]error{}
+	processes := map[string]string{}
+	failures := map[string]error{}
 	for _, p := range passes {
 		if _, asked := processes[p.node]; !asked {
 			processes[p.node], failures[p.node] = replicated.Process(ctx, p.node)

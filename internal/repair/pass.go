@@ -88,7 +88,8 @@ type job struct {
 
 func newPass(s *scope, why purpose, began time.Time) *pass {
 	p := &pass{id: s.id, rule: s.rule, Scope: s.Scope, node: s.node, purpose: why, began: began, doubts: &keySet{}}
-	p.sure.pass, p.spelt.pass = p, p
+	p.sure.pass = p
+	p.spelt.pass = p
 	return p
 }
 
@@ -111,13 +112,18 @@ func (p *pass) needsScan() bool { return p.listFailure != nil || p.sure.lost || 
 // again returns a pass that takes over from an idle one whose listing was not whole. It spares the keys which that has dealt with.
 func (p *pass) again(s *scope) *pass {
 	next := newPass(s, p.purpose, p.began)
-	next.unhurried, next.resumed = p.unhurried, true
+	next.unhurried = p.unhurried
+	next.resumed = true
 	next.last = p.last
-	next.earlier, p.earlier = p.earlier, nil
-	next.scanned, next.process = p.scanned, p.process
+	next.earlier = p.earlier
+	p.earlier = nil
+	next.scanned = p.scanned
+	next.process = p.process
 	if !p.sure.lost && !p.spelt.lost {
-		next.seen, p.seen = p.seen, nil
-		next.sure.items, p.sure.items = p.sure.items, list{}
+		next.seen = p.seen
+		p.seen = nil
+		next.sure.items = p.sure.items
+		p.sure.items = list{}
 	}
 	return next
 }
@@ -148,7 +154,8 @@ func (j *job) fail(err error, items ...item) {
 func (j *job) requeue() {
 	if j.items.len == 0 {
 		j.items.clear()
-		j.items, j.failed = j.failed, list{}
+		j.items = j.failed
+		j.failed = list{}
 	}
 	for j.failed.len > 0 && !j.lost {
 		items, err := j.failed.pop(keysPerRound)

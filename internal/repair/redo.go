@@ -53,8 +53,11 @@ type try struct {
 
 // due reports whether a letter is the redoer's, and worth trying now.
 func (d *redoer) due(l *deadletter.Letter) bool {
+	if l.Cache != d.applier.Name || l.Type != deadletter.Failed || !d.applier.Answers(l.Node) {
+		return false
+	}
 	last := d.tries[l.ID]
-	return l.Cache == d.applier.Name && l.Type == deadletter.Failed && d.applier.Answers(l.Node) && (last == nil || last.over())
+	return last == nil || last.over()
 }
 
 func (d *redoer) redo(ctx context.Context) {
@@ -81,7 +84,8 @@ func (d *redoer) resolve(ctx context.Context, l *deadletter.Letter, t *try) erro
 		return err
 	}
 	if !slices.Equal(t.revisions, l.Revisions) {
-		t.revisions, t.left = l.Revisions, l.Missed()
+		t.revisions = l.Revisions
+		t.left = l.Missed()
 	}
 	if len(t.left) > 0 {
 		if err := d.catchUp(ctx, l.Node, t.left); err != nil {
@@ -177,7 +181,8 @@ func (c catchingUp) replay(ctx context.Context, partition int, span *deadletter.
 			if err := c.delete(ctx, batch); err != nil {
 				return err
 			}
-			span.From, batch = next, nil
+			span.From = next
+			batch = nil
 		}
 	}
 	return nil

@@ -52,7 +52,14 @@ type schedule struct {
 
 // newSchedule starts the stages that serve a cache, in a group. DryRun may be nil.
 func (r *Repairer) newSchedule(ctx context.Context, stages *errgroup.Group, cache *apply.Cache, sp *speller, dryRun func(sinks.Delete) error) *schedule {
-	l := &lister{Repairer: r, cache: cache, stages: stages, inbox: newInbox[*pass](), deleter: newDeleter(cache, r.Checkpoints, dryRun), speller: sp}
+	l := &lister{
+		Repairer: r,
+		cache:    cache,
+		stages:   stages,
+		inbox:    newInbox[*pass](),
+		deleter:  newDeleter(cache, r.Checkpoints, dryRun),
+		speller:  sp,
+	}
 	stages.Go(func() error { return l.run(ctx) })
 	stages.Go(func() error { return l.deleter.run(ctx) })
 	return &schedule{lister: l, scopes: map[string]*scope{}, away: func(string) bool { return false }}
@@ -70,7 +77,8 @@ func (sc *schedule) close() {
 
 // resume takes up the progress that was stored.
 func (sc *schedule) resume(stored map[string]state.Purged) {
-	sc.stored, sc.loaded = stored, time.Now()
+	sc.stored = stored
+	sc.loaded = time.Now()
 	for key, s := range sc.scopes {
 		s.resume(stored[key], sc.loaded)
 	}
@@ -159,7 +167,8 @@ func (sc *schedule) collectAll() {
 	}
 	for _, g := range sc.gaps {
 		if !g.healed && g.served() {
-			g.healed, g.scopes = true, nil
+			g.healed = true
+			g.scopes = nil
 			sc.changed = true
 		}
 	}
@@ -214,8 +223,10 @@ func (sc *schedule) spoil(s *scope, by *pass) {
 		return
 	}
 	sc.setPass(s, newPass(s, sc.purpose, by.began))
-	s.pass.unhurried, s.pass.listFailure = by.unhurried, by.listFailure
-	s.began, s.whole = by.began, time.Time{}
+	s.pass.unhurried = by.unhurried
+	s.pass.listFailure = by.listFailure
+	s.began = by.began
+	s.whole = time.Time{}
 	s.failure = by.listFailure
 	s.until = time.Now().Add(sc.relistAfter)
 }
@@ -230,7 +241,8 @@ func (sc *schedule) forget(s *scope) bool {
 	s.due = time.Time{}
 	if time.Since(s.wanted) > lingering {
 		sc.setPass(s, nil)
-		s.failure, s.backoff = nil, backoff{}
+		s.failure = nil
+		s.backoff = backoff{}
 		s.began = s.whole
 	}
 	if time.Since(s.wanted) <= remembered {
@@ -248,7 +260,8 @@ func (sc *schedule) setPass(s *scope, next *pass) {
 		sc.abandoned = append(sc.abandoned, s.pass)
 	}
 	s.pass = next
-	s.working, s.recounting = false, false
+	s.working = false
+	s.recounting = false
 }
 
 // advanceAll hands the lister the passes that are due in the scopes that are wanted, so that they share a scan.
@@ -260,7 +273,8 @@ func (sc *schedule) advanceAll(wanted func(*scope) bool) {
 		}
 		if p := sc.advance(s); p != nil {
 			sc.setPass(s, p)
-			s.working, s.recounting = true, p.purpose == toRecount
+			s.working = true
+			s.recounting = p.purpose == toRecount
 			listing = append(listing, p)
 		}
 	}
@@ -290,7 +304,8 @@ func (sc *schedule) advance(s *scope) *pass {
 	case !due:
 		return sc.mend(s)
 	}
-	s.began, s.restsUntil = now, now.Add(interval)
+	s.began = now
+	s.restsUntil = now.Add(interval)
 	s.due = time.Time{}
 	sc.changed = true
 	p := newPass(s, sc.purpose, now)
@@ -311,7 +326,8 @@ func (sc *schedule) mend(s *scope) *pass {
 	case s.awaitsRecount():
 		recount := newPass(s, toRecount, s.whole)
 		if last != nil {
-			recount.earlier, last.doubts = last.doubts, nil
+			recount.earlier = last.doubts
+			last.doubts = nil
 		}
 		return recount
 	default: // its node has only been away

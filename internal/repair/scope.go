@@ -100,7 +100,8 @@ func (s *scope) end(prefix string) {
 	switch {
 	case s.recounting:
 	case !p.scanned: // it has cost nothing, and so does not count
-		s.began, s.restsUntil = s.whole, time.Time{}
+		s.began = s.whole
+		s.restsUntil = time.Time{}
 	case !p.unhurried && !p.resumed: // a large scope rests for as long as it took
 		took := p.sure.ended.Sub(p.began)
 		s.restsUntil = later(s.restsUntil, p.sure.ended.Add(took))
@@ -118,7 +119,8 @@ func (s *scope) settle() bool {
 	}
 	p.sharers = slices.DeleteFunc(p.sharers, func(other *pass) bool { return other.sure.done.Load() })
 	if slices.ContainsFunc(p.sharers, func(other *pass) bool { return other.abandoned.Load() }) {
-		p.sharers, p.listFailure = nil, errUnshared
+		p.sharers = nil
+		p.listFailure = errUnshared
 		s.failure = p.listFailure
 		return false
 	}
@@ -156,9 +158,9 @@ func (s *scope) left() int {
 	return max(*s.pass.listed.Load()-s.pass.reported, 0)
 }
 
-// earlier takes the zero time for none.
+// earlier returns the earlier of two times. It takes the zero time for none.
 func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b
 	}
 	return a

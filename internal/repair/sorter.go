@@ -68,7 +68,8 @@ func (s *sorter) nodes() []string {
 func (s *sorter) sort(page []sinks.Entry) error {
 	var sure, loose []claim
 	for _, e := range page {
-		sure, loose = sure[:0], loose[:0]
+		sure = sure[:0]
+		loose = loose[:0]
 		for i := range s.index.Fitting(e.Key) {
 			c := claim{s.passes[i][e.Node], &s.targets[i]}
 			switch {

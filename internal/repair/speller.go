@@ -112,7 +112,12 @@ func (s *speller) spell(ctx context.Context, source string, work *spelling) erro
 	for _, name := range slices.Sorted(maps.Keys(work.byRule)) {
 		spec := s.Config.Rule(name).Spec
 		specs = append(specs, keymap.Rule{
-			Name: name, Tables: spec.Tables, Caches: work.cachesOf(name), Vars: spec.Vars, Lookup: spec.Lookup, Keys: work.templatesOf(name),
+			Name:   name,
+			Tables: spec.Tables,
+			Caches: work.cachesOf(name),
+			Vars:   spec.Vars,
+			Lookup: spec.Lookup,
+			Keys:   work.templatesOf(name),
 		})
 	}
 	m, err := s.Config.Sources[source].Compile(specs...)

@@ -23,8 +23,9 @@ import (
 const (
 	// A gap that cannot be stored is purged all the same: soon by the leader, and later by another worker,
 	// whose passes the leader will make again.
-	leadersPatience, othersPatience = time.Second, 10 * time.Second
-	storeTimeout                    = 5 * time.Second
+	leadersPatience = time.Second
+	othersPatience  = 10 * time.Second
+	storeTimeout    = 5 * time.Second
 )
 
 // A Worker is the parts of a running worker that its repairs need.
@@ -47,7 +48,8 @@ func (r *Repairer) Unattended(ctx context.Context, w Worker) error {
 	for _, a := range w.Appliers {
 		k := &keeper{Repairer: r, worker: w, applier: a, notes: map[string]*note{}, keys: map[string]int{}}
 		k.schedule = r.newSchedule(ctx, group, a.Cache, speller, nil)
-		k.schedule.away, k.schedule.removed = a.Away, k.count
+		k.schedule.away = a.Away
+		k.schedule.removed = k.count
 		k.schedule.relistAfter = interval
 		keepers = append(keepers, k)
 		group.Go(func() error { return k.run(ctx, &leading) })
@@ -309,8 +311,14 @@ func (k *keeper) close(ctx context.Context) {
 		l.closed = true
 		k.applier.Logger.Info("healed a gap", "id", l.ID, "rule", l.Rule, "kind", l.Kind, "keys", k.keys[l.ID])
 		k.healing.Add(state.Healed{
-			ID: l.ID, Kind: string(l.Kind), Cache: l.Cache, Rule: l.Rule, Reason: l.Reason,
-			At: time.Now().UTC(), Seconds: max(time.Since(l.First), 0).Seconds(), Keys: k.keys[l.ID],
+			ID:      l.ID,
+			Kind:    string(l.Kind),
+			Cache:   l.Cache,
+			Rule:    l.Rule,
+			Reason:  l.Reason,
+			At:      time.Now().UTC(),
+			Seconds: max(time.Since(l.First), 0).Seconds(),
+			Keys:    k.keys[l.ID],
 		})
 		delete(k.keys, l.ID)
 		k.schedule.changed = true
@@ -341,7 +349,7 @@ func (k *keeper) progress() state.Repair {
 	progress := state.Repair{Noticed: map[string]time.Time{}, Keys: maps.Clone(k.keys), Scopes: k.schedule.progress()}
 	for id, n := range k.notes {
 		progress.Noticed[id] = n.noticed.UTC()
-		if n.healed || n.gap != nil && n.gap.healed {
+		if n.healed || (n.gap != nil && n.gap.healed) {
 			progress.Healed = append(progress.Healed, id)
 		} else if n.purgedOnce {
 			progress.PurgedOnce = append(progress.PurgedOnce, id)

@@ -13,7 +13,8 @@ import (
 
 const (
 	// membersPerStep is about how many are read at once, of all sets together, and setsPerStep of how many.
-	membersPerStep, setsPerStep = 32 << 10, 256
+	membersPerStep = 32 << 10
+	setsPerStep    = 256
 	// maxPage keeps one command from holding up the server.
 	maxPage = 2000
 )
@@ -115,7 +116,8 @@ func (e *traversal) complete(ctx context.Context, batch []sinks.Delete) (all []d
 	v := values{sink: e.Sink}
 	var failures map[int]sinks.Failure
 	err = v.settle(ctx, func() {
-		all, failures = all[:0], map[int]sinks.Failure{}
+		all = all[:0]
+		failures = map[int]sinks.Failure{}
 		for i, d := range batch {
 			deletes := batch[i : i+1]
 			if d.Op != d.Op.Base() {
@@ -172,11 +174,13 @@ func (e *traversal) empty(ctx context.Context, sets []derived) error {
 				members = append(members, derived{sinks.Delete{Key: sets[i].Field + member, Rule: sets[i].Rule}, sets[i].parent})
 			}
 			if l.Cursor != "" {
-				leads[open], sets[open] = l, sets[i]
+				leads[open] = l
+				sets[open] = sets[i]
 				open++
 			}
 		}
-		leads, sets = leads[:open], sets[:open]
+		leads = leads[:open]
+		sets = sets[:open]
 		if err := e.send(ctx, members); err != nil {
 			return err
 		}

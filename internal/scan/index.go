@@ -50,7 +50,9 @@ func NewIndex(targets []Target) Index {
 		literals = t.literals(literals[:0])
 		rarest := slices.MinFunc(literals, func(a, b glob.Literal) int { return int(shared[a] - shared[b]) })
 		// Many changes give the same pattern, and one is enough.
-		if others := x.filed[rarest]; t.Pattern == "" || len(others) == 0 || targets[others[len(others)-1]].Pattern != t.Pattern {
+		others := x.filed[rarest]
+		isRepeat := t.Pattern != "" && len(others) > 0 && targets[others[len(others)-1]].Pattern == t.Pattern
+		if !isRepeat {
 			x.filed[rarest] = append(others, i)
 		}
 		if w := (window{rarest.Place, len(rarest.Text)}); !slices.Contains(x.windows, w) {

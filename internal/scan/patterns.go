@@ -47,8 +47,11 @@ func (s *Scanner) Delete(ctx context.Context, batch []sinks.Delete) (sinks.Resul
 func (s *Scanner) scanFor(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	result := sinks.Result{Hits: map[string]int{}}
 	heirs, nodes, err := s.nodesOf(ctx, batch)
-	if err != nil || len(batch) == 0 || len(nodes) == 0 && batch[0].Node != "" {
+	if err != nil || len(batch) == 0 {
 		return result, err
+	}
+	if batch[0].Node != "" && len(nodes) == 0 { // the nodes are gone, and none stands for them
+		return result, nil
 	}
 	err = s.share(ctx, nodes, Patterns(batch), result.Hits)
 	failed, byNode := errors.AsType[sinks.NodeErrors](err)

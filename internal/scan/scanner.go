@@ -76,12 +76,19 @@ type scan struct {
 
 // NewScanner returns a Scanner that passes at most so many keys a second.
 func NewScanner(sink sinks.Sink, keysPerSecond int, logger *slog.Logger) *Scanner {
-	return &Scanner{sink: sink, logger: logger, pace: rate.Limit(keysPerSecond) / keysPerPage, turn: semaphore.NewWeighted(1), next: map[string]*scan{}}
+	return &Scanner{
+		sink:   sink,
+		logger: logger,
+		pace:   rate.Limit(keysPerSecond) / keysPerPage,
+		turn:   semaphore.NewWeighted(1),
+		next:   map[string]*scan{},
+	}
 }
 
 // Walk is a paced sinks.Sink.Scan.
 func (s *Scanner) Walk(ctx context.Context, of sinks.Listing, page func([]sinks.Entry) error) error {
-	answered, pace := false, rate.NewLimiter(s.pace, 1)
+	answered := false
+	pace := rate.NewLimiter(s.pace, 1)
 	pace.Allow() // so that a scan of one page takes its time too
 	err := s.sink.Scan(ctx, of, func(entries []sinks.Entry) error {
 		answered = true

@@ -101,8 +101,10 @@ func (d *decoder) number() int64 {
 func (d *decoder) values() []sources.Value {
 	values := make([]sources.Value, d.number())
 	for i := range values {
-		v, head := &values[i], d.take(2)
-		v.Kind, v.Subtype = sources.Kind(head[0]), head[1]
+		v := &values[i]
+		head := d.take(2)
+		v.Kind = sources.Kind(head[0])
+		v.Subtype = head[1]
 		v.UnixMicro = d.number()
 		v.Text = d.take(int(d.number()))
 		if items := d.values(); len(items) > 0 {

@@ -43,7 +43,13 @@ func (c Checkpoint) stored() stored {
 }
 
 func (s stored) checkpoint() Checkpoint {
-	return Checkpoint{Position: sources.Position{Text: s.Position, State: s.State}, AsOf: s.AsOf, Rules: s.Rules, Formerly: s.Formerly, Trail: s.Trail}
+	return Checkpoint{
+		Position: sources.Position{Text: s.Position, State: s.State},
+		AsOf:     s.AsOf,
+		Rules:    s.Rules,
+		Formerly: s.Formerly,
+		Trail:    s.Trail,
+	}
 }
 
 // Checkpoint returns the zero Checkpoint if the source has none.

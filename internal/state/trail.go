@@ -26,7 +26,7 @@ const (
 // With returns t with a further step. It thins the older ones out, so that no stretch between two is longer than
 // half its age, which leaves a few dozen. The step at which the rules last changed always stays, and so does the one before it.
 func (t Trail) With(latest Step) Trail {
-	if n := len(t); latest.ReadAt.IsZero() || n > 0 && t[n-1].Position == latest.Position && t[n-1].Rules == latest.Rules {
+	if latest.ReadAt.IsZero() || t.endsAt(latest) {
 		return t
 	}
 	all := append(slices.Clone(t), latest)
@@ -41,7 +41,9 @@ func (t Trail) With(latest Step) Trail {
 	for i := 1; i < len(all)-1; i++ {
 		next := all[i+1].ReadAt
 		age := latest.ReadAt.Sub(next)
-		if i == sameRules || i == sameRules-1 || age < wholeFor || next.Sub(kept[len(kept)-1].ReadAt) > age/2 {
+		rulesChanged := i == sameRules || i == sameRules-1
+		wouldLeaveHole := next.Sub(kept[len(kept)-1].ReadAt) > age/2
+		if rulesChanged || age < wholeFor || wouldLeaveHole {
 			kept = append(kept, all[i])
 		}
 	}
@@ -49,6 +51,11 @@ func (t Trail) With(latest Step) Trail {
 		kept = append(kept, latest)
 	}
 	return kept
+}
+
+// endsAt reports whether the last step has the position and the rules of another.
+func (t Trail) endsAt(s Step) bool {
+	return len(t) > 0 && t[len(t)-1].Position == s.Position && t[len(t)-1].Rules == s.Rules
 }
 
 // HadOtherRules reports whether any change that was read since some time may have been taken through other rules than these.

@@ -59,5 +59,6 @@ func (r Report) MayKnow(l deadletter.Summary) bool {
 // isAway reports whether a letter's node is among some, or its whole cache fails.
 func (d Deployment) isAway(l *Letter, nodes map[string]string) bool {
 	fails := slices.ContainsFunc(d.cacheParts(l.Cache), func(p part[Cache]) bool { return p.state.WaitingSeconds > 0 })
-	return fails || nodes[l.Node] != "" || l.Node == "" && len(nodes) > 0
+	anyNodeCounts := l.Node == "" && len(nodes) > 0
+	return fails || nodes[l.Node] != "" || anyNodeCounts
 }

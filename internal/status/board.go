@@ -45,7 +45,15 @@ type Board struct {
 // NewBoard returns a Board that starts as s, whose sources and caches are all
 // that it will have.
 func NewBoard(s Status, cfg *config.Config) *Board {
-	b := &Board{config: cfg, redact: cfg.Redact, status: s, rules: map[string]int{}, latency: newLatency(), started: time.Now(), templates: templates{}}
+	b := &Board{
+		config:    cfg,
+		redact:    cfg.Redact,
+		status:    s,
+		rules:     map[string]int{},
+		latency:   newLatency(),
+		started:   time.Now(),
+		templates: templates{},
+	}
 	b.status.Healed = []state.Healed{}
 	b.status.Backlogs = map[string]int64{}
 	b.expects = namesOf(cfg)
@@ -88,7 +96,8 @@ func (b *Board) Source(name string, change func(*Source)) {
 // ReadUpTo notes how far the log has been read.
 func (s *Source) ReadUpTo(asOf time.Time, caughtUp bool) {
 	if !asOf.IsZero() {
-		s.asOf, s.caughtUp = asOf, caughtUp
+		s.asOf = asOf
+		s.caughtUp = caughtUp
 	}
 }
 
@@ -256,7 +265,8 @@ func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 		c.Error = b.redact(r.Err.Error())
 		return
 	}
-	c.awaySince, c.Error = time.Time{}, ""
+	c.awaySince = time.Time{}
+	c.Error = ""
 	if r.Retry {
 		c.Retries += int64(len(r.Batch))
 	}
@@ -279,7 +289,8 @@ func (b *Board) Deleted(cache string, first bool, r retry.Report) {
 				seconds := max(now.Sub(committed).Seconds(), 0) // the clocks may differ
 				histogram.Observe(seconds)
 				b.sample(now.Unix(), seconds)
-				c.LateSeconds, c.deletedAt = seconds, now
+				c.LateSeconds = seconds
+				c.deletedAt = now
 			}
 		}
 	}

@@ -15,7 +15,8 @@ const (
 	// A gap's cause keeps coming back if it has occurred for so long without healing,
 	steadyFor = 15 * time.Second
 	// or if so many gaps of one rule and kind have healed within an hour, and the last of late.
-	oftenHealed, ofLate = 3, 15 * time.Minute
+	oftenHealed = 3
+	ofLate      = 15 * time.Minute
 	// maxNamedLetters is how many a command names. Past that, it is for all.
 	maxNamedLetters = 50
 	// maxCauses is how many are told apart. The letters of any others are grouped by their kinds.
@@ -50,7 +51,8 @@ func (v *verdict) deadLetters() {
 
 func (v *verdict) letters(like likeness, group []*Letter) {
 	var ids, caches, rules []string
-	first, last := group[0].First, group[len(group)-1]
+	first := group[0].First
+	last := group[len(group)-1]
 	for _, l := range group {
 		ids = append(ids, " "+l.ID)
 		caches = append(caches, cmp.Or(l.Cache, "unknown"))
@@ -105,7 +107,8 @@ func (v *verdict) recurring() {
 	}
 	steady := maps.Clone(rules)
 	healed := v.State.Healed()
-	counts, latest := map[string]int{}, map[string]int{}
+	counts := map[string]int{}
+	latest := map[string]int{}
 	for i, h := range healed {
 		counts[h.ID]++
 		if counts[h.ID] == 1 {

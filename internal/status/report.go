@@ -91,7 +91,8 @@ func (r Report) Encode() []byte {
 	r.Sources = slices.Clone(r.Sources)
 	for i := range r.Sources {
 		s := &r.Sources[i]
-		s.Position, s.Problems = "", s.Problems[:min(len(s.Problems), maxReported)]
+		s.Position = ""
+		s.Problems = s.Problems[:min(len(s.Problems), maxReported)]
 	}
 	value, _ := json.Marshal(r) // texts, times and finite numbers cannot fail
 	return value

@@ -13,7 +13,8 @@ const idleReport = 3 * time.Second
 // Snapshot returns a copy of the status, with the verdict on it.
 func (b *Board) Snapshot() Status {
 	s, d := b.copy()
-	s.Workers, s.Problems = d.Workers, Judge(d)
+	s.Workers = d.Workers
+	s.Problems = Judge(d)
 	s.DeadLetters = d.Advised()
 	markNeverHit(s.Rules, s.Workers)
 	s.Workers[0].Problems = b.history.note(s.Problems, s.Now, b.started)
@@ -81,7 +82,14 @@ func (b *Board) copy() (Status, Deployment) {
 	}
 
 	// One read that fails is no news, while the reports of the last still hold.
-	d := Deployment{Config: b.config, ConfigDigest: s.ConfigDigest, Now: s.Now, State: b.stored, DeadLetters: s.DeadLetters, Workers: Running(b.reports, b.read, own)}
+	d := Deployment{
+		Config:       b.config,
+		ConfigDigest: s.ConfigDigest,
+		Now:          s.Now,
+		State:        b.stored,
+		DeadLetters:  s.DeadLetters,
+		Workers:      Running(b.reports, b.read, own),
+	}
 	if b.config.Kafka == nil { // so no other can run
 		d.Workers = d.Workers[:1]
 	}

@@ -17,7 +17,8 @@ const (
 	// A pattern waits for the scan that is running, and then takes one for each pass.
 	scansPerPattern = 3
 	// An audit is a problem above this stale share, or once so many values could not be read.
-	staleShare, unreadableValues = 0.001, 20
+	staleShare       = 0.001
+	unreadableValues = 20
 
 	// auditHoldsFor is how long the stale keys that a command has found count, if no other looks at them.
 	auditHoldsFor = 24 * time.Hour

@@ -26,8 +26,17 @@ import (
 type sourceOpener func(*config.Source, sources.Options) (sources.Source, error)
 
 var (
-	sourceOpeners = map[string]sourceOpener{config.MySQL: openMySQL, config.Postgres: openPostgres, config.MongoDB: openMongoDB, config.Topics: openTopics}
-	sinkOpeners   = map[string]func(*config.Cache) (sinks.Sink, error){config.Redis: openRedis, config.Memcached: openMemcached, config.Web: openHTTP}
+	sourceOpeners = map[string]sourceOpener{
+		config.MySQL:    openMySQL,
+		config.Postgres: openPostgres,
+		config.MongoDB:  openMongoDB,
+		config.Topics:   openTopics,
+	}
+	sinkOpeners = map[string]func(*config.Cache) (sinks.Sink, error){
+		config.Redis:     openRedis,
+		config.Memcached: openMemcached,
+		config.Web:       openHTTP,
+	}
 )
 
 // OpenSource returns the source of some settings. OnError, which may be nil, receives
@@ -82,9 +91,17 @@ func openTopics(s *config.Source, common sources.Options) (sources.Source, error
 func openRedis(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the table wants it
 	password, ofSentinels := c.Secrets()
 	return redis.New(redis.Options{
-		Addresses: c.Addresses, Cluster: c.Mode == "cluster", MasterName: c.MasterName, DB: c.DB,
-		User: c.User, Password: password, SentinelPassword: ofSentinels, TLS: c.TLS.Config(),
-		JavaKeys: c.Encoding == "java", JavaFields: c.FieldEncoding == "java", Notify: c.Notify,
+		Addresses:        c.Addresses,
+		Cluster:          c.Mode == "cluster",
+		MasterName:       c.MasterName,
+		DB:               c.DB,
+		User:             c.User,
+		Password:         password,
+		SentinelPassword: ofSentinels,
+		TLS:              c.TLS.Config(),
+		JavaKeys:         c.Encoding == "java",
+		JavaFields:       c.FieldEncoding == "java",
+		Notify:           c.Notify,
 	}), nil
 }
 
@@ -93,7 +110,14 @@ func openMemcached(c *config.Cache) (sinks.Sink, error) {
 }
 
 func openHTTP(c *config.Cache) (sinks.Sink, error) { //nolint:unparam // as the table wants it
-	opts := http.Options{Addresses: c.Addresses, Method: c.Method, Headers: c.Headers, KeyHeader: c.KeyHeader, Rate: c.Rate, TLS: c.TLS.Config()}
+	opts := http.Options{
+		Addresses: c.Addresses,
+		Method:    c.Method,
+		Headers:   c.Headers,
+		KeyHeader: c.KeyHeader,
+		Rate:      c.Rate,
+		TLS:       c.TLS.Config(),
+	}
 	if c.Purge != nil {
 		opts.Purge = http.Request(*c.Purge)
 	}
@@ -107,7 +131,11 @@ func openBackend(cfg *config.Config, logger *slog.Logger) (queue.Backend, error)
 		return embedded.New(cfg.StateDir, caches, int64(cfg.QueueLimit)), nil
 	}
 	return kafka.New(kafka.Options{
-		Name: cfg.Name, Cluster: cluster(k), Partitions: k.Partitions, Caches: caches, Logger: logger,
+		Name:       cfg.Name,
+		Cluster:    cluster(k),
+		Partitions: k.Partitions,
+		Caches:     caches,
+		Logger:     logger,
 	})
 }
 

@@ -43,8 +43,12 @@ type System struct {
 // New returns a System on a backend, with no source or cache yet.
 func New(cfg *config.Config, logger *slog.Logger, backend queue.Backend) *System {
 	s := &System{
-		Config: cfg, Logger: logger, Backend: backend,
-		Queue: backend.Queue(), Checkpoints: backend.Checkpoints(), DeadLetters: deadletter.NewStore(backend.DeadLetters()),
+		Config:      cfg,
+		Logger:      logger,
+		Backend:     backend,
+		Queue:       backend.Queue(),
+		Checkpoints: backend.Checkpoints(),
+		DeadLetters: deadletter.NewStore(backend.DeadLetters()),
 	}
 	s.DeadLetters.Rename = func(ctx context.Context, open []*deadletter.Letter) error {
 		return inherit.Rename(ctx, s.Checkpoints, cfg, open)
@@ -104,8 +108,12 @@ func (s *System) openCaches() error {
 // Repairer returns the repairer of the System's dead letters.
 func (s *System) Repairer() *repair.Repairer {
 	r := &repair.Repairer{
-		Config: s.Config, Logger: s.Logger, DeadLetters: s.DeadLetters, Checkpoints: s.Checkpoints,
-		Caches: map[string]*apply.Cache{}, Databases: s.databases(),
+		Config:      s.Config,
+		Logger:      s.Logger,
+		DeadLetters: s.DeadLetters,
+		Checkpoints: s.Checkpoints,
+		Caches:      map[string]*apply.Cache{},
+		Databases:   s.databases(),
 	}
 	for _, c := range s.Caches {
 		r.Caches[c.Name] = c

@@ -104,7 +104,7 @@ func (c *Client) Delete(ctx context.Context, batch []sinks.Delete) (result sinks
 		s.mu.Lock()
 		switch {
 		case d.Node != "" && d.Node != s.Name:
-		case s.away || c.Dice != nil && c.Dice.For(d.Key[max(len(d.Key)-20, 0):]).OneIn(10):
+		case s.away, c.Dice != nil && c.Dice.For(d.Key[max(len(d.Key)-20, 0):]).OneIn(10):
 			result.Failures = append(result.Failures, sinks.Failure{Index: i, Node: s.Name, Err: ErrScripted})
 		default:
 			s.delete(d.Key)
@@ -131,7 +131,8 @@ func (c *Client) Scan(ctx context.Context, of sinks.Listing, page func([]sinks.E
 	}
 	failed := sinks.NodeErrors{}
 	for i, s := range c.Servers {
-		if !of.Covers(s.Name) || c.Blinkered && of.Nodes != nil && i == len(c.Servers)-1 {
+		isOverlooked := c.Blinkered && of.Nodes != nil && i == len(c.Servers)-1
+		if !of.Covers(s.Name) || isOverlooked {
 			continue
 		}
 		entries, err := s.list(of.Prefix)

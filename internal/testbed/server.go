@@ -69,7 +69,8 @@ func (s *Server) keys() []string {
 func (s *Server) SetAway(away bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.away, s.lastAway = away, time.Now()
+	s.away = away
+	s.lastAway = time.Now()
 }
 
 // AwaySince reports whether it has been away at any time since another.
@@ -83,7 +84,8 @@ func (s *Server) AwaySince(since time.Time) bool {
 func (s *Server) Restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.values, s.history = map[string]string{}, nil
+	s.values = map[string]string{}
+	s.history = nil
 	s.process++
 	s.started = time.Now()
 }

@@ -43,7 +43,10 @@ func Until(ctx context.Context, interval time.Duration, done func() (bool, error
 
 // Eagerly calls done until it reports true or fails. Its pauses are a small part of the time that has passed, so it is never much later than it need be.
 func Eagerly(ctx context.Context, done func() (bool, error)) error {
-	const shortest, longest = 200 * time.Microsecond, 200 * time.Millisecond
+	const (
+		shortest = 200 * time.Microsecond
+		longest  = 200 * time.Millisecond
+	)
 	for began := time.Now(); ; {
 		if ok, err := done(); ok || err != nil {
 			return err

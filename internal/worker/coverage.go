@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// So many keys of a cache are sampled, so often. The first sample waits until the types of the columns are likely to be stored.
-	sampledKeys, sampleEvery, firstSample = 1000, time.Minute, 2 * time.Second
+	// sampledKeys of a cache are looked at, once in sampleEvery.
+	sampledKeys = 1000
+	sampleEvery = time.Minute
+	// firstSample waits until the types of the columns are likely to be stored.
+	firstSample = 2 * time.Second
 )
 
 // sampleCoverage keeps finding out what share of a cache's keys the rules cover. It takes the first that a scan gives, which on Redis are as good as random.
@@ -23,7 +26,8 @@ func (w *Worker) sampleCoverage(ctx context.Context, cache *apply.Cache) error {
 	}
 	return wait.Every(ctx, sampleEvery, func() {
 		planner := &repair.Planner{Config: w.Config, Checkpoints: w.Checkpoints}
-		covered, all, err := inventory.Census{Cache: cache.Name, Scanner: cache.Scanner, Planner: planner, Most: sampledKeys}.Count(ctx)
+		census := inventory.Census{Cache: cache.Name, Scanner: cache.Scanner, Planner: planner, Most: sampledKeys}
+		covered, all, err := census.Count(ctx)
 		if err == nil { // the probes report a cache that is away
 			w.Board.Cache(cache.Name, func(c *status.Cache) { c.Coverage = status.Coverage{Sampled: all, Covered: covered} })
 		}

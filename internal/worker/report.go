@@ -34,12 +34,13 @@ func (w *Worker) keepReporting(ctx context.Context) {
 		s := w.Board.Snapshot()
 		r = s.Workers[0]
 		news := kindsOf(s.Problems, r.Stopping)
-		ready := len(s.NotReady()) == 0
-		if time.Since(told) >= status.ReportEvery || !slices.Equal(news, toldOf) || ready && !w.announced.Load() {
+		hasBecomeReady := len(s.NotReady()) == 0 && !w.announced.Load()
+		if time.Since(told) >= status.ReportEvery || !slices.Equal(news, toldOf) || hasBecomeReady {
 			w.report(ctx, r)
-			told, toldOf = time.Now(), news
+			told = time.Now()
+			toldOf = news
 		}
-		if ready && !w.announced.Load() {
+		if hasBecomeReady {
 			w.readStores(ctx)
 			w.announced.Store(true)
 		}
@@ -54,7 +55,8 @@ func (w *Worker) keepReporting(ctx context.Context) {
 	}
 	var farewell []byte
 	if slices.ContainsFunc(r.Problems, status.Problem.Outlasts) {
-		r.Stopped, r.Stopping = true, true
+		r.Stopped = true
+		r.Stopping = true
 		farewell = r.Encode()
 	}
 	_ = w.Checkpoints.Write(last, map[string][]byte{r.Key(): farewell}) // else it expires

@@ -15,7 +15,14 @@ import (
 )
 
 func (w *Worker) firstStatus(version string) status.Status {
-	s := status.Status{Name: w.Config.Name, Version: version, Queue: "embedded", Role: string(w.role), Worker: newID(), ConfigDigest: w.Config.Digest()}
+	s := status.Status{
+		Name:         w.Config.Name,
+		Version:      version,
+		Queue:        "embedded",
+		Role:         string(w.role),
+		Worker:       newID(),
+		ConfigDigest: w.Config.Digest(),
+	}
 	if w.Config.Kafka != nil {
 		s.Queue = "kafka"
 	}
@@ -23,7 +30,8 @@ func (w *Worker) firstStatus(version string) status.Status {
 		s.Sources = append(s.Sources, status.Source{Name: source.Name, Type: source.Settings.Type, State: status.Starting})
 	}
 	for _, c := range w.applied() {
-		s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}, Unlisted: c.Kind().Unlisted, Unprobed: !c.Kind().Unlisted})
+		unlisted := c.Kind().Unlisted
+		s.Caches = append(s.Caches, status.Cache{Name: c.Name, Type: c.Type, Nodes: []status.Node{}, Unlisted: unlisted, Unprobed: !unlisted})
 	}
 	for _, r := range w.Config.Rules {
 		s.Rules = append(s.Rules, status.NewRule(r.Name, r.Cache))

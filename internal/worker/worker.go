@@ -66,7 +66,11 @@ func New(sys *system.System, role Role, version string) *Worker {
 	w.letters.Store(&letters{})
 	for _, c := range w.applied() {
 		w.appliers = append(w.appliers, apply.New(c, apply.Options{
-			Config: sys.Config, Queue: sys.Queue, Checkpoints: sys.Checkpoints, DeadLetters: w.writer, Board: w.Board,
+			Config:      sys.Config,
+			Queue:       sys.Queue,
+			Checkpoints: sys.Checkpoints,
+			DeadLetters: w.writer,
+			Board:       w.Board,
 		}))
 	}
 	w.setUpBarrier()
@@ -110,9 +114,17 @@ func (w *Worker) captureOptions(source *capture.Source) capture.Options {
 		sinksByName[c.Name] = c.Sink
 	}
 	return capture.Options{
-		Queue: w.Queue, Election: w.Backend.Election(), Checkpoints: w.Checkpoints, DeadLetters: w.writer, Board: w.Board, Logger: w.Logger,
-		Watcher: w.watcher, Config: w.Config, Sinks: sinksByName, Leader: w.parts.leaders[source.Name],
-		Observer: audit.NewSampler(w.System, source, w.Board),
+		Queue:       w.Queue,
+		Election:    w.Backend.Election(),
+		Checkpoints: w.Checkpoints,
+		DeadLetters: w.writer,
+		Board:       w.Board,
+		Logger:      w.Logger,
+		Watcher:     w.watcher,
+		Config:      w.Config,
+		Sinks:       sinksByName,
+		Leader:      w.parts.leaders[source.Name],
+		Observer:    audit.NewSampler(w.System, source, w.Board),
 	}
 }
 

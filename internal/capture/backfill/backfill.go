@@ -16,7 +16,10 @@ import (
 )
 
 // A backfill record expires after 24 hours. Every worker that still has the rule refreshes it hourly.
-const expiresAfter, refreshAfter = 24 * time.Hour, time.Hour
+const (
+	expiresAfter = 24 * time.Hour
+	refreshAfter = time.Hour
+)
 
 // A Ledger keeps the records of one worker's rules for one source.
 type Ledger struct {

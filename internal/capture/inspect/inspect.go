@@ -20,12 +20,14 @@ import (
 const (
 	inspectTimeout = time.Minute
 	// After an inspection that found a fault, the next comes in soonest, and then ever later.
-	soonest, latest = 2 * time.Second, time.Minute
+	soonest = 2 * time.Second
+	latest  = time.Minute
 	// unprompted is how long one that found none holds, unless tables change.
 	unprompted = 10 * time.Minute
 	// inspectedTogether tables are asked about at once. After them the database rests
 	// for restFactor times as long as they took.
-	inspectedTogether, restFactor = 100, 19
+	inspectedTogether = 100
+	restFactor        = 19
 	// firstLook is how long a stream that starts waits for the types of columns.
 	firstLook = 2 * time.Second
 )
@@ -66,7 +68,13 @@ type Inspector struct {
 
 // New returns an Inspector. Nothing happens until Run is called.
 func New(opts Options) *Inspector {
-	i := &Inspector{opts: opts, types: newColumnTypes(opts), looked: make(chan struct{}), prompt: make(chan struct{}, 1), changed: map[sources.Table]bool{}}
+	i := &Inspector{
+		opts:    opts,
+		types:   newColumnTypes(opts),
+		looked:  make(chan struct{}),
+		prompt:  make(chan struct{}, 1),
+		changed: map[sources.Table]bool{},
+	}
 	i.markLooked = sync.OnceFunc(func() { close(i.looked) })
 	return i
 }
@@ -192,7 +200,8 @@ func (i *Inspector) lookAtAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	i.tables, i.faults = map[sources.Table]sources.TableInfo{}, map[sources.Table]sources.Problem{}
+	i.tables = map[sources.Table]sources.TableInfo{}
+	i.faults = map[sources.Table]sources.Problem{}
 	if err := i.lookAt(ctx, names); err != nil {
 		return err
 	}

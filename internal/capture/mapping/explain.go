@@ -41,7 +41,8 @@ func KeyOf(cache string, d sinks.Delete) Key {
 	op := d.Op.Base()
 	k := Key{Rule: d.Rule, Cache: cache, Key: d.Key, Pattern: op == sinks.OpPattern, Bump: op == sinks.OpBump, Draft: op != d.Op}
 	if op == sinks.OpMembers {
-		k.Members, k.MemberPrefix = true, d.Field
+		k.Members = true
+		k.MemberPrefix = d.Field
 	}
 	if op == sinks.OpField {
 		k.Field = d.Field

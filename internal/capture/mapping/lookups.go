@@ -19,7 +19,8 @@ import (
 
 const (
 	// So many queries run at once, for one rule and for all.
-	perRule, perSource = 4, 32
+	perRule   = 4
+	perSource = 32
 	// askBytes is what a request takes besides its arguments.
 	askBytes = 100
 )
@@ -65,8 +66,12 @@ type request struct {
 // NewLookups returns Lookups that work until ctx ends or they are closed.
 func NewLookups(ctx context.Context, rules *keymap.Map, db sources.Reader) *Lookups {
 	l := &Lookups{
-		mappers: newMappers(rules), db: db, slots: semaphore.NewWeighted(perSource), memory: memory.Lookups.Open(),
-		batchers: map[string]*batcher{}, ruleSlots: map[string]*semaphore.Weighted{},
+		mappers:   newMappers(rules),
+		db:        db,
+		slots:     semaphore.NewWeighted(perSource),
+		memory:    memory.Lookups.Open(),
+		batchers:  map[string]*batcher{},
+		ruleSlots: map[string]*semaphore.Weighted{},
 	}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	return l

@@ -23,8 +23,10 @@ import (
 const (
 	// maxHeldGaps bounds the gaps that wait. Beyond it, there is one for each rule and kind.
 	maxHeldGaps = 1000
-	// partBytes is what a part takes besides its deletes, and maxBatch how many of those are published together.
-	partBytes, maxBatch = 24, 8192
+	// partBytes is what a part takes besides its deletes.
+	partBytes = 24
+	// maxBatch deletes are published together.
+	maxBatch = 8192
 	// heldTogether is the stretch of time for which the replicas are asked once.
 	heldTogether = 100 * time.Millisecond
 )
@@ -62,6 +64,7 @@ type Waiter struct {
 	asked time.Time
 }
 
+// A held is the deletes and gaps of one stretch of the log, which ends at position and began at since.
 type held struct {
 	// deletes are by cache, in parts that are small enough to be unpacked.
 	deletes map[string][]packed.Deletes
@@ -175,7 +178,8 @@ func (w *Waiter) EndBatch(b sources.Batch, latest sources.Position) {
 // seal gives all that is held so far its position, if p lies after it. A stream that
 // reconnects within a transaction gives the position before that one again. It needs the lock.
 func (w *Waiter) seal(p sources.Position) {
-	if p.IsZero() || !w.begun.IsZero() && w.opts.Reached(w.begun, p) {
+	repeatsEarlier := !p.IsZero() && !w.begun.IsZero() && w.opts.Reached(w.begun, p)
+	if p.IsZero() || repeatsEarlier {
 		return
 	}
 	w.begun = sources.Position{}
@@ -183,15 +187,27 @@ func (w *Waiter) seal(p sources.Position) {
 	if h == nil {
 		return
 	}
-	w.open, h.position = nil, p
-	n := len(w.sealed)
-	if n == 0 || time.Since(w.sealed[n-1].since) > heldTogether && h.bytes > 0 && w.gaps < maxHeldGaps {
+	w.open = nil
+	h.position = p
+	if len(w.sealed) == 0 || w.standsAlone(h) {
 		w.sealed = append(w.sealed, h)
 		w.wake.Ring()
 		return
 	}
-	last := w.sealed[n-1]
-	last.position, last.bytes = p, last.bytes+h.bytes
+	w.merge(h)
+}
+
+// standsAlone reports whether h is to be asked about by itself, and not with the last that was sealed.
+func (w *Waiter) standsAlone(h *held) bool {
+	last := w.sealed[len(w.sealed)-1]
+	return time.Since(last.since) > heldTogether && h.bytes > 0 && w.gaps < maxHeldGaps
+}
+
+// merge adds h to the last that was sealed.
+func (w *Waiter) merge(h *held) {
+	last := w.sealed[len(w.sealed)-1]
+	last.position = h.position
+	last.bytes += h.bytes
 	last.earlier = append(last.earlier, h.earlier...)
 	w.gaps -= len(last.gaps) + len(h.gaps)
 	maps.Copy(last.gaps, h.gaps)
@@ -203,12 +219,14 @@ func (w *Waiter) seal(p sources.Position) {
 	h.done() // last holds the checkpoint further back
 }
 
+// next waits for the oldest that is sealed, and takes it.
 func (w *Waiter) next(ctx context.Context) (*held, error) {
 	for {
 		w.mu.Lock()
 		if len(w.sealed) > 0 {
 			h := w.sealed[0]
-			w.sealed[0], w.sealed = nil, w.sealed[1:]
+			w.sealed[0] = nil
+			w.sealed = w.sealed[1:]
 			w.asked = h.since
 			w.mu.Unlock()
 			return h, nil
@@ -258,6 +276,7 @@ func (w *Waiter) Await(ctx context.Context, replicas sources.ReplicaWaiter) erro
 	}
 }
 
+// release raises the gaps of h and publishes its deletes. Once those are durable, it lets the checkpoint go on.
 func (w *Waiter) release(ctx context.Context, h *held) error {
 	// A purge that ran before the replicas caught up must run again.
 	if len(h.gaps) > 0 {

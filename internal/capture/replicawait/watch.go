@@ -13,12 +13,14 @@ import (
 
 const (
 	// The replicas are looked at each pollInterval while they lack something, and else each idleInterval.
-	pollInterval, idleInterval = time.Second, 5 * time.Second
+	pollInterval = time.Second
+	idleInterval = 5 * time.Second
 	// A replica is forgotten once it has been away for patience. One that has
 	// never been prompt is taken to be delayed on purpose once it lags by so much.
 	patience = 10 * time.Minute
 	// heldBytes is roughly what a held takes besides its deletes, and gapBytes what each of its gaps does.
-	heldBytes, gapBytes = 1024, 256
+	heldBytes = 1024
+	gapBytes  = 256
 )
 
 // WatchOptions say which replicas to watch.
@@ -46,9 +48,9 @@ type replica struct {
 	seen time.Time
 	// prompt says that it has applied some change in time, and delayed that it has lagged for long before it did.
 	prompt, delayed bool
-	// owed is in the order of the log. Other replicas may share its items, so those are never changed.
-	owed   []*held
-	memory *memory.Account
+	// pending is in the order of the log. Other replicas may share its items, so those are never changed.
+	pending []*held
+	memory  *memory.Account
 }
 
 // Watch sends once more what a replica has applied too late for the last repeat, until ctx ends or the queue fails.
@@ -79,7 +81,7 @@ func (w *Waiter) takeSealed() []*held {
 
 func (w *watcher) poll(ctx context.Context) error {
 	fresh := w.takeSealed()
-	if len(fresh) == 0 && !w.anyOwed() && time.Since(w.asked) < idleInterval {
+	if len(fresh) == 0 && !w.anyPending() && time.Since(w.asked) < idleInterval {
 		return nil
 	}
 	present := w.list(ctx)
@@ -90,7 +92,7 @@ func (w *watcher) poll(ctx context.Context) error {
 			delete(w.replicas, name)
 			continue
 		}
-		r.owe(fresh...)
+		r.hold(fresh...)
 		r.excuse(w.grace())
 		if state, isPresent := present[name]; isPresent {
 			if err := w.repeat(ctx, r, state); err != nil {
@@ -105,9 +107,9 @@ func (w *watcher) poll(ctx context.Context) error {
 	return nil
 }
 
-func (w *watcher) anyOwed() bool {
+func (w *watcher) anyPending() bool {
 	for _, r := range w.replicas {
-		if len(r.owed) > 0 {
+		if len(r.pending) > 0 {
 			return true
 		}
 	}
@@ -131,7 +133,7 @@ func (w *watcher) list(ctx context.Context) map[string]sources.Replica {
 		}
 		r.seen = time.Now()
 		if !w.answered && !w.From.IsZero() && !state.Has(w.From) {
-			r.owe(lostUpTo(w.From, w.ReadAt, w.Rules))
+			r.hold(lostUpTo(w.From, w.ReadAt, w.Rules))
 		}
 	}
 	w.answered = true
@@ -143,7 +145,7 @@ func (w *watcher) grace() time.Duration { return max(w.LastRepeat-pollInterval, 
 
 // repeat sends what a replica has applied since it was last seen, if that was late.
 func (w *watcher) repeat(ctx context.Context, r *replica, state sources.Replica) error {
-	for len(r.owed) > 0 && state.Has(r.owed[0].position) {
+	for len(r.pending) > 0 && state.Has(r.pending[0].position) {
 		h := r.pop()
 		if w.asked.Sub(h.since) <= w.grace() {
 			r.prompt = true
@@ -166,45 +168,45 @@ func lostUpTo(p sources.Position, since time.Time, rules []string) *held {
 
 func (h *held) size() int { return heldBytes + h.bytes + gapBytes*len(h.gaps) }
 
-func (r *replica) owe(more ...*held) {
+func (r *replica) hold(more ...*held) {
 	for _, h := range more {
-		r.owed = append(r.owed, h)
+		r.pending = append(r.pending, h)
 		r.memory.Add(h.size())
 	}
 }
 
 func (r *replica) pop() *held {
-	h := r.owed[0]
-	r.owed[0] = nil
-	r.owed = r.owed[1:]
+	h := r.pending[0]
+	r.pending[0] = nil
+	r.pending = r.pending[1:]
 	r.memory.Add(-h.size())
 	return h
 }
 
 // excuse drops what a replica that is delayed on purpose is late for. The rest may yet show it to be prompt.
 func (r *replica) excuse(grace time.Duration) {
-	if r.prompt || len(r.owed) == 0 {
+	if r.prompt || len(r.pending) == 0 {
 		return
 	}
-	if time.Since(r.owed[0].since) > patience {
+	if time.Since(r.pending[0].since) > patience {
 		r.delayed = true
 	}
-	for r.delayed && len(r.owed) > 0 && time.Since(r.owed[0].since) > grace {
+	for r.delayed && len(r.pending) > 0 && time.Since(r.pending[0].since) > grace {
 		r.pop()
 	}
 }
 
-// collapse replaces all that is owed by a gap for each of its rules.
+// collapse replaces all that is pending by a gap for each of its rules.
 func (r *replica) collapse() {
-	since := r.owed[0].since
-	upTo := r.owed[len(r.owed)-1].position
+	since := r.pending[0].since
+	upTo := r.pending[len(r.pending)-1].position
 	rules := map[string]bool{}
-	for len(r.owed) > 0 {
+	for len(r.pending) > 0 {
 		h := r.pop()
 		maps.Copy(rules, h.rules)
 		for g := range h.gaps {
 			rules[g.Rule] = true
 		}
 	}
-	r.owe(lostUpTo(upTo, since, slices.Collect(maps.Keys(rules))))
+	r.hold(lostUpTo(upTo, since, slices.Collect(maps.Keys(rules))))
 }

@@ -48,7 +48,10 @@ type Group struct {
 }
 
 // maxExamples are kept of a group, of at most maxExampleBytes each.
-const maxExamples, maxExampleBytes = 16, 300
+const (
+	maxExamples     = 16
+	maxExampleBytes = 300
+)
 
 type example struct {
 	hash uint64
@@ -98,7 +101,8 @@ func (g *Group) add(o Group) {
 		g.addExample(e)
 	}
 	if o.Keys > 0 && o.BiggestBytes >= g.BiggestBytes {
-		g.Biggest, g.BiggestBytes = o.Biggest, o.BiggestBytes
+		g.Biggest = o.Biggest
+		g.BiggestBytes = o.BiggestBytes
 	}
 	g.Keys += o.Keys
 	g.Bytes += o.Bytes
@@ -170,7 +174,8 @@ func (c Census) Groups(ctx context.Context) ([]Group, error) {
 	for by, shapes := range byCover {
 		for _, g := range shapes.Groups() {
 			g.Cache = c.Cache
-			g.Rule, g.Excluded = by.rule, by.excluded
+			g.Rule = by.rule
+			g.Excluded = by.excluded
 			groups = append(groups, g)
 		}
 	}

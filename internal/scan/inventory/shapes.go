@@ -19,7 +19,8 @@ const (
 	// Separators end a segment.
 	Separators = ":/|"
 	// manyWords in one place are taken for values, if each has fewer keys than a kind of key would.
-	manyWords, keysOfAKind = 30, 8
+	manyWords   = 30
+	keysOfAKind = 8
 	// fewKeys are enough to show that a part of them stays the same, or that it varies.
 	fewKeys = 3
 )
@@ -61,7 +62,9 @@ func looksRandom(text string) bool {
 	var changes, capitals, small int
 	var last rune
 	for _, r := range text {
-		if unicode.IsDigit(r) && unicode.IsLetter(last) || unicode.IsLetter(r) && unicode.IsDigit(last) {
+		startsNumber := unicode.IsDigit(r) && unicode.IsLetter(last)
+		endsNumber := unicode.IsLetter(r) && unicode.IsDigit(last)
+		if startsNumber || endsNumber {
 			changes++
 		}
 		if unicode.IsUpper(r) {
@@ -205,7 +208,12 @@ func (t *Shapes) foldRandom(depth int) {
 		for _, other := range names {
 			rest, fits := strings.CutPrefix(other, prefix)
 			b := t.branches[other]
-			if fits && b != nil && (b.keys < fewKeys && b.keys < into.keys || 20*b.keys < into.keys) && anyLike(other) == anyLike(name) && (len(rest) >= 16 || strings.Contains(rest, "<random>")) {
+			if !fits || b == nil || anyLike(other) != anyLike(name) {
+				continue
+			}
+			isMinor := (b.keys < fewKeys && b.keys < into.keys) || 20*b.keys < into.keys
+			mayBeRandom := len(rest) >= 16 || strings.Contains(rest, "<random>")
+			if isMinor && mayBeRandom {
 				into.merge(b, depth+1)
 				delete(t.branches, other)
 			}

@@ -12,7 +12,10 @@ import (
 )
 
 // Where fields have no declared type, so many rows of so many tables show what they hold.
-const sampledRows, sampledTables = 100, 20
+const (
+	sampledRows   = 100
+	sampledTables = 20
+)
 
 // Load returns what is stored for the rules of a source. What cannot be read is learnt again.
 func Load(ctx context.Context, store state.Store, source string) (*keymap.Columns, error) {

@@ -62,7 +62,8 @@ func FindRenames(stored state.Snapshot, cfg *config.Config) Renames {
 		r.InDoubt = came
 	}
 	maps.DeleteFunc(r.names.Renamed, func(earlier, _ string) bool { return cfg.Caches[earlier] != nil })
-	r.names.Version, r.names.Caches = version, current
+	r.names.Version = version
+	r.names.Caches = current
 	for _, rule := range cfg.Rules {
 		r.names.Rules[rule.Name] = rule.KeysDigest
 	}
@@ -134,5 +135,7 @@ func Rename(ctx context.Context, store state.Store, cfg *config.Config, open []*
 
 // Orphaned reports whether a dead letter names a cache or a rule that is not configured.
 func Orphaned(l *deadletter.Letter, cfg *config.Config) bool {
-	return l.Cache != "" && cfg.Caches[l.Cache] == nil || l.Rule != "" && cfg.Rule(l.Rule) == nil
+	cacheIsGone := l.Cache != "" && cfg.Caches[l.Cache] == nil
+	ruleIsGone := l.Rule != "" && cfg.Rule(l.Rule) == nil
+	return cacheIsGone || ruleIsGone
 }

@@ -58,7 +58,9 @@ func (d StateDir) load(ctx context.Context) (stored state.Snapshot, letters map[
 func (d StateDir) Unclaimed(ctx context.Context) (found []sources.Problem) {
 	if stored, letters, err := d.load(ctx); err != nil || len(stored)+len(letters) > 0 {
 		found = append(found, sources.Problem{
-			Warning: true, What: "state_dir holds positions or dead letters of the embedded queue", Remedy: "start a worker that can read it, which takes them into Kafka",
+			Warning: true,
+			What:    "state_dir holds positions or dead letters of the embedded queue",
+			Remedy:  "start a worker that can read it, which takes them into Kafka",
 		})
 	}
 	return found

@@ -25,8 +25,9 @@ func caches(stored state.Snapshot, cfg *config.Config) []string {
 func Unclaimed(stored state.Snapshot, cfg *config.Config) (found []sources.Problem) {
 	report := func(what, name, remedy string) {
 		found = append(found, sources.Problem{
-			Warning: true, What: fmt.Sprintf("the %s %q is stored, but no longer configured", what, name),
-			Remedy: remedy + "; if it is gone for good, run `invalidator checkpoint forget " + name + "`",
+			Warning: true,
+			What:    fmt.Sprintf("the %s %q is stored, but no longer configured", what, name),
+			Remedy:  remedy + "; if it is gone for good, run `invalidator checkpoint forget " + name + "`",
 		})
 	}
 	for _, name := range Sources(stored, cfg) {
@@ -67,7 +68,7 @@ func Forget(ctx context.Context, store state.Store, cfg *config.Config, holders 
 			}
 		}
 		if slices.Contains(caches(stored, cfg), name) {
-			keys = append(keys, state.GroupKey+name, state.NodesKey+name, state.DirectKey+name, state.HealingKey+name, state.TriedKey+name, state.RepairKey+name, state.ReachedKey+name)
+			keys = append(keys, cacheKeys(name)...)
 		}
 		if len(keys) == 0 {
 			return fmt.Errorf("%q is in use, or nothing is stored under it; `invalidator status` lists what can be forgotten", name)
@@ -89,4 +90,12 @@ func remove(ctx context.Context, store state.Store, keys []string) error {
 func sourceKeys(stored state.Snapshot, name string) []string {
 	return slices.Concat([]string{state.SourceKey + name, state.ColumnsKey + name},
 		stored.KeysOf(state.RulesKey, name), stored.KeysOf(state.BackfillKey, name), stored.KeysOf(state.SchemaKey, name))
+}
+
+// cacheKeys returns the keys of all that may be stored about a cache.
+func cacheKeys(name string) (keys []string) {
+	for _, prefix := range []string{state.GroupKey, state.NodesKey, state.DirectKey, state.HealingKey, state.TriedKey, state.RepairKey, state.ReachedKey} {
+		keys = append(keys, prefix+name)
+	}
+	return keys
 }

@@ -10,7 +10,8 @@ import (
 
 // What an input may cost: so much in any case, and so much more for each of its bytes.
 const (
-	baseBytes, bytesPerByte = 128 << 20, 400
+	baseBytes    = 128 << 20
+	bytesPerByte = 400
 	// The time only ends a search that would otherwise hang.
 	patience = 30 * time.Second
 )

@@ -19,7 +19,10 @@ var MySQL Protocol = mysqlProtocol{}
 type mysqlProtocol struct{}
 
 // These are places in the packet of an event, which has a head of four bytes and a byte for its status.
-const eventTypeAt, eventEndAt = 9, 18
+const (
+	eventTypeAt = 9
+	eventEndAt  = 18
+)
 
 // awaitedGTIDs are those of one batch, whose bounds depend on timing. Within a scene, the answer is the same for all.
 var awaitedGTIDs = regexp.MustCompile(`WAIT_FOR_EXECUTED_GTID_SET\('[^']*', 1\)`)
@@ -52,7 +55,7 @@ func (p mysqlProtocol) resume(request []byte, whole []message) []message {
 	const preamble = 2 // the name of the file, and its format
 	rest := slices.DeleteFunc(slices.Clone(whole[preamble:]), func(m message) bool {
 		end := binary.LittleEndian.Uint32(m.Bytes[eventEndAt:])
-		return end < offset || end == offset && !p.isHeartbeat(m.Bytes)
+		return end < offset || (end == offset && !p.isHeartbeat(m.Bytes))
 	})
 	return slices.Concat(whole[:preamble], rest)
 }

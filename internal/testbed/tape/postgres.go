@@ -18,7 +18,10 @@ var Postgres Protocol = postgresProtocol{}
 type postgresProtocol struct{}
 
 // These are places in a message of a stream: its kind and, for data of the log, the start of pgoutput's message.
-const copyKindAt, pgoutputAt = 5, 30
+const (
+	copyKindAt = 5
+	pgoutputAt = 30
+)
 
 var startReplication = regexp.MustCompile(`START_REPLICATION .* LOGICAL (\S+)`)
 

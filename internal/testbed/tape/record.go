@@ -128,7 +128,8 @@ func readReply(server net.Conn) (reply []byte, err error) {
 }
 
 func (r *recorder) relayStream(client, server net.Conn, request request) {
-	defer r.countStream()()
+	ended := r.countStream()
+	defer ended()
 	r.mu.Lock()
 	s := &stream{Scene: r.scene, Request: request.key}
 	r.tape.Streams = append(r.tape.Streams, s)

@@ -90,7 +90,8 @@ func (s *Server) replayStream(ctx context.Context, client net.Conn, r request) {
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	defer client.(*net.TCPConn).CloseWrite() //nolint:errcheck // the client may have left
-	defer s.countStream()()
+	ended := s.countStream()
+	defer ended()
 	listening.Go(func() {
 		defer end()
 		_, _ = io.Copy(io.Discard, client)
