@@ -33,6 +33,7 @@ func (b *binder) template(source string) ([]part, error) {
 	return parts, nil
 }
 
+// part compiles one segment. A var that is a template is expanded in place, and any other placeholder gets an axis of the key.
 func (b *binder) part(s template.Segment) (p part, err error) {
 	b.parts += 1 + len(s.Calls)
 	if b.parts > maxTemplateParts {
@@ -97,6 +98,7 @@ func (b *binder) checkWaiting(p part) error {
 	return nil
 }
 
+// axis says where a placeholder's values come from. The first that has its name wins: a listed var, the lookup, the table's name, the row.
 func (b *binder) axis(name string) (axis, error) {
 	r := b.rule
 	a := axis{name: name}

@@ -53,6 +53,7 @@ func (c *checker) report(p sources.Problem) {
 	}
 }
 
+// checkTables reports each of a rule's tables that does not exist, and checks the columns of the others.
 func (c *checker) checkTables(r *rule) {
 	for _, pattern := range r.Tables {
 		tables := c.tables.Tables(pattern)
@@ -138,6 +139,7 @@ func (c *checker) checkStep(s *step, t sources.TableInfo) {
 	}
 }
 
+// checkColumns reports the fields that a table lacks, and those whose values cannot be spelt in a key.
 func (c *checker) checkColumns(r *rule, t sources.TableInfo) {
 	fields := slices.Concat(r.fields, r.IgnoreChanged)
 	for _, k := range r.keys {

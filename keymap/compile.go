@@ -23,6 +23,7 @@ type compiler struct {
 	fault func(setting string, err error)
 }
 
+// compile compiles each setting of a rule, and notes each fault under the name of its setting.
 func (c compiler) compile() {
 	c.checkLimits()
 	if c.Lookup != nil {
@@ -77,6 +78,7 @@ func (c compiler) compileCondition() (err error) {
 	return nil
 }
 
+// compileKey checks that the settings of one key go together, and compiles its templates.
 func (c compiler) compileKey(spec Key) (*key, error) {
 	k := &key{Key: spec, op: spec.op()}
 	switch {
@@ -182,6 +184,7 @@ func (c compiler) knows(k *key, text string) bool {
 	return isVar || strings.HasPrefix(name, "$") || slices.ContainsFunc(k.axes, func(a axis) bool { return a.name == name })
 }
 
+// compileLookup compiles a rule's lookup: its SQL or, on MongoDB, its collection, fields and match.
 func (c compiler) compileLookup() {
 	l := &lookup{query: sources.Query{Limit: c.Lookup.MaxRows + 1}}
 	c.lookup = l

@@ -224,6 +224,7 @@ type part struct {
 	anyCase bool
 }
 
+// filter takes a value through the part's filters. NULL passes all but default.
 func (p *part) filter(v sources.Value) (_ sources.Value, err error) {
 	longest := 3*len(v.Text) + template.MaxGrowth // percent-encoding takes three bytes for one
 	for _, f := range p.filters {

@@ -108,6 +108,7 @@ func (r *draftReader) sequence(escape bool) ([]string, error) {
 	return texts, nil
 }
 
+// part reads literal text, a cached var {@…} or a nested template {=…}, and returns every text that it can stand for.
 func (r *draftReader) part(escape bool) ([]string, error) {
 	r.parts++
 	cached := r.skip("{@")

@@ -54,6 +54,7 @@ func (f follower) follow(s *step, columns []string, values []sources.Value) erro
 	return f.followEach(s, columns, values)
 }
 
+// followEach takes a step for one set of values, or for each element where one is a list. NULL joins no row.
 func (f follower) followEach(s *step, columns []string, values []sources.Value) error {
 	if i := slices.IndexFunc(values, func(v sources.Value) bool { return v.Kind == sources.Null }); i >= 0 {
 		f.explain(s.own, "no join: "+columns[i]+" is NULL or absent")

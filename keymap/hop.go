@@ -187,6 +187,7 @@ func (h *hop) joinsAnother(schema sources.Schema, t sources.Table) bool {
 	})
 }
 
+// routesTo returns each way from a changed row of the table far to the rule's own rows, as a chain of queries.
 func (h *hop) routesTo(schema sources.Schema, own *bound, far sources.Table) (routes []route, err error) {
 	near := h.near(own)
 	if len(schema.Tables(near)) == 0 { // so nothing is joined yet

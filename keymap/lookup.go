@@ -27,6 +27,7 @@ type argument struct {
 	constant sources.Value
 }
 
+// compileSQL turns the placeholders of a SELECT into parameters, and finds the tables that it reads and the columns that it gives.
 func (l *lookup) compileSQL(b *binder, spec *Lookup) error {
 	parts, err := b.template(strings.TrimRight(spec.SQL, "; \t\r\n"))
 	if err != nil {

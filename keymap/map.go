@@ -40,6 +40,7 @@ func Compile(rules []Rule, opts Options) (*Map, error) {
 	return m, errors.Join(faults...)
 }
 
+// add enters a compiled rule, and has its tables watched, with those that it depends on.
 func (m *Map) add(r *rule) {
 	m.rules = append(m.rules, r)
 	m.named[r.Name] = r

@@ -122,6 +122,7 @@ func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
 	}
 }
 
+// addKey adds the deletes of one template for a row, in each of the rule's caches. If it cannot spell them, it adds a gap.
 func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 	err := mp.each(b, k, row, joined, func() error {
 		rendered, err := mp.delete(k)
@@ -190,6 +191,7 @@ type boundHop struct {
 	routes  []route
 }
 
+// bindHop applies a hop to a table. The columns by which it is joined, either way, always count as changed.
 func (mp *Mapper) bindHop(h *hop, t sources.Table, fields []string) (*boundHop, bool) {
 	watched, ok := h.watcher.bind(t, fields)
 	if !ok || !mp.applies(h.owner) {
@@ -217,6 +219,7 @@ func (mp *Mapper) UseSchema(schema sources.Schema) {
 	}
 }
 
+// addJoins asks for the lookups of a row. Rows that need the same query share it.
 func (mp *Mapper) addJoins(b *bound, row []sources.Value) {
 	err := mp.each(b, &b.lookup.params, row, nil, func() error {
 		args, err := mp.arguments(b.lookup)

@@ -76,6 +76,7 @@ func (r *renderer) advance() bool {
 	return false
 }
 
+// choicesOf returns the values of an axis for one row: several for a list, and NULL for an empty one.
 func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []sources.Value {
 	choices := a.items
 	switch a.from {
@@ -137,6 +138,7 @@ func (r *renderer) stored(k *key, d sinks.Delete, prefix string) sinks.Delete {
 	return d
 }
 
+// appendParts appends the text of some parts. With escape, their values stay text in a glob.
 func (r *renderer) appendParts(dst []byte, parts []part, escape bool) ([]byte, error) {
 	for i := range parts {
 		p := &parts[i]

@@ -87,7 +87,9 @@ func (m *Map) Shapes(ruleName, cache string, known *Columns, scope Scope) ([]Sha
 	return m.shapes(ruleName, cache, known, scope, func(_ shaper, _ string, failure error) ([]Shape, error) { return nil, failure })
 }
 
-// LooseShapes is Shapes, but a template with free text gets a Loose shape, and another for the forms that its fields have been seen to have.
+// LooseShapes is Shapes, but a template with free text gets two:
+//   - one for the forms that its fields have been seen to have, if there are any;
+//   - a Loose one, in which the free text may be anything.
 func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) ([]Shape, error) {
 	return m.shapes(ruleName, cache, known, scope, func(s shaper, prefix string, failure error) (shapes []Shape, _ error) {
 		if s.key.PurgeMatch != "" || s.key.Field != "" {
@@ -112,8 +114,11 @@ func (m *Map) LooseShapes(ruleName, cache string, known *Columns, scope Scope) (
 	})
 }
 
-// shapes leaves it to otherwise what becomes of a template that has none.
-func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherwise func(shaper, string, error) ([]Shape, error)) (all []Shape, err error) {
+// A fallback gives the shapes of a template that has no exact one, for some reason.
+type fallback func(s shaper, prefix string, why error) ([]Shape, error)
+
+// shapes returns those of the templates in a scope, and lists the ones for which even the fallback has none.
+func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherwise fallback) (all []Shape, err error) {
 	r, prefix, err := m.find(ruleName, cache)
 	if err != nil {
 		return nil, err
@@ -137,8 +142,8 @@ func (m *Map) shapes(ruleName, cache string, known *Columns, scope Scope, otherw
 	return all, nil
 }
 
-// Split returns a scope for each template that another concerns, by a text that stands for its keys.
-// Scopes that differ only in what their template does not show have the same text.
+// Split returns a scope for each template within a scope, by a text that stands for its keys.
+// Two scopes that differ only in what their template does not show get the same text.
 func (m *Map) Split(ruleName string, scope Scope) map[string]Scope {
 	r := m.named[ruleName]
 	split := map[string]Scope{}
@@ -174,8 +179,8 @@ func (r *rule) fix(k *key, scope Scope) map[string]sources.Value {
 	return fixed
 }
 
-// placeIn returns the value of an axis that comes from a table's name, if t has
-// that part of it, and all of the rule's tables that fit t agree.
+// placeIn returns the value of a placeholder that comes from a table's name, such as {$1}.
+// It reports false if t lacks that part of a name, or if those of the rule's globs that fit t disagree on the value.
 func (r *rule) placeIn(a axis, t sources.Table) (sources.Value, bool) {
 	var values []string
 	for _, pattern := range r.Tables {

@@ -152,6 +152,7 @@ func (s shaper) matcher(parts []part, wild bool) (m matcher, err error) {
 	return m, nil
 }
 
+// pieces returns the pieces that a key must be made of to fit some parts. With wild, their literal text is a glob.
 func (s shaper) pieces(parts []part, wild bool) (all []piece, err error) {
 	for i, p := range parts {
 		var more []piece
@@ -175,6 +176,7 @@ func (s shaper) pieces(parts []part, wild bool) (all []piece, err error) {
 	return all, nil
 }
 
+// placeholder returns the piece that fits all the texts of a placeholder, or fails if those could be anything.
 func (s shaper) placeholder(p *part) ([]piece, error) {
 	f := s.form(*p)
 	usable := f.Closed()

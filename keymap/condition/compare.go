@@ -34,6 +34,7 @@ func truth(v any) (bool, error) {
 	return false, errUnjudged
 }
 
+// equal compares two values as any database would, or returns errUnjudged.
 func equal(a, b any) (bool, error) {
 	if a == nil || b == nil {
 		return a == nil && b == nil, nil
@@ -120,7 +121,8 @@ func tooClose(a, b any) bool {
 	x, isNumber := number(a)
 	y, isOtherNumber := number(b)
 	areIntegers := !isFraction && !isOtherFraction
-	areSurelyEqual := x == y && x == float64(float32(x))
+	fitsFloat := x == float64(float32(x))
+	areSurelyEqual := x == y && fitsFloat
 	if !isNumber || !isOtherNumber || areIntegers || areSurelyEqual {
 		return false
 	}

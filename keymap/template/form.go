@@ -209,6 +209,7 @@ func (f Form) inCase(change func(rune) rune) Form {
 	return Form{pattern: expression.String()}
 }
 
+// changeLetters changes each letter that an expression can match.
 func changeLetters(expression *syntax.Regexp, change func(rune) rune) {
 	expression.Flags &^= syntax.FoldCase
 	switch expression.Op {
