@@ -95,6 +95,7 @@ func (c *Cache[V]) swap(ctx context.Context, key string, old, next []byte, ttl t
 	return done, err
 }
 
+// load calls the application's loader, for as long as a lease lasts, and returns the entry to store.
 func (c *Cache[V]) load(ctx context.Context, load func(context.Context) (V, error)) (e entry, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.opts.LeaseTTL)
 	defer cancel()

@@ -36,6 +36,7 @@ func (d *discovery) addresses(ctx context.Context) []string {
 	return d.members
 }
 
+// ask reads the list of nodes, or notes that the server has none.
 func (d *discovery) ask(c *conn) error {
 	// A proxy hangs up on the question. Only after an answer does that tell anything.
 	if err := c.greet(); err != nil {

@@ -64,6 +64,7 @@ func (s *Sink) Follow(ctx context.Context, leads []sinks.Lead) (failures []sinks
 	return failures, errors.Join(ctx.Err(), f.away())
 }
 
+// get adds to values those of some leads that the node holds, each cut just past maxNameBytes.
 func (c *conn) get(leads []sinks.Lead, part []int, values map[string]string) error {
 	c.out = append(c.out[:0], "get"...)
 	for _, i := range part {

@@ -43,6 +43,7 @@ func sortRing(ring []ringPoint) {
 	slices.SortStableFunc(ring, func(a, b ringPoint) int { return cmp.Compare(a.hash, b.hash) })
 }
 
+// ketama places keys on a ring, as libmemcached does.
 func ketama(nodes []string) func(string) int {
 	// libmemcached works this out in float32, which gives 39 for some counts.
 	n := float32(len(nodes))
@@ -80,6 +81,7 @@ func dalli(nodes []string) func(string) int {
 	}
 }
 
+// rendezvous gives each key to the node with the highest hash of both, as pymemcache does.
 func rendezvous(nodes []string) func(string) int {
 	return func(key string) int {
 		best := 0

@@ -125,6 +125,7 @@ func (n *node) call(ctx context.Context, markers []string) (*conn, report, error
 
 var errProxy = errors.New("it hangs up when it is asked for its statistics")
 
+// ask reads the server's statistics, unless it is a proxy, and some markers.
 func (c *conn) ask(markers []string, proxy bool) (report, error) {
 	t := report{map[string]string{}, map[string]string{}}
 	if err := c.greet(); err != nil {
@@ -160,6 +161,7 @@ func (s *Sink) Mark(ctx context.Context, markers map[string]string) (took []stri
 	return probe.Mark(f.nodes, func(n *node) (string, bool) { return n.name, n.mark(markers) })
 }
 
+// mark stores markers over the connection of the last probe, and reports whether the node took them all.
 func (n *node) mark(markers map[string]string) (stored bool) {
 	n.probing.Lock()
 	defer n.probing.Unlock()

@@ -158,6 +158,7 @@ func (n *node) dump(ctx context.Context, prefix string, to io.Writer) error {
 	return cmp.Or(err, out.Flush())
 }
 
+// entry reads one line of the crawler's list.
 func (n *node) entry(line string) (e sinks.Entry, err error) {
 	e = sinks.Entry{Node: n.name, TTL: -1}
 	for word := range strings.FieldsSeq(line) {

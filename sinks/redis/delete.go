@@ -198,6 +198,7 @@ func (s *Sink) Announce(ctx context.Context, globs []string) error {
 	return s.named(err)
 }
 
+// publish sends messages through the first node that takes them.
 func (s *Sink) publish(ctx context.Context, channel string, messages []string) error {
 	nodes, err := s.knownNodes(ctx)
 	for _, n := range nodes { // any node of a cluster reaches every subscriber

@@ -32,6 +32,7 @@ type watch struct {
 	granted bool
 }
 
+// probeAll probes every primary at once. In a cluster, deletes then skip those that are away.
 func (p *prober) probeAll(ctx context.Context, markers []string) sinks.Health {
 	p.probing.Lock()
 	defer p.probing.Unlock()
@@ -97,6 +98,7 @@ func doubtOf(n sinks.Node) sinks.Doubt {
 	}
 }
 
+// probe finds out how one node is, and which markers it holds.
 func (p *prober) probe(ctx context.Context, n node, w *watch, tag string, markers []string) sinks.Node {
 	found := sinks.Node{Name: n.name}
 	moved := w.conn != nil && w.conn.tag != tag

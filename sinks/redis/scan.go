@@ -77,6 +77,7 @@ func (s *Sink) scanWithStrays(ctx context.Context, n node, strays []string, of s
 	return err
 }
 
+// scan passes the keys of one node under a prefix, without the worker's own.
 func (s *Sink) scan(ctx context.Context, n node, of sinks.Listing, page func([]sinks.Entry) error) error {
 	match := glob.Escape(of.Prefix) + "*"
 	if s.javaKeys {
