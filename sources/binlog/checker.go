@@ -47,6 +47,7 @@ func (c checker) Check(ctx context.Context) ([]sources.Problem, error) {
 	return found, nil
 }
 
+// checkLog reports what keeps the log from being read whole: a missing grant, a filter, or stopped replication.
 func (c checker) checkLog(ctx context.Context, settings server.Settings) []sources.Problem {
 	grant := fmt.Sprintf("run GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '%s'", c.opts.User)
 	status, err := server.LogStatus(ctx, c.conn.DB)
@@ -135,6 +136,7 @@ func (c checker) checkReplicas(ctx context.Context, settings server.Settings) []
 	}}
 }
 
+// checkCascades warns of foreign keys that change watched rows, if the server does not log those.
 func (c checker) checkCascades(ctx context.Context, settings server.Settings) []sources.Problem {
 	history, err := openHistory(ctx, c.conn, settings, c.opts.Watches, schema.Known{})
 	if err != nil { // which other checks report

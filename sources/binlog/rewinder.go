@@ -41,6 +41,7 @@ func (rw rewinder) Locate(ctx context.Context, t sources.Target) (sources.Positi
 	return p.Encode()
 }
 
+// locate returns the position of a time, a file and offset, a GTID set, or with none of those the present.
 func (rw rewinder) locate(ctx context.Context, t sources.Target) (position.Position, error) {
 	settings, err := rw.conn.Settings(ctx)
 	if err != nil {

@@ -24,6 +24,7 @@ type rowEvents struct {
 	emitter *emitter
 }
 
+// handle adds the changes of one rows event, unless they were emitted already or no rule needs them.
 func (re *rowEvents) handle(rows *replication.RowsEvent, whole dump.Event) error {
 	re.tx.progress.events++
 	// An early XA transaction may be committed within the range.

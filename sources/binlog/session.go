@@ -73,6 +73,7 @@ func (s *session) outlivesLink(lastCut position.Point) bool {
 	return s.ctx.Err() == nil && knowsOffset && moved && s.cascades.HasSnapshot()
 }
 
+// handle takes one event, moves the position past it, and emits the batch if that is due.
 func (s *session) handle(e dump.Event) error {
 	switch typed := e.Event.(type) {
 	case *replication.RotateEvent:
@@ -107,6 +108,7 @@ func (s *session) handle(e dump.Event) error {
 	return nil
 }
 
+// apply passes an event of a transaction to the part that reads its kind.
 func (s *session) apply(e dump.Event) error {
 	switch typed := e.Event.(type) {
 	case *replication.GTIDEvent:
@@ -258,6 +260,7 @@ func (s *session) beginMariaDB(e *replication.MariadbGTIDEvent, whole dump.Event
 	return err
 }
 
+// begin opens a transaction, or ends the stream if that was committed after the end of its range.
 func (s *session) begin(committed time.Time, h *replication.EventHeader) error {
 	if end := s.stream.until.Time; !end.IsZero() && committed.After(end) {
 		if err := s.emitter.flush(); err != nil {

@@ -76,7 +76,7 @@ func (s *statements) control(query []byte) bool {
 	return true
 }
 
-// apply takes DDL or a write. Databases are those that the log says it has touched, or nil.
+// apply takes DDL, or a write that was logged as its SQL. Databases are those that the log says it has touched, or nil.
 func (s *statements) apply(text string, c ddl.Context, databases []string) error {
 	// The rows so far must be joined by the foreign keys that they had.
 	if s.emitter.joins && !s.tx.explicit && len(s.out.Changes) > 0 {
@@ -93,14 +93,17 @@ func (s *statements) apply(text string, c ddl.Context, databases []string) error
 	if st.Write != nil {
 		return s.unloggedWrite(st.Write, databases)
 	}
-	if !s.tx.explicit {
-		s.programs = nil // a grant changes what is seen of them, too
+	if !s.tx.explicit { // it is DDL, and even a grant changes which programs can be seen
+		s.programs = nil
 	}
+	// An earlier write was judged by the programs as they are today. If they have changed since it ran, that may have been wrong.
 	if st.Reprograms && s.at.Narrowed != nil {
 		s.at.Narrowed = nil
 		s.loseWrites(sources.Table{}, "a write was logged as a statement, and the triggers, views or routines that it met have changed since")
 	}
-	s.raise(before.Spell(st.Gaps...)) // the effects say more exactly what these mean to cascades
+
+	// Its gaps concern the tables that were watched before it.
+	s.raise(before.Spell(st.Gaps...))
 	s.loseIn(before, st.Misread)
 	skipsNoRows := !s.tx.early && !s.tx.explicit
 	s.cascades.Rewrite(st.Effects, skipsNoRows)
@@ -108,7 +111,10 @@ func (s *statements) apply(text string, c ddl.Context, databases []string) error
 	return nil
 }
 
-// unloggedWrite raises the gaps of a write. databases is nil if the log does not list them.
+// unloggedWrite raises a gap for the tables that a write may have changed, since the log has none of its rows. Those are:
+//   - the ones that it reaches by itself and through triggers, views and routines, if those can be read;
+//   - else all in the databases that the log lists for it;
+//   - else all on the server, for which the zero Table stands.
 func (s *statements) unloggedWrite(w *ddl.Write, databases []string) (err error) {
 	tables := []sources.Table{{}}
 	if databases != nil {

@@ -49,6 +49,7 @@ type view struct {
 	linked []string
 }
 
+// get returns the table of a table map. It describes one only if it is needed, and anew whenever a definition has changed.
 func (ts *tables) get(ctx context.Context, m *replication.TableMapEvent) (*table, error) {
 	if g := ts.history.Graph(); g != ts.graph || len(ts.byID) >= maxTableIDs {
 		ts.graph = g
@@ -67,6 +68,7 @@ func (ts *tables) get(ctx context.Context, m *replication.TableMapEvent) (*table
 	return t, nil
 }
 
+// describe works out how a table's rows are laid out, and which of their fields the watches and the cascades need.
 func (ts *tables) describe(ctx context.Context, t *table, m *replication.TableMapEvent) (err error) {
 	if err := ts.history.Meet(ctx, t.name, m.TableID, ts.decoder.NeedsDefinition(m)); err != nil {
 		return err

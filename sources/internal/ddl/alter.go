@@ -31,6 +31,7 @@ type edit struct {
 	to   *declaration
 }
 
+// alter reads the rest of an ALTER, and reports whether it understood that.
 func (r *reader) alter() bool {
 	r.take("ONLINE")
 	ignore := r.take("IGNORE")
@@ -84,6 +85,7 @@ func (r *reader) splitAtPartitions() (before, from cursor) {
 	return cursor{r.Context, r.rest[:i]}, cursor{r.Context, r.rest[i:]}
 }
 
+// partitions reads the clause on partitions, and raises a gap unless every row stays.
 func (a *alteration) partitions() bool {
 	const reason = "rows came or went with a partition"
 	switch {
@@ -116,6 +118,7 @@ func (a *alteration) notUnderstood() {
 	a.effect.Refills = true
 }
 
+// clause reads one clause of an ALTER TABLE, and reports whether it understood that.
 func (a *alteration) clause() bool {
 	switch {
 	case a.take("ADD"):
@@ -153,6 +156,7 @@ func (a *alteration) clause() bool {
 	return engineKeepsRows && slices.Equal(union, a.def.Union)
 }
 
+// add reads what follows ADD: columns, constraints or system versioning.
 func (a *alteration) add() bool {
 	if a.phrase("SYSTEM", "VERSIONING") {
 		a.def.Versioned = true
@@ -180,6 +184,7 @@ func (a *alteration) add() bool {
 	return true
 }
 
+// drop reads what follows DROP: an index, a key, a column or system versioning.
 func (a *alteration) drop() bool {
 	switch {
 	case a.take(indexes...), a.phrase("PERIOD", "FOR"):
@@ -225,6 +230,7 @@ func (a *alteration) change() bool {
 	return ok
 }
 
+// rename reads what follows RENAME: an index, a column or the table's new name.
 func (a *alteration) rename() (ok bool) {
 	switch {
 	case a.take("INDEX", "KEY"):
@@ -293,6 +299,7 @@ func (a *alteration) finish(clauses []cursor) {
 	}
 }
 
+// judge raises the gap for one edit of a column, unless all its values stay as they are.
 func (a *alteration) judge(e edit) {
 	old, known := a.old.Column(e.from)
 	replaced := func(o edit) bool { return o.to != nil && strings.EqualFold(o.to.Name, e.from) }

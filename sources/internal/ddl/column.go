@@ -49,6 +49,7 @@ func (r *cursor) column(t sources.Table) (d declaration, ok bool) {
 	return d, true
 }
 
+// dataType reads a type with its sizes or labels, and gives it the name that information_schema has for it.
 func (r *cursor) dataType(c *Column) {
 	if r.take("NATIONAL") || r.at("NCHAR", "NVARCHAR") {
 		c.Charset = "utf8mb3"
@@ -82,6 +83,7 @@ func (r *cursor) dataType(c *Column) {
 	}
 }
 
+// attribute reads one attribute of a column, and skips one that does not matter.
 func (r *cursor) attribute(t sources.Table, d *declaration) {
 	switch {
 	case r.take("UNSIGNED"):

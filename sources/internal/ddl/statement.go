@@ -91,6 +91,7 @@ func (r *reader) absent(t sources.Table) bool {
 	return r.Absent != nil && r.Absent(t)
 }
 
+// statement reads one by its first words, and reports whether it understood that.
 func (r *reader) statement() bool {
 	switch {
 	case r.at("INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "SELECT", "WITH", "DO", "CALL"):
@@ -159,6 +160,7 @@ func (r *reader) otherObject() bool {
 	return r.Reprograms || r.take(inert...)
 }
 
+// create reads the rest of a CREATE. With IF NOT EXISTS, a table of which nothing is known stays unknown.
 func (r *reader) create() bool {
 	replaces := r.phrase("OR", "REPLACE")
 	switch {
@@ -212,6 +214,7 @@ func (r *reader) dropDatabase(optional bool, reason string) bool {
 	return ok
 }
 
+// remove follows the drop of a table, or of all that t covers. That is a gap, unless it only makes way for an online copy.
 func (r *reader) remove(t sources.Table, optional bool, reason string) {
 	if optional && r.absent(t) {
 		return
@@ -245,6 +248,7 @@ func (r *reader) rename() bool {
 	}
 }
 
+// move follows a rename. That is a gap under both names, unless it is part of an online schema change.
 func (r *reader) move(from, to sources.Table) {
 	def := r.schema[from]
 	harmless := r.makesWay(from) || r.cutsOver(def, to)

@@ -34,6 +34,7 @@ func Body(text string, c Context) *Write {
 	return w
 }
 
+// write finds the tables that a statement names, and narrows those that it may write as far as its form shows.
 func (r *cursor) write() *Write {
 	w := (&cursor{r.Context, r.rest}).mentions()
 	w.Written = w.Named

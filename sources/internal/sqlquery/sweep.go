@@ -25,6 +25,7 @@ func (r Reader) Sweep(ctx context.Context, t sources.Table, fields []string, pag
 	return r.sweepByKey(ctx, t, fields, key, page)
 }
 
+// sweepByKey reads a table a page at a time, each from where the key of the last one ended.
 func (r Reader) sweepByKey(ctx context.Context, t sources.Table, fields, key []string, page func([][]sources.Value) error) error {
 	q := sources.Query{Table: t, Fields: slices.Concat(fields, key), Limit: pageSize}
 	from, err := r.Select(ctx, q)

@@ -42,7 +42,9 @@ func (st Step) sets(e *schema.Edge) (ddl.Action, []sources.Value) {
 	return e.Action(st.deleted(), st.Changed), values
 }
 
-// into returns what an action of e makes of a child.
+// into returns the step that a child row takes when the parent's step reaches it through e. Unless the child is deleted, its columns change thus:
+//   - Those of the foreign key become NULL, or take the parent's new values.
+//   - Those that are generated from them become unknown.
 func (st Step) into(e *schema.Edge, action ddl.Action, child *sources.Known) Step {
 	next := Step{Table: e.Child, Before: child}
 	if action == ddl.Cascade && st.deleted() {
@@ -111,7 +113,7 @@ type Result struct {
 	Bytes int
 }
 
-// A walk follows the cascades of one logged row.
+// A walk follows the cascades of one logged row, which the server makes without logging them. Rows counts the children so far.
 type walk struct {
 	ctx     context.Context
 	tracker *Tracker
@@ -123,7 +125,7 @@ type walk struct {
 	taken map[move]bool
 }
 
-// A move is one use of a foreign key. What stands for the values of its parent.
+// A move is one use of a foreign key. What identifies the parent's values, before and after.
 type move struct {
 	edge *schema.Edge
 	what string
@@ -156,6 +158,7 @@ func (tr *Tracker) Follow(ctx context.Context, steps []Step, tx Transaction, cas
 	}
 }
 
+// record tells the tracker of a step, so that later cascades find the rows as they are by then. A prepared transaction also holds it back for its commit.
 func (w *walk) record(st Step, sure bool) {
 	if w.tracker.record(st, w.tx, sure) && w.tx.Prepared {
 		w.result.Held = append(w.result.Held, st)
@@ -174,7 +177,8 @@ func (w *walk) first(e *schema.Edge, st Step, values []sources.Value) bool {
 	return first
 }
 
-// follow fails only if there are too many rows.
+// follow reads the children that a step changes, yields their changes, and follows those in turn.
+// Children that cannot be read become gaps. It fails only if there are too many rows.
 func (w *walk) follow(st Step) error {
 	for _, e := range w.graph.From[st.Table] {
 		action, values := st.sets(e)
@@ -217,6 +221,7 @@ func (w *walk) yield(st Step, watches []schema.Wanted) {
 	}
 }
 
+// guessAll is guess for each foreign key that a step sets off.
 func (w *walk) guessAll(st Step, why error) {
 	for _, e := range w.graph.From[st.Table] {
 		if action, values := st.sets(e); action != "" && w.first(e, st, values) {
@@ -248,6 +253,7 @@ func (w *walk) guess(e *schema.Edge, st Step, why error) {
 	w.guessAll(next, why)
 }
 
+// knownPart returns a row without its unknown values, or nil if that leaves none.
 func knownPart(row *sources.Known) *sources.Known {
 	var known sources.Known
 	for i, v := range row.Values {

@@ -177,6 +177,7 @@ func (r *eventReader) room(typ replication.EventType, size int) []byte {
 	return r.buffer[:size]
 }
 
+// decode parses one whole event, and reuses memory for the kinds that come with every transaction.
 func (r *eventReader) decode(data []byte) (e *replication.BinlogEvent, err error) {
 	defer func() {
 		if recover() != nil || err != nil { // the library trusts the lengths in an event

@@ -105,6 +105,7 @@ func (r *Reader) Try(ctx context.Context, home, query string, args []sources.Val
 	return found, withoutValues(err)
 }
 
+// firstRows runs a query, and returns at most so many rows.
 func (r *Reader) firstRows(ctx context.Context, tx *sql.Tx, query string, args []sources.Value, limit int) (found [][]sources.Value, _ error) {
 	rows, err := tx.QueryContext(ctx, query, parameters(args)...) //nolint:rowserrcheck // EachRow does
 	if err != nil {

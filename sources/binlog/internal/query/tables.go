@@ -52,6 +52,7 @@ func (r *Reader) Estimate(ctx context.Context, t sources.Table) (rows int64, err
 	return rows, r.server.Named(err)
 }
 
+// describeAll reads the columns, indexes and foreign keys of some tables.
 func (r *Reader) describeAll(ctx context.Context, tables []sources.Table) ([]sources.TableInfo, error) {
 	infos := make([]sources.TableInfo, len(tables))
 	for i, t := range tables {
@@ -107,6 +108,7 @@ func addColumn(t *sources.TableInfo, row []string) {
 	t.Columns = append(t.Columns, c)
 }
 
+// addIndexed adds a row of STATISTICS, which starts an index or continues the last.
 func addIndexed(t *sources.TableInfo, row []string) {
 	isFirst := row[0] == "1"
 	column := row[1]

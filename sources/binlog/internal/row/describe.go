@@ -53,6 +53,7 @@ func (d *Decoder) Describe(ctx context.Context, m *replication.TableMapEvent, de
 	return l, nil
 }
 
+// takeFromMap gives the columns what a table map says of their signs, character sets and labels and, if named is set, their names.
 func (d *Decoder) takeFromMap(ctx context.Context, l *Layout, m *replication.TableMapEvent, named bool) error {
 	// The library does not know that the list of collations has a place for a VECTOR.
 	counted := *m

@@ -84,6 +84,7 @@ func (a *Archive) Recall(ctx context.Context, at *position.Position, lost bool) 
 	return a.last, err
 }
 
+// read applies some stored values in order, each over the one before. If any is missing, nothing is known.
 func (a *Archive) read(ctx context.Context, ids []string) (Known, error) {
 	k := Known{tables: ddl.Schema{}}
 	pool := ddl.Pool{}

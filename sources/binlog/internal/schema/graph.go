@@ -13,7 +13,8 @@ type Graph struct {
 	// From and Into hold the foreign keys that lead to a watched table, by parent and by child.
 	From, Into map[sources.Table][]*Edge
 
-	scope  Scope
+	scope Scope
+	// tables are those that foreign keys or merges relate to a watched one.
 	tables map[sources.Table]bool
 	// merged holds, for a MERGE table, those under it, and the reverse.
 	merged map[sources.Table][]sources.Table
@@ -42,39 +43,56 @@ func (h *History) Graph() *Graph {
 	if h.graph != nil {
 		return h.graph
 	}
-	all := &Graph{scope: h.scope, From: map[sources.Table][]*Edge{}, merged: map[sources.Table][]sources.Table{}}
-	g := &Graph{scope: h.scope, tables: h.related(), From: map[sources.Table][]*Edge{}, Into: map[sources.Table][]*Edge{}, merged: all.merged}
-	g.joining = map[sources.Table][]string{}
-	g.definition = h.Definition
-	all.definition = h.Definition
-	var edges []*Edge
-	for _, t := range slices.SortedFunc(maps.Keys(g.tables), sources.Table.Compare) {
-		def := h.Definition(t)
-		if def == nil {
-			continue
-		}
-		for _, member := range def.Union {
-			g.merged[t] = append(g.merged[t], sources.Table(member))
-			g.merged[sources.Table(member)] = append(g.merged[sources.Table(member)], t)
-		}
-		for _, k := range def.Keys {
-			e := &Edge{k, t, def, h.Definition(sources.Table(k.Parent))}
-			if parent := h.scope.joined(k); h.scope.covers(t) && h.scope.covers(parent) {
-				g.join(t, k.Columns)
-				g.join(parent, k.Refers)
-			}
-			if k.Acts() {
-				edges = append(edges, e)
-				all.From[e.ParentTable()] = append(all.From[e.ParentTable()], e)
-			}
-		}
+	g := &Graph{
+		From:       map[sources.Table][]*Edge{},
+		Into:       map[sources.Table][]*Edge{},
+		scope:      h.scope,
+		tables:     h.related(),
+		merged:     map[sources.Table][]sources.Table{},
+		joining:    map[sources.Table][]string{},
+		definition: h.Definition,
 	}
-	for _, e := range all.prune(edges) {
+	var acting []*Edge
+	for _, t := range slices.SortedFunc(maps.Keys(g.tables), sources.Table.Compare) {
+		acting = append(acting, g.add(t)...)
+	}
+
+	// Which edges matter is judged on a graph that has them all.
+	whole := *g
+	whole.From = map[sources.Table][]*Edge{}
+	for _, e := range acting {
+		whole.From[e.ParentTable()] = append(whole.From[e.ParentTable()], e)
+	}
+	for _, e := range whole.prune(acting) {
 		g.From[e.ParentTable()] = append(g.From[e.ParentTable()], e)
 		g.Into[e.Child] = append(g.Into[e.Child], e)
 	}
 	h.graph = g
 	return g
+}
+
+// add notes what a table merges and joins. It returns those of its foreign keys by which a parent can change its rows.
+func (g *Graph) add(t sources.Table) (acting []*Edge) {
+	def := g.definition(t)
+	if def == nil {
+		return nil
+	}
+	for _, name := range def.Union {
+		member := sources.Table(name)
+		g.merged[t] = append(g.merged[t], member)
+		g.merged[member] = append(g.merged[member], t)
+	}
+	for _, k := range def.Keys {
+		e := &Edge{ForeignKey: k, Child: t, ChildDef: def, ParentDef: g.definition(sources.Table(k.Parent))}
+		if parent := g.scope.joined(k); g.scope.covers(t) && g.scope.covers(parent) {
+			g.join(t, k.Columns)
+			g.join(parent, k.Refers)
+		}
+		if k.Acts() {
+			acting = append(acting, e)
+		}
+	}
+	return acting
 }
 
 // prune returns the edges with just their actions that matter: those that lead to a watched
@@ -142,7 +160,8 @@ func (g *Graph) matters(first *Edge, action ddl.Action, deleted bool, foundBy ma
 		}
 		for _, e := range g.From[m.Child] {
 			does := e.Action(m.deletes, m.Columns)
-			if next := (move{e, m.deletes && does == ddl.Cascade}); does != "" && !slices.Contains(moves, next) {
+			next := move{e, m.deletes && does == ddl.Cascade}
+			if does != "" && !slices.Contains(moves, next) {
 				moves = append(moves, next)
 			}
 		}
@@ -267,7 +286,8 @@ func (g *Graph) Columns(t sources.Table) (columns []string) {
 	return columns
 }
 
-// Tangled reports whether the order in which the server follows the keys of t can matter.
+// Tangled reports whether the order in which the server follows the foreign keys of t can matter. It can if t has several,
+// and one of them changes a column that another uses, or that t's own children refer to.
 func (g *Graph) Tangled(t sources.Table) bool {
 	for _, e := range g.Into[t] {
 		shares := func(o *Edge) bool { return o != e && overlap(o.Columns, e.Columns) }

@@ -65,6 +65,7 @@ func (s *Server) channelsOfMariaDB(ctx context.Context, v Settings) (channels []
 	return channels, err
 }
 
+// channelOf reads a row of the replica's status, under any of the names that MySQL and MariaDB have had for its columns.
 func channelOf(row map[string]string, f filter) Channel {
 	receives := cmp.Or(row["replica_io_running"], row["slave_io_running"])
 	applies := cmp.Or(row["replica_sql_running"], row["slave_sql_running"])

@@ -31,7 +31,9 @@ func (f filter) passes(t sources.Table) bool {
 	switch {
 	case strings.Contains(rewrites, ",("+t.DB+","), strings.Contains(rewrites, ","+t.DB+"->"):
 		return false
-	case f["replicate_do_db"] != "" && !has("replicate_do_db", t.DB), f["replicate_do_db"] == "" && has("replicate_ignore_db", t.DB):
+	case f["replicate_do_db"] != "" && !has("replicate_do_db", t.DB):
+		return false
+	case f["replicate_do_db"] == "" && has("replicate_ignore_db", t.DB):
 		return false
 	case has("replicate_do_table", t.String()):
 		return true

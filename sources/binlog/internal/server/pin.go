@@ -40,6 +40,7 @@ func (p *pin) Connect(ctx context.Context) (driver.Conn, error) {
 	return conn, nil
 }
 
+// dial makes a connection, and asks it which server it has reached.
 func (p *pin) dial(ctx context.Context) (*pinnedConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
 	defer cancel()

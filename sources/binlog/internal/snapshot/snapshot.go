@@ -43,6 +43,7 @@ func (s Server) Snapshot(ctx context.Context, alone bool) (cascade.Snapshot, err
 	return sn, nil
 }
 
+// begin opens the snapshot's transaction, and notes where the log ends after that. With alone, it also notes where it ended before.
 func (s Server) begin(sn *snapshot, alone bool) (err error) {
 	if alone {
 		before, err := server.Present(sn.ctx, s.Server.DB, s.Settings)
