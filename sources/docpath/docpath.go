@@ -40,6 +40,7 @@ func Resolve[N Node[N]](n N, path []string) sources.Value {
 
 type walk[N Node[N]] struct{ visited int }
 
+// resolve returns the value at a path. In an array the path picks an element by its number, or else applies to each.
 func (w *walk[N]) resolve(n N, path []string, depth int) sources.Value {
 	w.visited++
 	if depth > maxDepth {

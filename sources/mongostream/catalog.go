@@ -59,6 +59,7 @@ func (cat catalog) collections(ctx context.Context) ([]listed, error) {
 	return all, nil
 }
 
+// collectionsIn lists the watched collections of a database that fit a filter.
 func (cat catalog) collectionsIn(ctx context.Context, db string, filter bson.M) ([]listed, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -132,6 +133,7 @@ func (cat catalog) describeAll(ctx context.Context, found []listed) (infos []sou
 	return infos, nil
 }
 
+// describe reads a collection's indexes, and the kinds of its ids.
 func (cat catalog) describe(ctx context.Context, c listed) (sources.TableInfo, error) {
 	info := sources.TableInfo{Table: c.table, Keys: [][]string{{"_id"}}, KeyOnly: !c.images}
 	collection := cat.client().Database(c.table.DB).Collection(c.table.Name)
@@ -155,6 +157,7 @@ func (cat catalog) describe(ctx context.Context, c listed) (sources.TableInfo, e
 	return info, err
 }
 
+// checkCollection reports one whose changes cannot give its rules' keys.
 func (cat catalog) checkCollection(c listed) (p sources.Problem, faulty bool) {
 	watch, _ := cat.opts.Watches.For(c.table)
 	switch {

@@ -47,6 +47,7 @@ func (c *clients) current() client {
 	return c.now
 }
 
+// renew connects anew if the URI has changed. The client before stays open for the calls that are under way.
 func (c *clients) renew() error {
 	c.read = time.Now()
 	uri, err := c.opts.URI()

@@ -46,6 +46,7 @@ func pages(ctx context.Context, cursor *mongo.ChangeStream, patience time.Durati
 	}
 }
 
+// fetchAll sends pages ahead until the server closes the cursor.
 func fetchAll(ctx context.Context, cursor *mongo.ChangeStream, patience time.Duration, ahead chan<- page) error {
 	for {
 		p, err := fetch(ctx, cursor, patience)

@@ -32,6 +32,7 @@ type events struct {
 	strings arena.Strings
 }
 
+// add turns one event into a change or a gap.
 func (ev *events) add(ctx context.Context, e bson.Raw) error {
 	if at, ok := e.Lookup("wallTime").TimeOK(); ok {
 		ev.batch.AsOf = at
@@ -66,6 +67,7 @@ func (ev *events) vanish(kind sources.GapKind, t sources.Table, reason string) {
 	ev.identity.forget(t)
 }
 
+// addChange adds the old and the new row of a write.
 func (ev *events) addChange(ctx context.Context, op string, table sources.Table, e bson.Raw) error {
 	c, err := ev.collection(ctx, table)
 	if err != nil {

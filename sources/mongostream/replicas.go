@@ -28,6 +28,7 @@ func (s *secondaries) AwaitReplicas(ctx context.Context, p sources.Position) ([]
 	return s.waiter.Await(ctx, func() []replicas.State { return s.states(ctx, at.time()) })
 }
 
+// states says of each secondary whether it has applied the oplog up to a time.
 func (s *secondaries) states(ctx context.Context, t bson.Timestamp) []replicas.State {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -98,7 +98,7 @@ func (rw rewinder) rebuiltSince(ctx context.Context, at position) (bool, error) 
 	if err != nil || len(known) == 0 || sameCluster {
 		return false, err
 	}
-	existing, err := catalog{rw.deployment}.collectionsAmong(ctx, known)
+	existing, err := catalog(rw).collectionsAmong(ctx, known)
 	isSame := func(c listed) bool { return c.id == at.Collections[c.table.String()] }
 	return !slices.ContainsFunc(existing, isSame), err
 }

@@ -33,6 +33,7 @@ type scope struct {
 	changed bool
 }
 
+// newScope returns the narrowest stream that covers some watches: that of one collection, one database or the whole deployment.
 func newScope(watches sources.Watches) scope {
 	var s scope
 	for i, w := range watches {

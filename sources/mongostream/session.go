@@ -165,6 +165,7 @@ func (s *session) passed(t bson.Timestamp, p page) bool {
 	return s.at.time().After(t)
 }
 
+// flush emits the batch, and notes its position as the one to resume from.
 func (s *session) flush() (err error) {
 	if s.at.isZero() {
 		return errors.New("the server gave no resume token")

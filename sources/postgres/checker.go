@@ -74,6 +74,7 @@ func remedyOfSetting(name, value string) string {
 	return fmt.Sprintf("set %s to %s, in the parameters of your service or operator, or else with ALTER SYSTEM SET %[1]s = '%[2]s'", name, value)
 }
 
+// checkSlot reports a slot that is another's, that may grow without limit, or that may be left over elsewhere.
 func (ch checker) checkSlot(ctx context.Context) (problems []sources.Problem, _ error) {
 	slot, err := server.ReadSlot(ctx, ch.db, ch.opts.Slot)
 	if err != nil {

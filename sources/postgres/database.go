@@ -30,6 +30,7 @@ type database struct {
 
 var errOtherServer = errors.New("the address has come to lead to another server, or leads to several; connect to the primary itself, with no pooler in between")
 
+// openPools makes a pool for each purpose, and one for each listed replica. None connects yet.
 func (d *database) openPools() (err error) {
 	open := func(replica string, purpose server.Purpose) *pgxpool.Pool {
 		pool, failure := d.endpointOf(replica).Pool(purpose)

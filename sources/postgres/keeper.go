@@ -34,6 +34,7 @@ type keeper struct {
 	emitted atomic.Uint64
 }
 
+// run confirms once a second how far the slot may be released, and ends the session if the address has come to lead to another server.
 func (k *keeper) run(ctx context.Context) error {
 	return wait.Until(ctx, time.Second, func() (bool, error) {
 		at := pglogrepl.LSN(k.emitted.Load())

@@ -30,6 +30,7 @@ type beginning struct {
 	expected commit
 }
 
+// open takes the slot and starts the stream. Its result says where that begins, and why changes may be lost.
 func (o opener) open(ctx context.Context) (beginning, error) {
 	b := beginning{at: o.sent}
 	name, err := o.takeSlot(ctx)

@@ -67,6 +67,7 @@ func newSession(ctx context.Context, st *stream, b beginning, l *link.Link, k *k
 	return s
 }
 
+// run reads messages and emits batches, until the range ends or the session fails.
 func (s *session) run() error {
 	for {
 		ended := s.open == nil && s.hasEnded()
@@ -105,6 +106,7 @@ func (s *session) hasEnded() bool {
 	return !until.isZero() && (s.at.LSN >= until.LSN || passedTime)
 }
 
+// handle takes one message of the stream.
 func (s *session) handle(message any) error {
 	switch m := message.(type) {
 	case *pglogrepl.InsertMessage:
@@ -141,6 +143,7 @@ func (s *session) handle(message any) error {
 	return nil
 }
 
+// begin opens a transaction. Its changes are skipped if they were emitted already, or lie outside the range.
 func (s *session) begin(m *pglogrepl.BeginMessage) {
 	repeated := s.expected == commit{m.FinalLSN, m.CommitTime.UnixMicro()}
 	if !repeated {

@@ -37,6 +37,7 @@ func nextOfPostgres(s string) (kind Kind, text, rest string, closed bool) {
 	return kind, text, rest, closed
 }
 
+// afterNestedComment returns what follows the comment that starts s.
 func afterNestedComment(s string) (rest string, closed bool) {
 	for depth := 0; s != ""; {
 		switch {

@@ -154,6 +154,7 @@ func isWordByte(c byte) bool {
 
 var escapes = map[byte]byte{'0': 0, 'b': '\b', 'n': '\n', 'r': '\r', 't': '\t', 'Z': 0x1a}
 
+// unquote reads the quoted text that starts s. A doubled quote stands for one, and with backslash so do escapes.
 func unquote(s string, backslash bool) (text, rest string, closed bool) {
 	quote := s[0]
 	var out []byte

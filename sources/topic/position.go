@@ -72,6 +72,7 @@ func decodePosition(p sources.Position) (position, error) {
 	return decoded, nil
 }
 
+// parseMarks reads a position as a user types it, such as orders:0:17,orders:1:4.
 func parseMarks(text string) (map[broker.Partition]mark, error) {
 	marks := map[broker.Partition]mark{}
 	if text == startText {

@@ -26,6 +26,7 @@ type sample struct {
 	taken time.Time
 }
 
+// recentPages returns the last records of each partition, which it reads again once they are older than recentFor.
 func (s *Source) recentPages(ctx context.Context) ([]broker.Page, error) {
 	s.recent.mu.Lock()
 	pages := s.recent.pages
@@ -53,6 +54,7 @@ func (s *Source) recentPages(ctx context.Context) ([]broker.Page, error) {
 	return pages, nil
 }
 
+// lastRecords returns the newest records of a partition: at most recentRecords of them, in about room bytes.
 func (s *Source) lastRecords(ctx context.Context, p broker.Partition, held broker.Span, room int) (broker.Page, error) {
 	all := broker.Page{Partition: p, Next: max(held.First, held.End-recentRecords)}
 	for all.Next < held.End && room > 0 {

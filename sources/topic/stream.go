@@ -79,6 +79,7 @@ func newStream(s *Source, from, until position, emit func(sources.Batch) error) 
 	return st, nil
 }
 
+// run takes deliveries until the range has been read or ctx ends, and surveys the partitions at each tick.
 func (st *stream) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer st.fetching.Wait()
@@ -112,6 +113,7 @@ func (st *stream) open(p broker.Partition) {
 	}
 }
 
+// wants reports whether a cursor has yet to reach the end of the range, which it always has if there is none.
 func (st *stream) wants(c *cursor) bool {
 	return st.until == nil || c.Offset < st.until[c.Partition].Offset
 }
@@ -131,6 +133,7 @@ func (st *stream) report(ctx context.Context, err error) {
 	}
 }
 
+// lose raises a gap for records of a partition that cannot be read.
 func (st *stream) lose(p broker.Partition, why string) {
 	st.gaps = append(st.gaps, sources.Gap{Kind: sources.GapHistory, Reason: p.String() + ": " + why})
 }
@@ -360,6 +363,8 @@ func (st *stream) opensTopic(ctx context.Context, in broker.Partition, first bro
 	return true
 }
 
+// flush emits what has been decoded, as of the partition that is furthest behind.
+// The batch has a position only if a cursor has moved and one is due.
 func (st *stream) flush() error {
 	b := st.decoder.Take()
 	b.Gaps = append(b.Gaps, st.gaps...)

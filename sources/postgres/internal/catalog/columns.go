@@ -75,6 +75,7 @@ func (rd *read) readCompositions(ctx context.Context) error {
 	})
 }
 
+// readLabels reads those of each enum that a column uses.
 func (rd *read) readLabels(ctx context.Context) error {
 	rd.Labels = map[uint32]map[uint32]string{}
 	for _, t := range rd.tables {

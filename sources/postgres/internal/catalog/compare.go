@@ -205,6 +205,7 @@ func alteredColumns(was, t *Table) (altered []string, added bool) {
 	return altered, added
 }
 
+// columns finds those that came, went, changed their names or are spelt in another way.
 func (c *comparison) columns(was, t *Table) {
 	cameOrWent := func(column, what string) {
 		presence := c.add(sources.GapAlter, "column "+column+" "+what)

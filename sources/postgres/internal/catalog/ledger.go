@@ -61,6 +61,7 @@ func (l *ledger) expect(found []Finding) {
 	}
 }
 
+// carried notes how many rows the log has carried into and out of some relations.
 func (l *ledger) carried(tallies []Tally) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -141,6 +142,7 @@ func (l *ledger) examine(c *Catalog, rows liveRows) {
 	}
 }
 
+// beginExamining returns the partitions to look at for whether they hold rows: those that are new, and a few that have lost some.
 func (l *ledger) beginExamining(c *Catalog) (fresh []uint32, shrunk []Member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

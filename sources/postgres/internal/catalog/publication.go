@@ -68,6 +68,7 @@ func (p Publication) omissionOf(m Member) Omission {
 	}
 }
 
+// readEntries reads the publication, and its entries by the table or schema that each covers.
 func (rd *read) readEntries(ctx context.Context) (entries, error) {
 	p := &rd.Publication
 	var oid, altered uint32

@@ -108,6 +108,7 @@ func (rd *read) readDatabase(ctx context.Context) error {
 // GlobToLike turns a glob of a rule into a pattern for LIKE.
 var GlobToLike = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`, "*", "%")
 
+// readRelations reads the watched tables, with all their partitions, children and parents.
 func (rd *read) readRelations(ctx context.Context) error {
 	var names, globs, schemas []string
 	for _, w := range rd.Watched {
@@ -188,6 +189,7 @@ func (rd *read) addMembers(t *Table, l link, added map[uint32]bool) {
 	}
 }
 
+// readIndexes reads each relation's indexes, its unique keys and its replica identity.
 func (rd *read) readIndexes(ctx context.Context) error {
 	var oid uint32
 	var columns []string

@@ -137,6 +137,7 @@ func (w *Watcher) Emitted() {
 	w.unemitted = false
 }
 
+// read takes a new reading of the catalogue, and queues what differs from the last for the stream to take.
 func (w *Watcher) read(ctx context.Context, rows Rows) error {
 	now, err := w.reader.Read(ctx, w.watched)
 	if err != nil {

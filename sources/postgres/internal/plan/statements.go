@@ -66,6 +66,7 @@ func (s *script) alter(how string) string {
 	return "ALTER PUBLICATION " + pgx.Identifier{s.Name}.Sanitize() + " " + how
 }
 
+// addTable adds the statements that publish a table whole, without making it refuse the application's writes.
 func (s *script) addTable(t *catalog.Table) {
 	watched := s.Watches.Cover(t.Name)
 	var absent []catalog.Member

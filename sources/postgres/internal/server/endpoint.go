@@ -39,6 +39,7 @@ type Endpoint struct {
 	Replica string
 }
 
+// config reads the URI as it is now, and sets what the worker relies on. Unless it is for a replica, it accepts only a primary.
 func (e Endpoint) config() (*pgx.ConnConfig, error) {
 	uri, err := e.URI()
 	if err != nil {

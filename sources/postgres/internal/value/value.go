@@ -30,6 +30,7 @@ func (t Type) Read(text string, path []string, zone *time.Location) sources.Valu
 
 var moneyMarks = strings.NewReplacer("$", "", ",", "")
 
+// scalar returns the value of a text that is no array, spelt as keys have it.
 func (t Type) scalar(text string, zone *time.Location) sources.Value {
 	v := sources.Value{Kind: t.Kind(), Text: text}
 	switch t.Base {

@@ -63,6 +63,7 @@ var (
 	}
 )
 
+// canal reads one of Canal's flat messages: rows, DDL, or something that changes neither.
 func (d *Decoder) canal(_, value string) error {
 	m := readCanalMessage(value)
 	op, isWrite := canalWrites[m.kind]
@@ -86,6 +87,7 @@ func (d *Decoder) canal(_, value string) error {
 	return nil
 }
 
+// canalRows adds the changes of a message. The old rows of an update hold only the columns that changed.
 func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 	if m.table.DB == "" || m.table.Name == "" {
 		return d.errNoEvent()
@@ -126,6 +128,7 @@ func (d *Decoder) canalRows(op string, m *canalMessage) (err error) {
 	return err
 }
 
+// describeCanal takes a table's columns from the types that a message lists.
 func (d *Decoder) describeCanal(t *table, m *canalMessage) {
 	columns := map[string]*column{}
 	def := &ddl.Table{Primary: primaryOf(texts(m.primary))}

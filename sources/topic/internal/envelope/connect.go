@@ -113,6 +113,7 @@ func (d *Decoder) connectValue(c *column, at cell) sources.Value {
 	return c.eachReading(at, func(c *column) sources.Value { return d.fromWire(c, at) })
 }
 
+// fromWire reads a cell by its type in Kafka Connect's schema.
 func (d *Decoder) fromWire(c *column, at cell) sources.Value {
 	switch kind := connectKinds[c.wire]; {
 	case at.Type == gjson.Null:
@@ -185,6 +186,7 @@ func (c *column) variableScale(r gjson.Result) sources.Value {
 	return decimal(v.Text, scaleOf(c.sql))
 }
 
+// temporal reads a date or a time by the name that Debezium gives to its type.
 func (d *Decoder) temporal(wire string, r gjson.Result) sources.Value {
 	if wire == "ZonedTimestamp" {
 		at, err := time.Parse(time.RFC3339, r.Str)

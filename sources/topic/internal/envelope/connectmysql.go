@@ -21,6 +21,7 @@ func (d *Decoder) connectValueOfMySQL(c *column, at cell) sources.Value {
 	})
 }
 
+// asMySQL undoes what Debezium's connector changes in a value, so that it reads as MySQL prints it.
 func (c *column) asMySQL(v sources.Value) sources.Value {
 	switch {
 	case v.Kind == sources.Bool && v.Text == "true":

@@ -26,6 +26,7 @@ type debeziumEvent struct {
 	at                  time.Time
 }
 
+// readDebeziumEvent takes a record apart, with or without the wrapper that holds its schema.
 func readDebeziumEvent(record string) *debeziumEvent {
 	e := &debeziumEvent{payload: gjson.Parse(record)}
 	var wrapped, op, source gjson.Result
@@ -88,6 +89,7 @@ func (e *debeziumEvent) readSource(source gjson.Result) {
 	e.at = time.UnixMilli(millis)
 }
 
+// debezium reads one record, and adds its change or its gap. A table that is not watched adds nothing.
 func (d *Decoder) debezium(key, value string) error {
 	e := readDebeziumEvent(value)
 	switch e.op {
@@ -118,6 +120,7 @@ func (d *Decoder) debezium(key, value string) error {
 // noteSnapshot raises a gap at each end of a snapshot. Debezium takes one when it has lost its position in the
 // log, and never sends what was deleted meanwhile. One with which a topic begins is the connector's first start.
 func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
+	// The mark is first or last, for the whole snapshot or for one table's part of it.
 	end, ofOne := strings.CutSuffix(mark, "_in_data_collection")
 	if end != "first" && end != "last" {
 		return
@@ -135,7 +138,7 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 		t.loading = opens && end == "first"
 	}
 	switch {
-	case spared:
+	case spared: // it is the connector's first start
 	case !ofOne && (t != nil || end == "first"):
 		d.gap(gap)
 	case t != nil:
@@ -144,7 +147,7 @@ func (d *Decoder) noteSnapshot(mark string, name sources.Table) {
 	}
 }
 
-// debeziumOther reads what is no change of a row.
+// debeziumOther reads a record that is no change of a row: a tombstone, a heartbeat, the end of a transaction, or DDL.
 func (d *Decoder) debeziumOther(record gjson.Result, e *debeziumEvent) error {
 	names := namesIn(record)
 	status := record.Get("status").Str
@@ -180,6 +183,7 @@ func (e *debeziumEvent) isMySQL() bool {
 
 const tiCDC = "TiCDC"
 
+// rowChange returns the old and the new row of an event. A large value that one of them lacks has not changed, and is taken from the other.
 func (d *Decoder) rowChange(t *table, e *debeziumEvent, key string) sources.Change {
 	if t.outdated(e.schema.Raw) {
 		d.describe(t, e.schema.Raw, namesIn(parseKey(key)), e.columns())

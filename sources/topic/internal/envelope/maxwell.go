@@ -57,6 +57,7 @@ func readMaxwellMessage(record string) (m maxwellMessage) {
 	return m
 }
 
+// maxwell decodes one record of Maxwell's.
 func (d *Decoder) maxwell(key, value string) error {
 	m := readMaxwellMessage(value)
 	gap, isDDL := maxwellDDL[m.op]
@@ -81,6 +82,7 @@ func (d *Decoder) maxwell(key, value string) error {
 	return nil
 }
 
+// maxwellPrimary returns the columns of the primary key, which a record lists or its key spells as pk.NAME.
 func maxwellPrimary(listed gjson.Result, key string) (names []string) {
 	if listed.IsArray() {
 		return texts(listed)
@@ -93,6 +95,7 @@ func maxwellPrimary(listed gjson.Result, key string) (names []string) {
 	return names
 }
 
+// maxwellValue reads a cell by the SQL type of its column, if that is known.
 func (d *Decoder) maxwellValue(c *column, at cell) sources.Value {
 	switch kind := ddl.KindOf(c.sql.Type); {
 	case at.Type == gjson.Null:
@@ -113,6 +116,7 @@ func (d *Decoder) maxwellValue(c *column, at cell) sources.Value {
 	return printed(c.sql, scalar(at.Result))
 }
 
+// maxwellUntyped reads a cell of a column whose type is not known, and returns each reading that it could have.
 func (d *Decoder) maxwellUntyped(c *column, r gjson.Result) sources.Value {
 	switch {
 	case r.Type == gjson.Number && isInteger(r.Raw):

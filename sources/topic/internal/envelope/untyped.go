@@ -22,6 +22,7 @@ var (
 // smallDigits make a number that, as a date, would lie in the years from 1970 to 1997.
 const smallDigits = 4
 
+// connectUntyped reads a value of a column whose type is not known. Text that may be JSON or a time stands for both readings.
 func (d *Decoder) connectUntyped(c *column, at cell) sources.Value {
 	switch {
 	case at.Type == gjson.JSON:
@@ -42,6 +43,8 @@ func (d *Decoder) connectUntyped(c *column, at cell) sources.Value {
 	return c.untypedText(at.Str, debeziumWord)
 }
 
+// untypedInteger takes an integer for one if it is small, or if its column is named like an id and has shown nothing else.
+// A column's shown says whether its values have so far seemed plain, or encoded.
 func (c *column) untypedInteger(at cell) sources.Value {
 	if c.shown == nothing && idName.MatchString(at.name) {
 		c.shown = plain
