@@ -145,6 +145,7 @@ func compareList(cached gjson.Result, v sources.Value, zone *time.Location) (all
 	return all
 }
 
+// compareNumber compares by value, with true for 1 and false for 0. Texts that are no numbers compare in any case.
 func compareNumber(cached gjson.Result, v sources.Value) verdict {
 	number := func(text string) (*big.Float, bool) {
 		switch text {

@@ -79,6 +79,7 @@ func (s *Sweep) spellables(ctx context.Context, cache *apply.Cache, wanted []*co
 	return all, nil
 }
 
+// orphansIn lists the keys of a cache that fit the templates, takes out those that some row spells, and reports the rest.
 func (s *Sweep) orphansIn(ctx context.Context, cache *apply.Cache, templates []*spellable) error {
 	candidates, err := s.fitting(ctx, cache, templates)
 	if err != nil {

@@ -74,6 +74,7 @@ func (s *sampler) Offer(changes []sources.Change) {
 	}
 }
 
+// take queues the keys of one change as samples, unless the queue is full.
 func (s *sampler) take(table audited, c *sources.Change) {
 	logged := c.After
 	if logged == nil {
@@ -116,6 +117,7 @@ func (s *sampler) Run(ctx context.Context) {
 	}
 }
 
+// audit compares some samples with their rows, once their last deletes are done.
 func (s *sampler) audit(ctx context.Context, round []subject) (Report, error) {
 	r := NewReport()
 	if err := s.settle(ctx); err != nil {

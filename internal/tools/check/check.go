@@ -149,6 +149,7 @@ func (c *checker) queue(ctx context.Context) {
 	c.unreachable("queue", err)
 }
 
+// source checks one database, its tables, and each of its rules against real rows and keys.
 func (c *checker) source(ctx context.Context, source *capture.Source) {
 	where := "source " + source.Name
 	limited, cancel := context.WithTimeout(ctx, timeout)

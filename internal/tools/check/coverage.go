@@ -27,6 +27,7 @@ type Uncovered struct {
 	Seen  int64  `json:"seen"`
 }
 
+// coverage lists the shapes of key in a cache that no rule covers, the largest first.
 func (c *checker) coverage(ctx context.Context, cache *apply.Cache) {
 	if c.away[cache.Name] {
 		return

@@ -79,6 +79,7 @@ func (c *checker) sampleRule(ctx context.Context, source *capture.Source, rule *
 	return Confirmed
 }
 
+// sample takes some rows of a table through one template, and looks for their keys in each of the rule's caches.
 func (c *checker) sample(ctx context.Context, source *capture.Source, rule keymap.Rule, key keymap.Key, table sources.Table) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -162,6 +162,7 @@ func wouldHit(d sinks.Delete, item sinks.Item) bool {
 	}
 }
 
+// someKeys returns the first keys that a scan of a cache gives. It scans each cache only once.
 func (c *checker) someKeys(ctx context.Context, cache string) []string {
 	if keys, ok := c.listed[cache]; ok {
 		return keys

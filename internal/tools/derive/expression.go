@@ -111,6 +111,7 @@ func (v *value) truth() restrictions {
 	return isTrue(*v)
 }
 
+// parameter returns the placeholder that a parameter stands for. Nothing is known of one with a filter other than lower or upper.
 func (a *analysis) parameter(e *syntax.Expr) *value {
 	p, known := a.query.placeholders[e.At]
 	if !known {
@@ -179,6 +180,7 @@ func (a *analysis) cast(e *syntax.Expr, arg value, computed *value) *value {
 
 var folds = map[string]string{"lower": "lower", "lcase": "lower", "upper": "upper", "ucase": "upper"}
 
+// call refuses a function whose result can change by itself. Of the others it sees through only lower, upper, min and max.
 func (a *analysis) call(e *syntax.Expr, s *scope, args []value, computed *value) *value {
 	isAggregate := e.Op == syntax.Aggregate
 	if e.Op == syntax.Call {
@@ -200,6 +202,7 @@ func (a *analysis) call(e *syntax.Expr, s *scope, args []value, computed *value)
 	return computed
 }
 
+// window walks a window function, and notes the columns by which its rows are partitioned.
 func (a *analysis) window(e *syntax.Expr, s *scope) *value {
 	v := &value{}
 	var partitions []*column
@@ -223,6 +226,7 @@ func isCall(e *syntax.Expr) bool {
 	return e.Op == syntax.Call || e.Op == syntax.Aggregate || slices.ContainsFunc(e.Args, isCall)
 }
 
+// subquery walks a query within an expression. EXISTS and IN pass on what is true of the outer rows for which they hold.
 func (a *analysis) subquery(e *syntax.Expr, s *scope, filtering bool) *value {
 	r := a.selection(e.Query, s)
 	if e.Op == syntax.Exists {

@@ -192,6 +192,7 @@ func (o *output) raise(gaps []keymap.Gap, _ string, stored func()) {
 	}
 }
 
+// publish counts the deletes of a batch, and appends them to the temporary log at the replay's pace. A dry run prints them instead.
 func (o *output) publish(ctx context.Context, b queue.Batch) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -152,6 +152,7 @@ func Dependency(noun string, d keymap.Dependency) string {
 	return m.String()
 }
 
+// link returns the settings of one step of a dependency.
 func link(noun string, l keymap.Link) (m mapping) {
 	switch {
 	case l.Table.DB != "":

@@ -133,6 +133,7 @@ func parseTopics(u *url.URL) (*config.Source, []setting, error) {
 	return s, settings, nil
 }
 
+// parseCache returns the cache of a URL, and its lines for the file.
 func parseCache(text string) (*config.Cache, []setting, error) {
 	if hosts, ok := strings.CutPrefix(text, "memcached://"); ok && hosts != "" {
 		c := &config.Cache{Type: config.Memcached}

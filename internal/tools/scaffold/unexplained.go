@@ -50,6 +50,7 @@ func shownShape(g inventory.Group, inference *infer.Inference) (shown string) {
 	return shown
 }
 
+// whyUnexplained gives the likeliest reason for a shape to have no rule.
 func whyUnexplained(g inventory.Group, samples []infer.Reading) string {
 	tables := map[string]bool{}
 	for _, s := range samples {

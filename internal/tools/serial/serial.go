@@ -76,6 +76,7 @@ func inflate(data []byte) []byte {
 	return data
 }
 
+// inflateAt undoes gzip, zstd or zlib, if data starts as one of them does. Otherwise it returns nil.
 func inflateAt(data []byte) (plain []byte, err error) {
 	var r io.ReadCloser
 	switch {

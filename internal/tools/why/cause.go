@@ -48,6 +48,7 @@ func (q *inquiry) say(cause Cause, what, remedy string) bool {
 	return true
 }
 
+// isUncovered reports whether nothing deletes the key: it is excluded, misspelt or fits no rule.
 func (q *inquiry) isUncovered() bool {
 	spelt := slices.IndexFunc(q.rows, func(row audit.Examination) bool { return row.Spelt != "" })
 	switch near := q.nearest(); {
@@ -90,6 +91,7 @@ func (q *inquiry) isHarmless() bool {
 	return false
 }
 
+// isInGap reports whether an open dead letter covers the key.
 func (q *inquiry) isInGap() bool {
 	if len(q.Gaps) == 0 {
 		return false

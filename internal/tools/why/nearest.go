@@ -31,6 +31,7 @@ func (q *inquiry) nearest() Near {
 	return q.Nearest[0]
 }
 
+// nearestTemplates returns the few of a cache's templates that a key comes closest to, with or without the cache's prefix.
 func nearestTemplates(cfg *config.Config, cache, key string) (all []Near) {
 	const (
 		shown      = 3

@@ -206,6 +206,7 @@ func (q *inquiry) isCoveredBy(ctx context.Context, l *deadletter.Letter) bool {
 	return slices.ContainsFunc(l.Occurrences(), func(o deadletter.Occurrence) bool { return q.fits(ctx, rule, o.Scope, q.Key) })
 }
 
+// examineRow compares the cached copies with the key's row, under each rule that could spell it.
 func (q *inquiry) examineRow(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

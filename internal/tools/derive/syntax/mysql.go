@@ -48,6 +48,7 @@ func mysqlError(sql string, err error) error {
 
 type mysqlReader struct{ err error }
 
+// query converts a SELECT, a set operation or a subquery.
 func (r *mysqlReader) query(node ast.Node) *Select {
 	s := &Select{}
 	switch n := node.(type) {
@@ -70,6 +71,7 @@ func (r *mysqlReader) query(node ast.Node) *Select {
 	return s
 }
 
+// plain converts the clauses that only a single SELECT has.
 func (r *mysqlReader) plain(s *Select, n *ast.SelectStmt) {
 	if n.SelectIntoOpt != nil {
 		r.err = ErrNoSelect
@@ -135,6 +137,7 @@ func originals(names []ast.CIStr) (texts []string) {
 	return texts
 }
 
+// from converts a table, a join or a subquery in a FROM.
 func (r *mysqlReader) from(node ast.ResultSetNode) *From {
 	switch n := node.(type) {
 	case *ast.TableName:
@@ -186,6 +189,7 @@ func flattened(e *Expr) *Expr {
 	return e
 }
 
+// expr converts an expression, or returns nil for none.
 func (r *mysqlReader) expr(node ast.ExprNode) *Expr {
 	switch n := node.(type) {
 	case nil:
@@ -232,6 +236,7 @@ func (r *mysqlReader) expr(node ast.ExprNode) *Expr {
 	return r.call(node)
 }
 
+// call converts a call of any kind. Whatever else it is given is computed from the expressions within it.
 func (r *mysqlReader) call(node ast.ExprNode) *Expr {
 	switch n := node.(type) {
 	case *ast.FuncCallExpr:

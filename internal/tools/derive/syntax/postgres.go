@@ -104,6 +104,7 @@ func (r *postgresReader) statement(wrapper node) *Select {
 	return r.query(wrapper.child("SelectStmt"))
 }
 
+// query converts a SELECT, a set operation or a list of VALUES.
 func (r *postgresReader) query(n node) *Select {
 	if n.has("intoClause") {
 		r.err = ErrNoSelect
@@ -145,6 +146,7 @@ func (r *postgresReader) query(n node) *Select {
 	return s
 }
 
+// from converts one item of a FROM. Any that it does not know is taken for a function that gives rows.
 func (r *postgresReader) from(wrapper node) *From {
 	nodeType, n := wrapper.unwrap()
 	f := &From{Alias: n.child("alias").text("aliasname"), Columns: n.child("alias").names("colnames"), Lateral: n.has("lateral")}
@@ -175,6 +177,7 @@ func (r *postgresReader) from(wrapper node) *From {
 	return f
 }
 
+// expr converts an expression, or returns nil for none. One that it does not know is computed from those within it.
 func (r *postgresReader) expr(wrapper node) *Expr {
 	if wrapper == nil {
 		return nil

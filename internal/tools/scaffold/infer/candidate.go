@@ -181,6 +181,7 @@ func (c *candidate) keyFields() (fields []int) {
 	return fields
 }
 
+// finding returns the candidate as its caller sees it. One in doubt does not show what looks like a generation.
 func (c *candidate) finding() Finding {
 	f := Finding{
 		Family:       c.Family,

@@ -45,6 +45,7 @@ type exploration struct {
 	shown, tried []*path
 }
 
+// explore follows the references from a root, one link at a time, and notes which of the paths show.
 func (n *Inference) explore(ctx context.Context, db string, root *path) (*exploration, error) {
 	e := &exploration{Inference: n, db: db, root: root}
 	root.texts = e.textsIn(root, nil)

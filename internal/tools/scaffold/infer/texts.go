@@ -40,6 +40,7 @@ type foundText struct {
 	text string
 }
 
+// readTexts reads the first rows of each table that has texts, for knownTexts.
 func (n *Inference) readTexts(ctx context.Context) error {
 	n.known = knownTexts{rows: map[string]*knownRow{}, lengths: map[string][]int{}, partly: map[*table]bool{}}
 	for i, t := range n.tables {
@@ -66,6 +67,7 @@ func (n *Inference) readTexts(ctx context.Context) error {
 	return nil
 }
 
+// add notes the texts of a row. One that another row has too then tells of neither.
 func (k knownTexts) add(t *table, r row) {
 	known := &knownRow{t, strings.Join(slices.Collect(maps.Keys(numbersOf(r))), " ")}
 	for _, v := range r {

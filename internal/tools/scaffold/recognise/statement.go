@@ -33,6 +33,7 @@ type comparison struct {
 	known bool
 }
 
+// newStatement finds the comparisons of a statement in which a key's values may stand.
 func newStatement(text string, postgres bool) (*statement, error) {
 	words, err := wordsOf(strings.TrimRight(text, "; \t\r\n"), postgres)
 	s := &statement{words: words, postgres: postgres, marked: slices.ContainsFunc(words, func(w word) bool { return w.mark })}
