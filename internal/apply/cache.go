@@ -72,6 +72,7 @@ func (c *Cache) keysPerBatch() int {
 	return 4096
 }
 
+// tryEach sends each delete once, through its own lane, and returns those that failed.
 func (c *Cache) tryEach(ctx context.Context, deletes []sinks.Delete) (failed []retry.Dead, err error) {
 	var parts [lanes][]sinks.Delete
 	for _, d := range deletes {

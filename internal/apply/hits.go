@@ -13,7 +13,7 @@ import (
 	"github.com/invalidator/invalidator/sinks"
 )
 
-// A template's first deletes are all counted apart, and after so many only a few in each batch.
+// The first countedInFull deletes of a template are all counted apart. After that only countedPerBatch are, since each costs a match.
 const (
 	countedInFull   = 10_000
 	countedPerBatch = 16
@@ -29,11 +29,14 @@ type hitFinder struct {
 	unproven map[string][]*template
 }
 
+// A template is one of a rule's, and what has been seen of it.
 type template struct {
 	status.Template
+	// outline fits its keys.
 	outline keymap.Shape
 	// label is the name under which it is counted. It is empty if its keys cannot be told from another template's.
-	label   string
+	label string
+	// deletes counts those that were sent under the label, and hit says that one of them found its key.
 	deletes int
 	hit     bool
 }
@@ -65,7 +68,7 @@ func (t *template) literalBytes() int {
 
 func (t *template) isSought() bool { return t.label != "" && !t.hit }
 
-// around returns a Deleter that does the same as another. A nil hitFinder returns that itself.
+// around returns a Deleter that counts hits on the way to another. First says that it makes first passes. A nil hitFinder counts nothing.
 func (h *hitFinder) around(to sinks.Deleter, first bool) sinks.Deleter {
 	if h == nil {
 		return to
@@ -100,7 +103,7 @@ func (h *hitFinder) label(batch []sinks.Delete) (labelled []sinks.Delete, counts
 			if fitting < 0 || !all[fitting].isSought() {
 				continue
 			}
-			if &labelled[0] == &batch[0] {
+			if isShared := &labelled[0] == &batch[0]; isShared {
 				labelled = slices.Clone(batch)
 			}
 			labelled[i].Rule = all[fitting].label
@@ -121,7 +124,7 @@ func wantsMore(all []*template, counts map[*template]int) bool {
 	return fresh || counted < countedPerBatch
 }
 
-// note gives the hits of each label back to its rule.
+// note gives the hits of each label back to its rule, and tells the board. Only the deletes of a first pass that went well count as tries.
 func (h *hitFinder) note(counts map[*template]int, result sinks.Result, first bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -65,6 +65,7 @@ func (c *Cache) NewPipeline(share queue.Share, policy config.Retry, on Events) *
 	return p
 }
 
+// newCursor returns the cursor for one pass of a lane, with its own retries, and adds its goroutines to the pipeline's parts.
 func (p *Pipeline) newCursor(l lane, first bool, policy config.Retry) *cursor {
 	deleter := p.cache.deleter(l)
 	opts := retry.Options{
@@ -129,6 +130,7 @@ func labelled(ctx context.Context, name string, number int) context.Context {
 	return ctx
 }
 
+// save stores the progress of each partition in which that has changed, unless a gap of it is yet to be stored.
 func (p *Pipeline) save(ctx context.Context) {
 	changed := map[int]queue.Progress{}
 	of := map[int]*partitionState{}

@@ -49,6 +49,7 @@ func (c comparison) run(ctx context.Context, partitions []*partitionState) error
 	return nil
 }
 
+// compare mends what each node that has changed may lack of a partition's deletes, and then remembers the nodes as they are.
 func (c comparison) compare(ctx context.Context, t *partitionState) error {
 	c.mu.Lock()
 	known := t.nodes

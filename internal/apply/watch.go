@@ -70,6 +70,7 @@ func (a *Applier) compare(ctx context.Context, p *Pipeline, partitions []*partit
 	}
 }
 
+// probe asks the nodes for the markers of some partitions, and shows those that are away. It returns nil if ctx has ended.
 func (a *Applier) probe(ctx context.Context, partitions []*partitionState) []sinks.Node {
 	var markers []string
 	for _, t := range partitions {

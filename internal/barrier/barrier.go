@@ -102,6 +102,7 @@ type walk struct {
 	tell func(obstacle string)
 }
 
+// firstDeletes waits, in turn, for the sources, for rules that are behind, for the first passes and for the dead letters.
 func (w walk) firstDeletes(ctx context.Context) error {
 	caches := slices.Sorted(maps.Keys(w.Config.Caches))
 	var reading []Part

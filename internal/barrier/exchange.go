@@ -128,6 +128,7 @@ func (e *Exchange) keepSending(ctx context.Context) {
 	}
 }
 
+// take wakes those whose questions a message answers, and starts work on the questions that it asks.
 func (e *Exchange) take(ctx context.Context, m message, helpers *sync.WaitGroup) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -27,6 +27,7 @@ type letters struct {
 	gaps map[string][][]string
 }
 
+// obstacle says which letter still stands in the way, or "".
 func (ls *letters) obstacle(ctx context.Context) (string, error) {
 	open, err := ls.DeadLetters.List(ctx)
 	if err != nil {

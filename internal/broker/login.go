@@ -39,6 +39,7 @@ func (l login) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
 	return m.Start(ctx)
 }
 
+// current returns the mechanism with the password as it is now.
 func (l login) current() (sasl.Mechanism, error) {
 	password, err := l.password()
 	if err != nil {

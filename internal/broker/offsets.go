@@ -62,6 +62,7 @@ func (r *wholeRequest) Broker(cluster protocol.Cluster) (protocol.Broker, error)
 	return (*listoffsets.Request)(r).Broker(cluster)
 }
 
+// offsets asks the leader of each partition for its offset at a time, or at one of Kafka's stand-ins for first and last.
 func (c *Client) offsets(ctx context.Context, partitions []Partition, timestamp int64, isolation Isolation) (map[Partition]int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()

@@ -47,6 +47,7 @@ func (l *Leader) Drain(ctx context.Context) error {
 // CatchUp is Drain for all that was committed before the call. Calls that overlap share their questions to the database.
 func (l *Leader) CatchUp(ctx context.Context) error { return l.shared.Do(ctx, l.catchUp) }
 
+// catchUp asks the database where its log ends, and waits until all before that is durable. It asks again now and then, since a failover may take that place away.
 func (l *Leader) catchUp(ctx context.Context) error {
 	f := l.flow.Load()
 	if f == nil {

@@ -205,6 +205,7 @@ type origin struct {
 	late bool
 }
 
+// emitter returns the function that passes on the deletes and gaps of one batch. Each keeps the checkpoint back until it is durable.
 func (f *Flow) emitter(ctx context.Context, o origin) mapping.Emit {
 	return func(deletes map[string][]sinks.Delete, gaps []keymap.Gap) error {
 		for _, w := range f.waiters {

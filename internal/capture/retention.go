@@ -29,6 +29,7 @@ func (s *Source) Retention(ctx context.Context, saved state.Checkpoint) (*status
 	return &status.Retention{Seconds: r.Behind.Seconds(), Trimmed: r.Trimmed, Lost: r.Lost, HeldBytes: r.Held, Of: saved.AsOf}, nil
 }
 
+// keepMeasuringRetention shows how much of the log the server still has before the checkpoint. It asks more often while the source lags.
 func keepMeasuringRetention(ctx context.Context, source *Source, checkpoint func() *state.Checkpoint, show func(func(*status.Source))) {
 	var measured time.Time
 	var last *status.Retention

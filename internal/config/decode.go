@@ -130,6 +130,7 @@ func (d *decoder) reportUnknown(n *Node, path string, names []string, mayBeText 
 	}
 }
 
+// decodeScalar reads one value by the type of v, once its variables are expanded.
 func (d *decoder) decodeScalar(n *Node, v reflect.Value, path string, s setting) {
 	text := n.text
 	if !s.verbatim {

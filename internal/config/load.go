@@ -90,6 +90,7 @@ func beside(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
+// readRuleFiles adds the rules of each file that rule_files names, once.
 func (d *decoder) readRuleFiles(c *Config, configPath string) {
 	read := []string{filepath.Clean(configPath)}
 	for i, pattern := range c.RuleFiles {

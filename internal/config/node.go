@@ -153,6 +153,7 @@ func (b *builder) syntaxError(err error) {
 	b.fail(place{b.file, max(line, 1), 1}, "%s", message)
 }
 
+// build returns the Node of y and of all below it, with each alias replaced by what it stands for.
 func (b *builder) build(y *yaml.Node, depth int) *Node {
 	if y.Kind == yaml.AliasNode {
 		y = y.Alias
@@ -187,6 +188,7 @@ func (b *builder) startsWithTag(y *yaml.Node) bool {
 	return y.Column <= len(line) && line[y.Column-1] == '!'
 }
 
+// buildMapping gives n the names and values of y, and then those of its << merges that it lacks.
 func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) {
 	var merged []*Node
 	seen := map[string]*Node{}

@@ -19,6 +19,7 @@ import (
 // A ruleCompiler checks the rules against the servers' settings, and gives each source its keymap.Map.
 type ruleCompiler struct{ *faultList }
 
+// compile completes each rule with what it inherits, and compiles the rules of each source together.
 func (rc ruleCompiler) compile(c *Config) {
 	if len(c.Rules) == 0 && len(rc.faults) == 0 {
 		rc.report("rules", "there are none; `invalidator init` and `invalidator derive` write some to start from")
@@ -229,6 +230,7 @@ func (rc ruleCompiler) dependency(path string, dep Dependency) keymap.Dependency
 	return spec
 }
 
+// link reads one step of a dependency. A dot in its table's name ends the name of a database.
 func (rc ruleCompiler) link(path string, l Link) keymap.Link {
 	namesBoth := l.Table != "" && l.Collection != ""
 	namesNothing := l.Table+l.Collection+l.Ancestors+l.Descendants == ""
@@ -249,6 +251,7 @@ func (rc ruleCompiler) link(path string, l Link) keymap.Link {
 	return spec
 }
 
+// lookup checks that a lookup has the settings for its kind of source. It returns nil if l is.
 func (rc ruleCompiler) lookup(path string, l *Lookup, source *Source) *keymap.Lookup {
 	if l == nil {
 		return nil

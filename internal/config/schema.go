@@ -18,6 +18,7 @@ func Schema() ([]byte, error) {
 
 func anyOf(choices ...object) object { return object{"anyOf": choices} }
 
+// schemaOf returns the schema for the values of a type, with the short forms that the decoder takes.
 func schemaOf(t reflect.Type, s setting) object {
 	scalar := object{"type": []string{"string", "number", "boolean"}}
 	fromEnvironment := object{"type": "string", "pattern": `\$\{`}

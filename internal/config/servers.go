@@ -47,6 +47,7 @@ func (sc *serverCheck) checkAddresses(path string, addresses []string) {
 	}
 }
 
+// checkServers checks all but the rules, and gives each cache the delays that it inherits.
 func checkServers(decoded *decoder, c *Config) {
 	sc := &serverCheck{decoder: decoded, name: c.Name, kafka: c.Kafka}
 	sc.checkName("name", c.Name)

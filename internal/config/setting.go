@@ -28,6 +28,7 @@ type setting struct {
 	verbatim bool
 }
 
+// settingsOf returns those of a struct: each field that has a yaml tag.
 func settingsOf(t reflect.Type) []setting {
 	var all []setting
 	for f := range t.Fields() {

@@ -22,6 +22,7 @@ const maxRange = 10_000
 // A Var is written as a list, a range, a template, or the key of a cached value.
 type Var keymap.Var
 
+// decodeVar reads a var in any of its four forms, and spells a range out.
 func (d *decoder) decodeVar(n *Node, path string) Var {
 	v := Var{Items: []string{}}
 	switch n.kind {
@@ -104,6 +105,7 @@ func (n *Node) Value() sources.Value {
 	return v
 }
 
+// typed reads a mapping such as {$oid: ...}. Any other is a document.
 func (n *Node) typed() sources.Value {
 	if len(n.names) == 1 {
 		switch text := n.items[0].text; n.names[0].text {

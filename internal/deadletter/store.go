@@ -38,6 +38,7 @@ func (st *Store) List(ctx context.Context) ([]*Letter, error) {
 	return open, err
 }
 
+// merge puts the revisions of each letter together, and returns the letters, the oldest first. It decodes each revision only once.
 func (st *Store) merge(values map[string][]byte) []*Letter {
 	st.mu.Lock()
 	defer st.mu.Unlock()

@@ -8,6 +8,7 @@ func Overlap(a, b string) bool { return overlaps{}.from(a, b) }
 // overlaps holds the pairs of rests that have been tried, by their lengths.
 type overlaps map[[2]int]bool
 
+// from reports whether some key fits the rests of two globs. It tries each pair of rests only once.
 func (tried overlaps) from(a, b string) bool {
 	at := [2]int{len(a), len(b)}
 	if tried[at] {

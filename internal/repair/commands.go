@@ -157,6 +157,7 @@ func (r *Repairer) redoTwice(ctx context.Context, cache *apply.Cache, open []*de
 	}
 }
 
+// purgeFor purges the gaps of those letters that have no failure yet, and notes in failures how each went.
 func (r *Repairer) purgeFor(ctx context.Context, cache *apply.Cache, open []*deadletter.Letter, failures map[*deadletter.Letter]error) {
 	progress, _ := state.LoadRepair(ctx, r.Checkpoints, cache.Name) // without it, scopes that have healed are purged once more
 	healed := progress.HealedSet()

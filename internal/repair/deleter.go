@@ -95,6 +95,8 @@ func (d *deleter) admit(jobs []*job) {
 	}
 }
 
+// serveUnhurried deletes as many keys of the unhurried passes as their pace allows by now.
+// That pace is unhurriedRate, or more if the oldest would not end within unhurriedTime.
 func (d *deleter) serveUnhurried(ctx context.Context) {
 	elapsed := time.Since(d.allowed)
 	if len(d.unhurried) == 0 || elapsed < unhurriedStep {
@@ -191,6 +193,7 @@ func (d *deleter) open(ctx context.Context, j *job, it item) ([]sinks.Failure, e
 	return result.Failures, err
 }
 
+// delete removes the keys of some items, and gives the job back those that failed.
 func (d *deleter) delete(ctx context.Context, j *job, items []item) error {
 	if len(items) == 0 {
 		return nil
@@ -215,6 +218,7 @@ func (d *deleter) delete(ctx context.Context, j *job, items []item) error {
 	return nil
 }
 
+// send deletes a batch at the purge's rate or, in a dry run, only reports it.
 func (d *deleter) send(ctx context.Context, batch []sinks.Delete) (sinks.Result, error) {
 	if d.dryRun != nil {
 		for _, each := range batch {

@@ -32,6 +32,7 @@ type list struct {
 	len    int
 }
 
+// push appends an item, as a byte with its op and flags, and its key and field after their lengths.
 func (l *list) push(it item) error {
 	head := byte(it.op)
 	if it.hash {

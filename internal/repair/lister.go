@@ -55,6 +55,7 @@ func (l *lister) run(ctx context.Context) error {
 	}
 }
 
+// list finds the keys of some passes with one scan of the cache.
 func (l *lister) list(ctx context.Context, passes []*pass) {
 	planner := l.Planner()
 	l.plan(ctx, planner, passes)
@@ -184,6 +185,7 @@ func (l *lister) handOnInOrder(ctx context.Context, passes []*pass) {
 	}
 }
 
+// handOn gives the keys that are sure to the deleter, and those in doubt to the speller.
 func (l *lister) handOn(passes []*pass) {
 	var jobs []*job
 	var doubtful []*pass

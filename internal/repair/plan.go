@@ -66,6 +66,7 @@ func (p *Planner) closed(ctx context.Context, cache string) (all []scan.Target) 
 
 func isLoose(t scan.Target) bool { return t.Loose != nil }
 
+// columnsOf returns the types of a source's columns: those that are stored, with what its database tells now.
 func (p *Planner) columnsOf(ctx context.Context, source string) (*keymap.Columns, error) {
 	if known := p.known[source]; known != nil {
 		return known, nil

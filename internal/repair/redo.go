@@ -60,6 +60,7 @@ func (d *redoer) due(l *deadletter.Letter) bool {
 	return last == nil || last.over()
 }
 
+// redo tries each letter of failed deletes that is due, and puts off the next try of one that fails again.
 func (d *redoer) redo(ctx context.Context) {
 	open, _ := d.DeadLetters.List(ctx) // the worker reports outages
 	for _, l := range open {

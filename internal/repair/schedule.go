@@ -159,6 +159,7 @@ func (sc *schedule) step() {
 	sc.advanceAll(func(*scope) bool { return true })
 }
 
+// collectAll takes in the passes that have ended, marks the gaps that they have healed, and drops what is no longer needed.
 func (sc *schedule) collectAll() {
 	for _, s := range sc.ordered {
 		if s.pass != nil {

@@ -32,6 +32,7 @@ type claim struct {
 	target *scan.Target
 }
 
+// newSorter returns one for some passes. Those that differ only in their node share their targets.
 func newSorter(cache *apply.Cache, passes []*pass) *sorter {
 	s := &sorter{cache: cache, found: map[*pass]*keySet{}}
 	byNode := map[string]map[string]*pass{} // by id

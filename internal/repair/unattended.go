@@ -106,6 +106,7 @@ type note struct {
 	gap             *gap
 }
 
+// run notices and purges gaps until ctx ends. Only while this worker leads the repairs does it close them and save its progress.
 func (k *keeper) run(ctx context.Context, leading *atomic.Bool) error {
 	err := wait.Every(ctx, tick, func() {
 		if !leading.Load() {
@@ -203,6 +204,7 @@ func (k *keeper) forgetCounts() {
 	maps.DeleteFunc(k.keys, func(id string, _ int) bool { return !open[id] })
 }
 
+// read takes the open letters, and keeps the gaps of each that has not changed.
 func (k *keeper) read(open []*deadletter.Letter) {
 	known := map[string]openLetter{}
 	for _, l := range k.letters {

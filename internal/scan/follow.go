@@ -92,6 +92,7 @@ func (e *traversal) fail(parent int, f sinks.Failure) {
 	}
 }
 
+// send makes some derived deletes, and blames each failure on the delete that it stems from.
 func (e *traversal) send(ctx context.Context, all []derived) error {
 	if len(all) == 0 {
 		return nil

@@ -43,6 +43,7 @@ func newKeySet(globs []string) *keySet {
 	return s
 }
 
+// add takes news of some keys, and keeps those that fit its globs.
 func (s *keySet) add(keys []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -34,6 +34,7 @@ func (s *Spool) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// flush moves the tail to the file. That has no name from the start, so that nothing is left behind.
 func (s *Spool) flush() error {
 	if s.file == nil {
 		file, err := os.CreateTemp("", "invalidator-keys-")

@@ -49,6 +49,7 @@ func (v *verdict) deadLetters() {
 	}
 }
 
+// letters adds one problem for a group of letters that are alike, with the command that resolves them.
 func (v *verdict) letters(like likeness, group []*Letter) {
 	var ids, caches, rules []string
 	first := group[0].First

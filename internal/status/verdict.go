@@ -113,6 +113,7 @@ func (v *verdict) vacant(kind Kind, command, format, name string) {
 	}
 }
 
+// worker adds the problems that one worker reports of itself, and those that its audit has found.
 func (v *verdict) worker(r Report) {
 	if r.ConfigError != "" {
 		v.add(faulty, check+" --offline", "The changed configuration was not taken: %s", r.ConfigError)
@@ -131,6 +132,7 @@ func (v *verdict) worker(r Report) {
 	}
 }
 
+// source adds the problems of one source, from its checkpoint and from all the workers that capture it.
 func (v *verdict) source(name string) {
 	parts := v.sourceParts(name)
 	saved, err := v.State.Checkpoint(name)
@@ -206,6 +208,7 @@ func (v *verdict) retention(name string, saved state.Checkpoint, r Retention) {
 	}
 }
 
+// cache adds the gravest problem of one cache, from the worst that any worker reports of it.
 func (v *verdict) cache(name string) {
 	parts := v.cacheParts(name)
 	var worst Cache

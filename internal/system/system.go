@@ -73,6 +73,7 @@ func Open(cfg *config.Config, log io.Writer, databases bool) (*System, error) {
 	return s, nil
 }
 
+// openSources adds each source that has rules. Without databases, they get no DB.
 func (s *System) openSources(databases bool) error {
 	for _, name := range slices.Sorted(maps.Keys(s.Config.Sources)) {
 		source := &capture.Source{Name: name, Settings: s.Config.Sources[name]}

@@ -12,7 +12,7 @@ import (
 // For waits for d.
 func For(ctx context.Context, d time.Duration) error { return Signal(nil).Wait(ctx, time.Now().Add(d)) }
 
-// Closed waits until a channel is.
+// Closed waits until a channel is closed.
 func Closed(ctx context.Context, c <-chan struct{}) error {
 	select {
 	case <-c:
@@ -73,7 +73,10 @@ func Linger(ctx context.Context, grace time.Duration) (context.Context, context.
 		_ = For(late, grace) // cut short or not, late is over
 		cancel()
 	})
-	return late, func() { stop(); cancel() }
+	return late, func() {
+		stop()
+		cancel()
+	}
 }
 
 // Callback starts something that calls back when it is done, and waits for that.

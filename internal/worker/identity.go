@@ -44,6 +44,7 @@ func (w *Worker) watchIdentity(ctx context.Context) error {
 	})
 }
 
+// check compares the IDs once. After a loss it stores the gap and writes the ID anew, and returns ErrStateLost if the worker was already running.
 func (i *identity) check(ctx context.Context) error {
 	stored, err := state.LoadDeployment(ctx, i.checkpoints)
 	if err != nil {

@@ -12,11 +12,12 @@ import (
 
 // parts is the barrier.Finisher of the work that one worker has itself.
 type parts struct {
-	// Both are by name.
+	// Leaders are by the name of their source, and appliers by that of their cache.
 	leaders  map[string]*capture.Leader
 	appliers map[string]*apply.Applier
 }
 
+// Finish implements barrier.Finisher.
 func (own parts) Finish(ctx context.Context, p barrier.Part) error {
 	if leader := own.leaders[p.Source]; leader != nil {
 		return finishReading(ctx, leader, p)
@@ -27,6 +28,7 @@ func (own parts) Finish(ctx context.Context, p barrier.Part) error {
 	return barrier.ErrElsewhere
 }
 
+// finishReading waits until a source's changes are durable in the queue: all that are committed, or just those that have been read.
 func finishReading(ctx context.Context, leader *capture.Leader, p barrier.Part) error {
 	finish := leader.CatchUp
 	if p.OnlyRead {
@@ -39,6 +41,7 @@ func finishReading(ctx context.Context, leader *capture.Leader, p barrier.Part) 
 	return err
 }
 
+// finishDeleting waits until a cache's progress in a partition is past the part's end.
 func finishDeleting(ctx context.Context, applier *apply.Applier, p barrier.Part) error {
 	return wait.Eagerly(ctx, func() (bool, error) {
 		progress, own := applier.Progress(p.Partition)

@@ -66,6 +66,7 @@ type letters struct {
 	basis [][]byte
 }
 
+// readStores shows the stored state and the open dead letters on the board.
 func (w *Worker) readStores(ctx context.Context) {
 	w.Board.Blocked(w.Queue.Blocked())
 	now := &letters{}

@@ -53,6 +53,8 @@ func (l *Ledger) Claim(ctx context.Context, stored state.Snapshot, saved state.C
 	return l.claim(ctx, stored, saved, false)
 }
 
+// claim stores a backfill for those of the worker's rules that the saved checkpoint lacks, and keeps its earlier ones from expiring.
+// A new leader that resumes at that very place needs none.
 func (l *Ledger) claim(ctx context.Context, stored state.Snapshot, saved state.Checkpoint, leading bool) error {
 	missed := l.set.Without(stored.RuleSet(l.source, saved.Rules, l.rules))
 	for _, b := range stored.Backfills(l.source, l.rules) {

@@ -93,6 +93,7 @@ func (c *columnTypes) flush(ctx context.Context) {
 	_ = c.store(ctx) // the inspection that follows tries again, and reports
 }
 
+// store adds the news to the known types, and saves them if that changes anything.
 func (c *columnTypes) store(ctx context.Context) error {
 	if err := c.storing.Acquire(ctx, 1); err != nil {
 		return err

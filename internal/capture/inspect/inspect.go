@@ -193,6 +193,7 @@ func (i *Inspector) inspect(ctx context.Context) bool {
 	return len(problems) == 0
 }
 
+// lookAtAll inspects every watched table anew, and then the server.
 func (i *Inspector) lookAtAll(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
@@ -228,6 +229,7 @@ func (i *Inspector) lookAt(ctx context.Context, names []sources.Table) error {
 	return nil
 }
 
+// lookAtFew replaces what is known of some tables, with one question to the database.
 func (i *Inspector) lookAtFew(ctx context.Context, names []sources.Table) error {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()

@@ -112,6 +112,7 @@ func newHeld(since time.Time) *held {
 	return &held{deletes: map[string][]packed.Deletes{}, rules: map[string]bool{}, gaps: map[keymap.Gap]bool{}, done: func() {}, since: since}
 }
 
+// add puts deletes and gaps into the open stretch. While memory is short, each delete becomes a gap of its rule. It needs the lock.
 func (w *Waiter) add(deletes map[string][]sinks.Delete, gaps []keymap.Gap) {
 	if w.open == nil {
 		w.open = newHeld(time.Now())

@@ -79,6 +79,7 @@ func (w *Waiter) takeSealed() []*held {
 	return taken
 }
 
+// poll gives each replica what has been read since the last poll, and repeats what it has applied too late.
 func (w *watcher) poll(ctx context.Context) error {
 	fresh := w.takeSealed()
 	if len(fresh) == 0 && !w.anyPending() && time.Since(w.asked) < idleInterval {

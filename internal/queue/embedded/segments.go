@@ -209,6 +209,7 @@ func (s *segments) filesUpTo(offset int64) int {
 	return sort.Search(len(s.files), func(i int) bool { return s.files[i].first > offset })
 }
 
+// read returns the entry at an offset from its file, or errNotInFiles if no listed file has it.
 func (s *segments) read(offset int64, wanted func(cache string) bool) (entry, error) {
 	count := s.filesUpTo(offset)
 	if count == 0 {

@@ -95,6 +95,7 @@ func (q *topicQueue) Run(ctx context.Context) error {
 // An encoder turns parcels into records, and uses the same memory each time to unpack them.
 type encoder struct{ unpacked []sinks.Delete }
 
+// encode merges the deletes of each cache into as few records as hold them. All bear the time of the oldest commit.
 func (e *encoder) encode(parcels []parcel) (records []broker.Record) {
 	merged := map[string][]packed.Deletes{}
 	var oldest time.Time

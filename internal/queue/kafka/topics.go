@@ -173,6 +173,7 @@ func (b *Backend) Open(ctx context.Context, start queue.Start) error {
 	return err
 }
 
+// open makes the topics, and enrols each cache that has no group yet.
 func (b *Backend) open(ctx context.Context) error {
 	if err := b.createTopics(ctx); err != nil {
 		return err
@@ -216,6 +217,7 @@ func (b *Backend) Check(ctx context.Context) (found []sources.Problem, err error
 	return found, nil
 }
 
+// checkTopic reports the settings of a topic under which it can lose records.
 func (b *Backend) checkTopic(ctx context.Context, topic string) (found []sources.Problem) {
 	reply, err := b.client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
 		{

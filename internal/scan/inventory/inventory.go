@@ -73,6 +73,7 @@ func (g *Group) addExample(e example) {
 	}
 }
 
+// groupOf returns the group of just one key.
 func groupOf(e sinks.Entry) Group {
 	g := Group{Keys: 1, Bytes: e.Bytes, Biggest: e.Key, BiggestBytes: e.Bytes}
 	if len(e.Key) <= maxExampleBytes {

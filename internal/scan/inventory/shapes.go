@@ -178,6 +178,7 @@ func mostKeysFirst(a, b Group) int {
 	return cmp.Or(cmp.Compare(b.Keys, a.Keys), cmp.Compare(a.Shape, b.Shape))
 }
 
+// appendGroups adds the groups at and below a branch, once those branches that look like values have been folded into one.
 func (t *Shapes) appendGroups(groups []Group, shape string, depth int) []Group {
 	if t.group.Keys > 0 {
 		t.group.Shape = shape

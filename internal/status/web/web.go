@@ -77,6 +77,7 @@ func Handler(worker Worker) http.Handler {
 	return mux
 }
 
+// serveWait answers /wait. It refuses a caller who names another configuration, and so may mean another deployment.
 func (worker Worker) serveWait(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	if meant := r.Header.Get(ConfigurationHeader); meant != "" && meant != worker.ConfigDigest {
