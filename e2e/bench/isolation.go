@@ -51,10 +51,9 @@ func (b *bench) isolation(mysql, mongodb *database) {
 	} {
 		b.compare(&t, tr, b.redis.Nodes)
 	}
-	b.compare(&t, trouble{name: "a paused Cluster node", db: mysql, settings: settings(mysql, cluster), begin: func() func() {
-		paused.Do("client", "pause", 3_600_000, "write")
-		return func() { paused.Do("client", "unpause") }
-	}}, cluster.Nodes[:2])
+	// The pause begins once the worker runs, since a new one is not ready until it has reached every node.
+	pause := func() { paused.Do("client", "pause", 2000, "write") }
+	b.compare(&t, trouble{name: "a paused Cluster node", db: mysql, settings: settings(mysql, cluster), nag: pause}, cluster.Nodes[:2])
 	t.print()
 }
 
