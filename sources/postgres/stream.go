@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +102,7 @@ func (st *stream) follow(ctx context.Context, l *link.Link, begun beginning, wat
 		sessionErr = newSession(ctx, st, begun, l, k, watcher, layouts).run()
 		return sessionErr
 	})
-	firstErr := g.Wait()
+	_ = g.Wait() // its error is the cause of ctx
 
 	switch {
 	case wait.IsFinal(sessionErr):
@@ -112,7 +111,7 @@ func (st *stream) follow(ctx context.Context, l *link.Link, begun beginning, wat
 		st.stuck = sessionErr.Error() + ", as when the publication did not exist, or a value is not in its encoding"
 		return errors.New(st.stuck)
 	default:
-		return cmp.Or(context.Cause(ctx), firstErr)
+		return context.Cause(ctx)
 	}
 }
 
