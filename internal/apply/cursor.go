@@ -23,7 +23,7 @@ type cursor struct {
 // schedule adds a range to the work of its lane, or has the last one of its kind grow to hold it. It needs the lock.
 func (p *Pipeline) schedule(s offsetRange) {
 	t := s.state
-	at := slot{s.lane, s.delay}
+	at := s.slot()
 	if last := t.latest[at]; last.absorbs(&s) {
 		last.to = s.to
 		return
@@ -139,12 +139,21 @@ func (p *Pipeline) advance(c *cursor, s *offsetRange, j *job) {
 	j.add(s, slices.DeleteFunc(page.Records, func(r queue.Record) bool { return r.Offset >= s.to }))
 }
 
+// reread returns the first page of a range, which may go past its end.
 func (p *Pipeline) reread(s *offsetRange) (queue.Page, error) {
+	t := s.state
 	p.mu.Lock()
-	page, ok := s.state.window.page(s.from, s.to)
+	page, ok := t.heldPage(s)
 	p.mu.Unlock()
 	if ok {
 		return page, nil
 	}
-	return p.share.Read(s.state.ctx, s.state.partition, s.from)
+
+	page, err := p.share.Read(t.ctx, t.partition, s.from)
+	if err == nil && page.Lost == "" {
+		p.mu.Lock()
+		t.keepAhead(s, page)
+		p.mu.Unlock()
+	}
+	return page, err
 }

@@ -36,6 +36,8 @@ type offsetRange struct {
 	met delaySet
 }
 
+func (s *offsetRange) slot() slot { return slot{s.lane, s.delay} }
+
 // A delaySet has a bit for each of a pipeline's delays, of which there are at most config.MaxDelays.
 type delaySet uint64
 
@@ -59,7 +61,8 @@ func (s *offsetRange) absorbs(next *offsetRange) bool {
 	case s.pass == firstPass: // what lies between them has nothing for the lane
 		return true
 	}
-	return s.pass == repeatPass && s.to == next.from && s.due.Equal(next.due)
+	dueTogether := s.due.UnixNano() == next.due.UnixNano() // Equal would compare the monotonic clock, which repeatAt cannot round exactly
+	return s.pass == repeatPass && s.to == next.from && dueTogether
 }
 
 // repeatAt rounds up a little, so that many repeats share one call to the cache.

@@ -15,8 +15,10 @@ type partitionState struct {
 	ctx context.Context
 
 	// next is the first record that has not been read.
-	next   int64
+	next int64
+	// window has the records before next. For a slot that is behind those, ahead has the page that it read last.
 	window window
+	ahead  map[slot]*window
 	// pending is all that is unfinished, and latest what was scheduled last for each lane and delay.
 	pending map[*offsetRange]struct{}
 	latest  map[slot]*offsetRange
@@ -31,9 +33,53 @@ type partitionState struct {
 	moved time.Time
 }
 
+func newPartitionState(ctx context.Context, partition int, saved queue.Progress) *partitionState {
+	return &partitionState{
+		partition: partition,
+		ctx:       ctx,
+		next:      saved.First,
+		window:    window{from: saved.First, to: saved.First, memory: memory.Windows.Open()},
+		ahead:     map[slot]*window{},
+		pending:   map[*offsetRange]struct{}{},
+		latest:    map[slot]*offsetRange{},
+		nodes:     newKnownNodes(saved),
+	}
+}
+
+// A slot names the ranges of one lane and delay, which come due in the order of their offsets.
 type slot struct {
 	lane  lane
 	delay time.Duration
+}
+
+// heldPage returns the start of a range, if that is in memory.
+func (t *partitionState) heldPage(s *offsetRange) (_ queue.Page, ok bool) {
+	if page, ok := t.window.page(s.from, s.to); ok {
+		return page, true
+	}
+	if ahead := t.ahead[s.slot()]; ahead != nil {
+		return ahead.page(s.from, s.to)
+	}
+	return queue.Page{}, false
+}
+
+// keepAhead holds a page that was read for a range, since a page is often large enough for many ranges after that.
+func (t *partitionState) keepAhead(s *offsetRange, page queue.Page) {
+	ahead := t.ahead[s.slot()]
+	if ahead == nil {
+		ahead = &window{memory: memory.ReadAhead.Open()}
+		t.ahead[s.slot()] = ahead
+	}
+	ahead.restartAt(s.from)
+	ahead.add(page)
+}
+
+// dropBefore frees the records before an offset.
+func (t *partitionState) dropBefore(offset int64) {
+	t.window.dropBefore(offset)
+	for _, ahead := range t.ahead {
+		ahead.dropBefore(offset)
+	}
 }
 
 func (t *partitionState) progress() queue.Progress {
@@ -80,15 +126,7 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	}
 	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
-	t := &partitionState{
-		partition: partition,
-		ctx:       alive,
-		next:      saved.First,
-		window:    window{from: saved.First, memory: memory.Windows.Open()},
-		pending:   map[*offsetRange]struct{}{},
-		latest:    map[slot]*offsetRange{},
-		nodes:     newKnownNodes(saved),
-	}
+	t := newPartitionState(alive, partition, saved)
 	if lost != "" {
 		p.raise(t, "", lost)
 	} else {
@@ -159,7 +197,7 @@ func (p *Pipeline) take(t *partitionState, j *job, from int64, page queue.Page) 
 	defer p.mu.Unlock()
 	t.next = page.Next
 	t.pending[keys] = struct{}{}
-	t.window.add(page.Records)
+	t.window.add(page)
 	for l := keyLane + 1; l < lanes; l++ {
 		if found[l] {
 			p.schedule(offsetRange{state: t, from: from, to: page.Next, lane: l, due: keys.due})

@@ -138,7 +138,7 @@ func (p *Pipeline) save(ctx context.Context) {
 	for partition, t := range p.partitions {
 		now := t.progress()
 		now.Stalled = t.stalledAt(now.Done)
-		t.window.dropBefore(now.Done)
+		t.dropBefore(now.Done)
 		if t.unstored == 0 && !reflect.DeepEqual(now, t.saved) {
 			changed[partition] = now
 			of[partition] = t

@@ -10,19 +10,28 @@ import (
 
 const pageBytes = 64 << 10
 
-// A window is the records of a partition that were read last, so that a repeat seldom has to read them again.
+// A window holds some records of a partition that have been read, so that a repeat seldom has to read them again.
 type window struct {
-	// from is the offset since which none is missing.
-	from    int64
-	records []queue.Record
-	memory  *memory.Account
+	// None is missing from one offset up to, not including, the other.
+	from, to int64
+	records  []queue.Record
+	memory   *memory.Account
 }
 
 func sizeOf(r queue.Record) int { return 96 + len(r.Deletes) + len(r.Raw) }
 
-func (w *window) add(records []queue.Record) {
-	w.records = append(w.records, records...)
-	for _, r := range records {
+// restartAt empties w, for records from an offset on.
+func (w *window) restartAt(offset int64) {
+	w.dropBefore(w.to)
+	w.from = offset
+	w.to = offset
+}
+
+// add takes the page that begins where w ends.
+func (w *window) add(page queue.Page) {
+	w.to = page.Next
+	w.records = append(w.records, page.Records...)
+	for _, r := range page.Records {
 		w.memory.Add(sizeOf(r))
 	}
 	w.dropBefore(0)
@@ -39,11 +48,12 @@ func (w *window) dropBefore(offset int64) {
 	w.records = w.records[n:]
 }
 
-// page returns some of the records from one offset up to another, unless the first has been dropped.
+// page returns some of the records from one offset up to another, unless it lacks the first.
 func (w *window) page(from, to int64) (_ queue.Page, ok bool) {
-	if from < w.from {
+	if from < w.from || from >= w.to {
 		return queue.Page{}, false
 	}
+	to = min(to, w.to)
 	page := queue.Page{Next: to}
 	bytes := 0
 	i, _ := slices.BinarySearchFunc(w.records, from, func(r queue.Record, offset int64) int { return cmp.Compare(r.Offset, offset) })

@@ -40,7 +40,9 @@ type Use struct {
 // The uses, and what each does when it is short.
 var (
 	// Windows are the latest records of the log of deletes. Repeats read the log itself instead.
-	Windows = &Use{share: 1. / 12, spared: 16 << 10}
+	Windows = &Use{share: 1. / 24, spared: 16 << 10}
+	// ReadAhead are records that a repeat has read from the log before they are due. It reads them again.
+	ReadAhead = &Use{share: 1. / 24}
 	// Lists are the rows that joins find, and the keys that purges list. They move to the disk.
 	Lists = &Use{share: 1. / 6, spared: 32 << 10}
 	// Batches are deletes on their way to a cache. They become smaller.
