@@ -125,14 +125,13 @@ func (mp *Mapper) addRow(b *bound, row []sources.Value, which string) {
 // addKey adds the deletes of one template for a row, in each of the rule's caches. If it cannot spell them, it adds a gap.
 func (mp *Mapper) addKey(b *bound, k *key, row, joined []sources.Value) {
 	err := mp.each(b, k, row, joined, func() error {
-		rendered, err := mp.delete(k)
-		if err != nil {
+		if err := mp.render(k); err != nil {
 			return err
 		}
-		rendered.Rule = b.Name
 		for i, cache := range b.outputs {
-			d := mp.stored(k, rendered, b.Caches[i].Prefix)
-			if mp.outputs[cache].add(d, b.Caches[i].Repeats) {
+			d := sinks.Delete{Op: mp.op, Rule: b.Name}
+			d.Key, d.Field = mp.stored(k, b.Caches[i].Prefix)
+			if mp.outputs[cache].add(&d, b.Caches[i].Repeats) {
 				mp.size += 72 + len(d.Key) + len(d.Field)
 			}
 		}

@@ -27,7 +27,7 @@ func newOutput() output {
 }
 
 // add reports whether a delete is new. One that another rule has given too is new only if its repeats differ.
-func (out *output) add(d sinks.Delete, repeats string) bool {
+func (out *output) add(d *sinks.Delete, repeats string) bool {
 	if first, known := out.first[d.Key]; known {
 		earlier := &out.deletes[first.index]
 		isFirst := earlier.Op == d.Op && earlier.Field == d.Field && first.repeats == repeats
@@ -39,7 +39,7 @@ func (out *output) add(d sinks.Delete, repeats string) bool {
 	} else {
 		out.first[d.Key] = firstDelete{len(out.deletes), repeats}
 	}
-	out.deletes = append(out.deletes, d)
+	out.deletes = append(out.deletes, *d)
 	return true
 }
 

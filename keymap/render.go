@@ -17,9 +17,13 @@ type renderer struct {
 	choices [][]sources.Value // for each axis
 	picks   []int             // the choice in use
 	places  []sources.Value   // $db, $table and captures
-	key     []byte
 	buf     []byte
 	strings arena.Strings
+
+	// These are the delete that was rendered last, without a cache's prefix.
+	op    sinks.Op
+	key   []byte
+	field string
 
 	// asStored has a key with IgnoreCase rendered as its row spells it.
 	asStored bool
@@ -98,44 +102,43 @@ func (r *renderer) choicesOf(a axis, b *bound, row, joined []sources.Value) []so
 	return choices
 }
 
-// delete renders the current combination: its key into r.key, for stored to finish.
-func (r *renderer) delete(k *key) (d sinks.Delete, err error) {
+// render spells the current combination into r.op, r.key and r.field.
+func (r *renderer) render(k *key) (err error) {
 	appendParts := (*renderer).appendParts
 	if k.op&sinks.OpCached != 0 {
 		appendParts = (*renderer).appendDraft
 	}
-	d.Op = k.op
-	d.Field = k.fixedField()
+	r.op = k.op
+	r.field = k.fixedField()
 	parts := k.text
 	if k.IgnoreCase && !r.asStored {
-		d.Op = sinks.OpPattern
+		r.op = sinks.OpPattern
 		parts = k.anyCase
 	}
-	r.key, err = appendParts(r, r.key[:0], parts, d.Op.Base() == sinks.OpPattern)
+	r.key, err = appendParts(r, r.key[:0], parts, r.op.Base() == sinks.OpPattern)
 	if err == nil && k.Field != "" {
 		r.buf, err = appendParts(r, r.buf[:0], k.field, false)
-		d.Field = r.strings.From(r.buf)
+		r.field = r.strings.From(r.buf)
 	}
-	r.spent.bytes += len(r.key) + len(d.Field)
-	return d, err
+	r.spent.bytes += len(r.key) + len(r.field)
+	return err
 }
 
-// stored returns what delete rendered, behind a cache's prefix.
-func (r *renderer) stored(k *key, d sinks.Delete, prefix string) sinks.Delete {
+// stored returns what render has spelt, behind a cache's prefix.
+func (r *renderer) stored(k *key, prefix string) (key, field string) {
 	head := prefix
-	if d.Op.Base() == sinks.OpPattern {
+	if r.op.Base() == sinks.OpPattern {
 		head = glob.Escape(prefix)
 	}
 	if k.op&sinks.OpCached == 0 {
 		r.buf = append(append(r.buf[:0], head...), r.key...)
-		d.Key = r.strings.From(r.buf)
-		return d
+		return r.strings.From(r.buf), r.field
 	}
-	d.Key = quoteDraft(head) + placePrefix(string(r.key), prefix)
-	if k.Field != "" {
-		d.Field = placePrefix(d.Field, prefix)
+	key = quoteDraft(head) + placePrefix(string(r.key), prefix)
+	if k.Field == "" {
+		return key, r.field
 	}
-	return d
+	return key, placePrefix(r.field, prefix)
 }
 
 // appendParts appends the text of some parts. With escape, their values stay text in a glob.
@@ -181,7 +184,9 @@ func (r *renderer) value(p *part) (v sources.Value, err error) {
 			v = text(string(inner))
 		}
 	}
-	v, err = p.filter(v)
+	if len(p.filters) > 0 {
+		v, err = p.filter(v)
+	}
 	if err == nil && v.Kind == sources.Null {
 		r.null = p.name
 		err = errNull

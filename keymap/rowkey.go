@@ -93,9 +93,10 @@ func (t *Template) Spell(row []sources.Value, c Cache) (keys []string, err error
 	r := &t.renderer
 	r.spent = budget{}
 	err = r.each(t.bound, t.key, row, nil, func() error {
-		d, err := r.delete(t.key)
+		err := r.render(t.key)
 		if err == nil {
-			keys = append(keys, r.stored(t.key, d, c.Prefix).Key)
+			key, _ := r.stored(t.key, c.Prefix)
+			keys = append(keys, key)
 		}
 		return err
 	})

@@ -76,9 +76,9 @@ func (re *rowEvents) noteDoubt(t *table) {
 // read adds the changes of an event to the transaction. With needsSteps, it also returns those that matter to cascades.
 func (re *rowEvents) read(t *table, e row.Event, whole dump.Event, needsSteps bool) (steps []cascade.Step, err error) {
 	body, malformed := whole.Body()
+	r := &row.Row{}
 	for malformed == nil && len(body) > 0 {
-		var r row.Row
-		r, body, malformed = t.layout.Cut(e, body, t.changed || needsSteps)
+		body, malformed = t.layout.Cut(r, e, body, t.changed || needsSteps)
 		if r.Before == nil && r.After == nil {
 			continue
 		}

@@ -94,24 +94,25 @@ func (ts *tables) describe(ctx context.Context, t *table, m *replication.TableMa
 }
 
 // changes adds a row to out, under each of t's names.
-func (ts *tables) changes(ctx context.Context, out *chunk, t *table, r row.Row) (err error) {
-	for _, v := range t.views {
-		change := sources.Change{Table: v.name, Linked: v.linked}
-		change.Before, change.After, err = ts.values(ctx, out, t, v.fields, r)
+func (ts *tables) changes(ctx context.Context, out *chunk, t *table, r *row.Row) error {
+	var changed []string
+	if t.changed {
+		changed = r.Changed
+	}
+	for i := range t.views {
+		v := &t.views[i]
+		before, after, err := ts.values(ctx, out, t, v.fields, r)
 		if err != nil {
 			return err
 		}
-		if t.changed {
-			change.Changed = r.Changed
-		}
-		out.Changes = append(out.Changes, change)
+		out.Changes = append(out.Changes, sources.Change{Table: v.name, Before: before, After: after, Changed: changed, Linked: v.linked})
 		out.Bytes += cascade.ChangeBytes
 	}
 	return nil
 }
 
 // step returns what cascades need of a row.
-func (ts *tables) step(ctx context.Context, t *table, r row.Row) (cascade.Step, error) {
+func (ts *tables) step(ctx context.Context, t *table, r *row.Row) (cascade.Step, error) {
 	before, after, err := ts.values(ctx, &chunk{}, t, t.linked, r)
 	st := cascade.Step{Table: t.name, Changed: r.Changed}
 	if before != nil {
@@ -124,7 +125,7 @@ func (ts *tables) step(ctx context.Context, t *table, r row.Row) (cascade.Step, 
 }
 
 // values reads some fields of both images, into the memory of out.
-func (ts *tables) values(ctx context.Context, out *chunk, t *table, fields []sqlvalue.Field, r row.Row) (before, after []sources.Value, err error) {
+func (ts *tables) values(ctx context.Context, out *chunk, t *table, fields []sqlvalue.Field, r *row.Row) (before, after []sources.Value, err error) {
 	read := func(image row.Image) (values []sources.Value) {
 		if image != nil && err == nil {
 			var bytes int

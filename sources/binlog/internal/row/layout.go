@@ -45,7 +45,7 @@ func (l *Layout) Fields(names []string) (fields []sqlvalue.Field) {
 }
 
 // Touches reports whether an update changed any of some fields.
-func (l *Layout) Touches(r Row, fields []sqlvalue.Field) bool {
+func (l *Layout) Touches(r *Row, fields []sqlvalue.Field) bool {
 	return slices.ContainsFunc(fields, func(f sqlvalue.Field) bool {
 		return f.Column >= 0 && slices.Contains(r.Changed, l.columns[f.Column].name)
 	})
@@ -59,24 +59,25 @@ type Event struct {
 	Partial bool
 }
 
-// Cut splits the first row off the body of an event. Compare asks for Row.Changed.
-func (l *Layout) Cut(e Event, body []byte, compare bool) (r Row, rest []byte, err error) {
+// Cut splits the first row off the body of an event, into r. Compare asks for Row.Changed.
+func (l *Layout) Cut(r *Row, e Event, body []byte, compare bool) (rest []byte, err error) {
+	*r = Row{}
 	rest, err = cut(l.before, l.columns, e.ColumnBitmap1, body, false)
 	if err == nil && e.Op == replication.EnumRowsEventTypeUpdate {
 		rest, err = cut(l.after, l.columns, e.ColumnBitmap2, rest, e.Partial)
 	}
 	switch {
 	case err != nil, len(rest) == len(body):
-		return r, nil, errShortRow
+		return nil, errShortRow
 	case l.isHistory(l.before):
 	case e.Op == replication.EnumRowsEventTypeInsert:
 		r.After = l.before
 	case e.Op == replication.EnumRowsEventTypeDelete, l.isHistory(l.after):
 		r.Before = l.before
 	default:
-		r = Row{l.before, l.after, l.complete(compare)}
+		*r = Row{l.before, l.after, l.complete(compare)}
 	}
-	return r, rest, nil
+	return rest, nil
 }
 
 // complete fills in what the after image of an update leaves out, and returns the changed columns if they are wanted.
