@@ -31,7 +31,9 @@ func (r *round) reset() {
 
 func (r *round) add(t task) {
 	r.tasks = append(r.tasks, t)
-	r.batch = t.deletes.Unpack(r.batch)
+	for _, part := range t.deletes {
+		r.batch = part.Unpack(r.batch)
+	}
 	r.committed = append(r.committed, t.committed...)
 	r.ends = append(r.ends, len(r.batch))
 }
@@ -87,10 +89,15 @@ func (e *Engine) settle(t task, batch []sinks.Delete, failures []sinks.Failure) 
 		e.opts.Bury(dead, t.release)
 	}
 	if len(untried) > 0 {
-		e.schedule(&e.fresh, task{claim: t.claim, deletes: packed.Pack(untried), due: time.Now(), retries: t.retries})
+		e.schedule(&e.fresh, t.rest(untried, time.Now(), t.retries))
 	}
 	if len(again) > 0 {
 		due := time.Now().Add(e.backoff(t.retries))
-		e.schedule(&e.retries, task{claim: t.claim, deletes: packed.Pack(again), due: due, retries: t.retries + 1})
+		e.schedule(&e.retries, t.rest(again, due, t.retries+1))
 	}
+}
+
+// rest returns a task for some deletes of t that are still to be made.
+func (t task) rest(deletes []sinks.Delete, due time.Time, retries int) task {
+	return task{claim: t.claim, deletes: []packed.Deletes{packed.Pack(deletes)}, due: due, retries: retries}
 }

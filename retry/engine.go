@@ -40,7 +40,8 @@ type Options struct {
 
 // A Job is deletes that are acknowledged together.
 type Job struct {
-	Deletes packed.Deletes
+	// Deletes may come in any number of parts, which spares the caller a copy.
+	Deletes []packed.Deletes
 	// Committed is when their causes were committed.
 	Committed []time.Time
 	// Done is called once each is done or buried. It is never called if the engine
@@ -82,7 +83,7 @@ type Engine struct {
 // A task is some deletes of one job.
 type task struct {
 	*claim
-	deletes packed.Deletes
+	deletes []packed.Deletes
 	due     time.Time
 	retries int
 }
@@ -112,8 +113,14 @@ func New(cache sinks.Deleter, opts Options) *Engine {
 
 // Submit hands over a job. It blocks while the engine is full.
 func (e *Engine) Submit(ctx context.Context, job Job) error {
-	const perJob = 256
-	bytes := perJob + len(job.Deletes)
+	const (
+		perJob  = 256
+		perPart = 16
+	)
+	bytes := perJob
+	for _, part := range job.Deletes {
+		bytes += perPart + len(part)
+	}
 	done := job.Done // the job itself would keep its deletes in memory
 	weight := int64(bytes)
 	if e.memory.Short() {

@@ -76,7 +76,7 @@ func scenario(t *testing.T, opts Options, fail func(key, node string, at time.Du
 }
 
 func (r *rig) submit(key string) {
-	require.NoError(r.t, r.Submit(r.t.Context(), Job{Deletes: packed.Pack([]sinks.Delete{{Key: key}}), Done: func() { r.note("%s is done", key) }}))
+	require.NoError(r.t, r.Submit(r.t.Context(), Job{Deletes: []packed.Deletes{packed.Pack([]sinks.Delete{{Key: key}})}, Done: func() { r.note("%s is done", key) }}))
 }
 
 func TestAnOutageSpendsNoRetry(t *testing.T) {

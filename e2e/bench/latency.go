@@ -13,37 +13,42 @@ import (
 	"github.com/invalidator/invalidator/e2e/lab"
 )
 
-// latency measures from just before a write is sent until Redis announces the delete.
+// latency measures from just before a write is sent until Redis announces the delete. The contestants take turns.
 func (b *bench) latency(title string, db *database) {
 	t := table{title: title + ", write to delete in ms", columns: []string{"quiet p50", "quiet p99", "5000/s p50", "5000/s p99", "% of a core", "broker %"}}
-	b.redis.Nodes[0].Do("flushall") // else a worker's first start purges what another database's pings have left
-	for _, name := range entered(db) {
-		if name == "floor" { // it must know its keys beforehand
-			continue
+	// The floor must know its keys beforehand.
+	contestants := slices.DeleteFunc(entered(db), func(name string) bool { return name == "floor" })
+	if slices.Contains(contestants, "kafka") {
+		b.latencyTurn("kafka", db, &table{}) // warms up the broker
+	}
+	for range *runs {
+		for _, name := range contestants {
+			b.latencyTurn(name, db, &t)
 		}
-		p := b.contestants(db, name)[0].launch()
-		lab.Await(b, name, func() error { return b.ping(db) })
-		if usesKafka(name) || isJava(name) {
-			b.load(db, b.redis.Nodes, 8000, 5, time.Millisecond) // warms up the JVM
-		}
-		if usesKafka(name) {
-			time.Sleep(10 * time.Second)
-		}
-		// The quiet runs come first, since the repeats of busy ones go on for ten seconds.
-		quiet := make([][]float64, *runs)
-		for run := range quiet {
-			quiet[run] = b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
-		}
-		for _, quiet := range quiet {
-			started, own, broker := time.Now(), b.cpu(p), b.cpu(b.broker.Process)
-			busy := b.load(db, b.redis.Nodes, 4000, 5, time.Millisecond)
-			percent := 100 / time.Since(started).Seconds()
-			own, broker = b.cpu(p)-own, b.cpu(b.broker.Process)-broker
-			t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99), percent*own.Seconds(), percent*broker.Seconds())
-		}
-		p.Kill()
+		slices.Reverse(contestants) // so that none always has the same forerunner
 	}
 	t.print("bare")
+}
+
+// latencyTurn starts a contestant anew, and adds one measurement of it to a table.
+func (b *bench) latencyTurn(name string, db *database, t *table) {
+	const busyStatements = 12_000   // which reach the last repeat
+	b.redis.Nodes[0].Do("flushall") // else a worker's first start purges what the last turn has left
+	db.dropIdleSlots()
+	p := b.contestants(db, name)[0].launch()
+	defer p.Kill()
+	lab.Await(b, name, func() error { return b.ping(db) })
+	if isJava(name) {
+		b.load(db, b.redis.Nodes, 8000, 5, time.Millisecond) // has its code compiled
+	}
+	// Quiet comes first, since the repeats of busy writes go on for ten seconds.
+	quiet := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
+
+	started := time.Now()
+	own, broker := b.cpu(p), b.cpu(b.broker.Process)
+	busy := b.load(db, b.redis.Nodes, busyStatements, 5, time.Millisecond)
+	percent := func(used time.Duration) float64 { return 100 * used.Seconds() / time.Since(started).Seconds() }
+	t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99), percent(b.cpu(p)-own), percent(b.cpu(b.broker.Process)-broker))
 }
 
 // load sends statements on a fixed schedule, whether or not the last has been

@@ -56,6 +56,7 @@ func (d *database) unstored() *database {
 
 // holds reports whether a new worker holds a rate for some time, and if so adds its figures to a table.
 func (b *bench) holds(name string, db *database, rate int, span time.Duration, t *table) bool {
+	b.redis.Nodes[0].Do("flushall") // else the worker's first start purges what the last trial has left
 	p := b.contestants(db, name)[0].launch()
 	defer p.Kill()
 	lab.Await(b, name, func() error { return b.ping(db) })

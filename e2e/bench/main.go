@@ -95,7 +95,7 @@ func main() {
 		if chosen(parts, part.name) || *parts == "all" {
 			part.run()
 			b.redis.Nodes[0].Do("flushall")
-			postgres.postgres.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
+			postgres.dropIdleSlots()
 		}
 	}
 	if *chart != "" {

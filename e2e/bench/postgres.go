@@ -35,6 +35,13 @@ poll.interval.ms=1
 	}
 }
 
+// dropIdleSlots removes what earlier contestants have left in PostgreSQL. Other databases have no slots.
+func (d *database) dropIdleSlots() {
+	if d.postgres != nil {
+		d.postgres.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
+	}
+}
+
 // keepSlot returns a function that puts a slot back to where it is now.
 func keepSlot(db *lab.Postgres, name string) (restore func()) {
 	copySlot := func(from, to string) {

@@ -15,7 +15,8 @@ import (
 type job struct {
 	pipeline  *Pipeline
 	ranges    []*offsetRange
-	deletes   []byte
+	deletes   []packed.Deletes
+	bytes     int
 	committed []time.Time
 	unpacked  []sinks.Delete
 }
@@ -39,18 +40,23 @@ func (j *job) add(s *offsetRange, records []queue.Record) (found [lanes]bool) {
 		case none:
 			continue
 		case all:
-			j.deletes = append(j.deletes, r.Deletes...)
+			j.take(r.Deletes)
 		default:
 			j.unpacked = slices.DeleteFunc(r.Deletes.Unpack(j.unpacked[:0]), func(d sinks.Delete) bool {
 				return !owes(packed.Kind{Op: d.Op, Rule: d.Rule})
 			})
-			j.deletes = packed.Append(j.deletes, j.unpacked)
+			j.take(packed.Pack(j.unpacked))
 		}
 		if s.pass == firstPass && !s.inherited {
 			j.committed = append(j.committed, r.Committed)
 		}
 	}
 	return found
+}
+
+func (j *job) take(deletes packed.Deletes) {
+	j.deletes = append(j.deletes, deletes)
+	j.bytes += len(deletes)
 }
 
 // judgeOf returns a function that reports whether s owes the deletes of some kind.
@@ -77,16 +83,17 @@ func (j *job) judgeOf(s *offsetRange) func(packed.Kind) bool {
 	}
 }
 
-func (j *job) full() bool { return len(j.deletes) >= pageBytes }
+func (j *job) full() bool { return j.bytes >= pageBytes }
 
 // submit blocks while the engine is full.
 func (j *job) submit(ctx context.Context, to *retry.Engine) error {
 	p, ranges := j.pipeline, j.ranges
-	next := retry.Job{Deletes: packed.Deletes(j.deletes), Committed: j.committed, Done: func() { p.finish(ranges...) }}
+	next := retry.Job{Deletes: j.deletes, Committed: j.committed, Done: func() { p.finish(ranges...) }}
 	j.ranges = nil
-	j.deletes = j.deletes[:0]
+	j.deletes = nil
+	j.bytes = 0
 	j.committed = nil
-	if next.Deletes == "" {
+	if len(next.Deletes) == 0 {
 		next.Done()
 		return nil
 	}

@@ -87,7 +87,7 @@ func (h *largeSets) take(given []retry.Dead, stored func()) {
 	if len(large) > 0 {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		h.waiting = append(h.waiting, retry.Job{Deletes: packed.Pack(large), Done: stored})
+		h.waiting = append(h.waiting, retry.Job{Deletes: []packed.Deletes{packed.Pack(large)}, Done: stored})
 		h.wake.Ring()
 	}
 }

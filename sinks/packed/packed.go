@@ -25,12 +25,12 @@ type Deletes string
 func Pack(deletes []sinks.Delete) Deletes {
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	*buffer = Append((*buffer)[:0], deletes)
+	*buffer = appendAll((*buffer)[:0], deletes)
 	return Deletes(*buffer)
 }
 
-// Append appends the packed form of deletes to b.
-func Append(b []byte, deletes []sinks.Delete) []byte {
+// appendAll appends the packed form of deletes to b.
+func appendAll(b []byte, deletes []sinks.Delete) []byte {
 	size := 0
 	for i := range deletes {
 		size += 2 + len(deletes[i].Key)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -44,6 +45,8 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 
 	pipe := s.client().Pipeline()
 	var commands []command
+	args := argumentLists.Get().(*[]any)
+	defer releaseArguments(args)
 	for to := 0; to < len(batch); {
 		from := to
 		d := batch[from]
@@ -65,7 +68,7 @@ func (s *Sink) delete(ctx context.Context, batch []sinks.Delete, merge bool) (si
 		for merge && to < min(len(batch), from+maxKeysPerCommand) && batch[to].Op == sinks.OpKey && batch[to].Rule == d.Rule {
 			to++
 		}
-		reply := s.unlink(ctx, batch[from:to])
+		reply := s.unlink(ctx, batch[from:to], args)
 		_ = pipe.Process(ctx, reply) // only queues it
 		commands = append(commands, command{from, to, reply})
 	}
@@ -144,12 +147,12 @@ func (s *Sink) blame(ctx context.Context, index int, key string, err error) (sin
 	return f, nil
 }
 
-// unlink returns the one command for some deletes: in a cluster, for just one.
-func (s *Sink) unlink(ctx context.Context, deletes []sinks.Delete) *goredis.IntCmd {
+// unlink returns the one command for some deletes: in a cluster, for just one. Its arguments are appended to all.
+func (s *Sink) unlink(ctx context.Context, deletes []sinks.Delete, all *[]any) *goredis.IntCmd {
 	if s.cluster != nil {
 		return goredis.NewIntCmd(ctx, "unlink", s.encode(deletes[0].Key)) // it finds the slot only in a string
 	}
-	args := append(make([]any, 0, 1+len(deletes)), "unlink")
+	args := append(*all, "unlink")
 	for i := range deletes {
 		if s.javaKeys {
 			args = append(args, s.encode(deletes[i].Key))
@@ -157,7 +160,18 @@ func (s *Sink) unlink(ctx context.Context, deletes []sinks.Delete) *goredis.IntC
 			args = append(args, &deletes[i].Key) // a pointer needs no allocation
 		}
 	}
-	return goredis.NewIntCmd(ctx, args...)
+	own := args[len(*all):]
+	*all = args
+	return goredis.NewIntCmd(ctx, own...)
+}
+
+// argumentLists hold the arguments of a pipeline's commands, which would be a fifth of the worker's garbage.
+var argumentLists = sync.Pool{New: func() any { return new([]any) }}
+
+func releaseArguments(args *[]any) {
+	clear(*args)
+	*args = (*args)[:0]
+	argumentLists.Put(args)
 }
 
 func failedAny(commands []command) bool {
