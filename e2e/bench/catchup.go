@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -138,6 +139,7 @@ func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
 		slices.Reverse(contestants) // so that none always has the same forerunner
 	}
 	t.print("floor", "bare", "embedded", "debezium", "canal")
+	t.names = slices.DeleteFunc(t.names, func(name string) bool { return strings.HasSuffix(name, ofBaseline) }) // from the chart
 	b.rates = append(b.rates, t)
 }
 
