@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/wait"
@@ -19,6 +20,9 @@ type round struct {
 	// ends says where in batch the deletes of each task end.
 	ends []int
 }
+
+// rounds are shared, so that an idle engine holds no memory.
+var rounds = sync.Pool{New: func() any { return new(round) }}
 
 func (r *round) reset() {
 	clear(r.tasks)
@@ -41,6 +45,7 @@ func (r *round) add(t task) {
 // attempt sends a round. While the whole cache is away it waits, and spends no retry.
 func (e *Engine) attempt(ctx context.Context, r *round) {
 	report := Report{Retry: r.tasks[0].retries > 0, Batch: r.batch, Committed: r.committed}
+	started := time.Now()
 	for outages := 0; ; outages++ {
 		report.Result, report.Err = e.cache.Delete(ctx, r.batch)
 		if ctx.Err() != nil {
@@ -54,6 +59,8 @@ func (e *Engine) attempt(ctx context.Context, r *round) {
 			return
 		}
 	}
+
+	e.notePace(len(r.batch), time.Since(started))
 
 	failures := report.Result.Failures
 	slices.SortStableFunc(failures, func(a, b sinks.Failure) int { return cmp.Compare(a.Index, b.Index) })

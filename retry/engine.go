@@ -28,6 +28,7 @@ type Options struct {
 	// MaxBytes bounds the memory of unfinished jobs, or an eighth of it does while the process is short. The default is 2 MiB.
 	MaxBytes int64
 	// MaxBatch is the size at which no further job joins a batch. The default is 4096.
+	// A cache that proves quick gets more.
 	MaxBatch int
 
 	// Bury takes the deletes that were given up, and calls stored once their
@@ -74,6 +75,8 @@ type Engine struct {
 	room   *semaphore.Weighted
 	memory *memory.Account
 	wake   wait.Signal
+	// quickBatch is how many deletes the cache would take in quickCall, by its last call.
+	quickBatch int
 
 	mu sync.Mutex
 	// Both lists are in the order in which they are due.
@@ -154,27 +157,52 @@ func (e *Engine) schedule(list *[]task, t task) {
 
 // Run works until ctx ends, and returns its error.
 func (e *Engine) Run(ctx context.Context) error {
-	var r round
 	for ctx.Err() == nil {
-		if next := e.gather(&r); len(r.tasks) > 0 {
-			e.attempt(ctx, &r)
-		} else if err := e.wake.Wait(ctx, next); err != nil {
-			return err
+		r := rounds.Get().(*round)
+		next := e.gather(r)
+		isIdle := len(r.tasks) == 0
+		if !isIdle {
+			e.attempt(ctx, r)
+		}
+		r.reset()
+		rounds.Put(r)
+		if isIdle {
+			_ = e.wake.Wait(ctx, next) // the loop sees that ctx has ended
 		}
 	}
 	return ctx.Err()
 }
 
+// A cache is idle between two calls. So it gets as many deletes as it takes in quickCall, up to maxQuickBatch.
+const (
+	quickCall     = 20 * time.Millisecond
+	maxQuickBatch = 32 << 10
+)
+
+// notePace takes the time of a call to the cache.
+func (e *Engine) notePace(deletes int, took time.Duration) {
+	perQuickCall := time.Duration(deletes) * quickCall / max(took, time.Millisecond)
+	e.quickBatch = min(int(perQuickCall), maxQuickBatch)
+}
+
+// batchLimit returns the size at which no further job joins a batch.
+func (e *Engine) batchLimit() int {
+	if e.memory.Short() {
+		return e.opts.MaxBatch
+	}
+	return max(e.opts.MaxBatch, e.quickBatch)
+}
+
 // gather fills r from the list that has been due for longer. If none is due, it returns when one will be.
 func (e *Engine) gather(r *round) (next time.Time) {
-	r.reset()
+	limit := e.batchLimit()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	list := &e.fresh
 	if len(e.retries) > 0 && (len(e.fresh) == 0 || e.retries[0].due.Before(e.fresh[0].due)) {
 		list = &e.retries
 	}
-	for now := time.Now(); len(*list) > 0 && len(r.batch) < e.opts.MaxBatch; {
+	for now := time.Now(); len(*list) > 0 && len(r.batch) < limit; {
 		if (*list)[0].due.After(now) {
 			return (*list)[0].due
 		}

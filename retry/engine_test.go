@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -107,4 +108,36 @@ func TestAFullEngineMakesTheNextJobWait(t *testing.T) {
 	}, func(r *rig) { r.submit("next") })
 	require.Contains(t, events, "1m0s next on a")
 	require.NotContains(t, events, "0s next on a")
+}
+
+// A pacedCache takes some time for each delete, and notes the sizes of its batches.
+type pacedCache struct {
+	perDelete time.Duration
+	batches   []int
+}
+
+func (c *pacedCache) Delete(_ context.Context, batch []sinks.Delete) (sinks.Result, error) {
+	c.batches = append(c.batches, len(batch))
+	time.Sleep(c.perDelete * time.Duration(len(batch)))
+	return sinks.Result{}, nil
+}
+
+func TestOnlyACacheThatHasProvedQuickGetsLargeBatches(t *testing.T) {
+	for perDelete, want := range map[time.Duration][]int{
+		100 * time.Nanosecond: {4096, 32768, 12288},
+		time.Microsecond:      {4096, 20480, 20480, 4096},
+		time.Millisecond:      slices.Repeat([]int{4096}, 12),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			cache := &pacedCache{perDelete: perDelete}
+			e := New(cache, Options{})
+			for range 48 {
+				require.NoError(t, e.Submit(t.Context(), Job{Deletes: []packed.Deletes{packed.Pack(make([]sinks.Delete, 1024))}, Done: func() {}}))
+			}
+			go func() { _ = e.Run(t.Context()) }()
+			time.Sleep(time.Hour)
+			synctest.Wait()
+			require.Equal(t, want, cache.batches)
+		})
+	}
 }
