@@ -13,6 +13,7 @@ import (
 	"github.com/invalidator/invalidator/internal/wait"
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
+	"github.com/invalidator/invalidator/sources/postgres/internal/link"
 	"github.com/invalidator/invalidator/sources/postgres/internal/row"
 	"github.com/invalidator/invalidator/sources/postgres/internal/server"
 )
@@ -56,14 +57,14 @@ func (o *output) expect(tx *pglogrepl.BeginMessage) {
 }
 
 // tally counts an insert or a delete.
-func (o *output) tally(relation uint32, tx *pglogrepl.BeginMessage, image row.Image) {
+func (o *output) tally(tx *pglogrepl.BeginMessage, image *link.Change) {
 	isUpdate := !image.Insert && image.New != nil
 	if tx == nil || isUpdate {
 		return
 	}
 	n := len(o.tallies)
-	if n == 0 || o.tallies[n-1].Relation != relation || o.tallies[n-1].XID != tx.Xid {
-		o.tallies = append(o.tallies, catalog.Tally{Relation: relation, XID: tx.Xid})
+	if n == 0 || o.tallies[n-1].Relation != image.Relation || o.tallies[n-1].XID != tx.Xid {
+		o.tallies = append(o.tallies, catalog.Tally{Relation: image.Relation, XID: tx.Xid})
 	}
 	last := &o.tallies[len(o.tallies)-1]
 	if image.Insert {

@@ -109,12 +109,8 @@ func (s *session) hasEnded() bool {
 // handle takes one message of the stream.
 func (s *session) handle(message any) error {
 	switch m := message.(type) {
-	case *pglogrepl.InsertMessage:
-		return s.change(m.RelationID, row.Image{New: m.Tuple, Insert: true})
-	case *pglogrepl.UpdateMessage:
-		return s.change(m.RelationID, row.Image{Old: m.OldTuple, New: m.NewTuple, Whole: m.OldTupleType == pglogrepl.UpdateMessageTupleTypeOld})
-	case *pglogrepl.DeleteMessage:
-		return s.change(m.RelationID, row.Image{Old: m.OldTuple, Whole: m.OldTupleType == pglogrepl.DeleteMessageTupleTypeOld})
+	case *link.Change:
+		return s.change(m)
 	case *pglogrepl.BeginMessage:
 		s.begin(m)
 	case *pglogrepl.CommitMessage:
@@ -212,13 +208,13 @@ func (s *session) layoutsOf(relation uint32) ([]*row.Layout, error) {
 	return s.layouts.Of(s.ctx, relation)
 }
 
-func (s *session) change(relation uint32, image row.Image) error {
-	layouts, err := s.layoutsOf(relation)
+func (s *session) change(image *link.Change) error {
+	layouts, err := s.layoutsOf(image.Relation)
 	if len(layouts) == 0 {
 		return err
 	}
 	s.out.expect(s.open)
-	s.out.tally(relation, s.open, image)
+	s.out.tally(s.open, image)
 	for _, l := range layouts {
 		s.out.rows.Add(l, image)
 	}

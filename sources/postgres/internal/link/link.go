@@ -32,7 +32,7 @@ const (
 	dataHeaderSize = 25
 )
 
-// These are the messages of a Link, besides those of pglogrepl.
+// These are the messages of a Link, besides a *Change and those of pglogrepl.
 type (
 	// A Keepalive says that all before a place has been sent.
 	Keepalive pglogrepl.LSN
@@ -53,8 +53,9 @@ var ErrUndecodable = errors.New("part of the server's log cannot be decoded")
 
 // A Link is one replication connection. Confirm and Close may be called beside the other methods.
 type Link struct {
-	conn *pgconn.PgConn
-	in   *bufio.Reader
+	conn    *pgconn.PgConn
+	in      *bufio.Reader
+	changes changeReader
 	// quiet is how long the server has said nothing.
 	quiet time.Duration
 	// streaming says that Start has succeeded.
@@ -157,11 +158,12 @@ func (l *Link) Next(within time.Duration) (any, error) {
 	if size > MaxMessage {
 		return l.skip(size)
 	}
+	l.changes.forget()
 	whole, err := l.take(max(size, headerSize))
 	if err != nil {
 		return nil, err
 	}
-	m, err := decode(kind, whole[headerSize:])
+	m, err := l.decode(kind, whole[headerSize:])
 	if l.streaming && isLasting(err) { // whose message may quote a value
 		return nil, fmt.Errorf("%w (SQLSTATE %s)", ErrUndecodable, server.Code(err))
 	}
@@ -220,7 +222,7 @@ func (l *Link) skip(size int) (Unreadable, error) {
 }
 
 // decode reads one message of the server, whose type is a letter. It returns nil for one that does not matter.
-func decode(kind byte, body []byte) (m any, err error) {
+func (l *Link) decode(kind byte, body []byte) (m any, err error) {
 	const (
 		copyData        = 'd'
 		copyBegins      = 'W'
@@ -231,7 +233,7 @@ func decode(kind byte, body []byte) (m any, err error) {
 	)
 	switch {
 	case kind == copyData && len(body) > dataHeaderSize && body[0] == pglogrepl.XLogDataByteID:
-		return decodeData(body[dataHeaderSize:])
+		return l.decodeData(body[dataHeaderSize:])
 	case kind == copyData && len(body) > 0 && body[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
 		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(body[1:])
 		return Keepalive(k.ServerWALEnd), err
@@ -252,8 +254,8 @@ func decode(kind byte, body []byte) (m any, err error) {
 }
 
 // decodeData reads a message of pgoutput. Those of one relation begin with their type and its id.
-func decodeData(data []byte) (any, error) {
-	m, err := parse(data)
+func (l *Link) decodeData(data []byte) (any, error) {
+	m, err := l.parse(data)
 	if err == nil {
 		return m, nil
 	}
@@ -268,11 +270,16 @@ func decodeData(data []byte) (any, error) {
 	return nil, fmt.Errorf("%w (a message of type %q)", ErrUndecodable, data[0])
 }
 
-func parse(data []byte) (m pglogrepl.Message, err error) {
+func (l *Link) parse(data []byte) (m any, err error) {
 	defer func() {
-		if recover() != nil { // the library trusts the lengths in a message
+		if recover() != nil { // both readers trust the lengths in a message
 			err = ErrUndecodable
 		}
 	}()
-	return pglogrepl.Parse(data)
+	switch kind := pglogrepl.MessageType(data[0]); kind {
+	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		return l.changes.read(kind, data[1:])
+	default:
+		return pglogrepl.Parse(data)
+	}
 }

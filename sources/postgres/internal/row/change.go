@@ -7,16 +7,8 @@ import (
 	"github.com/invalidator/invalidator/sources/arena"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 	"github.com/invalidator/invalidator/sources/internal/tail"
+	"github.com/invalidator/invalidator/sources/postgres/internal/link"
 )
-
-// An Image is one change as the log has it.
-type Image struct {
-	// New is nil for a delete. Old is nil for an insert, and for an update that has left the replica identity as it was.
-	Old, New *pglogrepl.TupleData
-	// Whole says that Old has all columns, and not just those of the identity.
-	Whole  bool
-	Insert bool
-}
 
 // A Buffer collects changes. Their rows are reused after Reset.
 type Buffer struct {
@@ -25,7 +17,7 @@ type Buffer struct {
 }
 
 // Add appends the change of an image.
-func (b *Buffer) Add(l *Layout, image Image) {
+func (b *Buffer) Add(l *Layout, image *link.Change) {
 	c := sources.Change{Table: l.Table, Linked: l.linked}
 	if !image.Insert {
 		c.Before = b.convert(l, image, (*Layout).old, l.noOldValue)
@@ -40,13 +32,13 @@ func (b *Buffer) Add(l *Layout, image Image) {
 }
 
 // A side picks the old or the new cell of a column. It returns nil if the log lacks that.
-type side func(l *Layout, image Image, column int) *pglogrepl.TupleDataColumn
+type side func(l *Layout, image *link.Change, column int) *link.Cell
 
 // itemBytes is about the size of a sources.Value in a list.
 const itemBytes = 56
 
 // convert returns one side of an image as a row of l's fields. Missing stands for each cell that the log lacks.
-func (b *Buffer) convert(l *Layout, image Image, cellOf side, missing sources.Value) []sources.Value {
+func (b *Buffer) convert(l *Layout, image *link.Change, cellOf side, missing sources.Value) []sources.Value {
 	row := b.Row(len(l.fields))
 	for i, f := range l.fields {
 		if f.Column < 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/invalidator/invalidator/sources"
 	"github.com/invalidator/invalidator/sources/internal/sqlvalue"
 	"github.com/invalidator/invalidator/sources/postgres/internal/catalog"
+	"github.com/invalidator/invalidator/sources/postgres/internal/link"
 	"github.com/invalidator/invalidator/sources/postgres/internal/value"
 )
 
@@ -85,15 +86,15 @@ func linkedColumns(c *catalog.Catalog, t *catalog.Table) (columns []string) {
 func IsInIdentity(c *pglogrepl.RelationMessageColumn) bool { return c.Flags&1 != 0 }
 
 // cell returns nil for a large value that was left out.
-func cell(t *pglogrepl.TupleData, column int) *pglogrepl.TupleDataColumn {
-	if t == nil || column >= len(t.Columns) || t.Columns[column].DataType == pglogrepl.TupleDataTypeToast {
+func cell(row []link.Cell, column int) *link.Cell {
+	if column >= len(row) || row[column].DataType == pglogrepl.TupleDataTypeToast {
 		return nil
 	}
-	return t.Columns[column]
+	return &row[column]
 }
 
 // old returns nil if the log lacks the value. A column outside the identity comes as NULL.
-func (l *Layout) old(image Image, column int) *pglogrepl.TupleDataColumn {
+func (l *Layout) old(image *link.Change, column int) *link.Cell {
 	c := cell(image.Old, column)
 	switch {
 	case image.Old == nil && l.keyed[column]:
@@ -104,7 +105,7 @@ func (l *Layout) old(image Image, column int) *pglogrepl.TupleDataColumn {
 	return c
 }
 
-func (l *Layout) new(image Image, column int) *pglogrepl.TupleDataColumn {
+func (l *Layout) new(image *link.Change, column int) *link.Cell {
 	if c := cell(image.New, column); c != nil {
 		return c
 	}
@@ -112,7 +113,7 @@ func (l *Layout) new(image Image, column int) *pglogrepl.TupleDataColumn {
 }
 
 // changed names the columns that an update may have altered.
-func (l *Layout) changed(image Image) []string {
+func (l *Layout) changed(image *link.Change) []string {
 	names := []string{}
 	for i, c := range l.columns {
 		before := l.old(image, i)
