@@ -176,7 +176,7 @@ func (e *Engine) Run(ctx context.Context) error {
 // A cache is idle between two calls. So it gets as many deletes as it takes in quickCall, up to maxQuickBatch.
 const (
 	quickCall     = 20 * time.Millisecond
-	maxQuickBatch = 32 << 10
+	maxQuickBatch = 20 << 10
 )
 
 // notePace takes the time of a call to the cache.

@@ -124,8 +124,8 @@ func (c *pacedCache) Delete(_ context.Context, batch []sinks.Delete) (sinks.Resu
 
 func TestOnlyACacheThatHasProvedQuickGetsLargeBatches(t *testing.T) {
 	for perDelete, want := range map[time.Duration][]int{
-		100 * time.Nanosecond: {4096, 32768, 12288},
-		time.Microsecond:      {4096, 20480, 20480, 4096},
+		100 * time.Nanosecond: {4096, 20480, 20480, 4096},
+		2 * time.Microsecond:  {4096, 10240, 10240, 10240, 10240, 4096},
 		time.Millisecond:      slices.Repeat([]int{4096}, 12),
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	ballastMiB = 16
+	ballastMiB = 12
 	// softLimit leaves 190 MiB beside the ballast. With the pages of the program's own file, a worker then stays within the chart's 256 MiB.
 	softLimit = (ballastMiB + 190) << 20
 )
