@@ -127,7 +127,11 @@ func (b *bench) catchUp(title string, db *database, rows, perTransaction int) {
 		drain = b.drain(db.postgres)
 	}
 	l, t := b.write(db, rows, perTransaction), catchUpTable(title)
-	for run := range *runs {
+	turns := *runs
+	if db.mysql != nil { // whose races take under a second
+		turns *= 3
+	}
+	for run := range turns {
 		if drain != nil {
 			t.add("floor", float64(rows)/drain().Seconds()/1000, 0, 0, 0, 0, 0)
 		}

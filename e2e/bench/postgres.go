@@ -54,6 +54,7 @@ func keepSlot(db *lab.Postgres, name string) (restore func()) {
 
 // postgresWorker has a worker for each run make its slot now, since a slot cannot go back.
 func (b *bench) postgresWorker(binary string, db *database, kafka bool) func() *lab.Process {
+	b.redis.Nodes[0].Do("flushall") // else their first start would owe a purge, for the keys of Debezium's pings
 	var workers []*lab.Process
 	for range *runs {
 		w := lab.NewWorker(b, binary, b.queue(kafka).With(settings(db, b.redis)))
