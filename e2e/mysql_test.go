@@ -110,7 +110,7 @@ func replicaOf(t *testing.T, primary *lab.MySQL, delay int, flags ...string) *la
 
 func replicate(replica, primary *lab.MySQL, delay int) {
 	replica.Exec(fmt.Sprintf(`CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT=%s, SOURCE_USER='%s', SOURCE_PASSWORD='%s',
-		SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1, SOURCE_CONNECT_RETRY=1, SOURCE_DELAY=%d; START REPLICA`, primary.Port, lab.User, lab.Password, delay))
+		SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1, SOURCE_CONNECT_RETRY=1, SOURCE_RETRY_COUNT=1000, SOURCE_DELAY=%d; START REPLICA`, primary.Port, lab.User, lab.Password, delay))
 }
 
 func catchUp(t *testing.T, replica, primary *lab.MySQL) {
