@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/invalidator/invalidator/internal/memory"
@@ -127,6 +128,7 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 	alive, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	t := newPartitionState(alive, partition, saved)
+	defer p.freeRecords(t)
 	if lost != "" {
 		p.raise(t, "", lost)
 	} else {
@@ -150,6 +152,13 @@ func (p *Pipeline) follow(ctx context.Context, partition int) error {
 		delete(p.partitions, partition)
 	}
 	return err
+}
+
+// freeRecords gives back the memory of a partition that is given up, without waiting for the garbage collector.
+func (p *Pipeline) freeRecords(t *partitionState) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t.dropBefore(math.MaxInt64)
 }
 
 // nameMarker saves the name of a partition's marker, if that is new. If this fails, a later save does it.

@@ -258,8 +258,8 @@ func TestNothingStaysStaleAndNoDeleteIsNeedlessWhateverFails(t *testing.T) {
 	}
 }
 
+// This runs alone, since all the simulations of a process draw from one budget of memory.
 func TestASeedCanBeReplayed(t *testing.T) {
-	t.Parallel()
 	for n := range uint64(max(*faultCount/faultsPerSeed/10, 2)) {
 		seed := *firstSeed + n
 		first, second := simulate(t, settings, seed, nil), simulate(t, settings, seed, nil)
