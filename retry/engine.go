@@ -157,6 +157,7 @@ func (e *Engine) schedule(list *[]task, t task) {
 
 // Run works until ctx ends, and returns its error.
 func (e *Engine) Run(ctx context.Context) error {
+	defer e.memory.Set(0)
 	for ctx.Err() == nil {
 		r := rounds.Get().(*round)
 		next := e.gather(r)

@@ -251,6 +251,7 @@ func (w *Waiter) Waited() time.Duration {
 
 // Await sends everything once more when all the replicas have it, until ctx ends or they cannot be asked.
 func (w *Waiter) Await(ctx context.Context, replicas sources.ReplicaWaiter) error {
+	defer w.memory.Set(0)
 	for {
 		h, err := w.next(ctx)
 		if err != nil {

@@ -56,6 +56,7 @@ type replica struct {
 // Watch sends once more what a replica has applied too late for the last repeat, until ctx ends or the queue fails.
 func (w *Waiter) Watch(ctx context.Context, opts WatchOptions) error {
 	all := &watcher{Waiter: w, WatchOptions: opts, replicas: map[string]*replica{}}
+	defer all.freeMemory()
 	for {
 		if err := all.poll(ctx); err != nil {
 			return err
@@ -63,6 +64,14 @@ func (w *Waiter) Watch(ctx context.Context, opts WatchOptions) error {
 		if err := wait.For(ctx, pollInterval); err != nil {
 			return err
 		}
+	}
+}
+
+// freeMemory gives back all that is held, without waiting for the garbage collector.
+func (w *watcher) freeMemory() {
+	w.memory.Set(0)
+	for _, r := range w.replicas {
+		r.memory.Set(0)
 	}
 }
 
