@@ -325,10 +325,9 @@
     - 'says error: source db: rule "r": its join cannot read t.players'
     - 'says (SQLSTATE 42501); row-level security hides rows from the worker''s role; give that role BYPASSRLS'
 
-- name: pg-a-watched-row-with-no-columns-is-a-gap
+- name: pg-a-watched-row-with-no-columns-gives-its-key
   source: postgres
   setup: ["CREATE TABLE ticks ()"]
   rules: [{name: r, table: t.ticks, keys: [ticks]}]
   steps: ["INSERT INTO ticks DEFAULT VALUES"]
   gone: [ticks]
-  gaps: [incomplete]
