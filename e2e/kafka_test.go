@@ -117,6 +117,20 @@ func deleteTopic(t *testing.T, topic string) {
 	require.NoError(t, reply.Errors[topic])
 }
 
+// awaitOffsets waits until a group has saved its progress in some partitions. Each raises a gap of its own until then.
+func awaitOffsets(t *testing.T, group, topic string, partitions ...int) {
+	t.Helper()
+	lab.Await(t, "the offsets of "+group, func() error {
+		reply, err := broker().Client.OffsetFetch(t.Context(), &kafka.OffsetFetchRequest{GroupID: group, Topics: map[string][]int{topic: partitions}})
+		if err != nil {
+			return err
+		}
+		saved := reply.Topics[topic]
+		isUnsaved := func(p kafka.OffsetFetchPartition) bool { return p.CommittedOffset < 0 }
+		return unless(len(saved) == len(partitions) && !slices.ContainsFunc(saved, isUnsaved), "they are %+v", saved)
+	})
+}
+
 func configureTopic(t *testing.T, topic string, settings map[string]string) {
 	resource := kafka.IncrementalAlterConfigsRequestResource{ResourceType: kafka.ResourceTypeTopic, ResourceName: topic}
 	for name, value := range settings {
@@ -185,10 +199,11 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	for id := 2; id < 8; id++ {
 		clears(t, db, cache, id, id)
 	}
-	w.run(0, "dead-letters", "drop", "--all")
-
+	awaitOffsets(t, topicOf(queue, "apply.cache"), topic, 0, 1, 2)
 	w.settle()
 	require.Zero(t, w.Stop())
+	w.run(0, "dead-letters", "drop", "--all")
+
 	deleteTopic(t, topicOf(queue, "checkpoints"))
 	cache.Fill("p:1")
 	w.Start()
