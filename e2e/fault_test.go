@@ -51,6 +51,9 @@ const gapsPerFault = 12
 
 // allow notes the gaps that a fault may raise. Most may raise none.
 func (tr *trial) allow(fault string) {
+	if strings.HasSuffix(fault, ": kafka") {
+		tr.allowAgain()
+	}
 	for _, cache := range tr.cacheNames() {
 		for i, table := range tr.tables {
 			lostWrites := fault == lossyFailover && i == 0 || fault == "restart: mongodb" && table.source == "u" || fault == "election: replica-set" && table.source == "s"
@@ -60,6 +63,16 @@ func (tr *trial) allow(fault string) {
 					tr.allowed[place{cache, rule}] += gapsPerFault
 				}
 			}
+		}
+	}
+}
+
+// allowAgain lets each gap that has a cause already be counted some more times. A worker that loses Kafka takes up
+// its partitions from their saved progress, and so notices once more whatever it could not store.
+func (tr *trial) allowAgain() {
+	for at, left := range tr.allowed {
+		if left > 0 {
+			tr.allowed[at] += gapsPerFault
 		}
 	}
 }
