@@ -91,6 +91,14 @@ func (b *bench) contestants(db *database, names ...string) (all []contestant) {
 	return all
 }
 
+// startAfresh launches a contestant on an empty cache, and waits until it deletes. With keys there, a worker's first start would owe a purge.
+func (b *bench) startAfresh(db *database, name string) *lab.Process {
+	b.redis.Nodes[0].Do("flushall")
+	p := b.contestants(db, name)[0].launch()
+	lab.Await(b, name, func() error { return b.ping(db) })
+	return p
+}
+
 // self starts a contestant that is part of this program.
 func (b *bench) self(args ...string) *lab.Process {
 	self, err := os.Executable()
@@ -197,6 +205,13 @@ func (b *bench) ping(db *database) error {
 		return errors.New("a key stays")
 	}
 	return nil
+}
+
+// meter returns a function that tells how much of a core a process has used since now, in percent.
+func (b *bench) meter(p *lab.Process) func() float64 {
+	started := time.Now()
+	before := b.cpu(p)
+	return func() float64 { return 100 * (b.cpu(p) - before).Seconds() / time.Since(started).Seconds() }
 }
 
 // cpu returns the processor time that some processes have used.

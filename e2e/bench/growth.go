@@ -67,10 +67,9 @@ func (b *bench) delays(db *database) {
 		w.Start()
 		b.load(db, b.redis.Nodes, 500, 1, 10*time.Millisecond) // until the last repeats have begun
 		for range *runs {
-			started := time.Now()
-			used := b.cpu(w.Process)
+			used := b.meter(w.Process)
 			b.load(db, b.redis.Nodes, 500, 1, 10*time.Millisecond)
-			t.add(fmt.Sprint("delays: ", distinct), 100*(b.cpu(w.Process)-used).Seconds()/time.Since(started).Seconds())
+			t.add(fmt.Sprint("delays: ", distinct), used())
 		}
 		w.Kill()
 	}

@@ -32,23 +32,19 @@ func (b *bench) latency(title string, db *database) {
 
 // latencyTurn starts a contestant anew, and adds one measurement of it to a table.
 func (b *bench) latencyTurn(name string, db *database, t *table) {
-	const busyStatements = 12_000   // which reach the last repeat
-	b.redis.Nodes[0].Do("flushall") // else a worker's first start purges what the last turn has left
+	const busyStatements = 12_000 // which reach the last repeat
 	db.dropIdleSlots()
-	p := b.contestants(db, name)[0].launch()
+	p := b.startAfresh(db, name)
 	defer p.Kill()
-	lab.Await(b, name, func() error { return b.ping(db) })
 	if isJava(name) {
 		b.load(db, b.redis.Nodes, 8000, 5, time.Millisecond) // has its code compiled
 	}
 	// Quiet comes first, since the repeats of busy writes go on for ten seconds.
 	quiet := b.load(db, b.redis.Nodes, 300, 1, 10*time.Millisecond)
 
-	started := time.Now()
-	own, broker := b.cpu(p), b.cpu(b.broker.Process)
+	own, broker := b.meter(p), b.meter(b.broker.Process)
 	busy := b.load(db, b.redis.Nodes, busyStatements, 5, time.Millisecond)
-	percent := func(used time.Duration) float64 { return 100 * used.Seconds() / time.Since(started).Seconds() }
-	t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99), percent(b.cpu(p)-own), percent(b.cpu(b.broker.Process)-broker))
+	t.add(name, quantile(quiet, 0.5), quantile(quiet, 0.99), quantile(busy, 0.5), quantile(busy, 0.99), own(), broker())
 }
 
 // load sends statements on a fixed schedule, whether or not the last has been
@@ -120,10 +116,9 @@ func (b *bench) idle(mysql, mongodb *database) {
 		}))
 		w.Start()
 		for range *runs {
-			const span = 10 * time.Second
-			before := b.cpu(w.Process)
-			time.Sleep(span)
-			t.add(name, 100*(b.cpu(w.Process)-before).Seconds()/span.Seconds())
+			used := b.meter(w.Process)
+			time.Sleep(10 * time.Second)
+			t.add(name, used())
 		}
 		w.Kill()
 	}

@@ -56,17 +56,14 @@ func (d *database) unstored() *database {
 
 // holds reports whether a new worker holds a rate for some time, and if so adds its figures to a table.
 func (b *bench) holds(name string, db *database, rate int, span time.Duration, t *table) bool {
-	b.redis.Nodes[0].Do("flushall") // else the worker's first start purges what the last trial has left
-	p := b.contestants(db, name)[0].launch()
+	p := b.startAfresh(db, name)
 	defer p.Kill()
-	lab.Await(b, name, func() error { return b.ping(db) })
-	own, database := b.cpu(p), b.cpu(db.server)
+	own, database := b.meter(p), b.meter(db.server)
 	delays := b.hold(db, rate, span)
 	if quantile(delays, 0.99) >= 100 {
 		return false
 	}
-	percent := func(used time.Duration) float64 { return 100 * used.Seconds() / span.Seconds() }
-	t.add(name, float64(rate/1000), quantile(delays, 0.5), quantile(delays, 0.99), percent(b.cpu(p)-own), percent(b.cpu(db.server)-database), float64(p.PeakMemory()>>20))
+	t.add(name, float64(rate/1000), quantile(delays, 0.5), quantile(delays, 0.99), own(), database(), float64(p.PeakMemory()>>20))
 	return true
 }
 
