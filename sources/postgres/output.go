@@ -57,17 +57,17 @@ func (o *output) expect(tx *pglogrepl.BeginMessage) {
 }
 
 // tally counts an insert or a delete.
-func (o *output) tally(tx *pglogrepl.BeginMessage, image *link.Change) {
-	isUpdate := !image.Insert && image.New != nil
+func (o *output) tally(tx *pglogrepl.BeginMessage, logged *link.Change) {
+	isUpdate := !logged.Insert && logged.New != nil
 	if tx == nil || isUpdate {
 		return
 	}
 	n := len(o.tallies)
-	if n == 0 || o.tallies[n-1].Relation != image.Relation || o.tallies[n-1].XID != tx.Xid {
-		o.tallies = append(o.tallies, catalog.Tally{Relation: image.Relation, XID: tx.Xid})
+	if n == 0 || o.tallies[n-1].Relation != logged.Relation || o.tallies[n-1].XID != tx.Xid {
+		o.tallies = append(o.tallies, catalog.Tally{Relation: logged.Relation, XID: tx.Xid})
 	}
 	last := &o.tallies[len(o.tallies)-1]
-	if image.Insert {
+	if logged.Insert {
 		last.Inserted++
 	} else {
 		last.Deleted++

@@ -208,15 +208,15 @@ func (s *session) layoutsOf(relation uint32) ([]*row.Layout, error) {
 	return s.layouts.Of(s.ctx, relation)
 }
 
-func (s *session) change(image *link.Change) error {
-	layouts, err := s.layoutsOf(image.Relation)
+func (s *session) change(logged *link.Change) error {
+	layouts, err := s.layoutsOf(logged.Relation)
 	if len(layouts) == 0 {
 		return err
 	}
 	s.out.expect(s.open)
-	s.out.tally(s.open, image)
+	s.out.tally(s.open, logged)
 	for _, l := range layouts {
-		s.out.rows.Add(l, image)
+		s.out.rows.Add(l, logged)
 	}
 	return nil
 }

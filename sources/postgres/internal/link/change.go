@@ -31,9 +31,9 @@ type changeReader struct {
 
 // Each row of a change begins with one of these letters.
 const (
-	oldIdentity = 'K'
-	oldRow      = 'O'
-	newRow      = 'N'
+	oldIdentity = pglogrepl.UpdateMessageTupleTypeKey
+	oldRow      = pglogrepl.UpdateMessageTupleTypeOld
+	newRow      = pglogrepl.UpdateMessageTupleTypeNew
 )
 
 // read takes a message of some type, without that. It panics if the message is cut short.

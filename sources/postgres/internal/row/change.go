@@ -16,36 +16,36 @@ type Buffer struct {
 	texts arena.Strings
 }
 
-// Add appends the change of an image.
-func (b *Buffer) Add(l *Layout, image *link.Change) {
+// Add appends a change from the log, as rows of l's fields.
+func (b *Buffer) Add(l *Layout, logged *link.Change) {
 	c := sources.Change{Table: l.Table, Linked: l.linked}
-	if !image.Insert {
-		c.Before = b.convert(l, image, (*Layout).old, l.noOldValue)
+	if !logged.Insert {
+		c.Before = b.convert(l, logged, (*Layout).old, l.noOldValue)
 	}
-	if image.New != nil {
-		c.After = b.convert(l, image, (*Layout).new, l.noNewValue)
+	if logged.New != nil {
+		c.After = b.convert(l, logged, (*Layout).new, l.noNewValue)
 	}
-	if l.compares && image.Whole && image.New != nil {
-		c.Changed = l.changed(image)
+	if l.compares && logged.Whole && logged.New != nil {
+		c.Changed = l.changed(logged)
 	}
 	b.Changes = append(b.Changes, c)
 }
 
 // A side picks the old or the new cell of a column. It returns nil if the log lacks that.
-type side func(l *Layout, image *link.Change, column int) *link.Cell
+type side func(l *Layout, logged *link.Change, column int) *link.Cell
 
 // itemBytes is about the size of a sources.Value in a list.
 const itemBytes = 56
 
-// convert returns one side of an image as a row of l's fields. Missing stands for each cell that the log lacks.
-func (b *Buffer) convert(l *Layout, image *link.Change, cellOf side, missing sources.Value) []sources.Value {
+// convert returns one side of a change as a row of l's fields. Missing stands for each cell that the log lacks.
+func (b *Buffer) convert(l *Layout, logged *link.Change, cellOf side, missing sources.Value) []sources.Value {
 	row := b.Row(len(l.fields))
 	for i, f := range l.fields {
 		if f.Column < 0 {
 			row[i] = absent
 			continue
 		}
-		switch cell := cellOf(l, image, f.Column); {
+		switch cell := cellOf(l, logged, f.Column); {
 		case cell == nil:
 			row[i] = missing
 		case cell.DataType == pglogrepl.TupleDataTypeNull:

@@ -94,30 +94,30 @@ func cell(row []link.Cell, column int) *link.Cell {
 }
 
 // old returns nil if the log lacks the value. A column outside the identity comes as NULL.
-func (l *Layout) old(image *link.Change, column int) *link.Cell {
-	c := cell(image.Old, column)
+func (l *Layout) old(logged *link.Change, column int) *link.Cell {
+	c := cell(logged.Old, column)
 	switch {
-	case image.Old == nil && l.keyed[column]:
-		return cell(image.New, column)
-	case c != nil && c.DataType == pglogrepl.TupleDataTypeNull && (!image.Whole || l.falseNulls):
+	case logged.Old == nil && l.keyed[column]:
+		return cell(logged.New, column)
+	case c != nil && c.DataType == pglogrepl.TupleDataTypeNull && (!logged.Whole || l.falseNulls):
 		return nil
 	}
 	return c
 }
 
-func (l *Layout) new(image *link.Change, column int) *link.Cell {
-	if c := cell(image.New, column); c != nil {
+func (l *Layout) new(logged *link.Change, column int) *link.Cell {
+	if c := cell(logged.New, column); c != nil {
 		return c
 	}
-	return l.old(image, column)
+	return l.old(logged, column)
 }
 
 // changed names the columns that an update may have altered.
-func (l *Layout) changed(image *link.Change) []string {
+func (l *Layout) changed(logged *link.Change) []string {
 	names := []string{}
 	for i, c := range l.columns {
-		before := l.old(image, i)
-		after := l.new(image, i)
+		before := l.old(logged, i)
+		after := l.new(logged, i)
 		if before == nil || before.DataType != after.DataType || !bytes.Equal(before.Data, after.Data) {
 			names = append(names, c.Name)
 		}
