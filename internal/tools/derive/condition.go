@@ -73,25 +73,16 @@ func isPlainText(text string) bool {
 	return len(text) <= maxText && plainText.MatchString(text) && strconv.CanBackquote(text)
 }
 
-func isTrue(v value) restrictions {
+// hasTruth is the condition that a value, taken as a truth value, is the wanted one.
+func hasTruth(v value, wanted bool) restrictions {
 	return conditionOn(v, func(f field) (rest, example string) {
-		switch f.Kind {
-		case sources.Bool:
-			return "== true", "true"
-		case sources.Integer:
+		switch {
+		case f.Kind == sources.Bool:
+			literal := strconv.FormatBool(wanted)
+			return "== " + literal, literal
+		case f.Kind == sources.Integer && wanted:
 			return "!= 0", "1"
-		default:
-			return "", ""
-		}
-	})
-}
-
-func isFalse(v value) restrictions {
-	return conditionOn(v, func(f field) (rest, example string) {
-		switch f.Kind {
-		case sources.Bool:
-			return "== false", "false"
-		case sources.Integer:
+		case f.Kind == sources.Integer:
 			return "== 0", "0"
 		default:
 			return "", ""

@@ -88,7 +88,7 @@ func (a *analysis) logic(e *syntax.Expr, args []value) restrictions {
 		if args[0].tested != nil {
 			return isNotNull(*args[0].tested)
 		}
-		return isFalse(args[0])
+		return hasTruth(args[0], false)
 	case syntax.Compare:
 		a.refuseClock(args[0], args[1])
 		a.refuseClock(args[1], args[0])
@@ -108,7 +108,7 @@ func (v *value) truth() restrictions {
 	if v.holds != nil {
 		return v.holds
 	}
-	return isTrue(*v)
+	return hasTruth(*v, true)
 }
 
 // parameter returns the placeholder that a parameter stands for. Nothing is known of one with a filter other than lower or upper.
