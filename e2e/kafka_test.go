@@ -199,7 +199,7 @@ func TestTopicsChangeUnderARunningWorker(t *testing.T) {
 	for id := 2; id < 8; id++ {
 		clears(t, db, cache, id, id)
 	}
-	awaitOffsets(t, topicOf(queue, "apply.cache"), topic, 0, 1, 2)
+	awaitOffsets(t, topicOf(queue, "apply.cache"), topic, 0, 1, 2) // the broker's default is one partition
 	w.settle()
 	require.Zero(t, w.Stop())
 	w.run(0, "dead-letters", "drop", "--all")

@@ -51,10 +51,18 @@ func (q *topicQueue) Reader(cache string) queue.Reader {
 }
 
 // awaitOtherCount returns how many partitions there are, once that has changed or ctx has ended.
+// It makes a missing topic before it returns, since the next join would have the broker make one with its own defaults.
 func (q *topicQueue) awaitOtherCount(ctx context.Context, known int) int {
 	for wait.For(ctx, time.Second) == nil {
-		if count, err := q.partitions(ctx, q.invalidations); (err == nil || missing(err)) && count != known {
+		count, err := q.partitions(ctx, q.invalidations)
+		if err == nil && count != known {
 			return count
+		}
+		if missing(err) {
+			known = 0
+			if err := q.createTopics(ctx); err != nil {
+				q.report(err)
+			}
 		}
 	}
 	return known
