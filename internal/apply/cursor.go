@@ -116,7 +116,7 @@ func (p *Pipeline) due(c *cursor) (_ *offsetRange, next time.Time) {
 func (p *Pipeline) advance(c *cursor, s *offsetRange, j *job) {
 	page, err := p.reread(s)
 	switch {
-	case s.state.ctx.Err() != nil:
+	case s.state.isGivenUp():
 		return
 	case err != nil:
 		p.cache.Logger.Warn("waiting for the queue", "error", err)

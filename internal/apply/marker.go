@@ -28,6 +28,12 @@ func (m marker) String() string {
 	return string(text)
 }
 
+// precedes reports whether a marker was made before another, and shows fewer deletes. One that was made
+// later and shows fewer is from a second worker, such as one that froze and still believes that it has the partition.
+func (m marker) precedes(other marker) bool {
+	return m.Done < other.Done && !m.At.After(other.At)
+}
+
 func parseMarker(text string) (m marker, ok bool) {
 	err := json.Unmarshal([]byte(text), &m)
 	return m, err == nil && m.Version == markerVersion

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"time"
@@ -31,6 +32,43 @@ func TestANodeThatWasNoMemberForAWhileHasChanged(t *testing.T) {
 	require.True(t, next.unchanged(b), "for the next worker too")
 	n.remember([]sinks.Node{a})
 	require.False(t, n.unchanged(b))
+}
+
+// markedNode is a server that holds one marker of a partition.
+func markedNode(n knownNodes, process string, m marker) sinks.Node {
+	return sinks.Node{Name: "a", Process: process, Markers: map[string]string{n.marker: m.String()}}
+}
+
+func TestAMarkerFromAWorkerThatLagsIsNoSignOfOlderData(t *testing.T) {
+	now := time.Now()
+	own := marker{Done: 9, At: now}
+	n := newKnownNodes(queue.Progress{})
+	n.remember([]sinks.Node{markedNode(n, "1", own)})
+	n.noteMarked("a", own)
+
+	lagging := marker{Done: 5, At: now.Add(time.Second)}
+	require.True(t, n.unchanged(markedNode(n, "1", lagging)), "a worker that was frozen has stored it since")
+	require.False(t, n.unchanged(markedNode(n, "2", lagging)), "another process may have lost what came after")
+	earlier := marker{Done: 5, At: now.Add(-time.Second)}
+	require.False(t, n.unchanged(markedNode(n, "1", earlier)))
+}
+
+func TestAPartitionThatIsGivenUpLeavesItsMarkerToTheNextWorker(t *testing.T) {
+	own := marker{Done: 9, At: time.Now()}
+	ctx, giveUp := context.WithCancel(t.Context())
+	partition := newPartitionState(ctx, 0, queue.Progress{})
+	partition.nodes.remember([]sinks.Node{markedNode(partition.nodes, "1", own)})
+	partition.nodes.noteMarked("a", own)
+
+	errJudged := errors.New("the node was judged")
+	c := comparison{
+		Pipeline:    &Pipeline{},
+		all:         []sinks.Node{markedNode(partition.nodes, "1", marker{Done: 5, At: own.At.Add(-time.Millisecond)})},
+		directUntil: func(context.Context) (time.Time, error) { return time.Time{}, errJudged },
+	}
+	require.ErrorIs(t, c.run(t.Context(), []*partitionState{partition}), errJudged)
+	giveUp()
+	require.NoError(t, c.run(t.Context(), []*partitionState{partition}))
 }
 
 var errAway = errors.New("away")

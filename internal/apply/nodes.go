@@ -29,8 +29,8 @@ type sighting struct {
 	digest string
 	// link is its sinks.Node.Link, which changes when its connection is lost.
 	link int
-	// markedDone is the Done of the last marker that it took.
-	markedDone int64
+	// taken is the last marker that it took from this worker.
+	taken marker
 	// uneven says that its shards disagreed on that marker, which has been made up for.
 	uneven bool
 }
@@ -83,7 +83,7 @@ func (n *knownNodes) unchangedSince(last sighting, node sinks.Node) bool {
 		return false
 	}
 	m, marked := markerOf(node, n.marker)
-	return !marked || m.Done >= last.markedDone
+	return !marked || !m.precedes(last.taken)
 }
 
 // unchangedSinceLastWorker judges a node that this worker sees for the first time:
@@ -141,7 +141,7 @@ func (n *knownNodes) remember(all []sinks.Node) {
 func (n *knownNodes) sight(node sinks.Node) sighting {
 	s := sighting{digest: digestOfNode(node), link: node.Link, uneven: n.isUneven(node)}
 	if n.unchanged(node) {
-		s.markedDone = n.lastSeen[node.Name].markedDone
+		s.taken = n.lastSeen[node.Name].taken
 	}
 	return s
 }
@@ -152,9 +152,9 @@ func (n *knownNodes) awaitsFirstMarker(node sinks.Node) bool {
 }
 
 // noteMarked records that a node has taken a marker.
-func (n *knownNodes) noteMarked(node string, done int64) {
+func (n *knownNodes) noteMarked(node string, m marker) {
 	if last, seen := n.lastSeen[node]; seen {
-		last.markedDone = done
+		last.taken = m
 		n.lastSeen[node] = last
 	}
 }

@@ -47,6 +47,8 @@ func newPartitionState(ctx context.Context, partition int, saved queue.Progress)
 	}
 }
 
+func (t *partitionState) isGivenUp() bool { return t.ctx.Err() != nil }
+
 // A slot names the ranges of one lane and delay, which come due in the order of their offsets.
 type slot struct {
 	lane  lane

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/invalidator/invalidator/sinks"
@@ -39,7 +40,9 @@ type comparison struct {
 }
 
 // run makes up for what any node has undone, and then stores new markers.
+// It leaves out the partitions that are given up, whose markers the next worker is already writing.
 func (c comparison) run(ctx context.Context, partitions []*partitionState) error {
+	partitions = slices.DeleteFunc(slices.Clone(partitions), (*partitionState).isGivenUp)
 	for _, t := range partitions {
 		if err := c.compare(ctx, t); err != nil {
 			return err
@@ -122,12 +125,12 @@ func (c comparison) mend(t *partitionState, u undo) {
 // Nor does it make one whose name is not saved, which the next worker would leave behind.
 func (c comparison) mark(ctx context.Context, partitions []*partitionState) {
 	values := map[string]string{}
-	done := map[*partitionState]int64{}
+	markers := map[*partitionState]marker{}
 	c.mu.Lock()
 	for _, t := range partitions {
 		if t.unstored == 0 && t.saved.Marker == t.nodes.marker {
-			done[t] = t.progress().Done
-			values[t.nodes.marker] = marker{Done: done[t], At: time.Now()}.String()
+			markers[t] = marker{Done: t.progress().Done, At: time.Now()}
+			values[t.nodes.marker] = markers[t].String()
 		}
 	}
 	c.mu.Unlock()
@@ -137,9 +140,9 @@ func (c comparison) mark(ctx context.Context, partitions []*partitionState) {
 	took := c.cache.Sink.Mark(ctx, values)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for t, offset := range done {
+	for t, m := range markers {
 		for _, name := range took {
-			t.nodes.noteMarked(name, offset)
+			t.nodes.noteMarked(name, m)
 		}
 	}
 }

@@ -100,7 +100,8 @@ func (l *ledger) noteLetter(value []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.faults[fmt.Sprint(letter.Kind, " ", letter.Node)] {
-		l.causeless = append(l.causeless, letter.Reason)
+		at := time.Now().Format(time.TimeOnly)
+		l.causeless = append(l.causeless, fmt.Sprintf("%s %s of %s on node %s: %s", at, letter.Kind, letter.Rule, letter.Node, letter.Reason))
 	}
 	for _, s := range letter.Scopes {
 		if !l.seen[s.Occurrence] {
