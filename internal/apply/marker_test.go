@@ -34,6 +34,16 @@ func TestANodeThatWasNoMemberForAWhileHasChanged(t *testing.T) {
 	require.False(t, n.unchanged(b))
 }
 
+func TestAServerThatHasNeitherAProcessNorAMarkerIsNotSavedAsKnown(t *testing.T) {
+	n := newKnownNodes(queue.Progress{})
+	n.remember([]sinks.Node{{Name: "a", Markers: map[string]string{}}})
+	require.Empty(t, n.digests)
+	n.remember([]sinks.Node{{Name: "a", Err: errAway}})
+	require.Empty(t, n.digests, "a probe that fails tells nothing new")
+	n.remember([]sinks.Node{markedNode(n, "", marker{At: time.Now()})})
+	require.Equal(t, []string{digestOf("a")}, n.digests)
+}
+
 // markedNode is a server that holds one marker of a partition.
 func markedNode(n knownNodes, process string, m marker) sinks.Node {
 	return sinks.Node{Name: "a", Process: process, Markers: map[string]string{n.marker: m.String()}}

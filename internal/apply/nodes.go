@@ -33,6 +33,8 @@ type sighting struct {
 	taken marker
 	// uneven says that its shards disagreed on that marker, which has been made up for.
 	uneven bool
+	// featureless says that the next worker could not recognise it yet, since it has no process to show and no marker so far.
+	featureless bool
 }
 
 func newKnownNodes(saved queue.Progress) knownNodes {
@@ -128,7 +130,7 @@ func (n *knownNodes) remember(all []sinks.Node) {
 			continue
 		}
 		sightings[node.Name] = last
-		if len(n.digests) > 0 || !n.awaitsFirstMarker(node) {
+		if len(n.digests) > 0 || !last.featureless {
 			digests = append(digests, last.digest)
 		}
 	}
@@ -140,15 +142,11 @@ func (n *knownNodes) remember(all []sinks.Node) {
 
 func (n *knownNodes) sight(node sinks.Node) sighting {
 	s := sighting{digest: digestOfNode(node), link: node.Link, uneven: n.isUneven(node)}
+	s.featureless = node.Process == "" && node.Markers != nil && node.Markers[n.marker] == ""
 	if n.unchanged(node) {
 		s.taken = n.lastSeen[node.Name].taken
 	}
 	return s
-}
-
-// awaitsFirstMarker reports whether the next worker could not recognise a server yet, since it has no process to show and no marker so far.
-func (n *knownNodes) awaitsFirstMarker(node sinks.Node) bool {
-	return node.Process == "" && node.Markers != nil && node.Markers[n.marker] == ""
 }
 
 // noteMarked records that a node has taken a marker.
