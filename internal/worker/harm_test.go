@@ -103,12 +103,18 @@ func (l *ledger) noteLetter(value []byte) {
 		at := time.Now().Format(time.TimeOnly)
 		l.causeless = append(l.causeless, fmt.Sprintf("%s %s of %s on node %s: %s", at, letter.Kind, letter.Rule, letter.Node, letter.Reason))
 	}
-	for _, s := range letter.Scopes {
-		if !l.seen[s.Occurrence] {
-			l.seen[s.Occurrence] = true
-			l.credits = append(l.credits, credit{letter.Last, prefixesOf[letter.Rule], letter.Node, costOf(letter.Kind)})
+	creditOnce := func(gap string, at time.Time) {
+		if !l.seen[gap] {
+			l.seen[gap] = true
+			l.credits = append(l.credits, credit{at, prefixesOf[letter.Rule], letter.Node, costOf(letter.Kind)})
 		}
 	}
+	for _, s := range letter.Scopes {
+		creditOnce(s.Occurrence, letter.Last)
+	}
+	// A gap that waits long to be stored is purged meanwhile. If it recurs before then, only its time is stored.
+	l.seen[fmt.Sprint(letter.Subject, letter.Last)] = true
+	creditOnce(fmt.Sprint(letter.Subject, letter.First), letter.First)
 }
 
 // interrupt forgives each key its last delete, if that pass may not have been stored as whole.
