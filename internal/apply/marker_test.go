@@ -81,4 +81,50 @@ func TestAPartitionThatIsGivenUpLeavesItsMarkerToTheNextWorker(t *testing.T) {
 	require.NoError(t, c.run(t.Context(), []*partitionState{partition}))
 }
 
+func TestAPurgeSinceTheMarkerIsInDoubtIfNothingElseIdentifiesTheServer(t *testing.T) {
+	marked := time.Now().Add(-time.Minute)
+	before, after := marked.Add(-time.Second), marked.Add(time.Second)
+	for name, tc := range map[string]struct {
+		process           string
+		connected, purged time.Time
+		gaps              int
+	}{
+		"a purge after the marker":  {"", after, after, 1},
+		"a purge before the marker": {"", after, before, 0},
+		"the same process":          {"1", after, after, 0},
+		"an unbroken connection":    {"", before, after, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			saved := queue.Progress{Done: 5, First: 9, Marker: "m"}
+			node := markedNode(newKnownNodes(saved), tc.process, marker{Done: 5, At: marked})
+			saved.Nodes = []string{digestOfNode(node)}
+			partition := newPartitionState(t.Context(), 0, saved)
+			var events gapCounter
+			c := comparison{
+				Pipeline:    &Pipeline{on: &events},
+				all:         []sinks.Node{node},
+				links:       links{"a": {since: tc.connected}},
+				directUntil: func(context.Context) (time.Time, error) { return tc.purged, nil },
+				undone:      func(stored func()) { stored() },
+			}
+			for range 2 { // only the first sight is in doubt
+				c.raised = map[string]bool{}
+				require.NoError(t, c.compare(t.Context(), partition))
+			}
+			require.Equal(t, tc.gaps, events.gaps)
+			require.Empty(t, partition.pending, "it has all the logged deletes")
+		})
+	}
+}
+
+type gapCounter struct {
+	Events
+	gaps int
+}
+
+func (c *gapCounter) Lost(_, _ string, stored func()) {
+	c.gaps++
+	stored()
+}
+
 var errAway = errors.New("away")

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
+	"time"
 
 	"github.com/invalidator/invalidator/internal/queue"
 	"github.com/invalidator/invalidator/sinks"
@@ -103,6 +104,16 @@ func (n *knownNodes) unchangedSinceLastWorker(node sinks.Node) bool {
 	}
 	m, marked := markerOf(node, n.marker)
 	return marked && m.Done >= n.resumedAt
+}
+
+// unwatched reports whether a node that seems unchanged may still have gone back to the time of its marker.
+// That is so at the first sight of one that does not tell its process, unless the connection to it is older than the marker.
+func (n *knownNodes) unwatched(node sinks.Node, connected time.Time) bool {
+	if _, seen := n.lastSeen[node.Name]; seen || node.Process != "" {
+		return false
+	}
+	m, marked := markerOf(node, n.marker)
+	return marked && m.At.Before(connected)
 }
 
 // areAllAmong reports whether every known server is among some nodes, so that none of those has replaced one.

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -30,7 +31,8 @@ type undo struct {
 // A comparison holds the partitions of a pipeline against the nodes that one probe found.
 type comparison struct {
 	*Pipeline
-	all []sinks.Node
+	all   []sinks.Node
+	links links
 	// directUntil is state.Snapshot.DirectUntil, as of now.
 	directUntil func(context.Context) (time.Time, error)
 	// undone is told that a node may have served keys that had been deleted.
@@ -59,7 +61,10 @@ func (c comparison) compare(ctx context.Context, t *partitionState) error {
 	c.mu.Unlock()
 	for _, node := range c.all {
 		// Keys that were stale before the first sight of a cache are left to the gap of the start.
-		if node.Err != nil || known.isEmpty() || known.unchanged(node) || node.Empty {
+		if node.Err != nil || known.isEmpty() || node.Empty {
+			continue
+		}
+		if known.unchanged(node) && !known.unwatched(node, c.links[node.Name].since) {
 			continue
 		}
 		u, ok, err := c.judge(ctx, t, known, node)
@@ -76,13 +81,16 @@ func (c comparison) compare(ctx context.Context, t *partitionState) error {
 	return nil
 }
 
-// judge works out how far a node that has changed may have gone back.
+// judge works out how far a node may have gone back.
 func (c comparison) judge(ctx context.Context, t *partitionState, known knownNodes, node sinks.Node) (u undo, lacks bool, err error) {
 	u = undo{node: node.Name}
 	m, marked := markerOf(node, known.marker)
 	since := m.At
 	whole := true
 	switch {
+	case known.unchanged(node): // it has all the logged deletes, so only a purge can have been undone
+		u.from = math.MaxInt64
+		u.reason = "it does not tell its process, so it may have undone a purge while no worker watched it"
 	case marked:
 		u.from = m.Done
 		u.reason = "it answers with older data, as after a failover or a restart"

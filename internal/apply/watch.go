@@ -24,6 +24,7 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 	}
 	migration := newNodeMigration(a.Checkpoints, stored, append([]string{a.Name}, formerly...))
 	met := map[string]bool{}
+	connections := links{}
 	for {
 		p := a.pipeline.Load()
 		var partitions []*partitionState
@@ -32,13 +33,32 @@ func (a *Applier) watchNodes(ctx context.Context, formerly []string) error {
 			migration.seed(p, partitions)
 		}
 		nodes := a.probe(ctx, partitions)
+		connections.note(nodes)
 		a.doubtUntraceable(nodes, met)
 		if len(partitions) > 0 && ctx.Err() == nil {
-			a.compare(ctx, p, partitions, nodes)
+			a.compare(ctx, p, partitions, nodes, connections)
 			migration.finish(ctx, p, partitions)
 		}
 		if err := a.adopted.Wait(ctx, time.Now().Add(time.Second)); err != nil {
 			return err
+		}
+	}
+}
+
+// links has this worker's present connection to each node, by the node's name.
+type links map[string]link
+
+// A link is a sinks.Node.Link, and the time of the first probe that showed it.
+type link struct {
+	number int
+	since  time.Time
+}
+
+func (l links) note(nodes []sinks.Node) {
+	for _, node := range nodes {
+		last, known := l[node.Name]
+		if node.Err == nil && (!known || last.number != node.Link) {
+			l[node.Name] = link{number: node.Link, since: time.Now()}
 		}
 	}
 }
@@ -58,16 +78,25 @@ func (a *Applier) doubtUntraceable(nodes []sinks.Node, met map[string]bool) {
 	}
 }
 
-func (a *Applier) compare(ctx context.Context, p *Pipeline, partitions []*partitionState, nodes []sinks.Node) {
+func (a *Applier) compare(ctx context.Context, p *Pipeline, partitions []*partitionState, nodes []sinks.Node, connections links) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	c := comparison{Pipeline: p, all: nodes, raised: map[string]bool{}, undone: a.doubtFollowers, directUntil: func(ctx context.Context) (time.Time, error) {
-		stored, err := a.Checkpoints.Load(ctx)
-		return state.Snapshot(stored).DirectUntil(a.Name), err
-	}}
+	c := comparison{
+		Pipeline:    p,
+		all:         nodes,
+		links:       connections,
+		directUntil: a.directUntil,
+		undone:      a.doubtFollowers,
+		raised:      map[string]bool{},
+	}
 	if err := c.run(ctx, partitions); err != nil {
 		a.Logger.Warn("cannot yet tell which deletes a node lacks", "error", err)
 	}
+}
+
+func (a *Applier) directUntil(ctx context.Context) (time.Time, error) {
+	stored, err := a.Checkpoints.Load(ctx)
+	return state.Snapshot(stored).DirectUntil(a.Name), err
 }
 
 // probe asks the nodes for the markers of some partitions, and shows those that are away. It returns nil if ctx has ended.
