@@ -242,6 +242,9 @@ func (s *simulation) inject() {
 			}
 		})
 	default:
+		if s.cache.Anonymous { // a reader that starts over is like the next worker
+			s.allowHistoryOnEachNode()
+		}
 		s.outage("the broker", span, s.broker.SetAway)
 	}
 }
