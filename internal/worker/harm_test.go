@@ -118,17 +118,18 @@ func (l *ledger) noteLetter(value []byte) {
 }
 
 // interrupt forgives each key its last delete, if that pass may not have been stored as whole.
+// Scopes that overlap have a pass each, so it also forgives any delete that is too recent for its pass to have been stored.
 func (l *ledger) interrupt() {
-	const longestPass = 30 * time.Second
+	const longestPass, unstored = 30 * time.Second, 2 * time.Second
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, key := range l.keys() {
 		times := l.cache.Deleted(key)
-		if len(times) == 0 {
-			continue
-		}
-		if last := times[len(times)-1]; time.Since(last) < longestPass || l.cache.Home(key).AwaySince(last) {
-			l.forgiven[key] = append(l.forgiven[key], last)
+		for i, at := range times {
+			mayBeUnderWay := time.Since(at) < longestPass || l.cache.Home(key).AwaySince(at)
+			if time.Since(at) < unstored || i == len(times)-1 && mayBeUnderWay {
+				l.forgiven[key] = append(l.forgiven[key], at)
+			}
 		}
 	}
 }
